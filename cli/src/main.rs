@@ -1,0 +1,3 @@
+//! The launcher and the tools.
+
+fn main() {}

@@ -1,0 +1,83 @@
+//! The one error type.
+
+use std::{fmt, sync::Arc};
+
+/// The result of a Weft call.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// What went wrong, for programs. The [`Error`]'s text says it for people.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// A rank is not in the communicator.
+    Rank,
+    /// A tag is out of range.
+    Tag,
+    /// A collective's root is not in the communicator.
+    Root,
+    /// A count or a length is out of range.
+    Count,
+    /// A datatype is malformed.
+    Datatype,
+    /// The communicator does not allow the operation.
+    Communicator,
+    /// A request is stale, or in the wrong state.
+    Request,
+    /// The buffer for buffered sends is missing, full, or already attached.
+    Buffer,
+    /// Another argument is wrong.
+    Argument,
+    /// A message was longer than the buffer that received it.
+    Truncated,
+    /// No transport reaches a peer.
+    Unreachable,
+    /// A peer has died, lost its last rail, or broken the protocol.
+    PeerFailed,
+    /// The configuration is wrong.
+    Config,
+    /// A plugin cannot be loaded or opened.
+    Plugin,
+    /// The launcher failed, or is not understood.
+    Launcher,
+    /// Memory, or another stated limit, has run out.
+    Limit,
+    /// The transport cannot do this.
+    Unsupported,
+    /// Weft has been finalized.
+    Finalized,
+    /// An error of the program's own, such as a handler's.
+    Other,
+}
+
+/// A failure: its kind, and a text that names the cause and the place.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Error(Arc<(ErrorKind, String)>);
+
+impl Error {
+    /// An error with the text `message`.
+    #[cold]
+    #[inline(never)]
+    pub fn new(kind: ErrorKind, message: impl fmt::Display) -> Self {
+        Self(Arc::new((kind, message.to_string())))
+    }
+
+    /// What went wrong.
+    pub fn kind(&self) -> ErrorKind {
+        self.0.0
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0.1)
+    }
+}
+
+// `main` prints a returned error with `Debug`, so this must read well too.
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?}: {self}", self.kind())
+    }
+}
+
+impl std::error::Error for Error {}

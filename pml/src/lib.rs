@@ -1,0 +1,15 @@
+//! The messaging layer.
+
+mod bootstrap;
+
+mod datatype;
+
+mod error;
+
+mod loader;
+
+pub mod tools;
+
+mod transport;
+
+pub use error::{Error, ErrorKind, Result};
