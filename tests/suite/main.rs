@@ -1,0 +1,1 @@
+//! The multi-process tests: one module for each area.
