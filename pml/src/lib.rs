@@ -12,4 +12,6 @@ pub mod tools;
 
 mod transport;
 
+pub use datatype::{Datatype, Order};
+
 pub use error::{Error, ErrorKind, Result};
