@@ -2,6 +2,9 @@
 #![doc(hidden)]
 
 // Starting a job.
+#[cfg(fuzzing)]
+pub use crate::bootstrap::fuzz as fuzz_bootstrap;
+pub use crate::bootstrap::{Card, Directory, Event, Launcher, Placement, PmiLine};
 
 // Loading and configuration.
 

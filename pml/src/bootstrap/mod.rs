@@ -1,1 +1,41 @@
-//! The bootstrap.
+//! How a process finds its job: its rank, its peers' addresses, and news of their deaths.
+//!
+//! Read [`Directory`], which the rest of the PML uses, and [`Launcher`], which it stands on.
+
+mod alone;
+mod card;
+mod detect;
+mod directory;
+mod host;
+mod launcher;
+mod pmi;
+mod pmix;
+
+pub use card::Card;
+pub use directory::Directory;
+pub use launcher::{Event, Launcher, Placement};
+pub use pmi::line::PmiLine;
+
+use crate::{Error, ErrorKind};
+
+fn launcher_error(message: impl std::fmt::Display) -> Error {
+    Error::new(ErrorKind::Launcher, message)
+}
+
+/// The parsers of what launchers and peers send.
+#[cfg(fuzzing)]
+pub mod fuzz {
+    /// A line of the PMI-1 protocol, in either direction.
+    pub fn pmi_line(data: &[u8]) {
+        if let Ok(line) = super::PmiLine::parse(data) {
+            let _ = (line.number::<u32>("rank"), line.get("value"), line.succeeded());
+        }
+    }
+
+    /// What a rank publishes.
+    pub fn card(data: &[u8]) {
+        if let Ok((card, secret)) = super::Card::decode(data) {
+            assert_eq!(card.encode(secret.as_ref()), data);
+        }
+    }
+}

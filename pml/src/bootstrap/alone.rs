@@ -1,0 +1,36 @@
+//! The job of a process that no launcher started.
+
+use super::{Event, Launcher, Placement, launcher_error};
+use crate::Result;
+
+#[derive(Default)]
+pub(super) struct Alone {
+    events: Vec<Event>,
+}
+
+impl Launcher for Alone {
+    fn placement(&self) -> Placement {
+        Placement { size: 1, loopback_only: true, ..Placement::default() }
+    }
+
+    fn exchange(&mut self, _record: &[u8]) -> Result<()> {
+        Ok(())
+    }
+
+    fn fetch(&mut self, rank: u32) -> Result<Vec<u8>> {
+        Err(launcher_error(format!("rank {rank} has published nothing")))
+    }
+
+    fn enter_final_barrier(&mut self) -> Result<()> {
+        self.events.push(Event::FinalBarrierDone);
+        Ok(())
+    }
+
+    fn poll(&mut self) -> Vec<Event> {
+        std::mem::take(&mut self.events)
+    }
+
+    fn has_events(&self) -> bool {
+        !self.events.is_empty()
+    }
+}

@@ -1,0 +1,73 @@
+//! What Weft needs from the program that started the job.
+
+use crate::Result;
+use std::os::fd::RawFd;
+
+/// A process's place in its job.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Placement {
+    /// This process, in `0..size`.
+    pub rank: u32,
+    /// The number of ranks.
+    pub size: u32,
+    /// Stands for this host's own identity, to simulate several hosts.
+    pub host_id: Option<[u8; 16]>,
+    /// The process that started this host's ranks, or 0 if it is unknown.
+    pub launcher_pid: u32,
+    /// Every rank is on this host.
+    pub loopback_only: bool,
+    /// The launcher sends [`Event::RankEnded`].
+    pub reports_deaths: bool,
+}
+
+/// News from the launcher.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Event {
+    /// A rank has ended without finalizing.
+    RankEnded {
+        /// The rank that ended.
+        rank: u32,
+        /// How, worded to follow "rank N": `was killed by signal 9 (SIGKILL)`.
+        cause: String,
+    },
+    /// Every rank has entered the final barrier, or has ended.
+    FinalBarrierDone,
+    /// The launcher is gone or has broken the protocol. No event follows.
+    LauncherLost(String),
+}
+
+/// A launcher: a store of one record per rank, and two barriers.
+pub trait Launcher: Send {
+    /// Where this process stands.
+    fn placement(&self) -> Placement;
+
+    /// Publishes this rank's record and waits until every rank has. Called once.
+    fn exchange(&mut self, record: &[u8]) -> Result<()>;
+
+    /// The record of another rank. Works during the final barrier too.
+    fn fetch(&mut self, rank: u32) -> Result<Vec<u8>>;
+
+    /// Enters the final barrier without waiting: [`Event::FinalBarrierDone`] tells its end.
+    fn enter_final_barrier(&mut self) -> Result<()>;
+
+    /// Takes the events so far. Never blocks.
+    fn poll(&mut self) -> Vec<Event>;
+
+    /// Becomes readable when there are events. Always the same descriptor.
+    fn wait_fd(&self) -> Option<RawFd> {
+        None
+    }
+
+    /// Whether events are waiting that `wait_fd` does not show.
+    fn has_events(&self) -> bool {
+        false
+    }
+
+    /// Tells the launcher that this rank has finalized.
+    fn finish(&mut self) -> Result<()> {
+        Ok(())
+    }
+
+    /// Asks the launcher to end the whole job. The process exits next.
+    fn abort(&mut self, _code: i32) {}
+}

@@ -1,0 +1,128 @@
+//! The part of the PMIx client ABI that Weft uses, found at run time.
+
+use crate::{Result, bootstrap::launcher_error};
+use libloading::Library;
+use std::{
+    ffi::{CStr, c_char, c_int, c_void},
+    path::PathBuf,
+};
+
+pub(super) type Status = c_int;
+
+pub(super) const SUCCESS: Status = 0;
+/// A non-blocking call has finished at once, and will not call back.
+pub(super) const OPERATION_SUCCEEDED: Status = -157;
+pub(super) const RANK_WILDCARD: u32 = u32::MAX - 1;
+pub(super) const SCOPE_GLOBAL: u8 = 3;
+pub(super) const TYPE_UINT32: u16 = 14;
+pub(super) const TYPE_BYTE_OBJECT: u16 = 27;
+pub(super) const JOB_SIZE: &CStr = c"pmix.job.size";
+
+const SONAME: &str = "libpmix.so.2";
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub(super) struct Proc {
+    pub(super) namespace: [c_char; 256],
+    pub(super) rank: u32,
+}
+
+#[repr(C)]
+pub(super) struct Value {
+    pub(super) kind: u16,
+    pub(super) data: Data,
+}
+
+#[repr(C)]
+pub(super) union Data {
+    pub(super) uint32: u32,
+    pub(super) bytes: ByteObject,
+    /// The largest member, an environment variable.
+    _size: [usize; 3],
+}
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub(super) struct ByteObject {
+    pub(super) data: *mut u8,
+    pub(super) len: usize,
+}
+
+/// An array of directives. Weft passes none.
+type Info = *const c_void;
+type Callback = unsafe extern "C" fn(Status, *mut c_void);
+
+pub(super) struct Api {
+    pub(super) init: unsafe extern "C" fn(*mut Proc, Info, usize) -> Status,
+    pub(super) finalize: unsafe extern "C" fn(Info, usize) -> Status,
+    pub(super) abort: unsafe extern "C" fn(c_int, *const c_char, *mut Proc, usize) -> Status,
+    pub(super) put: unsafe extern "C" fn(u8, *const c_char, *mut Value) -> Status,
+    pub(super) commit: unsafe extern "C" fn() -> Status,
+    pub(super) fence: unsafe extern "C" fn(*const Proc, usize, Info, usize) -> Status,
+    pub(super) fence_nb:
+        unsafe extern "C" fn(*const Proc, usize, Info, usize, Callback, *mut c_void) -> Status,
+    pub(super) get:
+        unsafe extern "C" fn(*const Proc, *const c_char, Info, usize, *mut *mut Value) -> Status,
+    error_string: unsafe extern "C" fn(Status) -> *const c_char,
+}
+
+impl Api {
+    /// Loads the library for good: it runs a thread of its own.
+    pub(super) fn load() -> Result<Self> {
+        let mut failures = Vec::new();
+        for path in candidates() {
+            // SAFETY: a library of this name is PMIx's, whose initialisers are harmless.
+            let library = unsafe { Library::new(&path) };
+            match library.and_then(|library| Self::bind(Box::leak(Box::new(library)))) {
+                Ok(api) => return Ok(api),
+                Err(error) => failures.push(match std::error::Error::source(&error) {
+                    Some(cause) => cause.to_string(),
+                    None => format!("{}: {error}", path.display()),
+                }),
+            }
+        }
+        Err(launcher_error(format!(
+            "a PMIx launcher started this process, but {SONAME} cannot be loaded ({}): \
+             add its folder to LD_LIBRARY_PATH",
+            failures.join("; ")
+        )))
+    }
+
+    fn bind(library: &'static Library) -> Result<Self, libloading::Error> {
+        // SAFETY: the types are those of the PMIx standard, the same since its version 2.
+        unsafe {
+            Ok(Self {
+                init: *library.get(b"PMIx_Init")?,
+                finalize: *library.get(b"PMIx_Finalize")?,
+                abort: *library.get(b"PMIx_Abort")?,
+                put: *library.get(b"PMIx_Put")?,
+                commit: *library.get(b"PMIx_Commit")?,
+                fence: *library.get(b"PMIx_Fence")?,
+                fence_nb: *library.get(b"PMIx_Fence_nb")?,
+                get: *library.get(b"PMIx_Get")?,
+                error_string: *library.get(b"PMIx_Error_string")?,
+            })
+        }
+    }
+
+    pub(super) fn check(&self, call: &str, status: Status) -> Result<()> {
+        if status == SUCCESS {
+            return Ok(());
+        }
+        // SAFETY: it returns a static string for any status.
+        let name = unsafe { CStr::from_ptr((self.error_string)(status)) }.to_string_lossy();
+        Err(launcher_error(format!("{call} failed: {name}")))
+    }
+}
+
+/// The launcher's own copy comes first, as it is sure to understand the launcher.
+fn candidates() -> impl Iterator<Item = PathBuf> {
+    let maps =
+        std::fs::read_to_string(format!("/proc/{}/maps", std::os::unix::process::parent_id()));
+    let launchers = maps.ok().and_then(|maps| {
+        let line = maps.lines().find(|line| line.contains(&format!("/{SONAME}")))?;
+        Some(PathBuf::from(&line[line.find('/')?..]))
+    });
+    let open_mpis = std::env::var_os("OMPI_LIBDIR_LOC").map(|dir| PathBuf::from(dir).join(SONAME));
+    launchers.into_iter().chain(open_mpis).filter(|path| path.is_absolute()).chain([SONAME.into()])
+}
