@@ -1,0 +1,100 @@
+/* The MPI benchmark. It says which libraries are mapped, then runs the rows in its arguments. */
+#include "rows.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { PAGE = 4096 };
+
+static const struct kind KINDS[] = {
+    {"latency", latency},
+    {"rate", rate},
+    {"bandwidth", bandwidth},
+    {"strided", strided},
+    {"posted", posted},
+    {"any-source", any_source},
+    {"any-tag", any_tag},
+    {"unexpected", unexpected},
+    {"barrier", barrier},
+    {"broadcast", broadcast},
+    {"allreduce", allreduce},
+    {"alltoall", alltoall},
+    {"flood-growth", flood_growth},
+    {"last-first", last_first},
+    {"blocked-cpu", blocked_cpu},
+    {"steady-growth", steady_growth},
+    {"first-contact", first_contact},
+    {"memory-per-rank", memory_per_rank},
+    {NULL, NULL},
+};
+
+void fail(const char *what) {
+    fprintf(stderr, "rank %d: %s\n", rank, what);
+    MPI_Abort(WORLD, 1);
+    exit(1);
+}
+
+/* Not a collective, so that the timing of collectives does not rest on them. */
+double largest(double value) {
+    if (rank != 0) {
+        MPI_Send(&value, 1, MPI_DOUBLE, 0, TAG_TIMING, WORLD);
+        MPI_Recv(&value, 1, MPI_DOUBLE, 0, TAG_TIMING, WORLD, MPI_STATUS_IGNORE);
+        return value;
+    }
+    for (int peer = 1; peer < ranks; peer++) {
+        double theirs;
+        MPI_Recv(&theirs, 1, MPI_DOUBLE, peer, TAG_TIMING, WORLD, MPI_STATUS_IGNORE);
+        value = theirs > value ? theirs : value;
+    }
+    for (int peer = 1; peer < ranks; peer++)
+        MPI_Send(&value, 1, MPI_DOUBLE, peer, TAG_TIMING, WORLD);
+    return value;
+}
+
+void signal_from(int sender) {
+    if (rank == sender)
+        MPI_Send(NULL, 0, MPI_BYTE, 1 - sender, TAG_SIGNAL, WORLD);
+    else
+        MPI_Recv(NULL, 0, MPI_BYTE, sender, TAG_SIGNAL, WORLD, MPI_STATUS_IGNORE);
+}
+
+char *allocate(const struct row *row, size_t size) {
+    void *memory = NULL;
+    if (row->alloc_mem ? MPI_Alloc_mem((MPI_Aint)size, MPI_INFO_NULL, &memory) != MPI_SUCCESS
+                       : posix_memalign(&memory, PAGE, size) != 0)
+        fail("out of memory");
+    return memset(memory, 0, size);
+}
+
+void release(const struct row *row, void *memory) {
+    if (row->alloc_mem)
+        MPI_Free_mem(memory);
+    else
+        free(memory);
+}
+
+static void print_mapped_libraries(void) {
+    FILE *maps = fopen("/proc/self/maps", "r");
+    if (!maps)
+        fail("cannot read /proc/self/maps");
+    char line[2 * PAGE];
+    while (fgets(line, sizeof line, maps))
+        if (strstr(line, " r-xp ") && strchr(line, '/'))
+            printf("mapped %s", strchr(line, '/'));
+    fclose(maps);
+    fflush(stdout);
+}
+
+int main(int argc, char **argv) {
+    MPI_Init(&argc, &argv);
+    MPI_Comm_rank(WORLD, &rank);
+    MPI_Comm_size(WORLD, &ranks);
+    if (rank == 0) {
+        printf("ranks %d\n", ranks);
+        print_mapped_libraries();
+    }
+    run_rows(KINDS, argc, argv);
+    MPI_Finalize();
+    return 0;
+}

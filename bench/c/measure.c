@@ -1,0 +1,95 @@
+#include "measure.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+
+enum { SAMPLES = 3 };
+
+int rank, ranks;
+static double sample_seconds;
+static volatile uint64_t consumed;
+
+double now(void) {
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    return (double)time.tv_sec + (double)time.tv_nsec * 1e-9;
+}
+
+static double time_once(void (*repeat)(void *, long), void *state, long iterations) {
+    largest(0); /* a barrier */
+    double start = now();
+    repeat(state, iterations);
+    return largest(now() - start);
+}
+
+static int ascending(const void *left, const void *right) {
+    double a = *(const double *)left, b = *(const double *)right;
+    return (a > b) - (a < b);
+}
+
+double seconds_per_iteration(void (*repeat)(void *, long), void *state) {
+    /* The first iteration connects and faults pages in. The next ones find the pace. */
+    time_once(repeat, state, 1);
+    long iterations = 1;
+    double elapsed;
+    while ((elapsed = time_once(repeat, state, iterations)) < sample_seconds / 4)
+        iterations *= 4;
+
+    double samples[SAMPLES];
+    for (int i = 0; i < SAMPLES; i++) {
+        iterations = (long)((double)iterations * sample_seconds / elapsed) + 1;
+        elapsed = time_once(repeat, state, iterations);
+        samples[i] = elapsed / (double)iterations;
+    }
+    qsort(samples, SAMPLES, sizeof *samples, ascending);
+    return samples[SAMPLES / 2];
+}
+
+static uint64_t first_word(uint64_t seed) { return (seed + 1) * 0x9e3779b97f4a7c15; }
+
+void fill(void *buffer, size_t size, uint64_t seed) {
+    uint64_t *words = buffer, first = first_word(seed);
+    for (size_t i = 0; i < size / 8; i++)
+        words[i] = first + i;
+}
+
+void check(const void *buffer, size_t size, uint64_t seed) {
+    const uint64_t *words = buffer, first = first_word(seed);
+    for (size_t i = 0; i < size / 8; i++)
+        if (words[i] != first + i)
+            fail("wrong data arrived");
+}
+
+void consume(const void *buffer, size_t size) {
+    const uint64_t *words = buffer;
+    uint64_t sum = 0;
+    for (size_t i = 0; i < size / 8; i++)
+        sum += words[i];
+    consumed = sum;
+}
+
+void run_rows(const struct kind *kinds, int argc, char **argv) {
+    if (argc < 2 || (sample_seconds = atof(argv[1])) <= 0)
+        fail("the arguments are SECONDS [KIND:SIZE[:touched][:alloc-mem]]...");
+    for (int i = 2; i < argc; i++) {
+        char name[32];
+        struct row row = {.touched = strstr(argv[i], ":touched") != NULL,
+                          .alloc_mem = strstr(argv[i], ":alloc-mem") != NULL};
+        if (sscanf(argv[i], "%31[^:]:%zu", name, &row.size) != 2 || row.size % 8 != 0)
+            fail("a row is KIND:SIZE, where SIZE is a multiple of 8");
+        const struct kind *kind = kinds;
+        while (kind->name && strcmp(kind->name, name) != 0)
+            kind++;
+        if (!kind->name)
+            fail("there is no such kind of row");
+
+        double figure = kind->run(&row);
+        largest(0); /* no figure is printed before every rank has checked its data */
+        if (rank == 0) {
+            printf("result %s %.6g\n", argv[i], figure);
+            fflush(stdout);
+        }
+    }
+}

@@ -1,0 +1,41 @@
+/* Rows, timing and test data: what the MPI benchmark and the floor have in common. */
+#ifndef MEASURE_H
+#define MEASURE_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+/* One argument of the program: KIND:SIZE, then any of :touched and :alloc-mem. */
+struct row {
+    size_t size;
+    bool touched;   /* every word is written before a send and read after a receive */
+    bool alloc_mem; /* buffers come from MPI_Alloc_mem, not from malloc */
+};
+
+/* A kind of row. Every rank calls it, and rank 0's result is the row's figure. */
+struct kind {
+    const char *name;
+    double (*run)(const struct row *row);
+};
+
+extern int rank, ranks;
+
+/* Each program brings these two. `largest` gives every rank the largest of their values. */
+double largest(double value);
+_Noreturn void fail(const char *what);
+
+/* Runs the rows that follow SECONDS in the arguments. `kinds` ends with a null name. */
+void run_rows(const struct kind *kinds, int argc, char **argv);
+
+/* The median time of one of `repeat`'s iterations on the slowest rank, in seconds. */
+double seconds_per_iteration(void (*repeat)(void *state, long iterations), void *state);
+
+double now(void);
+
+/* Test data, in whole words. `consume` reads it in a way that the compiler must keep. */
+void fill(void *buffer, size_t size, uint64_t seed);
+void check(const void *buffer, size_t size, uint64_t seed);
+void consume(const void *buffer, size_t size);
+
+#endif

@@ -1,0 +1,38 @@
+/* The rows of the MPI benchmark. */
+#ifndef ROWS_H
+#define ROWS_H
+
+#include "measure.h"
+
+#include <mpi.h>
+
+#define WORLD MPI_COMM_WORLD
+
+/* Rows use the tags below these. */
+enum { TAG_SIGNAL = 32000, TAG_TIMING };
+
+/* Zeroed, page-aligned memory, from where the row wants it. */
+char *allocate(const struct row *row, size_t size);
+void release(const struct row *row, void *memory);
+
+/* An empty message from one rank of a pair to the other. Both call it. */
+void signal_from(int sender);
+
+/* pair.c: microseconds, millions a second, and gigabytes a second twice. */
+double latency(const struct row *), rate(const struct row *), bandwidth(const struct row *),
+    strided(const struct row *);
+
+/* depth.c: microseconds a message. The row's size is the depth. */
+double posted(const struct row *), any_source(const struct row *), any_tag(const struct row *),
+    unexpected(const struct row *);
+
+/* collective.c: microseconds. */
+double barrier(const struct row *), broadcast(const struct row *), allreduce(const struct row *),
+    alltoall(const struct row *);
+
+/* resources.c: each has its own unit. */
+double flood_growth(const struct row *), last_first(const struct row *),
+    blocked_cpu(const struct row *), steady_growth(const struct row *),
+    first_contact(const struct row *), memory_per_rank(const struct row *);
+
+#endif

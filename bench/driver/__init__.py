@@ -1,0 +1,1 @@
+"""Runs one benchmark on Weft and on its peers, interleaved, and reports the medians."""

@@ -1,0 +1,140 @@
+"""Launches the jobs, checks which library did the work, and collects the figures."""
+
+import re
+import sys
+import tempfile
+import time
+from collections import defaultdict
+from dataclasses import dataclass, field
+from pathlib import Path
+from statistics import median
+
+from .job import Job
+from .libraries import Library, Role, two_cores
+from .rows import Program, Row, Shape
+
+CUT_OFF, FAILED = "cut off", "failed"
+MPI_LIBRARY = re.compile(r"lib(mpi|mpich|weft_mpi)\.so")
+IMB_RESULT = re.compile(r"\s*(\d+)\s+\d+\s+([\d.]+)\s")
+
+
+@dataclass
+class Cell:
+    """One library's figures for one row, a pass each, or why it has none."""
+
+    samples: list[float] = field(default_factory=list)
+    problem: str = ""
+
+    @property
+    def figure(self) -> float | None:
+        return median(self.samples) if self.samples and not self.problem else None
+
+
+Results = dict[Row, dict[str, Cell]]
+
+
+@dataclass
+class Measurer:
+    imb: Path
+    sample_seconds: float
+    patience: float  # a factor on each shape's own
+    results: Results = field(default_factory=lambda: defaultdict(lambda: defaultdict(Cell)))
+
+    def run(self, rows: list[Row], libraries: list[Library], passes: int) -> Results:
+        """Each pass visits each shape on each library, starting from a different library."""
+        for number in range(passes):
+            first = number % len(libraries)
+            for shape in dict.fromkeys(row.shape for row in rows):
+                for library in libraries[first:] + libraries[:first]:
+                    own = [row for row in rows if row.shape == shape and library.runs(row)]
+                    if own and sys.stderr.isatty():
+                        progress = f"pass {number + 1} of {passes}: {own[0].name} {library.name}"
+                        print(f"\x1b[K{progress}", end="\r", file=sys.stderr)
+                    self._visit(library, own)
+        if sys.stderr.isatty():
+            print("\x1b[K", end="", file=sys.stderr)
+        return {row: dict(self.results[row]) for row in rows}
+
+    def _visit(self, library: Library, rows: list[Row]) -> None:
+        """A row that stops a job is given up, and a new job takes the rows after it."""
+        left = [row for row in rows if not self.results[row][library.name].problem]
+        while left:
+            figures, problem = self._launch(library, left)
+            for row, figure in zip(left, figures, strict=False):
+                self.results[row][library.name].samples.append(figure)
+            if not problem:
+                return
+            # A job that breaks down after its last result spoils that result.
+            stopped = min(len(figures), len(left) - 1)
+            lost = len(left) if left[0].shape.program is Program.IMB else stopped + 1
+            for row in left[stopped:lost]:
+                self.results[row][library.name].problem = problem
+            left = left[lost:]
+
+    def _launch(self, library: Library, rows: list[Row]) -> tuple[list[float], str]:
+        shape = rows[0].shape
+        cores = ",".join(map(str, two_cores()[: shape.cores]))
+        figures: list[float] = []
+        with tempfile.TemporaryDirectory() as scratch:
+            program = self._program(library, rows, Path(scratch))
+            command = ["taskset", "-c", cores, *library.launcher(shape), *program]
+            with Job(command, library.environment) as job:
+                try:
+                    self._read(job, shape, figures)
+                    problem = "" if job.succeeded() else FAILED
+                except TimeoutError:
+                    problem = CUT_OFF
+                if shape.program is Program.EMPTY and not problem:
+                    figures.append((time.monotonic() - job.started) * 1e3)
+            if figures and library.role is not Role.FLOOR:
+                assert_identity(library, shape, job.transcript, Path(scratch))
+        if not problem and len(figures) != len(rows):
+            problem = FAILED
+        if problem == FAILED:
+            said = [line for line in job.transcript if not line.startswith("mapped ")]
+            print(f"failed: {' '.join(command)}", *said[-15:], sep="\n  ", file=sys.stderr)
+        return figures, problem
+
+    def _program(self, library: Library, rows: list[Row], scratch: Path) -> list[str]:
+        shape = rows[0].shape
+        if shape.program is Program.IMB:
+            # IMB-P2P cannot say what it mapped, so the loader does.
+            tracing = ["env", "LD_DEBUG=libs", f"LD_DEBUG_OUTPUT={scratch}/loader"]
+            sizes = [word for row in rows for word in ("-msgsz", str(row.size))]
+            iterations = "20000,100" if shape.ranks <= shape.cores else "100,10"
+            options = ["-iter", iterations, "-pause", "0", *sizes]
+            return [*tracing, str(self.imb), *options, rows[0].kind]
+        arguments = [library.argument(row) for row in rows if shape.program is Program.OURS]
+        return [str(library.benchmark), str(self.sample_seconds), *arguments]
+
+    def _read(self, job: Job, shape: Shape, figures: list[float]) -> None:
+        patience = shape.patience * self.patience + 10 * self.sample_seconds
+        deadline = time.monotonic() + patience
+        while (line := job.line(deadline)) is not None:
+            if line.startswith("result "):
+                figures.append(float(line.split()[2]))
+            elif shape.program is Program.IMB and (result := IMB_RESULT.match(line)):
+                figures.append(float(result[2]))
+            else:
+                continue
+            deadline = time.monotonic() + patience
+
+
+def assert_identity(library: Library, shape: Shape, transcript: list[str], scratch: Path) -> None:
+    """Ends the run unless the figures came from one whole job on this very library."""
+    if shape.program is Program.IMB:
+        trace = "".join(file.read_text() for file in scratch.glob("loader.*"))
+        names = re.findall(r"calling init: (.+)", trace)
+        whole = f"# #processes = {shape.ranks}"
+    else:
+        names = [line.removeprefix("mapped ") for line in transcript if line.startswith("mapped ")]
+        whole = f"ranks {shape.ranks}"
+    mapped = {Path(name).resolve() for name in names}
+    wanted = {path.resolve() for path in library.must_map}
+    strangers = {path for path in mapped - wanted if MPI_LIBRARY.match(path.name)}
+    if strangers:
+        raise SystemExit(f"{library.name}: the job mapped {min(strangers)}")
+    if wanted - mapped:
+        raise SystemExit(f"{library.name}: the job did not map {min(wanted - mapped)}")
+    if not any(line.split(" (")[0].strip() == whole for line in transcript):
+        raise SystemExit(f"{library.name}: the job did not have {shape.ranks} ranks")

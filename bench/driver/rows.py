@@ -1,0 +1,219 @@
+"""What is measured: every row, the sets that rows belong to, and their targets."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from enum import Enum, auto
+from fnmatch import fnmatchcase
+
+KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
+UNITS = {"latency": "µs", "rate": "M/s", "bandwidth": "GB/s", "strided": "GB/s"}
+
+
+class Program(Enum):
+    """What gives a row's figure."""
+
+    OURS = auto()  # the C benchmark
+    EMPTY = auto()  # the wall time of the C benchmark with no rows
+    IMB = auto()  # Intel's IMB-P2P
+
+
+@dataclass(frozen=True)
+class Shape:
+    """A kind of job. Rows of one shape share a launch."""
+
+    path: str = "shm"
+    ranks: int = 2
+    cores: int = 2
+    program: Program = Program.OURS
+    apart: str = ""  # keeps rows that would disturb each other in separate launches
+    patience: float = 4  # seconds without a result before the job is cut off
+    peers: bool = True
+
+
+@dataclass(frozen=True)
+class Target:
+    """A rule on Weft's figure, the best peer's and the floor's. An absent figure is NaN."""
+
+    text: str
+    holds: Callable[[float, float, float], bool]
+    relative: bool = True
+
+
+@dataclass(frozen=True)
+class Row:
+    """One line of the table."""
+
+    name: str
+    shape: Shape
+    kind: str
+    size: int
+    unit: str
+    variants: tuple[str, ...] = ()
+    target: Target | None = None
+
+    @property
+    def argument(self) -> str:
+        """How the C benchmark names it."""
+        return ":".join((self.kind, str(self.size), *self.variants))
+
+    @property
+    def higher_is_better(self) -> bool:
+        return self.unit.endswith("/s")
+
+
+def at_most(factor: float) -> Target:
+    return Target(f"≤ {factor:g}×", lambda weft, peer, _: weft <= factor * peer)
+
+
+def at_least(factor: float) -> Target:
+    return Target(f"≥ {factor:g}×", lambda weft, peer, _: weft >= factor * peer)
+
+
+def under(limit: float) -> Target:
+    return Target(f"≤ {limit:g}", lambda weft, _, __: weft <= limit, relative=False)
+
+
+def or_floor(target: Target, text: str, near: Callable[[float, float], bool]) -> Target:
+    return Target(
+        f"{target.text} or {text}",
+        lambda weft, peer, floor: target.holds(weft, peer, floor) or near(weft, floor),
+    )
+
+
+def size_name(size: int) -> str:
+    for unit, letter in ((GIB, "G"), (MIB, "M"), (KIB, "K")):
+        if size >= unit and size % unit == 0:
+            return f"{size // unit}{letter}"
+    return str(size)
+
+
+def pair(path: str, kind: str, size: int, target: Target | None = None) -> Row:
+    name = f"{path}/{kind}/{size_name(size)}"
+    return Row(name, Shape(path), kind, size, UNITS[kind], target=target)
+
+
+def variant(row: Row, *variants: str) -> Row:
+    return replace(row, name="/".join((row.name, *variants)), variants=variants, target=None)
+
+
+def deep(kind: str, depth: int) -> Row:
+    factor = {"posted": 0.6, "unexpected": 0.6, "any-source": 0.02}.get(kind)
+    target = at_most(factor) if factor and depth == 8192 else None
+    return Row(f"depth/{kind}/{depth}", Shape(), kind, depth, "µs", target=target)
+
+
+def start(name: str, shape: Shape, target: Target | None = None) -> Row:
+    return Row(name, replace(shape, program=Program.EMPTY), "start", 0, "ms", target=target)
+
+
+def shm_rows() -> Iterator[Row]:
+    near = or_floor(at_most(0.7), "floor + 40 ns", lambda weft, floor: weft <= floor + 0.04)
+    yield pair("shm", "latency", 8, near)
+    yield pair("shm", "latency", KIB, at_most(0.8))
+    yield pair("shm", "latency", 64 * KIB, at_most(0.8))
+    yield pair("shm", "rate", 8, at_least(2.5))
+    yield pair("shm", "bandwidth", MIB, at_least(1.4))
+    yield pair("shm", "strided", 256 * KIB, at_least(1.3))
+
+
+def tcp_rows() -> Iterator[Row]:
+    quick = or_floor(at_most(0.9), "1.1× floor", lambda weft, floor: weft <= 1.1 * floor)
+    wide = or_floor(at_least(1.1), "0.95× floor", lambda weft, floor: weft >= 0.95 * floor)
+    yield pair("tcp", "latency", 8, quick)
+    yield pair("tcp", "rate", 8, at_least(5))
+    yield pair("tcp", "bandwidth", MIB, wide)
+
+
+def headline() -> Iterator[Row]:
+    yield from shm_rows()
+    yield from (deep(kind, 8192) for kind in ("posted", "unexpected", "any-source"))
+    yield Row("one-core/latency/8", Shape(cores=1), "latency", 8, "µs", target=at_most(0.8))
+    yield from tcp_rows()
+    yield start("start/2", Shape(), at_most(0.25))
+
+
+def buffers() -> Iterator[Row]:
+    for row in (*shm_rows(), *tcp_rows()):
+        yield variant(row, "touched")
+        if row.shape.path == "shm" and row.size >= 64 * KIB:
+            yield variant(row, "alloc-mem")
+            yield variant(row, "touched", "alloc-mem")
+
+
+def depth() -> Iterator[Row]:
+    for kind in ("posted", "any-source", "any-tag", "unexpected"):
+        yield from (deep(kind, count) for count in (64, 8192))
+
+
+def sweep() -> Iterator[Row]:
+    for path in ("shm", "tcp"):
+        for kind in ("latency", "bandwidth"):
+            rows = [pair(path, kind, 1 << power) for power in range(3, 23)]
+            yield from rows
+            yield from (variant(row, "touched") for row in rows)
+
+
+def imb() -> Iterator[Row]:
+    for kind, ranks in (("PingPong", 2), ("Unirandom", 2), ("Stencil2D", 4)):
+        shape = Shape(ranks=ranks, program=Program.IMB, apart=kind)
+        for size in (0, *(1 << power for power in range(23))):
+            name = f"imb/{kind}/{size_name(size)}"
+            yield Row(name, shape, kind, size, "µs", target=at_most(1.05))
+
+
+def collectives() -> Iterator[Row]:
+    for ranks in (2, 8):
+        shape, prefix = Shape(ranks=ranks, patience=8), f"{ranks}-ranks"
+        yield Row(f"{prefix}/barrier", shape, "barrier", 0, "µs", target=at_most(1))
+        for kind in ("broadcast", "allreduce", "alltoall"):
+            for size in (8, MIB):
+                name = f"{prefix}/{kind}/{size_name(size)}"
+                yield Row(name, shape, kind, size, "µs", target=at_most(1))
+
+
+def flood() -> Iterator[Row]:
+    shape = Shape(apart="growth", patience=15)
+    yield Row("flood/growth/1G", shape, "flood-growth", GIB, "MiB", target=under(80))
+    yield Row("flood/last-first/128M", replace(shape, apart="last"), "last-first", 128 * MIB, "s")
+
+
+def endurance() -> Iterator[Row]:
+    blocked = Shape(apart="blocked", patience=15)
+    yield Row("blocked/cpu", blocked, "blocked-cpu", 0, "%", target=under(1))
+    steady = Shape(apart="steady", patience=120, peers=False)
+    yield Row("steady/growth/1e8", steady, "steady-growth", 10**8, "MiB", target=under(1))
+
+
+def scale() -> Iterator[Row]:
+    for ranks in (16, 64, 256):
+        shape = Shape(ranks=ranks, patience=10 + ranks / 8)
+        yield start(f"start/{ranks}", shape)
+        yield Row(f"{ranks}-ranks/first-contact", shape, "first-contact", 8, "s")
+        yield Row(f"{ranks}-ranks/memory", shape, "memory-per-rank", 8, "MiB")
+
+
+def mx() -> Iterator[Row]:
+    yield pair("ucx", "latency", 8, at_most(1.05))
+    yield pair("ucx", "rate", 8)
+    yield pair("ucx", "bandwidth", MIB)
+
+
+SETS = {
+    rows.__name__: list(rows())
+    for rows in (headline, buffers, depth, sweep, imb, collectives, flood, endurance, scale, mx)
+}
+
+
+def select(patterns: list[str]) -> list[Row]:
+    """The rows of the named sets, and those whose names fit a shell pattern."""
+    known: dict[str, Row] = {}
+    for rows in SETS.values():
+        for row in rows:
+            known.setdefault(row.name, row)
+    chosen: dict[str, Row] = {}
+    for pattern in patterns:
+        rows = SETS.get(pattern) or [r for r in known.values() if fnmatchcase(r.name, pattern)]
+        if not rows:
+            raise SystemExit(f"no set or row is called {pattern!r}; --list shows them")
+        chosen.update((row.name, known[row.name]) for row in rows)
+    return list(chosen.values())
