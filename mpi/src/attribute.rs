@@ -1,0 +1,246 @@
+//! Attributes cached on communicators and datatypes. The program's callbacks run with no lock held.
+
+use std::sync::{
+    Mutex, OnceLock,
+    atomic::{AtomicBool, AtomicI32, Ordering},
+};
+
+use crate::{
+    abi::{self, CommHandle, DatatypeHandle, Handle, KeyvalHandle, RawHandle, constants::*},
+    argument::{Address, Callback, Out},
+    comm, datatype,
+    error::{Error, Result, code, fail},
+    registry::{Counted, Registry, lock},
+    runtime,
+};
+
+/// The language of a caller whose values are pointers. MPICH's Fortran library passes others, for integers.
+pub(crate) const C: i32 = 0;
+
+type CopyFn = unsafe extern "C" fn(RawHandle, i32, Address, usize, *mut usize, *mut i32) -> i32;
+type DeleteFn = unsafe extern "C" fn(RawHandle, i32, usize, Address) -> i32;
+type CopyProxy = unsafe extern "C" fn(Callback, RawHandle, i32, Address, i32, usize, *mut usize, *mut i32) -> i32;
+type DeleteProxy = unsafe extern "C" fn(Callback, RawHandle, i32, i32, usize, Address) -> i32;
+
+struct Keyval {
+    /// The [`Handle::KIND`] of the objects that it is for.
+    kind: u32,
+    copy: Callback,
+    delete: Callback,
+    state: Address,
+    /// What calls `copy` and `delete` when they are Fortran's or C++'s.
+    proxies: OnceLock<(Callback, Callback)>,
+    freed: AtomicBool,
+}
+
+/// A key lives until the program has freed it and its last attribute is gone.
+static KEYVALS: Registry<KeyvalHandle, Counted<Keyval>> = Registry::new();
+
+fn keyval<H: Handle>(key: i32) -> Result<&'static Keyval> {
+    let keyval = &KEYVALS.get(KeyvalHandle(key))?.object;
+    if keyval.kind != H::KIND {
+        fail!(ERR_KEYVAL, "the attribute key {key:#x} is not for a {}", H::NOUN);
+    }
+    Ok(keyval)
+}
+
+/// An attribute's value, as it is at one moment.
+#[derive(Clone, Copy)]
+struct Value {
+    key: i32,
+    language: i32,
+    word: usize,
+    /// C sees a Fortran integer through a pointer.
+    in_c: usize,
+}
+
+struct Attribute {
+    key: i32,
+    language: i32,
+    word: Box<usize>,
+}
+
+impl Attribute {
+    fn new(key: i32, language: i32, word: usize) -> Result<Self> {
+        KEYVALS.retain(KeyvalHandle(key))?;
+        Ok(Self { key, language, word: Box::new(word) })
+    }
+
+    fn value(&self) -> Value {
+        let in_c = if self.language == C { *self.word } else { (&raw const *self.word).expose_provenance() };
+        Value { key: self.key, language: self.language, word: *self.word, in_c }
+    }
+}
+
+impl Drop for Attribute {
+    fn drop(&mut self) {
+        KEYVALS.release(KeyvalHandle(self.key)).ok();
+    }
+}
+
+impl Value {
+    /// Asks the key's callback for the value that a duplicate of `owner` gets, if any.
+    fn copy<H: Handle>(self, owner: H) -> Result<Option<Attribute>> {
+        let Keyval { copy, state, proxies, .. } = keyval::<H>(self.key)?;
+        let (owner, key) = (owner.bits() as RawHandle, self.key);
+        if abi::is_dup_fn(*copy) {
+            return Attribute::new(key, self.language, self.word).map(Some);
+        }
+        let (mut word, mut flag) = (0, 0);
+        // SAFETY: the types that the callbacks and proxies are declared with.
+        let code = unsafe {
+            match (copy.cast::<CopyFn>(), proxies.get().and_then(|proxies| proxies.0.cast::<CopyProxy>())) {
+                (None, _) => SUCCESS,
+                (_, Some(proxy)) => proxy(*copy, owner, key, *state, self.language, self.word, &mut word, &mut flag),
+                (Some(copy), None) => copy(owner, key, *state, self.in_c, &mut word, &mut flag),
+            }
+        };
+        Error::check(code, "attribute's copy callback")?;
+        let language = if proxies.get().is_some() { self.language } else { C };
+        (flag != 0).then(|| Attribute::new(key, language, word)).transpose()
+    }
+
+    fn delete<H: Handle>(self, owner: H) -> Result<()> {
+        let Keyval { delete, state, proxies, .. } = keyval::<H>(self.key)?;
+        let owner = owner.bits() as RawHandle;
+        // SAFETY: the types that the callbacks and proxies are declared with.
+        let code = unsafe {
+            match (delete.cast::<DeleteFn>(), proxies.get().and_then(|proxies| proxies.1.cast::<DeleteProxy>())) {
+                (None, _) => SUCCESS,
+                (_, Some(proxy)) => proxy(*delete, owner, self.key, self.language, self.word, *state),
+                (Some(delete), None) => delete(owner, self.key, self.in_c, *state),
+            }
+        };
+        Error::check(code, "attribute's delete callback")
+    }
+}
+
+/// One object's attributes, oldest first.
+#[derive(Default)]
+pub(crate) struct Attributes(Mutex<Vec<Attribute>>);
+
+impl Attributes {
+    fn find(&self, key: i32) -> Option<Value> {
+        lock(&self.0).iter().find(|attribute| attribute.key == key).map(Attribute::value)
+    }
+
+    /// If the callback fails, the attribute stays.
+    fn remove<H: Handle>(&self, owner: H, key: i32) -> Result<()> {
+        if let Some(value) = self.find(key) {
+            value.delete(owner)?;
+            lock(&self.0).retain(|attribute| attribute.key != key);
+        }
+        Ok(())
+    }
+
+    /// Copies `owner`'s attributes to its duplicate.
+    pub(crate) fn copy_to<H: Handle>(&self, owner: H, duplicate: &Self) -> Result<()> {
+        let keys: Vec<_> = lock(&self.0).iter().map(|attribute| attribute.key).collect();
+        for value in keys.into_iter().filter_map(|key| self.find(key)) {
+            let copy = value.copy(owner)?;
+            lock(&duplicate.0).extend(copy);
+        }
+        Ok(())
+    }
+
+    /// Deletes every attribute, newest first, before `owner` is freed.
+    pub(crate) fn clear<H: Handle>(&self, owner: H) -> Result<()> {
+        loop {
+            let Some(key) = lock(&self.0).last().map(|attribute| attribute.key) else { return Ok(()) };
+            self.remove(owner, key)?;
+        }
+    }
+}
+
+/// A handle whose objects have attributes.
+pub(crate) trait Owner: Handle {
+    fn attributes(self) -> Result<&'static Attributes>;
+
+    /// `None` if `key` is not predefined, and `Some(None)` if it is but has no value.
+    fn predefined(_key: i32) -> Result<Option<Option<&'static AtomicI32>>> {
+        Ok(None)
+    }
+}
+
+impl Owner for DatatypeHandle {
+    fn attributes(self) -> Result<&'static Attributes> {
+        Ok(&datatype::get(self)?.attributes)
+    }
+}
+
+impl Owner for CommHandle {
+    fn attributes(self) -> Result<&'static Attributes> {
+        Ok(&comm::object(self)?.attributes)
+    }
+
+    fn predefined(key: i32) -> Result<Option<Option<&'static AtomicI32>>> {
+        const KEYS: [i32; 7] = [TAG_UB, HOST, IO, WTIME_IS_GLOBAL, LASTUSEDCODE, UNIVERSE_SIZE, APPNUM];
+        static VALUES: [AtomicI32; KEYS.len()] = [const { AtomicI32::new(0) }; KEYS.len()];
+        // In MPICH's ABI, Fortran's name for each key is C's plus one.
+        let is_key = |&known: &i32| known == key || (cfg!(not(standard_abi)) && known + 1 == key);
+        let Some(at) = KEYS.iter().position(is_key) else { return Ok(None) };
+        let value = match KEYS[at] {
+            TAG_UB => runtime::weft()?.max_tag().0,
+            HOST => PROC_NULL,
+            IO => ANY_SOURCE,
+            WTIME_IS_GLOBAL => 0,
+            LASTUSEDCODE => code::last_used(),
+            _ => return Ok(Some(None)),
+        };
+        VALUES[at].store(value, Ordering::Relaxed);
+        Ok(Some(Some(&VALUES[at])))
+    }
+}
+
+pub(crate) fn create_key<H: Handle>(copy: Callback, delete: Callback, key: Out<i32>, state: Address) -> Result<()> {
+    let keyval = Keyval { kind: H::KIND, copy, delete, state, proxies: OnceLock::new(), freed: AtomicBool::new(false) };
+    key.give(KEYVALS.insert_counted(keyval)?.0)
+}
+
+pub(crate) fn free_key<H: Handle>(key: Out<i32>) -> Result<()> {
+    if keyval::<H>(key.get())?.freed.swap(true, Ordering::Relaxed) {
+        fail!(ERR_KEYVAL, "the attribute key {:#x} was freed", key.get());
+    }
+    KEYVALS.release(KeyvalHandle(key.get()))?;
+    key.give(KEYVAL_INVALID)
+}
+
+/// `MPII_Keyval_set_proxy`, which is called straight after the key is made and has no way to report an error.
+pub(crate) fn set_proxies(key: i32, copy: Callback, delete: Callback) {
+    if let Ok(keyval) = KEYVALS.get(KeyvalHandle(key)) {
+        keyval.object.proxies.get_or_init(|| (copy, delete));
+    }
+}
+
+/// `MPIR_Dup_fn`.
+pub(crate) fn duplicate(value: Address, copy: Address, flag: Out<i32>) -> Result<()> {
+    copy.out::<Address>("attribute_val_out")?.set(value);
+    flag.give(true)
+}
+
+pub(crate) fn set<H: Owner>(owner: H, key: i32, value: Address, language: i32) -> Result<()> {
+    let attributes = owner.attributes()?;
+    keyval::<H>(key)?;
+    let attribute = Attribute::new(key, language, value.0.expose_provenance())?;
+    attributes.remove(owner, key)?;
+    lock(&attributes.0).push(attribute);
+    Ok(())
+}
+
+pub(crate) fn get<H: Owner>(owner: H, key: i32, out: Address, flag: Out<i32>, language: i32) -> Result<()> {
+    let (attributes, out) = (owner.attributes()?, out.out::<usize>("attribute_val")?);
+    let found = match H::predefined(key)? {
+        Some(value) => value.map(|value| (value.as_ptr().expose_provenance(), value.load(Ordering::Relaxed) as usize)),
+        None => keyval::<H>(key).map(|_| attributes.find(key))?.map(|value| (value.in_c, value.word)),
+    };
+    if let Some((in_c, in_fortran)) = found {
+        out.set(if language == C { in_c } else { in_fortran });
+    }
+    flag.give(found.is_some())
+}
+
+pub(crate) fn delete<H: Owner>(owner: H, key: i32) -> Result<()> {
+    let attributes = owner.attributes()?;
+    keyval::<H>(key)?;
+    attributes.remove(owner, key)
+}

@@ -1,0 +1,50 @@
+//! The exported functions, generated from the table, and the guard that each runs in.
+
+use std::{
+    any::Any,
+    panic::{AssertUnwindSafe, catch_unwind},
+};
+
+use crate::{
+    abi::constants::{ERR_INTERN, ERR_UNSUPPORTED_OPERATION, SUCCESS},
+    error::{Error, Result, Scope, handler::raise},
+};
+
+/// Runs a function's body. Its error, or its panic, goes to the error handler of `scope`.
+#[inline(always)]
+fn guard(function: &'static str, scope: Scope, body: impl FnOnce() -> Result<()>) -> i32 {
+    match catch_unwind(AssertUnwindSafe(body)) {
+        Ok(Ok(())) => SUCCESS,
+        Ok(Err(error)) => raise(function, scope, error),
+        Err(panic) => raise(function, scope, internal(panic)),
+    }
+}
+
+#[cold]
+fn internal(panic: Box<dyn Any + Send>) -> Error {
+    let text = panic.downcast_ref::<String>().map(String::as_str).or_else(|| panic.downcast_ref().copied());
+    Error::new(ERR_INTERN, text.unwrap_or("Weft panicked"))
+}
+
+#[cold]
+#[inline(never)]
+fn unsupported(function: &'static str, scope: Scope) -> i32 {
+    raise(function, scope, Error::new(ERR_UNSUPPORTED_OPERATION, "Weft does not support this function"))
+}
+
+// A body that this ABI does not export is kept, so that both libraries use the same code.
+#[allow(non_snake_case, unused_variables, unused_imports, dead_code, clippy::all, reason = "generated")]
+mod generated {
+    use weft_pml::Mode;
+
+    use super::{guard, unsupported};
+    use crate::{
+        abi::{constants::*, *},
+        argument::*,
+        error::{Scope, handler::Target},
+        status::StatusSlot,
+        *,
+    };
+
+    include!(concat!(env!("OUT_DIR"), "/entry_points.rs"));
+}

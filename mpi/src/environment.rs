@@ -1,0 +1,71 @@
+//! Versions, the clock, the host and memory.
+
+use std::ptr::NonNull;
+
+use weft_pml::raw;
+
+use crate::{
+    abi::{self, InfoHandle, constants::*},
+    argument::{Address, Out, TextOut},
+    error::{Error, Result, fail},
+    info, runtime,
+};
+
+pub(crate) fn version(major: Out<i32>, minor: Out<i32>) -> Result<()> {
+    major.set(4);
+    minor.give(0)
+}
+
+pub(crate) fn library_version(text: TextOut, len: Out<i32>) -> Result<()> {
+    len.give(text.write(concat!("Weft ", env!("CARGO_PKG_VERSION")), MAX_LIBRARY_VERSION_STRING)?)
+}
+
+pub(crate) fn abi_version(major: Out<i32>, minor: Out<i32>) -> Result<()> {
+    major.set(abi::VERSION.0);
+    minor.give(abi::VERSION.1)
+}
+
+pub(crate) fn abi_info(out: Out<InfoHandle>) -> Result<()> {
+    info::give([("mpi_aint_size", "8"), ("mpi_count_size", "8"), ("mpi_offset_size", "8")], out)
+}
+
+pub(crate) fn host_name() -> String {
+    rustix::system::uname().nodename().to_string_lossy().into_owned()
+}
+
+pub(crate) fn processor_name(name: TextOut, len: Out<i32>) -> Result<()> {
+    len.give(name.write(host_name(), MAX_PROCESSOR_NAME)?)
+}
+
+/// The host is the only hardware resource that Weft knows, and a process is always confined to one.
+pub(crate) fn hardware_resources(out: Out<InfoHandle>) -> Result<()> {
+    info::give([("weft://Host", "true")], out)
+}
+
+fn seconds(read: unsafe extern "C" fn(libc::clockid_t, *mut libc::timespec) -> i32) -> f64 {
+    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: `time` is writable, and this clock always exists.
+    unsafe { read(libc::CLOCK_MONOTONIC, &raw mut time) };
+    time.tv_sec as f64 + time.tv_nsec as f64 * 1e-9
+}
+
+pub(crate) fn time() -> f64 {
+    seconds(libc::clock_gettime)
+}
+
+pub(crate) fn tick() -> f64 {
+    seconds(libc::clock_getres)
+}
+
+pub(crate) fn allocate(size: i64, hints: InfoHandle, base: Address) -> Result<()> {
+    let base = base.out::<*mut u8>("baseptr")?;
+    info::check_hints(hints)?;
+    let Ok(size) = usize::try_from(size) else { fail!(ERR_ARG, "the size {size} is negative") };
+    base.give(raw::allocate(runtime::weft()?, size.max(1))?.as_ptr())
+}
+
+pub(crate) fn release(base: Address) -> Result<()> {
+    let Some(base) = NonNull::new(base.0) else { return Ok(()) };
+    // SAFETY: the program has finished with the memory.
+    unsafe { raw::release(runtime::weft()?, base) }.map_err(|error| Error::new(ERR_BASE, error))
+}

@@ -1,0 +1,206 @@
+//! Error handlers, and the choice of the one that hears of an error.
+
+use std::sync::Mutex;
+
+use super::{Error, Result, Scope, code, fail};
+use crate::{
+    abi::{ErrhandlerHandle, FileHandle, Handle, constants::*},
+    argument::{Address, Callback, Out},
+    comm,
+    registry::{Counted, Registry, lock},
+    runtime, session,
+};
+
+/// What MPICH's C++ library sets: it throws for the code that is returned.
+const THROW_EXCEPTIONS: ErrhandlerHandle = ErrhandlerHandle(0x5400_0002);
+
+/// The kind of object that a handler was written for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Target {
+    Comm,
+    File,
+    Session,
+    Win,
+}
+
+struct Function {
+    target: Target,
+    call: Callback,
+    /// The state and its destructor, for the form that MPICH's Fortran and C++ libraries use.
+    closure: Option<(Address, Callback)>,
+}
+
+impl Drop for Function {
+    fn drop(&mut self) {
+        // SAFETY: the type that the destructor was declared with, and the state that came with it.
+        unsafe {
+            if let Some((state, destructor)) = self.closure
+                && let Some(destroy) = destructor.cast::<unsafe extern "C" fn(Address)>()
+            {
+                destroy(state);
+            }
+        }
+    }
+}
+
+/// The program's handlers. Each keeps one handle for life, counted by the program's copies and by objects that use it.
+static FUNCTIONS: Registry<ErrhandlerHandle, Counted<Function>> = Registry::new();
+
+static FOR_FILES: Mutex<Handler> = Mutex::new(Handler(ERRORS_RETURN));
+
+/// A counted reference to an error handler.
+pub(crate) struct Handler(ErrhandlerHandle);
+
+impl Handler {
+    pub(crate) const FATAL: Self = Self(ERRORS_ARE_FATAL);
+
+    pub(crate) fn new(handle: ErrhandlerHandle, target: Target) -> Result<Self> {
+        if !is_built_in(handle) {
+            let made_for = FUNCTIONS.get(handle)?.object.target;
+            if made_for != target {
+                fail!(ERR_ERRHANDLER, "the error handler is for an MPI_{made_for:?}, not an MPI_{target:?}");
+            }
+            FUNCTIONS.retain(handle)?;
+        }
+        Ok(Self(handle))
+    }
+
+    pub(crate) fn is_fatal(&self) -> bool {
+        self.0 == ERRORS_ARE_FATAL || self.0 == ERRORS_ABORT
+    }
+
+    /// Hands the reference over to the program.
+    pub(crate) fn give(self, out: Out<ErrhandlerHandle>) -> Result<()> {
+        out.give(std::mem::ManuallyDrop::new(self).0)
+    }
+
+    fn call<H: Handle>(&self, mut object: H, mut code: i32, last_words: impl FnOnce() -> String) {
+        if self.is_fatal() {
+            runtime::abort(1, &last_words());
+        }
+        if is_built_in(self.0) {
+            return;
+        }
+        let Ok(Counted { object: function, .. }) = FUNCTIONS.get(self.0) else { return };
+        // SAFETY: the types that handlers are declared with; `new` checked the kind of object.
+        unsafe {
+            if let Some((state, _)) = function.closure {
+                if let Some(call) = function.call.cast::<unsafe extern "C" fn(H, i32, Address)>() {
+                    call(object, code, state);
+                }
+            } else if let Some(call) = function.call.cast::<unsafe extern "C" fn(*mut H, *mut i32, ...)>() {
+                call(&raw mut object, &raw mut code);
+            }
+        }
+    }
+}
+
+impl Clone for Handler {
+    fn clone(&self) -> Self {
+        if !is_built_in(self.0) {
+            FUNCTIONS.retain(self.0).ok();
+        }
+        Self(self.0)
+    }
+}
+
+impl Drop for Handler {
+    fn drop(&mut self) {
+        // This fails only if the program has freed the handler once too often.
+        release(self.0).ok();
+    }
+}
+
+fn is_built_in(handle: ErrhandlerHandle) -> bool {
+    [ERRORS_ARE_FATAL, ERRORS_ABORT, ERRORS_RETURN, THROW_EXCEPTIONS].contains(&handle)
+}
+
+fn release(handle: ErrhandlerHandle) -> Result<()> {
+    if is_built_in(handle) { Ok(()) } else { FUNCTIONS.release(handle) }
+}
+
+/// Reports `function`'s error to its handler, and returns the code for the program.
+#[cold]
+#[inline(never)]
+pub(crate) fn raise(function: &'static str, scope: Scope, error: Error) -> i32 {
+    let code = error.code(function);
+    let last_words = || format!("{function}: {} ({})", error.0.cause, code::class_name(code));
+    dispatch(error.0.scope.unwrap_or(scope), code, last_words);
+    code
+}
+
+fn dispatch(scope: Scope, code: i32, last_words: impl FnOnce() -> String) {
+    let comm = match scope {
+        Scope::Caller => return,
+        Scope::File => return file_handler().call(FILE_NULL, code, last_words),
+        Scope::Session(handle) => match session::handler(handle) {
+            Ok(handler) => return handler.call(handle, code, last_words),
+            Err(_) => None,
+        },
+        Scope::Errhandler(handle) => match Handler::new(handle, Target::Comm) {
+            Ok(handler) => return handler.call(COMM_NULL, code, last_words),
+            Err(_) => match Handler::new(handle, Target::Session) {
+                Ok(handler) => return handler.call(SESSION_NULL, code, last_words),
+                Err(_) => None,
+            },
+        },
+        Scope::Comm(handle) => Some(handle),
+        Scope::Context(context) => comm::with_context(context),
+        Scope::Process => None,
+    };
+    let own = comm.and_then(|handle| Some((handle, comm::handler(handle).ok()?)));
+    let (handle, handler) = own.unwrap_or_else(comm::process_handler);
+    handler.call(handle, code, last_words);
+}
+
+fn file_handler() -> Handler {
+    lock(&FOR_FILES).clone()
+}
+
+/// `MPI_Comm_call_errhandler` and its kin.
+pub(crate) fn call(scope: Scope, code: i32) -> Result<()> {
+    match scope {
+        Scope::Comm(handle) => drop(comm::handler(handle)?),
+        Scope::Session(handle) => drop(session::handler(handle)?),
+        _ => {}
+    }
+    let text = || String::from_utf8_lossy(&code::text(code).unwrap_or_default()).into_owned();
+    dispatch(scope, code, || format!("the program raised {}: {}", code::class_name(code), text()));
+    Ok(())
+}
+
+pub(crate) fn create(
+    target: Target,
+    call: Callback,
+    closure: Option<(Address, Callback)>,
+    out: Out<ErrhandlerHandle>,
+) -> Result<()> {
+    if call.address() == 0 {
+        fail!(ERR_ARG, "the handler's function is null");
+    }
+    out.give(FUNCTIONS.insert_counted(Function { target, call, closure })?)
+}
+
+pub(crate) fn free(handle: Out<ErrhandlerHandle>) -> Result<()> {
+    release(handle.get())?;
+    handle.give(ERRHANDLER_NULL)
+}
+
+/// No file can be opened, but `MPI_FILE_NULL` has a handler: the one that hears of the attempt.
+pub(crate) fn file_scope(file: FileHandle) -> Result<Scope> {
+    if file != FILE_NULL {
+        fail!(ERR_FILE, "the file {:#x} never existed", file.0);
+    }
+    Ok(Scope::File)
+}
+
+pub(crate) fn get_for_files(file: FileHandle, out: Out<ErrhandlerHandle>) -> Result<()> {
+    file_scope(file)?;
+    file_handler().give(out)
+}
+
+pub(crate) fn set_for_files(file: FileHandle, handler: ErrhandlerHandle) -> Result<()> {
+    file_scope(file)?;
+    let _old = std::mem::replace(&mut *lock(&FOR_FILES), Handler::new(handler, Target::File)?);
+    Ok(())
+}

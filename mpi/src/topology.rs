@@ -1,0 +1,4 @@
+//! Cartesian and graph topologies.
+
+/// A communicator's topology.
+pub(crate) struct Topology;

@@ -1,0 +1,126 @@
+//! Reads the table of functions.
+
+use crate::{Abi, rows};
+
+const FILES: [&str; 20] = [
+    include_str!("../functions/environment.txt"),
+    include_str!("../functions/point-to-point.txt"),
+    include_str!("../functions/requests.txt"),
+    include_str!("../functions/statuses.txt"),
+    include_str!("../functions/datatypes.txt"),
+    include_str!("../functions/operations.txt"),
+    include_str!("../functions/collectives.txt"),
+    include_str!("../functions/groups.txt"),
+    include_str!("../functions/communicators.txt"),
+    include_str!("../functions/topologies.txt"),
+    include_str!("../functions/attributes.txt"),
+    include_str!("../functions/info.txt"),
+    include_str!("../functions/errors.txt"),
+    include_str!("../functions/sessions.txt"),
+    include_str!("../functions/interoperation.txt"),
+    include_str!("../functions/windows.txt"),
+    include_str!("../functions/files.txt"),
+    include_str!("../functions/spawning.txt"),
+    include_str!("../functions/tools.txt"),
+    include_str!("../functions/extensions.txt"),
+];
+
+/// One file of the table.
+pub(crate) struct Area {
+    pub(crate) title: &'static str,
+    pub(crate) functions: Vec<Function>,
+}
+
+/// A C function. A row with a `_c` form gives two.
+#[derive(Clone)]
+pub(crate) struct Function {
+    pub(crate) name: String,
+    pub(crate) parameters: Vec<Parameter>,
+    pub(crate) variadic: bool,
+    /// `None` for an error code.
+    pub(crate) returns: Option<&'static str>,
+    pub(crate) implementation: Option<&'static str>,
+    pub(crate) large: bool,
+    pub(crate) mpich_only: bool,
+    pub(crate) private: bool,
+}
+
+#[derive(Clone)]
+pub(crate) struct Parameter {
+    pub(crate) name: &'static str,
+    pub(crate) constant: bool,
+    pub(crate) base: &'static str,
+    /// The base type in the `_c` form, if it differs.
+    pub(crate) large_base: Option<&'static str>,
+    pub(crate) stars: &'static str,
+    pub(crate) brackets: &'static str,
+}
+
+impl Function {
+    pub(crate) fn is_in(&self, abi: Abi) -> bool {
+        abi == Abi::Mpich || !self.mpich_only
+    }
+
+    /// Its own name, and the profiling interface's.
+    pub(crate) fn symbols(&self) -> Vec<String> {
+        let profiled = (!self.private).then(|| format!("P{}", self.name));
+        [self.name.clone()].into_iter().chain(profiled).collect()
+    }
+
+    fn parse(section: &str, row: &'static str) -> Option<Self> {
+        let (signature, implementation) = row.split_once(" = ").map_or((row, None), |(left, right)| (left, Some(right)));
+        let (name, rest) = signature.split_once('(')?;
+        let (list, returns) = rest.split_once(')')?;
+        let parameters = list.split(", ").filter(|text| !text.is_empty() && *text != "...");
+        Some(Self {
+            name: name.into(),
+            parameters: parameters.map(Parameter::parse).collect::<Option<_>>()?,
+            variadic: list.ends_with("..."),
+            returns: Some(returns.trim()).filter(|text| !text.is_empty()),
+            implementation,
+            large: false,
+            mpich_only: !section.is_empty(),
+            private: section == "private",
+        })
+    }
+
+    fn large_form(&self) -> Option<Self> {
+        self.parameters.iter().any(|parameter| parameter.large_base.is_some()).then(|| {
+            let widen = |old: &Parameter| Parameter { base: old.large_base.unwrap_or(old.base), ..old.clone() };
+            let parameters = self.parameters.iter().map(widen).collect();
+            Self { name: format!("{}_c", self.name), parameters, large: true, ..self.clone() }
+        })
+    }
+}
+
+impl Parameter {
+    fn parse(text: &'static str) -> Option<Self> {
+        let (types, declarator) = text.trim_start_matches("const ").split_once(' ')?;
+        let (base, large_base) = types.split_once('|').map_or((types, None), |(small, large)| (small, Some(large)));
+        let (stars, rest) = declarator.split_at(declarator.find(|c| c != '*')?);
+        let (name, brackets) = rest.split_at(rest.find('[').unwrap_or(rest.len()));
+        Some(Self { name, constant: text.starts_with("const "), base, large_base, stars, brackets })
+    }
+}
+
+pub(crate) fn areas() -> Vec<Area> {
+    let area = |file: &'static str| {
+        let title = file.lines().next().unwrap_or_default().trim_start_matches("# ");
+        let functions = rows(file).flat_map(|(section, row)| {
+            let function = Function::parse(section, row).unwrap_or_else(|| panic!("{title}: cannot read `{row}`"));
+            let large = function.large_form();
+            [function].into_iter().chain(large)
+        });
+        Area { title, functions: functions.collect() }
+    };
+    FILES.map(area).into()
+}
+
+pub(crate) fn functions() -> impl Iterator<Item = Function> {
+    areas().into_iter().flat_map(|area| area.functions)
+}
+
+/// The name of every function that the library of `abi` exports.
+pub fn symbols(abi: Abi) -> Vec<String> {
+    functions().filter(|function| function.is_in(abi)).flat_map(|function| function.symbols()).collect()
+}

@@ -1,0 +1,53 @@
+//! Generates `mpi.h`.
+
+use crate::{
+    Abi, Constant, HANDLES, c_type, constants,
+    function::{Function, Parameter, functions},
+};
+
+/// The text of `mpi.h` for `abi`.
+pub fn header(abi: Abi) -> String {
+    let handle = |kind| match abi {
+        Abi::Mpich => format!("typedef int MPI_{kind};\n"),
+        Abi::Standard => format!("typedef struct MPI_ABI_{kind} *MPI_{kind};\n"),
+    };
+    let types = match abi {
+        Abi::Mpich => include_str!("../header/mpich.h.in"),
+        Abi::Standard => include_str!("../header/standard.h.in"),
+    };
+    // MPICH's extensions are exported for binaries that already use them, not offered to new programs.
+    let declared = functions().filter(|function| function.is_in(abi) && function.name.starts_with("MPI_"));
+    include_str!("../header/mpi.h.in")
+        .replace("@SONAME@", abi.soname())
+        .replace("@TYPES@", &(HANDLES.map(handle).concat() + types))
+        .replace("@CONSTANTS@", &constants(abi).iter().map(definition).collect::<String>())
+        .replace("@FUNCTIONS@", &declared.map(|function| prototypes(&function)).collect::<String>())
+}
+
+fn definition(constant: &Constant) -> String {
+    let Constant { name, value, .. } = constant;
+    match c_type(constant.kind) {
+        kind if *value == "extern" => format!("extern {kind} const {name};\n"),
+        kind if kind == "int" && !value.starts_with('-') => format!("#define {name} {value}\n"),
+        kind if kind == "int" => format!("#define {name} ({value})\n"),
+        kind => format!("#define {name} (({kind}){value})\n"),
+    }
+}
+
+fn prototypes(function: &Function) -> String {
+    let mut list: Vec<_> = function.parameters.iter().map(declaration).collect();
+    if function.variadic {
+        list.push("...".into());
+    }
+    let list = if list.is_empty() { "void".into() } else { list.join(", ") };
+    let returns = c_type(function.returns.unwrap_or("int"));
+    function.symbols().iter().map(|symbol| format!("{returns} {symbol}({list});\n")).collect()
+}
+
+fn declaration(parameter: &Parameter) -> String {
+    let Parameter { name, stars, brackets, .. } = parameter;
+    let qualifier = if parameter.constant { "const " } else { "" };
+    // GCC takes a parameter written as an array to be readable, and warns of MPI_UNWEIGHTED.
+    let (stars, brackets) = if name.ends_with("weights") { ("*", "") } else { (*stars, *brackets) };
+    format!("{qualifier}{} {stars}{name}{brackets}", c_type(parameter.base))
+}

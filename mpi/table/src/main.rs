@@ -1,0 +1,18 @@
+//! Prints a generated file.
+
+use std::process::ExitCode;
+
+use weft_mpi_table::{Abi, header, page};
+
+fn main() -> ExitCode {
+    match std::env::args().nth(1).as_deref() {
+        Some("mpich-header") => print!("{}", header(Abi::Mpich)),
+        Some("standard-header") => print!("{}", header(Abi::Standard)),
+        Some("page") => print!("{}", page()),
+        _ => {
+            eprintln!("usage: weft-mpi-table mpich-header | standard-header | page");
+            return ExitCode::FAILURE;
+        }
+    }
+    ExitCode::SUCCESS
+}

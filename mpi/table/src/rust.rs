@@ -1,0 +1,142 @@
+//! Generates the library's constants and entry points.
+
+use crate::{
+    Abi, Constant,
+    function::{Function, Parameter, functions},
+    is_handle,
+};
+
+/// The constants of `abi` as Rust items, named without `MPI_`, and the lists `CLASSES` and `DATATYPES`.
+pub fn constants(abi: Abi) -> String {
+    let all: Vec<_> = crate::constants(abi).into_iter().filter(Constant::is_number).collect();
+    let short = |constant: &Constant| match &constant.name["MPI_".len()..] {
+        name if name.starts_with('2') => format!("TWO_{}", &name[1..]),
+        name => name.into(),
+    };
+    let mut code = String::new();
+    for constant in &all {
+        let (kind, value) = (constant.kind, constant.value);
+        let (kind, value) = match kind {
+            "int" => ("i32".into(), value.into()),
+            "Offset" => ("i64".into(), value.into()),
+            _ if is_handle(kind) => (format!("{kind}Handle"), format!("{kind}Handle({value})")),
+            _ => ("usize".into(), format!("{value}_isize as usize")),
+        };
+        code += &format!("pub(crate) const {}: {kind} = {value};\n", short(constant));
+    }
+    let classes = all.iter().filter(|constant| !constant.text.is_empty());
+    let classes: String = classes.map(|class| format!("({}, {:?}, {:?}),", short(class), class.name, class.text)).collect();
+    code += &format!("pub(crate) const CLASSES: &[(i32, &str, &str)] = &[{classes}];\n");
+    let datatypes = all.iter().filter(|constant| constant.kind == "Datatype" && !constant.name.ends_with("_NULL"));
+    let datatypes: String = datatypes.map(|datatype| format!("({}, {:?}),", short(datatype), datatype.name)).collect();
+    code + &format!("pub(crate) const DATATYPES: &[(DatatypeHandle, &str)] = &[{datatypes}];\n")
+}
+
+/// Every function: its body once, and for each of its names in `abi` an exported jump to that body.
+pub fn entry_points(abi: Abi) -> String {
+    functions().map(|function| entry_point(&function, abi)).collect()
+}
+
+fn entry_point(function: &Function, abi: Abi) -> String {
+    let name = &function.name;
+    let declared: Vec<_> = function.parameters.iter().map(|p| format!("{}: {}", p.name, passed_type(p))).collect();
+    let returns = function.returns.map_or("i32".into(), value_type);
+    let signature = format!("({}) -> {returns}", declared.join(", "));
+    let mut code = format!("#[inline(never)]\nextern \"C\" fn shared_{name}{signature} {{ {} }}\n", body(function));
+    if function.is_in(abi) {
+        let arguments = names(&function.parameters);
+        for symbol in function.symbols() {
+            code += &format!("#[unsafe(no_mangle)]\nextern \"C\" fn {symbol}{signature} {{ shared_{name}({arguments}) }}\n");
+        }
+    }
+    code
+}
+
+fn body(function: &Function) -> String {
+    let (name, scope) = (&function.name, scope(function));
+    let Some(implementation) = function.implementation else {
+        assert!(function.returns.is_none(), "{name} returns no error code, so it needs an implementation");
+        return format!("unsupported({name:?}, {scope})");
+    };
+    let expression = expand(implementation, &function.parameters);
+    if function.returns.is_some() {
+        return expression;
+    }
+    let words: Vec<_> = expression.split(|c: char| !(c.is_alphanumeric() || c == '_' || c == ':')).collect();
+    let used = function.parameters.iter().filter(|parameter| words.contains(&parameter.name));
+    let conversions: String = used.filter_map(conversion).collect();
+    let large = function.large;
+    format!("guard({name:?}, {scope}, #[inline(always)] move || {{ let large = {large}; {conversions}{expression} }})")
+}
+
+/// The object whose error handler hears of the function's errors.
+fn scope(function: &Function) -> String {
+    if function.name.starts_with("MPI_T_") {
+        return "Scope::Caller".into();
+    }
+    let by_value = |kind| function.parameters.iter().find(|p| p.base == kind && p.stars.is_empty() && p.brackets.is_empty());
+    if function.name.starts_with("MPI_File_") && !function.name.ends_with("_errhandler") {
+        return "Scope::File".into();
+    }
+    ["Comm", "Session", "Errhandler"]
+        .into_iter()
+        .filter(|&kind| kind != "Errhandler" || !function.name.ends_with("_errhandler"))
+        .find_map(|kind| Some(format!("Scope::{kind}({})", by_value(kind)?.name)))
+        .unwrap_or("Scope::Process".into())
+}
+
+fn expand(implementation: &str, parameters: &[Parameter]) -> String {
+    let mut expression = if implementation.contains('(') { implementation.into() } else { format!("{implementation}(..)") };
+    for (at, parameter) in parameters.iter().enumerate() {
+        for end in [',', ')'] {
+            let all = format!("{}{end}", names(&parameters[..=at]));
+            expression = expression.replace(&format!("..{}{end}", parameter.name), &all);
+        }
+    }
+    expression.replace("..", &names(parameters))
+}
+
+fn names(parameters: &[Parameter]) -> String {
+    parameters.iter().map(|parameter| parameter.name).collect::<Vec<_>>().join(", ")
+}
+
+fn value_type(base: &str) -> String {
+    match base {
+        "int" | "Fint" | "MPIX_Stream" | "MPIX_Grequest_class" | "T_cb_safety" => "i32".into(),
+        "Aint" | "Count" | "Offset" => "i64".into(),
+        "double" => "f64".into(),
+        "void" => "()".into(),
+        _ if is_handle(base) => format!("{base}Handle"),
+        _ => "usize".into(),
+    }
+}
+
+/// A Rust type with the C parameter's representation.
+fn passed_type(parameter: &Parameter) -> String {
+    let value = value_type(parameter.base);
+    match (parameter.base, parameter.stars, parameter.brackets) {
+        (_, "", "") => value,
+        (_, "", "[]") if parameter.constant => format!("Array<{value}>"),
+        (_, "", "[]") => format!("ArrayMut<{value}>"),
+        (_, "", "[][3]") => format!("Array<[{value}; 3]>"),
+        ("char", "*", "") => if parameter.constant { "Text" } else { "TextOut" }.into(),
+        ("char", "*", "[]") => "Array<Text>".into(),
+        ("Status", "*", "") => "StatusSlot".into(),
+        (base, "*", "") if base.contains("_function") => "Callback".into(),
+        (base, "*", "") if !matches!(base, "void" | "Fint" | "F08_status") => format!("*mut {value}"),
+        _ => "Address".into(),
+    }
+}
+
+/// The statement that turns a parameter into what implementations take, if it is not that already.
+fn conversion(parameter: &Parameter) -> Option<String> {
+    let name = parameter.name;
+    let value = match (passed_type(parameter).starts_with("*mut"), parameter.large_base.is_some()) {
+        (true, true) => format!("OutCount::from(Out::new({name}, {name:?})?)"),
+        (true, false) => format!("Out::new({name}, {name:?})?"),
+        (false, true) if parameter.brackets.is_empty() => format!("i64::from({name})"),
+        (false, true) => format!("Counts::from({name})"),
+        (false, false) => return None,
+    };
+    Some(format!("let {name} = {value}; "))
+}
