@@ -1,0 +1,78 @@
+//! The datagram queue pair that carries greetings.
+
+use crate::{
+    card::{Completion, Completions, Port, QueuePair, Route, Tuning},
+    handshake::{GREETING_LEN, Greeting},
+    pool::{Pool, Purpose},
+};
+use std::{io, sync::Arc};
+use weft_abi::raw::SECRET_LEN;
+
+/// The card puts the network's header before every datagram.
+const ROUTING_HEADER: usize = 40;
+pub(crate) const BUFFER_SIZE: usize = (ROUTING_HEADER + GREETING_LEN).next_multiple_of(64);
+
+pub(crate) struct Datagrams {
+    pub(crate) pair: QueuePair,
+    pool: Pool,
+    /// The send buffers that are not posted.
+    free: Vec<u32>,
+}
+
+impl Datagrams {
+    pub(crate) fn new(
+        completions: &Arc<Completions>,
+        port: &Port,
+        tuning: &Tuning,
+        depth: usize,
+    ) -> io::Result<Self> {
+        let pool = Pool::new(&completions.device, 2 * depth, BUFFER_SIZE)?;
+        let pair = QueuePair::datagram(completions, port, tuning, depth)?;
+        let depth = depth as u32;
+        let datagrams = Self { pair, pool, free: (depth..2 * depth).collect() };
+        (0..depth).try_for_each(|buffer| datagrams.post(buffer))?;
+        Ok(datagrams)
+    }
+
+    fn post(&self, buffer: u32) -> io::Result<()> {
+        let span = self.pool.span(buffer, BUFFER_SIZE);
+        // SAFETY: only `receive` reads the buffer, after its completion; the pair is dropped first.
+        unsafe { self.pair.post_receive(Purpose::DatagramIn(buffer).id(), span) }
+    }
+
+    /// Sends `greeting` to the queue pair `number`. With no buffer free it is lost, as any
+    /// datagram may be.
+    pub(crate) fn send(
+        &mut self,
+        route: &Route,
+        number: u32,
+        greeting: &Greeting,
+        secret: &[u8; SECRET_LEN],
+    ) -> io::Result<()> {
+        let Some(buffer) = self.free.pop() else { return Ok(()) };
+        self.pool.bytes_mut(buffer, GREETING_LEN).copy_from_slice(&greeting.seal(secret));
+        let work = route.datagram(Purpose::DatagramOut(buffer).id(), number);
+        // SAFETY: the buffer stays off the free list until its completion.
+        unsafe { self.pair.post(&mut [(work, self.pool.span(buffer, GREETING_LEN))]) }
+            .inspect_err(|_| self.free.push(buffer))
+    }
+
+    pub(crate) fn sent(&mut self, buffer: u32) {
+        self.free.push(buffer);
+    }
+
+    /// The greeting that has arrived in `buffer`, if it is genuine. Posts the buffer again.
+    pub(crate) fn receive(
+        &self,
+        buffer: u32,
+        completion: &Completion,
+        secret: Option<&[u8; SECRET_LEN]>,
+    ) -> io::Result<Option<Greeting>> {
+        let whole = ROUTING_HEADER + GREETING_LEN;
+        let greeting =
+            secret.filter(|_| completion.is_valid() && completion.len() == whole).and_then(
+                |secret| Greeting::open(&self.pool.bytes(buffer, whole)[ROUTING_HEADER..], secret),
+            );
+        self.post(buffer).map(|()| greeting)
+    }
+}

@@ -1,0 +1,41 @@
+//! Weft's transport for InfiniBand and RoCE.
+//!
+//! Each active port is a module. Frames travel on reliable-connected queue pairs into one shared
+//! receive queue, and large messages by RDMA read. Read `module` first, then `connection`.
+//! All calls into libibverbs are in `card`.
+
+mod address;
+mod card;
+mod component;
+mod connection;
+mod datagram;
+mod endpoint;
+mod handshake;
+mod module;
+mod plan;
+mod pool;
+mod regions;
+mod sender;
+
+weft_abi::export!(component::Verbs);
+
+/// The parsers of foreign bytes, for fuzzing.
+#[cfg(fuzzing)]
+pub mod fuzz {
+    /// A published address.
+    pub fn address(data: &[u8]) {
+        if let Ok(address) = crate::address::Address::parse(data) {
+            crate::address::partner(&address, &[address], &[address], true);
+        }
+    }
+
+    /// A handshake datagram.
+    pub fn handshake(data: &[u8]) {
+        crate::handshake::Greeting::open(data, &[0; 32]);
+    }
+
+    /// A remote key.
+    pub fn key(data: &[u8]) {
+        crate::regions::Key::admit(data, 0, 4096, 4096);
+    }
+}

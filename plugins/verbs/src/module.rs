@@ -1,0 +1,461 @@
+//! One port: its queues, and the paths that frames and transfers take.
+
+use crate::{
+    address::Address,
+    card::{
+        Completion, Completions, Device, Port, QueuePair, SharedQueue, Span, Tuning, Work,
+        failure_of,
+    },
+    component::explain,
+    connection::Watch,
+    datagram::Datagrams,
+    endpoint::Peer,
+    plan::{HEADER, Plan},
+    pool::{Pool, Purpose},
+    regions::{Key, Regions},
+    sender::{MAX_INLINE, Sender},
+};
+use std::{io, ptr::NonNull, sync::Arc, time::Instant};
+use weft_abi::{
+    Capabilities, Description, Failure, Fragment, Header, Host, Module, PeerTable, Region,
+    SendFlags, Sleep, Status, Transfer, Upcalls, raw,
+};
+
+/// The completions taken by one poll.
+const POLL: usize = 32;
+
+#[derive(Default)]
+pub(crate) struct Counts {
+    frames_received: u64,
+    reads: u64,
+    writes: u64,
+    failed_registrations: u64,
+    pub(crate) probes: u64,
+    pub(crate) rejected_datagrams: u64,
+}
+
+/// The fields are dropped in order: each queue before the memory that is posted to it.
+pub(crate) struct Rail {
+    pub(crate) datagrams: Datagrams,
+    pub(crate) peers: PeerTable<Peer>,
+    pub(crate) shared: Arc<SharedQueue>,
+    receive_pool: Pool,
+    pub(crate) sender: Sender,
+    regions: Regions,
+    pub(crate) completions: Arc<Completions>,
+    /// Completions that have been polled and not handled.
+    pub(crate) backlog: Vec<Completion>,
+    /// Receive buffers to post again.
+    pub(crate) spent: Vec<u32>,
+    pub(crate) watch: Watch,
+    pub(crate) host: Host,
+    pub(crate) name: String,
+    pub(crate) port: Port,
+    pub(crate) plan: Plan,
+    pub(crate) tuning: Tuning,
+    pub(crate) address: Address,
+    /// The addresses of all this rank's modules.
+    pub(crate) siblings: Vec<Address>,
+    pub(crate) counts: Counts,
+}
+
+impl Rail {
+    /// Opens the device afresh, so that each port has its own events. `allowance` bounds the
+    /// memory that `allocate` pins.
+    pub(crate) fn open(
+        host: Host,
+        device: &str,
+        port: Port,
+        mut plan: Plan,
+        tuning: Tuning,
+        index: u8,
+        allowance: usize,
+    ) -> io::Result<Self> {
+        let device = Device::open(device)?;
+        let limits = &device.limits;
+        let max_completions = limits.max_cqe as usize;
+        if limits.max_srq == 0 {
+            return Err(io::Error::other("the device has no shared receive queues"));
+        }
+        plan.receive_buffers =
+            plan.receive_buffers.min(limits.max_srq_wr as usize).min(max_completions / 4);
+        plan.send_depth = plan.send_depth.min(limits.max_qp_wr as usize);
+        plan.max_transfer = plan.max_transfer.min(port.max_message);
+        let reads = limits.max_qp_rd_atom.min(limits.max_qp_init_rd_atom).min(16) as u8;
+        if reads == 0 {
+            plan.max_transfer = 0;
+        }
+        let receives = plan.receive_buffers + 2 * plan.datagrams();
+        let busy_peers = (host.job().size as usize).clamp(2, 32);
+        let places = (plan.send_depth * busy_peers)
+            .min(plan.send_buffers * 32)
+            .min(max_completions - receives);
+
+        let completions = Completions::new(&device, receives + places)?;
+        let receive_pool = Pool::new(&device, plan.receive_buffers, plan.buffer_size())?;
+        let shared = SharedQueue::new(&device, plan.receive_buffers)?;
+        // Only trying tells how much a card takes inline.
+        let try_inline = |inline| {
+            QueuePair::reliable(&completions, &shared, plan.send_depth, inline).map(|_| inline)
+        };
+        let inline = [128, 64, 0]
+            .into_iter()
+            .fold(try_inline(MAX_INLINE), |found, less| found.or_else(|_| try_inline(less)))?;
+        let datagrams = Datagrams::new(&completions, &port, &tuning, plan.datagrams())?;
+        let address = Address {
+            id: getrandom::u64().map_err(|error| io::Error::other(error.to_string()))?,
+            gid: port.gid,
+            lid: port.lid,
+            link: port.link,
+            datagram_pair: datagrams.pair.number,
+            pid: std::process::id(),
+            fragment: plan.fragment as u32,
+            mtu: port.mtu,
+            reads,
+            index,
+        };
+        let mut rail = Self {
+            sender: Sender::new(&device, host.job().rank, &plan, inline, places)?,
+            regions: Regions::new(&device, address.id, allowance),
+            datagrams,
+            peers: PeerTable::default(),
+            shared,
+            receive_pool,
+            completions,
+            backlog: Vec::with_capacity(POLL),
+            spent: (0..plan.receive_buffers as u32).collect(),
+            watch: Watch::new(),
+            host,
+            name: format!("{}:{}", device.name, port.number),
+            port,
+            plan,
+            tuning,
+            address,
+            siblings: Vec::new(),
+            counts: Counts::default(),
+        };
+        rail.post_spent()?;
+        let Port { link, gid, gid_index, lid, mtu, .. } = port;
+        rail.log(log::Level::Info, format_args!("{link:?}, GID {gid} at index {gid_index}, LID {lid}, MTU {}, {inline} bytes inline", 128 << mtu));
+        Ok(rail)
+    }
+
+    pub(crate) fn log(&self, level: log::Level, message: std::fmt::Arguments<'_>) {
+        self.host.log(level, format_args!("{}: {message}", self.name));
+    }
+
+    /// Gives the spent buffers back to the card.
+    pub(crate) fn replenish(&mut self) {
+        if let Err(error) = self.post_spent() {
+            self.watch.fail_module(error.to_string());
+        }
+    }
+
+    fn post_spent(&mut self) -> io::Result<()> {
+        let pool = &self.receive_pool;
+        let buffers = self
+            .spent
+            .drain(..)
+            .map(|buffer| (Purpose::Receive(buffer).id(), pool.span(buffer, pool.buffer_size)));
+        // SAFETY: a buffer is read only between its completion and its return to `spent`, and
+        // the pool is dropped after the queue.
+        unsafe { self.shared.post(buffers) }
+    }
+
+    /// Moves up to `most` completions to the backlog, and returns their number.
+    #[inline]
+    pub(crate) fn poll(&mut self, most: usize) -> usize {
+        self.completions.poll(&mut self.backlog, most).unwrap_or_else(|error| {
+            self.watch.fail_module(error.to_string());
+            0
+        })
+    }
+
+    /// Moves every completion to the backlog. Nothing is posted meanwhile, so this ends.
+    pub(crate) fn poll_all(&mut self) {
+        while self.poll(POLL) == POLL {}
+    }
+
+    /// Handles the backlog.
+    pub(crate) fn handle(&mut self, upcalls: &mut Upcalls<'_>) {
+        // A greeting that replaces an endpoint adds to the backlog and sifts it.
+        let mut greetings = Vec::new();
+        for index in 0..self.backlog.len() {
+            let completion = self.backlog[index];
+            match Purpose::of(completion.wr_id()) {
+                Purpose::Receive(buffer) => {
+                    self.receive(buffer, &completion, upcalls);
+                    self.spent.push(buffer);
+                }
+                Purpose::Send(peer) if completion.is_valid() => {
+                    let endpoint = self.peers.get_mut(peer).and_then(|peer| peer.endpoint.as_mut());
+                    if let Some(token) = endpoint.and_then(|endpoint| self.sender.retire(endpoint))
+                    {
+                        upcalls.completed(token, Status::Done);
+                    }
+                }
+                Purpose::Send(peer) => self.fail_by_card(peer, failure_of(&completion)),
+                Purpose::DatagramIn(buffer) => {
+                    greetings.extend(self.take_greeting(buffer, &completion))
+                }
+                Purpose::DatagramOut(buffer) => self.datagrams.sent(buffer),
+            }
+        }
+        self.backlog.clear();
+        // Early enough that the queue never runs low, yet seldom on a message's own path.
+        if self.spent.len() > self.plan.receive_buffers / 32 {
+            self.replenish();
+        }
+        for greeting in greetings {
+            self.answer(&greeting, upcalls);
+        }
+    }
+
+    #[inline]
+    fn receive(&mut self, buffer: u32, completion: &Completion, upcalls: &mut Upcalls<'_>) {
+        let rank = completion.imm_data().map_or(u32::MAX, u32::from_be);
+        let endpoint = self.peers.get(rank).and_then(|peer| peer.endpoint.as_ref());
+        let Some(endpoint) = endpoint.filter(|endpoint| {
+            endpoint.pair.number == completion.qp_num
+                && (HEADER..=HEADER + self.plan.fragment).contains(&completion.len())
+        }) else {
+            let cause = if completion.is_valid() {
+                "it sent a malformed frame".to_owned()
+            } else {
+                failure_of(completion)
+            };
+            return self.fail_pair(completion.qp_num, cause);
+        };
+        if endpoint.attempt.is_some() {
+            // The frame has overtaken the last greeting, and proves as much.
+            self.establish(rank, upcalls);
+        }
+        if let Some((&bytes, payload)) =
+            self.receive_pool.bytes(buffer, completion.len()).split_first_chunk()
+        {
+            self.counts.frames_received += 1;
+            upcalls.deliver(rank, &[Fragment::new(&Header { bytes }, payload)]);
+        }
+    }
+
+    pub(crate) fn report_finished(&mut self, upcalls: &mut Upcalls<'_>) {
+        for token in self.sender.finished.drain(..) {
+            upcalls.completed(token, Status::Done);
+        }
+    }
+
+    fn start_transfer(
+        &mut self,
+        rank: u32,
+        transfer: &Transfer<'_>,
+        work: fn(u64, u64, u32) -> Work,
+    ) -> Status {
+        self.flush();
+        let Some(peer) = self.peers.get_mut(rank) else { return Status::Busy };
+        let module = peer.contact.as_ref().map_or(0, |contact| contact.address.id);
+        let Some(endpoint) = peer.ready().filter(|endpoint| self.sender.admits(endpoint, true))
+        else {
+            return Status::Busy;
+        };
+        let remote_key = Key::admit(transfer.key(), module, transfer.remote, transfer.len)
+            .filter(|_| transfer.len <= self.port.max_message);
+        let (Some(remote_key), Some(lkey)) =
+            (remote_key, self.regions.local_key(transfer.local_handle))
+        else {
+            return Status::Refused;
+        };
+        let work = work(Purpose::Send(rank).id(), transfer.remote, remote_key);
+        let span = Span { addr: transfer.local as u64, length: transfer.len as u32, lkey };
+        // SAFETY: the host lends the memory until the completion.
+        unsafe { self.sender.transfer(rank, endpoint, work, span, transfer.token) };
+        self.flush();
+        Status::Pending
+    }
+}
+
+impl Module for Rail {
+    fn describe(&self) -> Description {
+        let zero_copy = raw::FEATURE_GET | raw::FEATURE_PUT | raw::FEATURE_ALLOCATE;
+        Description {
+            name: self.name.clone(),
+            address: self.address.to_bytes(),
+            capabilities: Capabilities {
+                features: raw::FEATURE_COALESCE
+                    | if self.plan.max_transfer > 0 { zero_copy } else { 0 },
+                priority: 50,
+                latency_ns: 1500,
+                bandwidth_mbps: self.port.megabytes_a_second,
+                max_fragment: self.plan.fragment,
+                inline_size: self.sender.inline.saturating_sub(HEADER),
+                eager_limit: self.plan.fragment,
+                // Below this, pinning both buffers costs more than copying them.
+                zero_copy_min: 256 << 10,
+                max_transfer: self.plan.max_transfer,
+            },
+            wait_fd: Some(self.completions.wait_fd()),
+        }
+    }
+
+    fn reach(&mut self, peer: u32) -> Result<(), String> {
+        self.partner(peer).map(drop)
+    }
+
+    fn connect(&mut self, peer: u32) {
+        self.begin(peer);
+    }
+
+    fn disconnect(&mut self, peer: u32, upcalls: &mut Upcalls<'_>) {
+        self.flush();
+        self.report_finished(upcalls);
+        for token in self.end(peer) {
+            upcalls.completed(token, Status::Aborted);
+        }
+    }
+
+    #[inline]
+    fn reserve(&mut self, peer: u32, flags: SendFlags, len: usize) -> Option<&mut [u8]> {
+        if self.sender.holding_for().is_some_and(|other| other != peer) {
+            self.flush();
+        }
+        self.sender.reserve(self.peers.get_mut(peer)?.ready()?, flags.is_bulk(), len)
+    }
+
+    #[inline]
+    fn commit(
+        &mut self,
+        peer: u32,
+        flags: SendFlags,
+        header: &Header,
+        len: usize,
+        token: u64,
+    ) -> Status {
+        let endpoint =
+            self.peers.get_mut(peer).and_then(Peer::ready).expect("commit follows reserve");
+        self.sender.commit(peer, endpoint, header, len);
+        if flags.more_follows() && self.sender.hold(token) {
+            return Status::Pending;
+        }
+        self.flush();
+        Status::Done
+    }
+
+    #[inline]
+    fn flush(&mut self) {
+        if let Some(rank) = self.sender.holding_for()
+            && let Some(endpoint) = self.peers.get(rank).and_then(|peer| peer.endpoint.as_ref())
+            && let Err(error) = self.sender.post(endpoint)
+        {
+            self.fail(rank, Failure::Broken, error.to_string());
+        }
+    }
+
+    fn progress(&mut self, upcalls: &mut Upcalls<'_>, thorough: bool) -> bool {
+        if self.watch.module_is_dead() {
+            return false;
+        }
+        self.flush();
+        self.poll(POLL);
+        let worked = !(self.backlog.is_empty() && self.sender.finished.is_empty());
+        if worked {
+            self.report_finished(upcalls);
+            self.handle(upcalls);
+        }
+        if thorough {
+            self.patrol(Instant::now());
+        }
+        self.report_failures(upcalls) || worked
+    }
+
+    fn arm(&mut self) -> Sleep {
+        if self.watch.module_is_dead() {
+            // Left unread, a dying device's events would end every sleep.
+            while self.completions.device.next_event().is_some() {}
+            let _ = self.completions.arm();
+            return Sleep::UntilReadable;
+        }
+        self.flush();
+        if let Err(error) = self.completions.arm() {
+            self.watch.fail_module(error.to_string());
+        }
+        self.poll(POLL);
+        if self.backlog.is_empty() && self.sender.finished.is_empty() {
+            self.watch.sleep()
+        } else {
+            Sleep::No
+        }
+    }
+
+    fn counters(&self, emit: &mut dyn FnMut(&str, u64)) {
+        let (sent, counts) = (&self.sender.counts, &self.counts);
+        let frames_sent = sent.inline_frames + sent.buffered_frames;
+        emit("frames_sent", frames_sent);
+        emit("frames_inline", sent.inline_frames);
+        emit("frames_received", counts.frames_received);
+        // A frame is copied into a buffer by its sender, and out of one by its receiver.
+        emit("copies", frames_sent + counts.frames_received);
+        emit("work_requests", sent.work_requests);
+        emit("work_requests_signalled", sent.signalled);
+        emit("posts", sent.posts);
+        emit("busy", sent.busy);
+        emit("rdma_reads", counts.reads);
+        emit("rdma_writes", counts.writes);
+        emit("probes", counts.probes);
+        emit("registrations", self.regions.registrations);
+        emit("registrations_reused", self.regions.reuses);
+        emit("registrations_failed", counts.failed_registrations);
+        emit("datagrams_rejected", counts.rejected_datagrams);
+    }
+
+    fn register(
+        &mut self,
+        _peer: u32,
+        access: u32,
+        memory: NonNull<[u8]>,
+        region: &mut Region,
+    ) -> bool {
+        // SAFETY: the host lends the memory for this access until it deregisters it.
+        let Err(error) = (unsafe { self.regions.register(access, memory, region) }) else {
+            return true;
+        };
+        self.counts.failed_registrations += 1;
+        if self.counts.failed_registrations == 1 {
+            self.log(
+                log::Level::Info,
+                format_args!("copying instead of RDMA: {}", explain(&error)),
+            );
+        }
+        false
+    }
+
+    fn deregister(&mut self, handle: u64) {
+        self.regions.deregister(handle);
+    }
+
+    fn get(&mut self, peer: u32, transfer: Transfer<'_>) -> Status {
+        let status = self.start_transfer(peer, &transfer, Work::read);
+        self.counts.reads += u64::from(status == Status::Pending);
+        status
+    }
+
+    fn put(&mut self, peer: u32, transfer: Transfer<'_>) -> Status {
+        let status = self.start_transfer(peer, &transfer, Work::write);
+        self.counts.writes += u64::from(status == Status::Pending);
+        status
+    }
+
+    fn allocate(&mut self, len: usize) -> Option<NonNull<u8>> {
+        self.regions.allocate(len)
+    }
+
+    fn release(&mut self, memory: NonNull<[u8]>) {
+        self.regions.release(memory);
+    }
+}
+
+impl Drop for Rail {
+    fn drop(&mut self) {
+        let mut counters = String::new();
+        self.counters(&mut |name, value| counters += &format!(" {name}={value}"));
+        self.log(log::Level::Info, format_args!("closing with{counters}"));
+    }
+}
