@@ -9,8 +9,9 @@ fn main() -> ExitCode {
         Some("mpich-header") => print!("{}", header(Abi::Mpich)),
         Some("standard-header") => print!("{}", header(Abi::Standard)),
         Some("page") => print!("{}", page()),
+        Some("version") => println!("{}", env!("CARGO_PKG_VERSION")),
         _ => {
-            eprintln!("usage: weft-mpi-table mpich-header | standard-header | page");
+            eprintln!("usage: weft-mpi-table mpich-header | standard-header | page | version");
             return ExitCode::FAILURE;
         }
     }

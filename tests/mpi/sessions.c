@@ -1,0 +1,38 @@
+/* Sessions, one after the other, with no MPI_Init. A profiler's MPI_Send counts the calls. */
+#include "check.h"
+
+static int sends;
+
+int MPI_Send(const void *data, int count, MPI_Datatype datatype, int to, int tag, MPI_Comm comm) {
+    sends++;
+    return PMPI_Send(data, count, datatype, to, tag, comm);
+}
+
+static void a_session_s_world_carries_messages(void) {
+    int heard, initialized;
+    MPI_Comm comm;
+    MPI_Group group;
+    MPI_Request request;
+    MPI_Session session;
+    MPI_Session_init(MPI_INFO_NULL, MPI_ERRORS_RETURN, &session);
+    REFUSED(MPI_ERR_ARG, MPI_Group_from_session_pset(session, "mpi://ELSEWHERE", &group));
+    MPI_Group_from_session_pset(session, "mpi://WORLD", &group);
+    MPI_Comm_create_from_group(group, "ring", MPI_INFO_NULL, MPI_ERRORS_ARE_FATAL, &comm);
+    take_place_in(comm);
+    MPI_Irecv(&heard, 1, MPI_INT, previous, 0, comm, &request);
+    MPI_Send(&rank, 1, MPI_INT, next, 0, comm);
+    MPI_Wait(&request, IGNORE);
+    MPI_Barrier(comm);
+    MPI_Initialized(&initialized);
+    CHECK(heard == previous && !initialized);
+    MPI_Group_free(&group);
+    MPI_Comm_free(&comm);
+    CHECK(MPI_Session_finalize(&session) == MPI_SUCCESS && session == MPI_SESSION_NULL);
+}
+
+int main(void) {
+    a_session_s_world_carries_messages();
+    a_session_s_world_carries_messages();
+    CHECK(sends == 2);
+    return 0;
+}
