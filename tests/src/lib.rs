@@ -14,4 +14,4 @@ pub use artifacts::{artifact, compile_c, repository, scratch_dir, weft_command};
 pub use job::Job;
 pub use payload::{assert_payload, payload};
 pub use process::{Outcome, run_command};
-pub use setup::{Setup, scaled, skip};
+pub use setup::{Setup, repeats, scaled, skip};

@@ -6,6 +6,8 @@ use std::{env, io::Write, time::Duration};
 pub(crate) const SETUPS_VARIABLE: &str = "_WEFT_TEST_SETUPS";
 /// Divides sizes and counts, for a slow machine such as an emulated one.
 const SCALE_VARIABLE: &str = "_WEFT_TEST_SCALE";
+/// If set, the seeded tests of faults run in full, which takes minutes.
+const FULL_VARIABLE: &str = "_WEFT_TEST_FULL";
 
 /// One way to configure a job's transport.
 #[derive(Debug)]
@@ -72,6 +74,11 @@ fn scale() -> usize {
 /// A size or a count, divided by `_WEFT_TEST_SCALE`, and at least 1.
 pub fn scaled(amount: usize) -> usize {
     (amount / scale()).max(1)
+}
+
+/// How often to repeat a seeded trial: `usual` times, or `full` with `_WEFT_TEST_FULL=1`.
+pub fn repeats(usual: u64, full: u64) -> u64 {
+    if env::var_os(FULL_VARIABLE).is_some() { full } else { usual }
 }
 
 /// A time limit, made longer on a machine that is slow enough to need scaling.
