@@ -1,0 +1,55 @@
+//! Wakes sleeping peers. One datagram socket rings them all, and a datagram means nothing more
+//! than "look at your rings", so it does not matter who sent it.
+
+use crate::address::Address;
+use rustix::{
+    fd::{AsFd, BorrowedFd, OwnedFd},
+    io::{Errno, Result},
+    net::{self, AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType},
+};
+
+/// A Unix socket that never blocks.
+pub(crate) fn socket(kind: SocketType) -> Result<OwnedFd> {
+    net::socket_with(AddressFamily::UNIX, kind, SocketFlags::CLOEXEC | SocketFlags::NONBLOCK, None)
+}
+
+pub(crate) struct Doorbell {
+    socket: OwnedFd,
+    /// How often this process has rung another.
+    pub(crate) rung: u64,
+}
+
+impl Doorbell {
+    pub(crate) fn open(address: &Address) -> Result<Self> {
+        let socket = socket(SocketType::DGRAM)?;
+        net::bind(&socket, &address.socket()?)?;
+        Ok(Self { socket, rung: 0 })
+    }
+
+    /// Rings a peer. If that fails, the peer is gone or wakes at the end of its bounded sleep.
+    #[cold]
+    pub(crate) fn ring(&mut self, peer: &Address) {
+        self.rung += 1;
+        let ring = |from: &OwnedFd| net::sendto(from, &[0], SendFlags::NOSIGNAL, &peer.socket()?);
+        // Either the peer has been rung enough, or rings that others have not yet heard fill our
+        // own buffer. A fresh socket has an empty one.
+        if ring(&self.socket) == Err(Errno::AGAIN) {
+            let _ = socket(SocketType::DGRAM).and_then(|fresh| ring(&fresh));
+        }
+    }
+
+    /// Discards the rings that have come, or a good many of them.
+    pub(crate) fn silence(&self) {
+        for _ in 0..64 {
+            if net::recv(&self.socket, &mut [0], RecvFlags::empty()).is_err() {
+                break;
+            }
+        }
+    }
+}
+
+impl AsFd for Doorbell {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.socket.as_fd()
+    }
+}

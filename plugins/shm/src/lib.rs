@@ -1,0 +1,50 @@
+//! Weft's shared-memory transport. [`Shm`] is the component; read `ring` and `module` first.
+//!
+//! A sender makes one `ring` per peer and passes it through the peer's `mailbox`. Its `outlet`
+//! writes frames there, with long payloads in its `pool`, and the peer's `inlet` reads them.
+//! A `transfer` moves a large message with one copy, which both sides share.
+
+mod address;
+mod claims;
+mod component;
+mod doorbell;
+mod endpoint;
+mod frame;
+mod heap;
+mod inlet;
+mod limit;
+mod lines;
+mod mailbox;
+mod memory;
+mod module;
+mod outlet;
+mod poll_set;
+mod pool;
+mod process;
+mod region;
+mod ring;
+mod transfer;
+
+pub use component::Shm;
+
+/// The parsers of foreign bytes, for the fuzz targets.
+#[cfg(fuzzing)]
+pub mod fuzz {
+    /// A published address.
+    pub fn address(data: &[u8]) {
+        let _ = crate::address::Address::parse(data);
+    }
+
+    /// The message that comes with a new ring.
+    pub fn hello(data: &[u8]) {
+        let _ = crate::mailbox::Hello::parse(data);
+    }
+
+    /// A remote key, followed by an address and a length to find in it.
+    pub fn key(data: &[u8]) {
+        if let Some((key, span)) = data.split_last_chunk::<16>() {
+            let [address, len]: [u64; 2] = bytemuck::pod_read_unaligned(span);
+            let _ = crate::region::Key::parse(key).map(|key| key.locate(1, address, len));
+        }
+    }
+}

@@ -1,0 +1,261 @@
+//! Single copy: `get`, `put`, and the help that a region's owner gives with a large `get`.
+//!
+//! The lower rank always starts from the front and the higher from the back, so that each half
+//! of a buffer stays in one core's cache from one transfer to the next, in either direction.
+
+use crate::{
+    claims::{Claims, MOST_PIECES, SLOTS},
+    frame::Invitation,
+    module::ShmModule,
+    process::Direction,
+    region::{Key, Place},
+};
+use std::{ops::Range, ptr, time::Duration};
+use weft_abi::{Status, Transfer, Upcalls, raw};
+
+/// Shorter pieces cost more system calls; longer ones leave one side idle at the end.
+const LONGEST_PIECE: usize = 256 << 10;
+
+/// How a transfer is cut up. Both sides work it out from its length.
+struct Pieces {
+    len: usize,
+    piece: usize,
+}
+
+impl Pieces {
+    fn of(len: usize) -> Self {
+        let pairs = len.div_ceil(2 * LONGEST_PIECE).clamp(1, MOST_PIECES / 2);
+        Self { len, piece: len.div_ceil(2 * pairs).max(1).next_multiple_of(4096) }
+    }
+
+    fn count(&self) -> usize {
+        self.len.div_ceil(self.piece)
+    }
+
+    fn get(&self, index: usize) -> Option<Range<usize>> {
+        let start = index.checked_mul(self.piece).filter(|&start| start < self.len)?;
+        Some(start..start + self.piece.min(self.len - start))
+    }
+}
+
+/// A `get` that the peer was invited to help with.
+#[derive(Clone, Copy)]
+pub(crate) struct SharedGet {
+    pub(crate) peer: u32,
+    token: u64,
+    invitation: Invitation,
+    source: Place,
+    refused: bool,
+}
+
+impl ShmModule {
+    pub(crate) fn transfer(
+        &mut self,
+        peer: u32,
+        direction: Direction,
+        transfer: &Transfer<'_>,
+    ) -> Status {
+        if self.endpoints.get(peer).is_none_or(|endpoint| endpoint.has_failed()) {
+            return Status::Busy;
+        }
+        let access = match direction {
+            Direction::Read => raw::ACCESS_REMOTE_READ,
+            Direction::Write => raw::ACCESS_REMOTE_WRITE,
+        };
+        let key = Key::parse(transfer.key()).filter(|key| key.peer == self.rank);
+        let locate =
+            |key: Key| Some((key, key.locate(access, transfer.remote, transfer.len as u64)?));
+        let Some((key, remote)) = key.and_then(locate) else { return Status::Refused };
+        let shares = direction == Direction::Read && transfer.len >= self.settings.share_min;
+        if shares && let Some(mut get) = self.invite(peer, key.handle, remote, transfer) {
+            return self.advance(&mut get).unwrap_or_else(|| {
+                self.shared_gets.push(get);
+                self.needs_attention = true;
+                Status::Pending
+            });
+        }
+        // SAFETY: the host lends the local memory for this transfer.
+        match unsafe { self.copy(peer, direction, transfer.local, remote, transfer.len) } {
+            true => Status::Done,
+            false => Status::Refused,
+        }
+    }
+
+    fn invite(
+        &mut self,
+        peer: u32,
+        region: u64,
+        source: Place,
+        transfer: &Transfer<'_>,
+    ) -> Option<SharedGet> {
+        self.advance_shared_gets();
+        let mut taken = [false; SLOTS];
+        for get in self.shared_gets.iter().filter(|get| get.peer == peer) {
+            taken[get.invitation.slot as usize] = true;
+        }
+        let endpoint = self.endpoints.get_mut(peer)?;
+        if endpoint.process.forbidden && source.heap_offset().is_none() {
+            return None;
+        }
+        endpoint.invitations = endpoint.invitations.wrapping_add(1);
+        let invitation = Invitation {
+            slot: taken.iter().position(|&taken| !taken)? as u32,
+            generation: endpoint.invitations,
+            region,
+            source: source.address,
+            len: transfer.len as u64,
+            destination: Place::new(
+                transfer.local,
+                self.pool.heap.offset_of(transfer.local, transfer.len),
+            ),
+        };
+        let get = SharedGet { peer, token: transfer.token, invitation, source, refused: false };
+        self.own_claims(&get)?.open(Pieces::of(transfer.len).count());
+        if self.outlet(peer)?.invite(invitation)? {
+            self.wake(peer);
+        }
+        Some(get)
+    }
+
+    /// Copies every piece that is unclaimed. Gives the outcome, unless the helper holds a piece.
+    fn advance(&mut self, get: &mut SharedGet) -> Option<Status> {
+        let pieces = Pieces::of(get.invitation.len as usize);
+        while !get.refused
+            && let Some(index) = self.own_claims(get)?.take(false)
+        {
+            get.refused = !pieces.get(index).is_some_and(|piece| {
+                let local =
+                    (get.invitation.destination.address as *mut u8).wrapping_add(piece.start);
+                let source = get.source.after(piece.start as u64);
+                // SAFETY: the piece is inside the memory that the host lent for this transfer.
+                unsafe { self.copy(get.peer, Direction::Read, local, source, piece.len()) }
+            });
+        }
+        let claims = self.own_claims(get)?;
+        if get.refused {
+            claims.revoke();
+        }
+        claims.is_over().then_some(if get.refused { Status::Refused } else { Status::Done })
+    }
+
+    /// Moves the shared gets that have ended to `completions`.
+    pub(crate) fn advance_shared_gets(&mut self) {
+        let mut gets = std::mem::take(&mut self.shared_gets);
+        gets.retain_mut(|get| {
+            let outcome = self.advance(get);
+            self.completions.extend(outcome.map(|status| (get.token, status)));
+            outcome.is_none()
+        });
+        self.shared_gets = gets;
+    }
+
+    pub(crate) fn awaits_helper(&self, get: &SharedGet) -> bool {
+        self.own_claims(get).is_some_and(|claims| claims.awaits_helper())
+    }
+
+    /// Ends the shared gets from `peer`. A piece that it is writing cannot be called back, so
+    /// this waits for that piece or for the peer's end.
+    pub(crate) fn abort_shared_gets(&mut self, peer: u32) {
+        let gets: Vec<_> = self.shared_gets.extract_if(.., |get| get.peer == peer).collect();
+        let Some(endpoint) = self.endpoints.get(peer) else { return };
+        for get in gets {
+            self.own_claims(&get).inspect(|claims| claims.revoke());
+            while self.awaits_helper(&get) && !endpoint.has_exited() {
+                std::thread::sleep(Duration::from_micros(50));
+            }
+            self.completions.push((get.token, Status::Aborted));
+        }
+    }
+
+    pub(crate) fn report_completions(&mut self, upcalls: &mut Upcalls<'_>) -> bool {
+        let any = !self.completions.is_empty();
+        for (token, status) in self.completions.drain(..) {
+            upcalls.completed(token, status);
+        }
+        any
+    }
+
+    /// Writes pieces of one of our regions to the peer of an inlet, while any are unclaimed.
+    pub(crate) fn help(&mut self, inlet: usize, invitation: &Invitation) -> Option<()> {
+        let peer = self.poll_set.inlets[inlet].peer;
+        let key = self.regions.get(invitation.region).filter(|key| key.peer == peer)?;
+        key.locate(raw::ACCESS_REMOTE_READ, invitation.source, invitation.len)?;
+        let endpoint = self.endpoints.get(peer).filter(|endpoint| !endpoint.has_failed())?;
+        if endpoint.process.forbidden && invitation.destination.heap_offset().is_none() {
+            return None;
+        }
+        let pieces = Pieces::of(invitation.len as usize);
+        for _ in 0..pieces.count() {
+            let index = self.helper_claims(inlet, invitation)?.take(true)?;
+            let copied = pieces.get(index).is_some_and(|piece| {
+                let local = (invitation.source as *mut u8).wrapping_add(piece.start);
+                let destination = invitation.destination.after(piece.start as u64);
+                // SAFETY: the piece is inside a region that the host registered for reading.
+                unsafe { self.copy(peer, Direction::Write, local, destination, piece.len()) }
+            });
+            self.helper_claims(inlet, invitation)?.put_down(copied);
+            if self.poll_set.inlets[inlet].ring.take_sleeper() {
+                self.wake(peer);
+            }
+            if !copied {
+                break;
+            }
+            self.counters.pieces_helped += 1;
+        }
+        Some(())
+    }
+
+    fn own_claims(&self, get: &SharedGet) -> Option<Claims<'_>> {
+        let lines = self.endpoints.get(get.peer)?.outlet.as_ref()?.ring.lines();
+        let word = lines.claims(get.invitation.slot as usize)?;
+        Some(Claims {
+            word,
+            generation: get.invitation.generation,
+            from_front: self.rank < get.peer,
+        })
+    }
+
+    fn helper_claims(&self, inlet: usize, invitation: &Invitation) -> Option<Claims<'_>> {
+        let inlet = &self.poll_set.inlets[inlet];
+        let word = inlet.ring.lines().claims(invitation.slot as usize)?;
+        Some(Claims { word, generation: invitation.generation, from_front: self.rank < inlet.peer })
+    }
+
+    /// Copies through our window on the peer's heap, or else through the kernel.
+    ///
+    /// # Safety
+    /// `local` must be valid for `len` bytes, for writing if the peer is read.
+    unsafe fn copy(
+        &mut self,
+        peer: u32,
+        direction: Direction,
+        local: *mut u8,
+        remote: Place,
+        len: usize,
+    ) -> bool {
+        let mapped = remote.heap_offset().and_then(|offset| {
+            let inlet = self.poll_set.find(peer)?;
+            self.poll_set.inlets[inlet].window.reach(offset, len).ok()
+        });
+        if let Some(mapped) = mapped {
+            let (from, to) =
+                if direction == Direction::Read { (mapped, local) } else { (local, mapped) };
+            // SAFETY: the window holds one range and the caller vouches for the other.
+            unsafe { ptr::copy_nonoverlapping(from, to, len) };
+            self.counters.mapped_bytes += len as u64;
+            return true;
+        }
+        let Some(endpoint) = self.endpoints.get_mut(peer) else { return false };
+        let was_forbidden = endpoint.process.forbidden;
+        // SAFETY: the caller vouches for the local range.
+        let copied = unsafe { endpoint.process.copy(direction, local, remote.address, len) };
+        if copied {
+            self.counters.kernel_bytes += len as u64;
+        } else if endpoint.process.forbidden && !was_forbidden {
+            let note =
+                format_args!("the kernel forbids single copy with rank {peer}; copying twice");
+            self.host.log(log::Level::Info, note);
+        }
+        copied
+    }
+}
