@@ -28,6 +28,19 @@ macro_rules! export {
     };
 }
 
+/// The version of the crate that calls it, for [`Component::VERSION`].
+#[macro_export]
+macro_rules! package_version {
+    () => {
+        match ::std::ffi::CStr::from_bytes_with_nul(
+            concat!(env!("CARGO_PKG_VERSION"), "\0").as_bytes(),
+        ) {
+            Ok(version) => version,
+            Err(_) => unreachable!(),
+        }
+    };
+}
+
 /// The descriptor of a component, for [`export!`] or for linking it into a host.
 pub const fn descriptor<C: Component>() -> raw::Descriptor {
     raw::Descriptor {

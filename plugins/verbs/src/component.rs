@@ -17,11 +17,7 @@ pub(crate) struct Verbs;
 impl Component for Verbs {
     type Module = Rail;
     const NAME: &'static CStr = c"verbs";
-    const VERSION: &'static CStr =
-        match CStr::from_bytes_with_nul(concat!(env!("CARGO_PKG_VERSION"), "\0").as_bytes()) {
-            Ok(version) => version,
-            Err(_) => unreachable!(),
-        };
+    const VERSION: &'static CStr = weft_abi::package_version!();
     const PARAMS: &'static [Param] = &[
         Param::new(
             c"devices",

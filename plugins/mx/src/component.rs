@@ -1,0 +1,75 @@
+//! The parameters, and the UCX settings that follow from them.
+
+use crate::{
+    module::Port,
+    ucx::{self, Setting},
+};
+use std::{env, ffi::CStr};
+use weft_abi::{
+    Component, Host, Param,
+    raw::{MIN_FRAGMENT, PARAM_LIST, PARAM_SIZE},
+};
+
+pub(crate) struct Mx;
+
+impl Component for Mx {
+    type Module = Port;
+    const NAME: &'static CStr = c"mx";
+    const VERSION: &'static CStr = weft_abi::package_version!();
+    const PARAMS: &'static [Param] = &[
+        Param::new(c"paths", PARAM_LIST, c"", c"UCX's transports, as in UCX_TLS, such as sm,tcp or rc. Empty leaves the choice to UCX."),
+        Param::new(c"devices", PARAM_LIST, c"", c"UCX's network devices, as in UCX_NET_DEVICES, such as mlx5_0:1. Empty means all."),
+        Param::new(c"fragment_size", PARAM_SIZE, c"1 MiB", c"In fragment mode, the largest payload of a frame.").range(MIN_FRAGMENT as i64, MAX_FRAGMENT as i64),
+        Param::new(c"rendezvous_min", PARAM_SIZE, c"16 KiB", c"In fragment mode, the smallest bulk frame that UCX moves straight into the user's buffer.").range(1, i64::MAX),
+    ];
+
+    fn open(host: Host) -> Result<Vec<Port>, String> {
+        ucx::adopt_process();
+        let opened = settings(host).and_then(|settings| Port::open(host, &settings));
+        // What UCX logged says more than the status that it returned.
+        opened.map(|port| vec![port]).map_err(|reason| {
+            ucx::take_log().into_iter().fold(reason, |reason, line| format!("{reason}; {line}"))
+        })
+    }
+}
+
+/// The greatest `fragment_size`, and so the most that a peer may send at once.
+pub(crate) const MAX_FRAGMENT: usize = 64 << 20;
+
+/// Names and values for UCX. They win over its variables, so those that are only our defaults
+/// are left out where the user has set one.
+fn settings(host: Host) -> Result<Vec<Setting>, String> {
+    let required = |name, value| Setting { name, value, optional: false };
+    let mut settings = Vec::new();
+    let (paths, devices) = (host.list("paths").join(","), host.list("devices").join(","));
+    if !paths.is_empty() {
+        settings.push(required("TLS", paths));
+    }
+    if host.job().loopback_only {
+        if !["", "lo"].contains(&&*devices) {
+            return Err(format!(
+                "transport.mx.devices names {devices:?}, but a job on one machine stays on loopback (\"lo\")"
+            ));
+        }
+        settings.push(required("NET_DEVICES", "lo".to_owned()));
+    } else if !devices.is_empty() {
+        settings.push(required("NET_DEVICES", devices));
+    }
+    let defaults = [
+        // Without these, UCX drops shared memory and single copy from endpoints that report
+        // failures. Older releases know the last without its prefix.
+        ("MM_ERROR_HANDLING", "y".to_owned()),
+        ("CMA_MEMORY_INVALIDATE", "y".to_owned()),
+        ("MEMORY_INVALIDATE", "y".to_owned()),
+        ("KEEPALIVE_INTERVAL", format!("{}ms", Port::watch_period(host).as_millis())),
+    ];
+    let user_has_set = |name: &str| {
+        env::vars_os().any(|(variable, _)| {
+            let variable = variable.to_string_lossy();
+            variable.starts_with("UCX_") && variable.ends_with(name)
+        })
+    };
+    let defaults = defaults.into_iter().filter(|(name, _)| !user_has_set(name));
+    settings.extend(defaults.map(|(name, value)| Setting { name, value, optional: true }));
+    Ok(settings)
+}

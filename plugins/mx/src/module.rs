@@ -1,0 +1,484 @@
+//! The one module: a UCX worker, the life of its endpoints, and progress.
+
+use crate::{
+    address,
+    endpoint::{BULK, CLOSED, Endpoint, OPENED, State},
+    frames::lane_of,
+    operations::{Operations, Task},
+    ucx::{self, Code, Event, Link, Offer, Setting, Worker},
+};
+use std::{
+    fmt,
+    os::fd::RawFd,
+    time::{Duration, Instant},
+};
+use weft_abi::{
+    Capabilities, Description, Failure, Fragment, Header, Host, Module, PeerTable, SendFlags,
+    Sleep, Status, TagMatch, Upcalls,
+    raw::{self, Tagged},
+};
+
+/// UCX ends the requests of a closed endpoint by itself, in far less time than this.
+const CLOSING_TIME: Duration = Duration::from_secs(2);
+/// UCX looks at its keepalive timer only once in 32 calls.
+const CALLS_FOR_KEEPALIVE: usize = 64;
+
+#[derive(Default)]
+pub(crate) struct Counts {
+    pub(crate) frames_sent: u64,
+    pub(crate) frames_offered: u64,
+    pub(crate) frames_received: u64,
+    pub(crate) frames_rejected: u64,
+    pub(crate) tagged_sends: u64,
+    pub(crate) tagged_receives: u64,
+}
+
+/// The worker is dropped before the slots that it may point into.
+pub(crate) struct Port {
+    pub(crate) worker: Worker,
+    pub(crate) operations: Operations,
+    pub(crate) endpoints: PeerTable<Endpoint>,
+    /// The peers for `attend`.
+    pub(crate) attention: Vec<u32>,
+    /// Offers that came from no rank.
+    pub(crate) strays: Vec<Offer>,
+    /// Those that the host has yet to hear of.
+    failures: Vec<(u32, Failure, String)>,
+    events: Vec<Event>,
+    /// None until the first link.
+    next_watch: Option<Instant>,
+    pub(crate) host: Host,
+    address: Vec<u8>,
+    wait_fd: RawFd,
+    fragment: usize,
+    pub(crate) rendezvous_min: usize,
+    pub(crate) counts: Counts,
+    /// Last, so that it outlives the worker.
+    _last_words: LastWords,
+}
+
+// SAFETY: the worker was made for serialised use from any thread, and every pointer here is
+// into it or into memory that the module owns.
+unsafe impl Send for Port {}
+
+/// Logs what UCX says while it closes, which is about messages that nobody will receive.
+struct LastWords(Host);
+
+impl Drop for LastWords {
+    fn drop(&mut self) {
+        relay_log(self.0, log::Level::Debug);
+    }
+}
+
+fn relay_log(host: Host, level: log::Level) {
+    for line in ucx::take_log() {
+        host.log(level, format_args!("{line}"));
+    }
+}
+
+/// Asks UCX only if the line is shown.
+struct Paths<'a>(&'a Link);
+
+impl fmt::Display for Paths<'_> {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str(&self.0.paths())
+    }
+}
+
+impl Port {
+    pub(crate) fn open(host: Host, settings: &[Setting]) -> Result<Self, String> {
+        let worker = Worker::new(settings, host.job().size)?;
+        let address = address::wrap(&worker.address()?);
+        if address.len() > raw::MAX_ADDRESS {
+            return Err(format!(
+                "UCX's address takes {} bytes, more than {}: name fewer devices in transport.mx.devices",
+                address.len(),
+                raw::MAX_ADDRESS
+            ));
+        }
+        let wait_fd = worker.wait_fd()?;
+        relay_log(host, log::Level::Warn);
+        Ok(Self {
+            worker,
+            operations: Operations::default(),
+            endpoints: PeerTable::default(),
+            attention: Vec::new(),
+            strays: Vec::new(),
+            failures: Vec::new(),
+            events: Vec::new(),
+            next_watch: None,
+            host,
+            address,
+            wait_fd,
+            fragment: host.size("fragment_size"),
+            rendezvous_min: host.size("rendezvous_min"),
+            counts: Counts::default(),
+            _last_words: LastWords(host),
+        })
+    }
+
+    /// How often UCX checks that its peers are alive.
+    pub(crate) fn watch_period(host: Host) -> Duration {
+        Duration::from_millis((host.job().link_timeout_ms / 3).max(10).into())
+    }
+
+    pub(crate) fn endpoint(&mut self, peer: u32) -> &mut Endpoint {
+        self.endpoints.get_or_insert_with(peer, Endpoint::default)
+    }
+
+    fn worker_address(&self, peer: u32) -> Result<Vec<u8>, String> {
+        let published = match peer == self.host.job().rank {
+            true => Some(&self.address[..]),
+            false => self.host.peer(peer).and_then(|peer| peer.addresses.first().copied()),
+        };
+        address::unwrap(published.ok_or("it has not opened mx")?).map(<[u8]>::to_vec)
+    }
+
+    /// Gives the endpoint a link, unless it has one.
+    pub(crate) fn link(&mut self, peer: u32) -> Result<(), String> {
+        if self.endpoint(peer).link.is_none() {
+            let address = self.worker_address(peer)?;
+            // SAFETY: the checksum shows that the address is as a worker gave it.
+            let link = unsafe { self.worker.link(&address, peer != self.host.job().rank) }
+                .map_err(|cause| {
+                    ucx::take_log()
+                        .into_iter()
+                        .fold(cause, |cause, line| format!("{cause}; {line}"))
+                })?;
+            self.host.log(
+                log::Level::Info,
+                format_args!("UCX {} reaches rank {peer} by {}", ucx::version(), Paths(&link)),
+            );
+            self.endpoint(peer).link = Some(link);
+            self.next_watch.get_or_insert_with(Instant::now);
+        }
+        Ok(())
+    }
+
+    /// Opens the endpoint if it is closed. UCX queues what is sent while it connects.
+    pub(crate) fn begin(&mut self, peer: u32) {
+        let endpoint = self.endpoint(peer);
+        if endpoint.state != State::Closed {
+            return;
+        }
+        endpoint.session = endpoint.session.max(endpoint.their_session);
+        endpoint.state = State::Opening;
+        self.attention.push(peer);
+        match self.link(peer) {
+            Ok(()) if self.host.job().native_matching => {}
+            Ok(()) => self.notify(peer, OPENED),
+            Err(cause) => self.fail(peer, Failure::Unreachable, cause),
+        }
+    }
+
+    #[cold]
+    pub(crate) fn fail(&mut self, peer: u32, failure: Failure, cause: String) {
+        let endpoint = self.endpoint(peer);
+        match endpoint.state {
+            State::Opening | State::Open => {
+                if !self.failures.iter().any(|&(failed, ..)| failed == peer) {
+                    self.failures.push((peer, failure, cause));
+                }
+                self.endpoint(peer).broken = true;
+            }
+            // Only a notice was sent on this link.
+            State::Closed => {
+                endpoint.link.take().into_iter().for_each(|link| self.worker.close(link))
+            }
+            State::Failed => {}
+        }
+    }
+
+    /// Tells the host that an operation has ended. Its memory was in the slot `number`.
+    #[inline]
+    pub(crate) fn conclude(
+        &mut self,
+        task: Task,
+        number: usize,
+        code: Code,
+        found: &TagMatch,
+        upcalls: &mut Upcalls<'_>,
+    ) {
+        match task {
+            Task::TaggedReceive { token, cancel_asked } => {
+                return upcalls.tagged_completed(token, code.of_receive(cancel_asked), found);
+            }
+            Task::TaggedSend { token, .. } => {
+                upcalls.tagged_completed(token, code.of_send(), found)
+            }
+            Task::Frame { peer, lane, token } => {
+                self.endpoint(peer).lanes[lane].pending -= 1;
+                upcalls.completed(token, code.of_send());
+            }
+            Task::Fetch { peer, header, len, placed } => {
+                let endpoint = self.endpoint(peer);
+                // After a lost frame, those behind it must not be delivered.
+                endpoint.lanes[BULK].fetching = code != Code::OK;
+                if placed {
+                    upcalls.placed(peer, &header, len, code.of_send());
+                } else if code == Code::OK && endpoint.state == State::Open {
+                    upcalls.deliver(
+                        peer,
+                        &[Fragment::new(&header, self.operations.slots[number].room(len))],
+                    );
+                }
+                self.attention.push(peer);
+            }
+            Task::Notice | Task::Abandoned => {}
+        }
+        if let Some(peer) = task.peer() {
+            self.fail_unless_ok(peer, code);
+        }
+    }
+
+    #[inline]
+    fn handle_events(&mut self, upcalls: &mut Upcalls<'_>) {
+        self.worker.swap_events(&mut self.events);
+        for index in 0..self.events.len() {
+            match self.events[index] {
+                Event::Ended(ended) => {
+                    if let Some(task) = self.operations.finish(ended.ticket) {
+                        self.conclude(task, ended.ticket, ended.code, &ended.found, upcalls);
+                    }
+                }
+                Event::Broken(id, code) => self.link_broke(id, code),
+            }
+        }
+        self.events.clear();
+    }
+
+    #[cold]
+    fn link_broke(&mut self, id: usize, code: Code) {
+        let owner = self
+            .endpoints
+            .iter()
+            .find(|(_, e)| e.link.as_ref().is_some_and(|link| link.id() == id));
+        if let Some((peer, _)) = owner {
+            self.fail_unless_ok(peer, code);
+        }
+    }
+
+    fn has_chores(&self) -> bool {
+        !(self.attention.is_empty() && self.failures.is_empty() && self.strays.is_empty())
+    }
+
+    fn do_chores(&mut self, upcalls: &mut Upcalls<'_>) {
+        while let Some(offer) = self.strays.pop() {
+            self.worker.decline(offer);
+        }
+        let failures = std::mem::take(&mut self.failures);
+        if !failures.is_empty() {
+            // Frames that arrived before a failure come first. Other peers may never pause.
+            let _ = (0..1024).take_while(|_| self.pump(Some(upcalls))).count();
+        }
+        while let Some(peer) = self.attention.pop() {
+            self.attend(peer, upcalls);
+        }
+        for (peer, failure, cause) in failures {
+            self.failures.retain(|&(failed, ..)| failed != peer);
+            self.endpoint(peer).state = State::Failed;
+            upcalls.failed(peer, failure, &cause);
+        }
+    }
+
+    fn watch(&mut self, upcalls: &mut Upcalls<'_>) {
+        if ucx::has_log() {
+            relay_log(self.host, log::Level::Warn);
+        }
+        if let Some(due) = self.next_watch
+            && let now = Instant::now()
+            && due <= now
+        {
+            self.next_watch = Some(now + Self::watch_period(self.host));
+            for _ in 0..CALLS_FOR_KEEPALIVE {
+                self.pump(Some(upcalls));
+            }
+        }
+    }
+
+    fn tasks_of(&mut self, peer: u32) -> impl Iterator<Item = (usize, &mut Task)> {
+        let slots = self.operations.slots.iter_mut().enumerate();
+        slots
+            .filter_map(|(number, slot)| Some((number, &mut slot.running.as_mut()?.0)))
+            .filter(move |(_, task)| task.peer() == Some(peer))
+    }
+
+    /// Ends the operations of a link that has been closed.
+    fn drain(&mut self, peer: u32, upcalls: &mut Upcalls<'_>) {
+        let deadline = Instant::now() + CLOSING_TIME;
+        while self.tasks_of(peer).next().is_some() && Instant::now() < deadline {
+            self.pump(None);
+            self.handle_events(upcalls);
+        }
+        let stuck = self
+            .tasks_of(peer)
+            .map(|(number, task)| (number, std::mem::replace(task, Task::Abandoned)));
+        for (number, task) in stuck.collect::<Vec<_>>() {
+            self.host.log(
+                log::Level::Warn,
+                format_args!("UCX has not returned an operation with rank {peer}"),
+            );
+            self.conclude(task, number, Code::CLOSED, &TagMatch::default(), upcalls);
+        }
+    }
+}
+
+impl Module for Port {
+    fn describe(&self) -> Description {
+        Description {
+            name: format!("ucx-{}", ucx::version()),
+            address: self.address.clone(),
+            capabilities: Capabilities {
+                features: raw::FEATURE_TAGGED,
+                priority: 40,
+                latency_ns: 1000,
+                bandwidth_mbps: 10_000,
+                max_fragment: self.fragment,
+                inline_size: 0,
+                // With its label, such a frame fits one of UCX's buffers.
+                eager_limit: self.fragment.min(8 << 10),
+                zero_copy_min: 0,
+                max_transfer: 0,
+            },
+            wait_fd: Some(self.wait_fd),
+        }
+    }
+
+    fn reach(&mut self, peer: u32) -> Result<(), String> {
+        self.worker_address(peer).map(drop)
+    }
+
+    fn connect(&mut self, peer: u32) {
+        self.begin(peer);
+    }
+
+    fn disconnect(&mut self, peer: u32, upcalls: &mut Upcalls<'_>) {
+        let Some(endpoint) = self.endpoints.get_mut(peer).filter(|e| e.state != State::Closed)
+        else {
+            return;
+        };
+        let peer_must_be_told = !endpoint.broken && !self.host.job().native_matching;
+        endpoint.state = State::Failed;
+        endpoint.session = endpoint.their_session.max(endpoint.session.saturating_add(1));
+        let link = endpoint.link.take();
+        self.handle_events(upcalls);
+        self.forget_failed_cancels();
+        self.drop_stale(peer);
+        link.into_iter().for_each(|link| self.worker.close(link));
+        self.drain(peer, upcalls);
+        self.failures.retain(|&(failed, ..)| failed != peer);
+        let endpoint = self.endpoint(peer);
+        (endpoint.state, endpoint.broken, endpoint.lanes) =
+            (State::Closed, false, Default::default());
+        self.attention.push(peer);
+        if peer_must_be_told && self.link(peer).is_ok() {
+            self.notify(peer, CLOSED);
+        }
+    }
+
+    #[inline]
+    fn reserve(&mut self, peer: u32, flags: SendFlags, len: usize) -> Option<&mut [u8]> {
+        self.has_room(peer, lane_of(flags)).then(|| self.operations.next(&self.worker).1.room(len))
+    }
+
+    #[inline]
+    fn commit(
+        &mut self,
+        peer: u32,
+        flags: SendFlags,
+        header: &Header,
+        len: usize,
+        token: u64,
+    ) -> Status {
+        let payload: *const [u8] = self.operations.next(&self.worker).1.room(len);
+        // SAFETY: the payload is in the slot that a pending frame occupies.
+        unsafe { self.send_frame(peer, lane_of(flags), header, payload, token) }
+    }
+
+    #[inline]
+    fn send(
+        &mut self,
+        peer: u32,
+        flags: SendFlags,
+        header: &Header,
+        payload: &[u8],
+        token: u64,
+    ) -> Status {
+        if !self.has_room(peer, lane_of(flags)) {
+            return Status::Busy;
+        }
+        // SAFETY: the host lends a pending frame's payload.
+        unsafe { self.send_frame(peer, lane_of(flags), header, payload, token) }
+    }
+
+    #[inline]
+    fn progress(&mut self, upcalls: &mut Upcalls<'_>, thorough: bool) -> bool {
+        let mut worked = self.pump(Some(upcalls));
+        if thorough {
+            self.watch(upcalls);
+        }
+        if self.worker.has_events() {
+            self.handle_events(upcalls);
+            worked = true;
+        }
+        if self.has_chores() {
+            self.do_chores(upcalls);
+            worked = true;
+        }
+        worked
+    }
+
+    fn arm(&mut self) -> Sleep {
+        if self.has_chores() || !self.worker.arm() {
+            return Sleep::No;
+        }
+        self.next_watch.map_or(Sleep::UntilReadable, |due| {
+            Sleep::AtMost(due.saturating_duration_since(Instant::now()))
+        })
+    }
+
+    fn counters(&self, emit: &mut dyn FnMut(&str, u64)) {
+        emit("frames_sent", self.counts.frames_sent);
+        emit("frames_sent_by_rendezvous", self.counts.frames_offered);
+        emit("frames_received", self.counts.frames_received);
+        emit("frames_rejected", self.counts.frames_rejected);
+        emit("tagged_sends", self.counts.tagged_sends);
+        emit("tagged_receives", self.counts.tagged_receives);
+    }
+
+    #[inline]
+    fn tagged_send(&mut self, peer: u32, synchronous: bool, message: &Tagged) -> Status {
+        self.send_tagged(peer, synchronous, message)
+    }
+
+    #[inline]
+    fn tagged_receive(&mut self, message: &Tagged, claim: u64, found: &mut TagMatch) -> Status {
+        self.receive_tagged(message, claim, found)
+    }
+
+    fn tagged_probe(&mut self, bits: u64, mask: u64, claim: bool) -> Option<TagMatch> {
+        self.worker.probe(bits, mask, claim)
+    }
+
+    fn tagged_cancel(&mut self, token: u64) {
+        self.cancel_tagged(token);
+    }
+}
+
+impl Drop for Port {
+    fn drop(&mut self) {
+        let peers: Vec<_> = self.endpoints.iter().map(|(peer, _)| peer).collect();
+        for peer in peers {
+            self.endpoint(peer).session = u32::MAX;
+            self.drop_stale(peer);
+            self.endpoint(peer).link.take().into_iter().for_each(|link| self.worker.close(link));
+        }
+        for (task, request) in
+            self.operations.slots.iter_mut().filter_map(|slot| slot.running.take())
+        {
+            if matches!(task, Task::TaggedReceive { .. }) {
+                self.worker.cancel(&request);
+            }
+        }
+    }
+}

@@ -1,0 +1,118 @@
+//! The operations that UCX is working on.
+
+use crate::{
+    endpoint::Label,
+    ucx::{Request, Ticket, Worker},
+};
+use bytemuck::Zeroable;
+use weft_abi::Header;
+
+/// What to do when an operation ends.
+#[derive(Clone, Copy)]
+pub(crate) enum Task {
+    Frame {
+        peer: u32,
+        lane: usize,
+        token: u64,
+    },
+    /// Tells a peer of a session.
+    Notice,
+    /// Takes an offered frame, into the host's memory if `placed`, or else into the slot's.
+    Fetch {
+        peer: u32,
+        header: Header,
+        len: usize,
+        placed: bool,
+    },
+    TaggedSend {
+        peer: u32,
+        token: u64,
+    },
+    TaggedReceive {
+        token: u64,
+        cancel_asked: bool,
+    },
+    /// The host has had its upcall already.
+    Abandoned,
+}
+
+impl Task {
+    /// The peer whose endpoint it needs.
+    pub(crate) fn peer(&self) -> Option<u32> {
+        match *self {
+            Self::Frame { peer, .. } | Self::Fetch { peer, .. } | Self::TaggedSend { peer, .. } => {
+                Some(peer)
+            }
+            Self::Notice | Self::TaggedReceive { .. } | Self::Abandoned => None,
+        }
+    }
+}
+
+/// All that UCX borrows for one operation.
+pub(crate) struct Slot {
+    pub(crate) ticket: Ticket,
+    pub(crate) label: Label,
+    buffer: Vec<u8>,
+    pub(crate) running: Option<(Task, Request)>,
+}
+
+impl Slot {
+    /// The first `len` bytes of its buffer, which grows to hold them.
+    #[inline]
+    pub(crate) fn room(&mut self, len: usize) -> &mut [u8] {
+        if self.buffer.len() < len {
+            self.buffer.resize(len, 0);
+        }
+        &mut self.buffer[..len]
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Operations {
+    /// By the number of their ticket.
+    #[expect(clippy::vec_box, reason = "UCX keeps pointers into a slot")]
+    pub(crate) slots: Vec<Box<Slot>>,
+    vacant: Vec<usize>,
+}
+
+impl Operations {
+    /// The slot for the next operation, with its number. It stays vacant until `occupy`.
+    #[inline]
+    pub(crate) fn next(&mut self, worker: &Worker) -> (usize, &mut Slot) {
+        let number = match self.vacant.last() {
+            Some(&number) => number,
+            None => self.grow(worker),
+        };
+        (number, &mut self.slots[number])
+    }
+
+    #[cold]
+    fn grow(&mut self, worker: &Worker) -> usize {
+        let number = self.slots.len();
+        let ticket = worker.ticket(number);
+        self.slots.push(Box::new(Slot {
+            ticket,
+            label: Label::zeroed(),
+            buffer: Vec::new(),
+            running: None,
+        }));
+        self.vacant.push(number);
+        number
+    }
+
+    /// Takes the slot that `next` gave.
+    #[inline]
+    pub(crate) fn occupy(&mut self, task: Task, request: Request) {
+        if let Some(number) = self.vacant.pop() {
+            self.slots[number].running = Some((task, request));
+        }
+    }
+
+    /// Frees a slot whose operation has ended. Its buffer is intact until the next one starts.
+    #[inline]
+    pub(crate) fn finish(&mut self, number: usize) -> Option<Task> {
+        let (task, _request) = self.slots[number].running.take()?;
+        self.vacant.push(number);
+        Some(task)
+    }
+}

@@ -1,0 +1,91 @@
+//! Offload mode: the host's tagged operations as UCX's.
+
+use crate::{module::Port, operations::Task, ucx::Started};
+use weft_abi::{Status, TagMatch, raw::Tagged};
+
+impl Port {
+    #[inline]
+    pub(crate) fn send_tagged(&mut self, peer: u32, synchronous: bool, message: &Tagged) -> Status {
+        let usable = self.endpoints.get(peer).filter(|endpoint| !endpoint.broken);
+        let Some(link) = usable.and_then(|endpoint| endpoint.link.as_ref()) else {
+            return self.send_unlinked(peer, synchronous, message);
+        };
+        let (_, slot) = self.operations.next(&self.worker);
+        self.counts.tagged_sends += 1;
+        // SAFETY: the slot is occupied, and the host lends the message, until the request ends.
+        match unsafe { self.worker.send_tagged(link, message, synchronous, &slot.ticket) } {
+            Started::Pending(request) => {
+                self.operations.occupy(Task::TaggedSend { peer, token: message.token }, request);
+                Status::Pending
+            }
+            Started::Over(code) => {
+                self.fail_unless_ok(peer, code);
+                code.of_send()
+            }
+        }
+    }
+
+    /// The host does not connect to its own rank, so the first send to it does.
+    #[cold]
+    fn send_unlinked(&mut self, peer: u32, synchronous: bool, message: &Tagged) -> Status {
+        if peer != self.host.job().rank {
+            return Status::Aborted;
+        }
+        match self.link(peer) {
+            Ok(()) => self.send_tagged(peer, synchronous, message),
+            Err(cause) => {
+                self.host.log(
+                    log::Level::Error,
+                    format_args!("cannot send to this rank itself: {cause}"),
+                );
+                Status::Aborted
+            }
+        }
+    }
+
+    #[inline]
+    pub(crate) fn receive_tagged(
+        &mut self,
+        message: &Tagged,
+        claim: u64,
+        found: &mut TagMatch,
+    ) -> Status {
+        let (number, slot) = self.operations.next(&self.worker);
+        self.counts.tagged_receives += 1;
+        // SAFETY: the slot is occupied, and the host lends the buffer, until the request ends.
+        // The host uses a claim once.
+        let Started::Pending(request) =
+            (unsafe { self.worker.receive_tagged(message, claim, &slot.ticket) })
+        else {
+            return Status::Aborted;
+        };
+        if let Some(ended) = self.worker.just_ended(number) {
+            *found = ended.found;
+            return ended.code.of_receive(false);
+        }
+        self.operations
+            .occupy(Task::TaggedReceive { token: message.token, cancel_asked: false }, request);
+        Status::Pending
+    }
+
+    /// Closing a link ends its matched receives as cancelled, though bytes may have arrived.
+    pub(crate) fn forget_failed_cancels(&mut self) {
+        for slot in &mut self.operations.slots {
+            if let Some((Task::TaggedReceive { cancel_asked, .. }, _)) = &mut slot.running {
+                *cancel_asked = false;
+            }
+        }
+    }
+
+    /// UCX cancels only a receive that it has not matched. Anything else ends as it would have.
+    pub(crate) fn cancel_tagged(&mut self, wanted: u64) {
+        for slot in &mut self.operations.slots {
+            if let Some((Task::TaggedReceive { token, cancel_asked }, request)) = &mut slot.running
+                && *token == wanted
+            {
+                *cancel_asked = true;
+                return self.worker.cancel(request);
+            }
+        }
+    }
+}
