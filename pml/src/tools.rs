@@ -7,7 +7,9 @@ pub use crate::bootstrap::fuzz as fuzz_bootstrap;
 pub use crate::bootstrap::{Card, Directory, Event, Launcher, Placement, PmiLine};
 
 // Loading and configuration.
+pub use crate::loader::{Component, Fault, Loaded, Plugin, Selection, Settings, load, survey};
 
 // Opened transports.
+pub use crate::transport::{Module, Transports, open, open_component};
 
 // A running job.

@@ -1,1 +1,115 @@
-//! The transport.
+//! Opens the loaded transports, and wraps their modules.
+
+mod capabilities;
+mod host;
+mod module;
+
+pub use module::Module;
+
+use crate::{
+    Error, ErrorKind, Result,
+    bootstrap::Directory,
+    loader::{Component, Loaded, Selection, Settings},
+};
+use host::HostTable;
+use std::{cmp::Reverse, ptr::null_mut, sync::Arc};
+use weft_abi::raw;
+
+/// The open modules of one rank.
+pub struct Transports {
+    /// By priority, best first. One transport's modules are adjacent, lowest latency first.
+    pub modules: Vec<Module>,
+    /// The name of every other transport that was found, and why it has no module.
+    pub unusable: Vec<(String, String)>,
+}
+
+impl Transports {
+    /// What to publish: each transport's addresses, in the order that it opened its modules.
+    pub fn addresses(&self) -> Vec<(String, Vec<Vec<u8>>)> {
+        let publish = |modules: &[Module]| {
+            let mut modules: Vec<_> = modules.iter().collect();
+            modules.sort_by_key(|module| module.index);
+            let addresses = modules.iter().map(|module| module.address.clone()).collect();
+            (modules[0].transport.clone(), addresses)
+        };
+        self.modules.chunk_by(|a, b| a.transport == b.transport).map(publish).collect()
+    }
+}
+
+/// Opens every selected transport. One that was asked for by name must open.
+pub fn open(loaded: &Loaded, directory: &Arc<Directory>) -> Result<Transports> {
+    // Once per job is enough for what every rank would say.
+    let level = if directory.rank() == 0 { log::Level::Warn } else { log::Level::Info };
+    loaded.warnings.iter().for_each(|warning| log::log!(level, "{warning}"));
+
+    let (mut opened, mut unusable) = (Vec::new(), Vec::new());
+    for plugin in &loaded.plugins {
+        let name = &plugin.name;
+        let outcome = match (&plugin.selection, &plugin.component) {
+            (Selection::LeftOut(why), _) => Err(why.clone()),
+            (_, Some(Ok(component))) => {
+                open_component(name, component, &loaded.settings, directory)?
+            }
+            (_, Some(Err(fault))) => Err(fault.to_string()),
+            (_, None) => Err("it is not loaded".to_owned()),
+        };
+        match (outcome, &plugin.selection) {
+            (Ok(modules), _) => opened.push(modules),
+            (Err(why), Selection::Named(origin)) => {
+                let message = format!("{origin}: cannot open the transport {name:?}: {why}");
+                return Err(Error::new(ErrorKind::Plugin, message));
+            }
+            (Err(why), _) => {
+                log::info!("not using {name}: {why}");
+                unusable.push((name.clone(), why));
+            }
+        }
+    }
+    // Stable, so that every rank breaks a tie the same way: by name.
+    opened.sort_by_key(|modules| Reverse(modules.iter().map(|it| it.capabilities.priority).max()));
+    Ok(Transports { modules: opened.into_iter().flatten().collect(), unusable })
+}
+
+/// Opens one transport, selected or not. Gives its modules, lowest latency first, or its reason
+/// for having none. A setting that its modules cannot honour is an error.
+pub fn open_component(
+    name: &str,
+    component: &Component,
+    settings: &Settings,
+    directory: &Arc<Directory>,
+) -> Result<Result<Vec<Module>, String>> {
+    let table = &component.descriptor.v1_0;
+    let host = HostTable::new(name, component, settings, directory);
+    let mut handles = [null_mut(); raw::MAX_MODULES];
+    let mut why = raw::Reason::default();
+    let open = table.open.expect("the loader checks required functions");
+    // SAFETY: the modules keep the host's table alive, and there is room for `MAX_MODULES`.
+    let count = unsafe { open(host.as_raw(), handles.as_mut_ptr(), &mut why) };
+    let handles = match handles.get(..count) {
+        None => {
+            return Ok(Err(format!("it claims {count} modules; the limit is {}", handles.len())));
+        }
+        Some([]) if why.get().is_empty() => {
+            return Ok(Err("it gave no module and no reason".into()));
+        }
+        Some([]) => return Ok(Err(why.get())),
+        Some(handles) => handles,
+    };
+    // SAFETY: each handle has just come from this table's `open`, with this host.
+    let adopt = |(index, &handle)| unsafe { Module::adopt(name, index, handle, table, &host) };
+    // All are adopted before any is judged, so that all are closed.
+    let adopted: Vec<_> = handles.iter().enumerate().map(adopt).collect();
+    let mut modules = match adopted.into_iter().collect::<Result<Vec<_>, _>>() {
+        Ok(modules) => modules,
+        Err(why) => {
+            log::warn!("the transport {name:?} breaks the plugin contract: {why}");
+            return Ok(Err(why));
+        }
+    };
+    for module in &mut modules {
+        capabilities::apply_overrides(&mut module.capabilities, component)?;
+        log::info!("opened {name} on {}, priority {}", module.name, module.capabilities.priority);
+    }
+    modules.sort_by_key(|module| module.capabilities.latency_ns);
+    Ok(Ok(modules))
+}

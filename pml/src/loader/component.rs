@@ -1,0 +1,227 @@
+//! Checks a plugin's descriptor against this host's ABI, and reads what it declares.
+
+use abi_stable::{
+    abi_stability::abi_checking::{AbiInstabilityErrors, check_layout_compatibility},
+    type_layout::{TLFieldOrFunction, TypeLayout},
+};
+use std::ffi::{CStr, c_char};
+use weft_abi::raw;
+use weft_conf::{Kind, Layers, Param, Setting};
+
+const MAX_PARAMS: usize = 256;
+/// The keys that the host declares for every transport.
+const HOST_KEYS: [&str; 3] = ["priority", "eager_limit", "zero_copy_min"];
+
+/// A loaded plugin, with its parameters' values.
+pub struct Component {
+    /// Its checked descriptor.
+    pub descriptor: &'static raw::Descriptor,
+    /// Its own version.
+    pub version: String,
+    /// The parameters that it declares, in its order.
+    pub declared: Vec<Setting>,
+    /// Overrides its modules' priority, if set.
+    pub priority: Setting,
+    /// Overrides their eager limit, if set.
+    pub eager_limit: Setting,
+    /// Overrides their zero-copy threshold, if set.
+    pub zero_copy_min: Setting,
+}
+
+impl Component {
+    /// Every parameter of its section.
+    pub fn parameters(&self) -> impl Iterator<Item = &Setting> {
+        [&self.priority, &self.eager_limit, &self.zero_copy_min].into_iter().chain(&self.declared)
+    }
+}
+
+/// A descriptor that has passed its checks.
+pub(super) struct Declared {
+    descriptor: &'static raw::Descriptor,
+    version: String,
+    params: Vec<Param>,
+}
+
+impl Declared {
+    pub(super) fn configure(self, name: &str, layers: &Layers) -> weft_conf::Result<Component> {
+        let [priority, eager_limit, zero_copy_min] =
+            HOST_KEYS.map(|key| format!("transport.{name}.{key}"));
+        let priority = Param::new(
+            priority,
+            Kind::Integer,
+            "Of the transports that reach a peer, the highest wins.",
+        );
+        let eager_limit = Param::new(
+            eager_limit,
+            Kind::Size,
+            "The largest message that is sent before it is matched.",
+        );
+        let zero_copy_min = Param::new(
+            zero_copy_min,
+            Kind::Size,
+            "The smallest message that is read straight from the sender's memory.",
+        );
+        let declared = self.params.into_iter().map(|param| layers.resolve(param));
+        Ok(Component {
+            descriptor: self.descriptor,
+            version: self.version,
+            declared: declared.collect::<Result<_, _>>()?,
+            priority: layers.resolve(priority.range(i32::MIN.into()..=i32::MAX.into()))?,
+            eager_limit: layers.resolve(eager_limit)?,
+            zero_copy_min: layers.resolve(zero_copy_min)?,
+        })
+    }
+}
+
+/// Checks the descriptor of the transport `name`, reading no further than it has proved to reach.
+///
+/// # Safety
+/// `descriptor` must be null, or point at a preamble that is truthful and lives for ever.
+pub(super) unsafe fn declare(
+    descriptor: *const raw::Descriptor,
+    name: &str,
+) -> Result<Declared, String> {
+    // SAFETY: the caller vouches for the preamble.
+    let preamble = unsafe { descriptor.cast::<raw::Preamble>().as_ref() };
+    check_version(preamble.ok_or("not a Weft plugin: its descriptor is null")?)?;
+    // SAFETY: the preamble says that a whole descriptor of this major version is there.
+    let descriptor = unsafe { &*descriptor };
+    check_layout(&descriptor.preamble)?;
+    let table = &descriptor.v1_0;
+    check_functions(table)?;
+    if table.param_count > MAX_PARAMS {
+        return Err(format!(
+            "it declares {} parameters; the limit is {MAX_PARAMS}",
+            table.param_count
+        ));
+    }
+    let mut params: Vec<Param> = Vec::new();
+    for index in 0..table.param_count {
+        // SAFETY: the table has that many parameters, unless the pointer is null.
+        let raw = unsafe { table.params.as_ref().map(|_| &*table.params.add(index)) };
+        // SAFETY: a parameter's strings are static.
+        let param = unsafe { read_param(raw.ok_or("its parameter table is null")?, name) }?;
+        if params.iter().any(|earlier| earlier.key == param.key) {
+            return Err(format!("it declares {:?} twice", param.key));
+        }
+        params.push(param);
+    }
+    // SAFETY: the version is a static string.
+    Ok(Declared { descriptor, version: unsafe { text(table.version) }, params })
+}
+
+fn check_version(preamble: &raw::Preamble) -> Result<(), String> {
+    let &raw::Preamble { magic, abi_major, abi_minor, size, .. } = preamble;
+    let least = size_of::<raw::Descriptor>();
+    if magic != raw::MAGIC {
+        Err(format!("not a Weft plugin: its magic number is {magic:#x}, not {:#x}", raw::MAGIC))
+    } else if abi_major != raw::ABI_MAJOR {
+        let ours = raw::ABI_MAJOR;
+        Err(format!(
+            "it was built for ABI {abi_major}.{abi_minor}, and this Weft loads ABI {ours}.x"
+        ))
+    } else if (size as usize) < least {
+        Err(format!("its descriptor has {size} bytes, and that of ABI {abi_major}.0 has {least}"))
+    } else {
+        Ok(())
+    }
+}
+
+/// Compares the structs of every minor version that both sides have. C plugins carry no layouts.
+fn check_layout(preamble: &raw::Preamble) -> Result<(), String> {
+    let Some(their_layout) = preamble.layout else { return Ok(()) };
+    for minor in 0..=preamble.abi_minor {
+        // SAFETY: `layout` gives null or a static `TypeLayout`.
+        let Some(ours) = (unsafe { raw::layout(minor).cast::<TypeLayout>().as_ref() }) else {
+            break;
+        };
+        // SAFETY: so does the plugin's, by the contract.
+        let theirs = unsafe { their_layout(minor).cast::<TypeLayout>().as_ref() };
+        let version = format!("ABI {}.{minor}", raw::ABI_MAJOR);
+        let theirs = theirs.ok_or_else(|| format!("it has no layout for {version}"))?;
+        if !std::ptr::eq(ours, theirs) {
+            check_layout_compatibility(ours, theirs).map_err(|differences| {
+                format!(
+                    "its structs differ from those of {version}: {}",
+                    first_difference(&differences)
+                )
+            })?;
+        }
+    }
+    Ok(())
+}
+
+/// One line out of `abi_stable`'s report, which runs to pages.
+fn first_difference(differences: &AbiInstabilityErrors) -> String {
+    let Some(first) = differences.errors.first() else { return differences.to_string() };
+    let fields = first.stack_trace.iter().map(|step| match step.expected {
+        TLFieldOrFunction::Field(field) => field.name(),
+        TLFieldOrFunction::Function(_) => "fn",
+    });
+    let place: Vec<_> = ["descriptor"].into_iter().chain(fields).collect();
+    let report = first.to_string();
+    let words: Vec<_> =
+        report.split("Error:").nth(1).unwrap_or(&report).split_whitespace().collect();
+    format!("in {}, {}", place.join("."), words.join(" "))
+}
+
+fn check_functions(table: &raw::ComponentV1_0) -> Result<(), String> {
+    let ops = &table.ops;
+    let required = [
+        ("open", table.open.is_some()),
+        ("describe", ops.describe.is_some()),
+        ("reach", ops.reach.is_some()),
+        ("connect", ops.connect.is_some()),
+        ("disconnect", ops.disconnect.is_some()),
+        ("reserve", ops.reserve.is_some()),
+        ("commit", ops.commit.is_some()),
+        ("progress", ops.progress.is_some()),
+        ("arm", ops.arm.is_some()),
+        ("close", ops.close.is_some()),
+    ];
+    let missing: Vec<_> = required.iter().filter(|(_, there)| !there).map(|it| it.0).collect();
+    if missing.is_empty() {
+        return Ok(());
+    }
+    Err(format!("it lacks required functions: {}", missing.join(", ")))
+}
+
+/// # Safety
+/// The parameter's strings must be null or valid.
+unsafe fn read_param(raw: &raw::Param, transport: &str) -> Result<Param, String> {
+    // SAFETY: the caller vouches for the strings.
+    let [name, default, help] =
+        [raw.name, raw.default_value, raw.help].map(|it| unsafe { text(it) });
+    let well_formed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '_';
+    if name.is_empty() || !name.chars().all(well_formed) {
+        return Err(format!("its parameter {name:?} is not named in lower case with underscores"));
+    }
+    if HOST_KEYS.contains(&name.as_str()) {
+        return Err(format!("it declares {name:?}, which the host declares for every transport"));
+    }
+    let kind = match raw.kind {
+        raw::PARAM_BOOL => Kind::Bool,
+        raw::PARAM_INTEGER => Kind::Integer,
+        raw::PARAM_SIZE => Kind::Size,
+        raw::PARAM_DURATION => Kind::Duration,
+        raw::PARAM_TEXT => Kind::Text,
+        raw::PARAM_LIST => Kind::List,
+        other => return Err(format!("its parameter {name:?} is of the unknown kind {other}")),
+    };
+    let param =
+        Param::new(format!("transport.{transport}.{name}"), kind, help).range(raw.min..=raw.max);
+    param.check(&default).map_err(|why| format!("it declares a bad default: {why}"))?;
+    Ok(param.default(default))
+}
+
+/// A plugin's string, where null is empty.
+///
+/// # Safety
+/// `string` must be null or end in a NUL.
+pub(crate) unsafe fn text(string: *const c_char) -> String {
+    if string.is_null() {
+        return String::new();
+    }
+    // SAFETY: the caller vouches for the string.
+    unsafe { CStr::from_ptr(string) }.to_string_lossy().into_owned()
+}

@@ -1,0 +1,92 @@
+//! The PML's own parameters.
+
+use std::time::Duration;
+use weft_conf::{Kind, Layers, Param, Setting};
+
+const MILLISECOND: i64 = 1_000_000;
+const DAY: i64 = 86_400_000 * MILLISECOND;
+
+/// The values of the `[pml]` section.
+#[derive(Clone, Debug)]
+pub struct Settings {
+    /// The most memory held for the payloads of unexpected messages.
+    pub unexpected_limit: usize,
+    /// The transport matches messages, in place of the PML.
+    pub native_matching: bool,
+    /// A thread makes progress while the program computes.
+    pub progress_thread: bool,
+    /// How long a silent peer has before it counts as failed.
+    pub peer_timeout: Duration,
+    /// How long a wait polls before it starts to yield.
+    pub spin: Duration,
+    /// How long a wait polls and yields before it sleeps.
+    pub sleep_after: Duration,
+    /// `weft inspect` gets answers.
+    pub inspect: bool,
+}
+
+impl Settings {
+    pub(super) fn resolve(layers: &Layers) -> weft_conf::Result<(Self, Vec<Setting>)> {
+        let mut all = Vec::new();
+        let mut get = |name: &str, kind, default: &str, range, help: &str| {
+            let param = Param::new(format!("pml.{name}"), kind, help).default(default).range(range);
+            layers.resolve(param).inspect(|setting| all.push(setting.clone()))
+        };
+        let number = |setting: Setting| setting.number().unwrap_or_default() as u64;
+        let time = |setting| Duration::from_nanos(number(setting));
+        let settings = Self {
+            unexpected_limit: number(get(
+                "unexpected_limit",
+                Kind::Size,
+                "64 MiB",
+                0..=1 << 46,
+                "The most memory that a rank holds for messages that it has not asked for yet.",
+            )?) as usize,
+            native_matching: get(
+                "matching",
+                Kind::Choice(&["pml", "native"]),
+                "pml",
+                0..=0,
+                "Who matches messages: Weft, or a transport that can. All ranks must agree.",
+            )?
+            .items()
+                == ["native"],
+            progress_thread: number(get(
+                "progress_thread",
+                Kind::Bool,
+                "false",
+                0..=1,
+                "Move messages in a thread of their own while the program computes.",
+            )?) != 0,
+            peer_timeout: time(get(
+                "peer_timeout",
+                Kind::Duration,
+                "10 s",
+                100 * MILLISECOND..=DAY,
+                "How long the links to a peer may be dead before the peer counts as failed.",
+            )?),
+            spin: time(get(
+                "spin",
+                Kind::Duration,
+                "20 us",
+                0..=DAY,
+                "How long a wait polls before it starts to yield the core.",
+            )?),
+            sleep_after: time(get(
+                "sleep_after",
+                Kind::Duration,
+                "2 ms",
+                0..=DAY,
+                "How long a wait polls and yields before it sleeps.",
+            )?),
+            inspect: number(get(
+                "inspect",
+                Kind::Bool,
+                "true",
+                0..=1,
+                "Answer `weft inspect`, for the job's owner only.",
+            )?) != 0,
+        };
+        Ok((settings, all))
+    }
+}

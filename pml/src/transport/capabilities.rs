@@ -1,0 +1,68 @@
+//! Holds a module's claims against the contract, and applies the user's overrides.
+
+use crate::loader::Component;
+use weft_abi::raw::{self, Capabilities};
+use weft_conf::format_size;
+
+/// Checks what the PML relies on without looking again.
+pub(super) fn check(info: &raw::ModuleInfo, table: &raw::ComponentV1_0) -> Result<(), String> {
+    let Capabilities { features, max_fragment, eager_limit, max_transfer, .. } = info.capabilities;
+    let (memory, tagged) = (&table.zero_copy, &table.tagged);
+    let registers = memory.register_region.is_some() && memory.deregister_region.is_some();
+    let matches = tagged.send.is_some()
+        && tagged.receive.is_some()
+        && tagged.probe.is_some()
+        && tagged.cancel.is_some();
+    let backed = [
+        (raw::FEATURE_GET, "GET", registers && memory.get.is_some()),
+        (raw::FEATURE_PUT, "PUT", registers && memory.put.is_some()),
+        (raw::FEATURE_ALLOCATE, "ALLOCATE", memory.allocate.is_some() && memory.release.is_some()),
+        (raw::FEATURE_TAGGED, "TAGGED", matches),
+    ];
+    if let Some((_, name, _)) =
+        backed.iter().find(|(flag, _, there)| features & flag != 0 && !there)
+    {
+        Err(format!("it claims FEATURE_{name} and lacks a function for it"))
+    } else if max_fragment < raw::MIN_FRAGMENT {
+        Err(format!("its max_fragment of {max_fragment} is below {}", raw::MIN_FRAGMENT))
+    } else if eager_limit > max_fragment {
+        Err(format!("its eager_limit of {eager_limit} is above its max_fragment of {max_fragment}"))
+    } else if features & (raw::FEATURE_GET | raw::FEATURE_PUT) != 0 && max_transfer == 0 {
+        Err("it claims zero copy with a max_transfer of 0".into())
+    } else if info.address.len > raw::MAX_ADDRESS {
+        Err(format!(
+            "its address has {} bytes; the limit is {}",
+            info.address.len,
+            raw::MAX_ADDRESS
+        ))
+    } else if info.address.len > 0 && info.address.data.is_null() {
+        Err("its address is null".into())
+    } else {
+        Ok(())
+    }
+}
+
+pub(super) fn apply_overrides(
+    capabilities: &mut Capabilities,
+    component: &Component,
+) -> weft_conf::Result<()> {
+    if let Some(priority) = component.priority.number() {
+        capabilities.priority = priority as i32;
+    }
+    if let Some(least) = component.zero_copy_min.number() {
+        capabilities.zero_copy_min = least as usize;
+    }
+    let setting = &component.eager_limit;
+    if let Some(limit) = setting.number() {
+        if limit as usize > capabilities.max_fragment {
+            return Err(setting.origin.error(format_args!(
+                "{:?} takes at most {}, the transport's largest fragment, not {}",
+                setting.param.key,
+                format_size(capabilities.max_fragment as u64),
+                format_size(limit as u64),
+            )));
+        }
+        capabilities.eager_limit = limit as usize;
+    }
+    Ok(())
+}
