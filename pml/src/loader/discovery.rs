@@ -109,4 +109,9 @@ pub(super) fn name_of(path: &Path) -> String {
     })
 }
 
-static BUILT_IN: &[(&str, &raw::Descriptor)] = &[];
+static BUILT_IN: &[(&str, &raw::Descriptor)] = &[
+    #[cfg(feature = "builtin")]
+    ("shm", &weft_abi::descriptor::<weft_shm::Shm>()),
+    #[cfg(feature = "builtin")]
+    ("tcp", &weft_abi::descriptor::<weft_tcp::Tcp>()),
+];
