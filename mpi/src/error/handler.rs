@@ -1,6 +1,6 @@
 //! Error handlers, and the choice of the one that hears of an error.
 
-use std::sync::Mutex;
+use std::sync::{Mutex, OnceLock};
 
 use super::{Error, Result, Scope, code, fail};
 use crate::{
@@ -19,8 +19,8 @@ const THROW_EXCEPTIONS: ErrhandlerHandle = ErrhandlerHandle(0x5400_0002);
 pub(crate) enum Target {
     Comm,
     File,
-    Session,
     Win,
+    Session,
 }
 
 struct Function {
@@ -28,7 +28,11 @@ struct Function {
     call: Callback,
     /// The state and its destructor, for the form that MPICH's Fortran and C++ libraries use.
     closure: Option<(Address, Callback)>,
+    /// What calls it for the C++ library of MPICH 4.0, which numbers the kinds of object as [`Target`] does.
+    proxy: OnceLock<Callback>,
 }
+
+type Proxy<H> = unsafe extern "C" fn(i32, *mut H, *mut i32, Callback);
 
 impl Drop for Function {
     fn drop(&mut self) {
@@ -84,7 +88,9 @@ impl Handler {
         let Ok(Counted { object: function, .. }) = FUNCTIONS.get(self.0) else { return };
         // SAFETY: the types that handlers are declared with; `new` checked the kind of object.
         unsafe {
-            if let Some((state, _)) = function.closure {
+            if let Some(proxy) = function.proxy.get().and_then(|proxy| proxy.cast::<Proxy<H>>()) {
+                proxy(function.target as i32, &raw mut object, &raw mut code, function.call);
+            } else if let Some((state, _)) = function.closure {
                 if let Some(call) = function.call.cast::<unsafe extern "C" fn(H, i32, Address)>() {
                     call(object, code, state);
                 }
@@ -178,7 +184,14 @@ pub(crate) fn create(
     if call.address() == 0 {
         fail!(ERR_ARG, "the handler's function is null");
     }
-    out.give(FUNCTIONS.insert_counted(Function { target, call, closure })?)
+    out.give(FUNCTIONS.insert_counted(Function { target, call, closure, proxy: OnceLock::new() })?)
+}
+
+/// `MPII_Errhandler_set_cxx`, which has no way to report an error.
+pub(crate) fn set_proxy(handle: ErrhandlerHandle, proxy: Callback) {
+    if let Ok(function) = FUNCTIONS.get(handle) {
+        function.object.proxy.get_or_init(|| proxy);
+    }
 }
 
 pub(crate) fn free(handle: Out<ErrhandlerHandle>) -> Result<()> {
