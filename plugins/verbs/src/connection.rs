@@ -132,6 +132,9 @@ impl Rail {
     }
 
     fn make_endpoint(&mut self, rank: u32) -> Result<(), String> {
+        if !self.completions.device.port_is_active(self.port.number) {
+            return Err("the port is down".to_owned());
+        }
         self.make_contact(rank)?;
         let depth = self.plan.send_depth;
         let pair = QueuePair::reliable(&self.completions, &self.shared, depth, self.sender.inline)

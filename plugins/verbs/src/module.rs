@@ -27,6 +27,7 @@ const POLL: usize = 32;
 #[derive(Default)]
 pub(crate) struct Counts {
     frames_received: u64,
+    bytes_received: u64,
     reads: u64,
     writes: u64,
     failed_registrations: u64,
@@ -234,6 +235,7 @@ impl Rail {
             self.receive_pool.bytes(buffer, completion.len()).split_first_chunk()
         {
             self.counts.frames_received += 1;
+            self.counts.bytes_received += payload.len() as u64;
             upcalls.deliver(rank, &[Fragment::new(&Header { bytes }, payload)]);
         }
     }
@@ -393,6 +395,7 @@ impl Module for Rail {
         emit("frames_received", counts.frames_received);
         // A frame is copied into a buffer by its sender, and out of one by its receiver.
         emit("copies", frames_sent + counts.frames_received);
+        emit("bytes_copied", sent.bytes + counts.bytes_received);
         emit("work_requests", sent.work_requests);
         emit("work_requests_signalled", sent.signalled);
         emit("posts", sent.posts);

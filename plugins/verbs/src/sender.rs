@@ -22,6 +22,7 @@ const BATCH: usize = 16;
 pub(crate) struct Counts {
     pub(crate) inline_frames: u64,
     pub(crate) buffered_frames: u64,
+    pub(crate) bytes: u64,
     pub(crate) work_requests: u64,
     pub(crate) signalled: u64,
     pub(crate) posts: u64,
@@ -127,6 +128,7 @@ impl Sender {
         len: usize,
     ) {
         let whole = HEADER + len;
+        self.counts.bytes += len as u64;
         let frame = self.next_frame(whole);
         frame[..HEADER].copy_from_slice(&header.bytes);
         let addr = frame.as_ptr() as u64;

@@ -134,9 +134,9 @@ pub(crate) struct Tuning {
 }
 
 impl Tuning {
-    /// The card makes eight tries, and waits 4.096 µs times two to this power for each.
+    /// The card makes seven tries, and waits 4.096 µs times two to this power for each.
     fn timeout_exponent(&self) -> u8 {
-        (self.patience.as_nanos() / (8 * 4096)).max(1).ilog2().clamp(12, 31) as u8
+        (self.patience.as_nanos() / (7 * 4096)).max(1).ilog2().clamp(12, 31) as u8
     }
 }
 
@@ -312,7 +312,8 @@ impl QueuePair {
             min_rnr_timer: 12,
             // For ever: such a peer is only busy or stopped.
             rnr_retry: 7,
-            retry_cnt: 7,
+            // Not 7, which Soft-RoCE takes to mean for ever here too.
+            retry_cnt: 6,
             timeout: tuning.timeout_exponent(),
             ..Default::default()
         };
