@@ -3,6 +3,10 @@
 use clap::{Parser, Subcommand};
 use std::process::ExitCode;
 
+mod config;
+
+mod info;
+
 mod run;
 
 /// Starts and examines jobs that use Weft, a messaging layer for parallel programs.
@@ -17,17 +21,24 @@ struct Cli {
 enum Command {
     /// Start a job on this machine
     Run(run::Args),
+    /// List the transports, their devices, and every parameter with its origin
+    Info(info::Args),
+    /// Check or convert configuration files
+    Config(config::Args),
 }
 
 impl Command {
     fn execute(self) -> anyhow::Result<ExitCode> {
         match self {
             Self::Run(args) => run::main(args),
+            Self::Info(args) => info::main(args),
+            Self::Config(args) => config::main(args),
         }
     }
 }
 
 fn main() -> ExitCode {
+    weft_conf::init_logging(None);
     Cli::parse().command.execute().unwrap_or_else(|error| {
         eprintln!("weft: {error:#}");
         ExitCode::FAILURE

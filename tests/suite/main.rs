@@ -1,1 +1,5 @@
 //! The multi-process tests: one module for each area.
+
+mod configuration;
+
+mod loading;

@@ -6,11 +6,18 @@ use crate::Result;
 #[derive(Default)]
 pub(super) struct Alone {
     events: Vec<Event>,
+    on_network: bool,
+}
+
+impl Alone {
+    pub(super) fn on_network() -> Self {
+        Self { on_network: true, ..Self::default() }
+    }
 }
 
 impl Launcher for Alone {
     fn placement(&self) -> Placement {
-        Placement { size: 1, loopback_only: true, ..Placement::default() }
+        Placement { size: 1, loopback_only: !self.on_network, ..Placement::default() }
     }
 
     fn exchange(&mut self, _record: &[u8]) -> Result<()> {

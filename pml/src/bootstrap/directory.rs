@@ -40,6 +40,11 @@ impl Directory {
         Self::with(Box::new(Alone::default()))
     }
 
+    /// A job of one whose transports open as those of a job on several hosts do.
+    pub fn alone_on_network() -> Self {
+        Self::with(Box::new(Alone::on_network()))
+    }
+
     /// Joins the job of `launcher`.
     pub fn with(launcher: Box<dyn Launcher>) -> Self {
         let placement = launcher.placement();

@@ -143,7 +143,7 @@ fn check_layout(preamble: &raw::Preamble) -> Result<(), String> {
             check_layout_compatibility(ours, theirs).map_err(|differences| {
                 format!(
                     "its structs differ from those of {version}: {}",
-                    first_difference(&differences)
+                    innermost_difference(&differences)
                 )
             })?;
         }
@@ -152,14 +152,16 @@ fn check_layout(preamble: &raw::Preamble) -> Result<(), String> {
 }
 
 /// One line out of `abi_stable`'s report, which runs to pages.
-fn first_difference(differences: &AbiInstabilityErrors) -> String {
-    let Some(first) = differences.errors.first() else { return differences.to_string() };
-    let fields = first.stack_trace.iter().map(|step| match step.expected {
+fn innermost_difference(differences: &AbiInstabilityErrors) -> String {
+    let faulty = differences.errors.iter().filter(|error| !error.errs.is_empty());
+    let deepest = faulty.max_by_key(|error| error.stack_trace.len());
+    let Some(deepest) = deepest else { return differences.to_string() };
+    let fields = deepest.stack_trace.iter().map(|step| match step.expected {
         TLFieldOrFunction::Field(field) => field.name(),
         TLFieldOrFunction::Function(_) => "fn",
     });
     let place: Vec<_> = ["descriptor"].into_iter().chain(fields).collect();
-    let report = first.to_string();
+    let report = deepest.to_string();
     let words: Vec<_> =
         report.split("Error:").nth(1).unwrap_or(&report).split_whitespace().collect();
     format!("in {}, {}", place.join("."), words.join(" "))
@@ -224,4 +226,53 @@ pub(crate) unsafe fn text(string: *const c_char) -> String {
     }
     // SAFETY: the caller vouches for the string.
     unsafe { CStr::from_ptr(string) }.to_string_lossy().into_owned()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use abi_stable::StableAbi;
+
+    macro_rules! table_with {
+        ($module:ident, $width:ty) => {
+            mod $module {
+                #[repr(C)]
+                #[derive(abi_stable::StableAbi)]
+                pub(super) struct Table {
+                    limit: $width,
+                }
+            }
+        };
+    }
+    table_with!(signed, i32);
+    table_with!(unsigned, u32);
+
+    #[test]
+    fn a_difference_of_layout_is_one_line_that_names_the_field_and_both_types() {
+        let differences =
+            check_layout_compatibility(signed::Table::LAYOUT, unsigned::Table::LAYOUT);
+        assert_eq!(
+            innermost_difference(&differences.unwrap_err()),
+            "in descriptor.limit, mismatched type Expected: i32 Found: u32"
+        );
+    }
+
+    #[test]
+    fn a_plugin_of_the_right_version_and_size_is_refused_for_its_layout() {
+        extern "C" fn other_layout(_minor: u16) -> *const raw::Opaque {
+            std::ptr::from_ref(raw::HostV1_0::LAYOUT).cast()
+        }
+        let preamble = raw::Preamble {
+            magic: raw::MAGIC,
+            abi_major: raw::ABI_MAJOR,
+            abi_minor: raw::ABI_MINOR,
+            size: size_of::<raw::Descriptor>() as u32,
+            layout: Some(other_layout),
+        };
+        // SAFETY: every field is an integer, a pointer or an optional function.
+        let descriptor = raw::Descriptor { preamble, v1_0: unsafe { std::mem::zeroed() } };
+        // SAFETY: the descriptor outlives the call, which fails and so keeps nothing.
+        let why = unsafe { declare(&descriptor, "other") }.err().unwrap();
+        assert!(why.starts_with("its structs differ from those of ABI 1.0"), "{why}");
+    }
 }
