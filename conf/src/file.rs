@@ -10,8 +10,8 @@ use toml::de::{DeTable, DeValue};
 
 const MAX_FILE: u64 = 1 << 20;
 
-/// Reads a configuration file of at most 1 MiB, without its byte order mark. Bytes that are not
-/// UTF-8 become U+FFFD, which is harmless in a comment and refused in a value.
+/// Reads a configuration file of at most 1 MiB, with LF line ends and no byte order mark. Bytes
+/// that are not UTF-8 become U+FFFD, which is harmless in a comment and refused in a value.
 pub fn read_text(path: &Path) -> Result<String> {
     let origin = Origin::File(path.to_owned());
     let unreadable = |error| origin.error(format_args!("cannot read it: {error}"));
@@ -28,7 +28,8 @@ pub fn read_text(path: &Path) -> Result<String> {
     if bytes.contains(&0) {
         return Err(origin.error("it is UTF-16 or not text at all; save it as UTF-8"));
     }
-    Ok(String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').to_owned())
+    let text = String::from_utf8_lossy(&bytes);
+    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"))
 }
 
 /// The assignments of a file, weakest first: those for every host, then those for some hosts.
@@ -42,12 +43,19 @@ pub(crate) fn parse(path: &Path, text: &str, host: &str) -> Result<Vec<Assignmen
             lowered = lower_booleans(text);
             DeTable::parse(&lowered).map_err(|error| {
                 let at = error.span().map_or(0, |span| span.start);
-                reader.origin(at).error(format_args!("malformed TOML: {}", error.message()))
+                let line = text.lines().nth(reader.line(at) - 1).unwrap_or_default();
+                // Escaped, so that a pasted no-break space or curly quote shows.
+                let shown: String = line.chars().take(80).map(visible).collect();
+                reader.origin(at).error(format!("malformed TOML: {}, in: {shown}", error.message()))
             })?
         }
     };
     reader.section(table.get_ref(), Scope::EveryHost)?;
     Ok(reader.found)
+}
+
+fn visible(c: char) -> String {
+    if c == ' ' || c.is_ascii_graphic() { c.into() } else { c.escape_default().collect() }
 }
 
 /// TOML refuses `True` and `FALSE`. Lowering just the words that it stumbles on moves no line.
@@ -74,8 +82,12 @@ struct Reader<'a> {
 type Entry<'a, 'i> = (usize, String, &'a DeValue<'i>);
 
 impl Reader<'_> {
+    fn line(&self, offset: usize) -> usize {
+        self.newlines.partition_point(|&at| at < offset) + 1
+    }
+
     fn origin(&self, offset: usize) -> Origin {
-        Origin::Line(self.path.to_owned(), self.newlines.partition_point(|&at| at < offset) + 1)
+        Origin::Line(self.path.to_owned(), self.line(offset))
     }
 
     /// The table's entries in the order of the text.

@@ -89,7 +89,8 @@ fn a_file_as_people_save_it_reads_as_a_clean_one() {
     let clean = "transports = [\"shm\", \"tcp\"]\n[pml]\nlimit = \"2 MiB\"\ninspect = false\n";
     let expected = values_on("a", clean).unwrap();
     assert_eq!(expected[..3], ["[\"shm\", \"tcp\"]", "\"2 MiB\"", "false"]);
-    let variants: [Vec<u8>; 6] = [
+    let variants: [Vec<u8>; 7] = [
+        clean.replace('\n', "\r").into(),
         format!("\u{feff}{clean}").into(),
         clean.replace('\n', " \r\n\r\n").into(),
         clean.replace("\", \"", ", ").replace("[\"", "\"").replace("\"]", ",\"").into(),
@@ -136,6 +137,7 @@ fn each_fault_in_a_file_is_named_with_its_line() {
         ("\n\n[pml\n", ":3: malformed TOML"),
         ("pml.limit = 1\nPML.Limit = 2", ":2: \"pml.limit\" is already set at"),
         ("pml.limit = \"2 GiB\"", ":1: \"pml.limit\" takes at most 1 GiB, not 2 GiB"),
+        ("pml.limit =\u{a0}1", "in: pml.limit =\\u{a0}1"),
         ("pml.limit = [1]", "takes one value, not a list"),
         ("pml.inspect = \"maybe\"", "takes true or false"),
         ("transports = [[\"a\"]]", "a flat list"),
