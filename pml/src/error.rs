@@ -1,5 +1,6 @@
 //! The one error type.
 
+use crate::envelope::Envelope;
 use std::{fmt, sync::Arc};
 
 /// The result of a Weft call.
@@ -51,25 +52,50 @@ pub enum ErrorKind {
 
 /// A failure: its kind, and a text that names the cause and the place.
 #[derive(Clone, PartialEq, Eq)]
-pub struct Error(Arc<(ErrorKind, String)>);
+pub struct Error(Arc<Details>);
+
+#[derive(PartialEq, Eq)]
+struct Details {
+    kind: ErrorKind,
+    message: String,
+    truncation: Option<(usize, usize)>,
+}
 
 impl Error {
     /// An error with the text `message`.
     #[cold]
     #[inline(never)]
     pub fn new(kind: ErrorKind, message: impl fmt::Display) -> Self {
-        Self(Arc::new((kind, message.to_string())))
+        Self(Arc::new(Details { kind, message: message.to_string(), truncation: None }))
+    }
+
+    #[cold]
+    pub(crate) fn truncated(envelope: &Envelope, sent: usize, delivered: usize) -> Self {
+        let Envelope { source, tag, .. } = envelope;
+        let message = format!(
+            "the message from rank {source} with tag {tag} has {sent} bytes, but its buffer took only {delivered}"
+        );
+        Self(Arc::new(Details {
+            kind: ErrorKind::Truncated,
+            message,
+            truncation: Some((sent, delivered)),
+        }))
+    }
+
+    /// For a truncated message, the bytes that were sent and the bytes that were delivered.
+    pub fn truncation(&self) -> Option<(usize, usize)> {
+        self.0.truncation
     }
 
     /// What went wrong.
     pub fn kind(&self) -> ErrorKind {
-        self.0.0
+        self.0.kind
     }
 }
 
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0.1)
+        f.write_str(&self.0.message)
     }
 }
 

@@ -1,0 +1,107 @@
+use crate::{
+    Comm, Data, DataMut, Message, Mode, Owned, Rank, Request, Result, Status, Tag,
+    progress::Interest, raw,
+};
+
+impl Comm {
+    /// Sends `data`, and returns once it may be reused.
+    #[inline]
+    pub fn send(&self, data: &(impl Data + ?Sized), to: Rank, tag: Tag) -> Result<()> {
+        self.send_in(Mode::Standard, data, to, tag)
+    }
+
+    /// As [`send`](Self::send), in another mode.
+    #[inline]
+    pub fn send_in(
+        &self,
+        mode: Mode,
+        data: &(impl Data + ?Sized),
+        to: Rank,
+        tag: Tag,
+    ) -> Result<()> {
+        // SAFETY: the data is borrowed until the send is over.
+        unsafe { raw::send(self, data.source()?, to, tag, mode) }
+    }
+
+    /// Receives the earliest message that fits `from` and `tag`, either of which may be `ANY`.
+    /// A longer message fills `data` and gives an error with its
+    /// [`truncation`](crate::Error::truncation).
+    #[inline]
+    pub fn recv(&self, data: &mut (impl DataMut + ?Sized), from: Rank, tag: Tag) -> Result<Status> {
+        // SAFETY: the data is borrowed until the receive is over.
+        unsafe { raw::recv(self, data.target()?, from, tag) }?.into_result()
+    }
+
+    /// Starts a send. The request owns `data` and gives it back.
+    #[inline]
+    pub fn isend<B: Owned>(&self, data: B, to: Rank, tag: Tag) -> Result<Request<B>> {
+        self.isend_in(Mode::Standard, data, to, tag)
+    }
+
+    /// As [`isend`](Self::isend), in another mode.
+    #[inline]
+    pub fn isend_in<B: Owned>(
+        &self,
+        mode: Mode,
+        data: B,
+        to: Rank,
+        tag: Tag,
+    ) -> Result<Request<B>> {
+        // SAFETY: the memory does not move with its owner, which the request keeps or leaks.
+        let id = unsafe { raw::isend(self, data.source()?, to, tag, mode) }?;
+        Ok(Request::new(&self.weft, id, data, false))
+    }
+
+    /// Starts a receive. The request owns `data` and gives it back.
+    #[inline]
+    pub fn irecv<B: Owned + DataMut>(
+        &self,
+        mut data: B,
+        from: Rank,
+        tag: Tag,
+    ) -> Result<Request<B>> {
+        // SAFETY: the memory does not move with its owner, which the request keeps or leaks.
+        let id = unsafe { raw::irecv(self, data.target()?, from, tag) }?;
+        Ok(Request::new(&self.weft, id, data, true))
+    }
+
+    /// Waits for a message that [`recv`](Self::recv) would take, and leaves it there.
+    pub fn probe(&self, from: Rank, tag: Tag) -> Result<Status> {
+        Ok(self.look(from, tag, false, true)?.expect("it waited").0)
+    }
+
+    /// As [`probe`](Self::probe), without waiting.
+    pub fn iprobe(&self, from: Rank, tag: Tag) -> Result<Option<Status>> {
+        Ok(self.look(from, tag, false, false)?.map(|(status, _)| status))
+    }
+
+    /// Waits for a message and takes it out of the queue, so that no other thread can.
+    pub fn mprobe(&self, from: Rank, tag: Tag) -> Result<Message> {
+        let (status, claimed) = self.look(from, tag, true, true)?.expect("it waited");
+        Ok(Message::new(&self.weft, status, claimed))
+    }
+
+    /// As [`mprobe`](Self::mprobe), without waiting.
+    pub fn improbe(&self, from: Rank, tag: Tag) -> Result<Option<Message>> {
+        Ok(self
+            .look(from, tag, true, false)?
+            .map(|(status, claimed)| Message::new(&self.weft, status, claimed)))
+    }
+
+    fn look(
+        &self,
+        from: Rank,
+        tag: Tag,
+        claim: bool,
+        wait: bool,
+    ) -> Result<Option<(Status, Option<crate::protocol::Claimed>)>> {
+        self.check_pattern_tag(tag)?;
+        let (from, runtime) = (self.origin(from, tag)?, &self.weft.runtime);
+        let answer = |engine: &mut crate::engine::Engine| engine.probe(from, claim).transpose();
+        if wait {
+            runtime.wait_until(Interest::Events, answer).map(Some)
+        } else {
+            runtime.poll_once(answer).transpose()
+        }
+    }
+}

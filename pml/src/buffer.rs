@@ -1,0 +1,117 @@
+//! The user's memory, seen as a run of packed bytes.
+
+use crate::datatype::Datatype;
+use std::ptr::NonNull;
+
+/// Memory to send from or receive into. It borrows nothing but its datatype.
+#[derive(Clone, Copy)]
+pub struct Buffer<'t> {
+    pub(crate) data: *mut u8,
+    /// In packed bytes.
+    pub(crate) len: usize,
+    /// Only where the bytes are not one run.
+    pub(crate) datatype: Option<&'t Datatype>,
+}
+
+impl<'t> Buffer<'t> {
+    /// `len` bytes at `data`, which may be null if `len` is 0.
+    #[inline(always)]
+    pub const fn bytes(data: *mut u8, len: usize) -> Self {
+        Self { data, len, datatype: None }
+    }
+
+    /// `count` elements of `datatype`, whose displacements count from `data`.
+    #[inline]
+    pub fn typed(data: *mut u8, count: usize, datatype: &'t Datatype) -> Self {
+        let len = count.saturating_mul(datatype.size());
+        match datatype.dense_offset(count) {
+            Some(offset) => Self::bytes(data.wrapping_offset(offset), len),
+            None => Self { data, len, datatype: (len != 0).then_some(datatype) },
+        }
+    }
+
+    /// The bytes `offset..offset + len` of a buffer that has no datatype.
+    ///
+    /// # Safety
+    /// They must be inside the buffer, and stay readable for `'a`.
+    #[inline(always)]
+    pub(crate) unsafe fn slice<'a>(&self, offset: usize, len: usize) -> &'a [u8] {
+        let data = NonNull::new(self.data).unwrap_or(NonNull::dangling());
+        // SAFETY: the caller vouches for the range; a null buffer has no bytes.
+        unsafe { std::slice::from_raw_parts(data.as_ptr().add(offset), len) }
+    }
+
+    /// Fills `out` with the packed bytes from `offset` on.
+    ///
+    /// # Safety
+    /// The buffer must be readable, and must hold those bytes.
+    #[inline]
+    pub(crate) unsafe fn read(&self, offset: usize, out: &mut [u8]) {
+        // SAFETY: the caller vouches for the buffer and the range.
+        unsafe {
+            match self.datatype {
+                None => out.copy_from_slice(self.slice(offset, out.len())),
+                Some(datatype) => datatype.pack(self.data, self.len / datatype.size(), offset, out),
+            }
+        }
+    }
+
+    /// Stores `data` as the packed bytes from `offset` on.
+    ///
+    /// # Safety
+    /// The buffer must be writable, and must have room for those bytes.
+    #[inline(always)]
+    pub(crate) unsafe fn write(&self, offset: usize, data: &[u8]) {
+        // SAFETY: the caller vouches for the buffer and the range.
+        unsafe {
+            match self.datatype {
+                None => copy(data, self.data.wrapping_add(offset)),
+                Some(datatype) => {
+                    datatype.unpack(self.data, self.len / datatype.size(), offset, data)
+                }
+            }
+        }
+    }
+
+    /// Copies the first `len` packed bytes of `source` into this buffer.
+    ///
+    /// # Safety
+    /// As for `read` on `source` and `write` on this.
+    pub(crate) unsafe fn copy_from(&self, source: &Buffer<'_>, len: usize) {
+        const STEP: usize = 8192;
+        // SAFETY: the caller vouches for both buffers, and every range is within `len`.
+        unsafe {
+            if source.datatype.is_none() {
+                return self.write(0, source.slice(0, len));
+            }
+            let mut bounce = [0; STEP];
+            for offset in (0..len).step_by(STEP) {
+                let piece = &mut bounce[..STEP.min(len - offset)];
+                source.read(offset, piece);
+                self.write(offset, piece);
+            }
+        }
+    }
+}
+
+/// Copies `from` to `to`, with no call for the lengths that latency is measured at.
+///
+/// # Safety
+/// `to` must have room for the bytes.
+#[inline(always)]
+pub(crate) unsafe fn copy(from: &[u8], to: *mut u8) {
+    let (len, from) = (from.len(), from.as_ptr());
+    // SAFETY: each pair of words covers exactly `0..len`, for which both sides have room.
+    unsafe {
+        if (8..=16).contains(&len) {
+            let (first, last) = (
+                from.cast::<u64>().read_unaligned(),
+                from.add(len - 8).cast::<u64>().read_unaligned(),
+            );
+            to.cast::<u64>().write_unaligned(first);
+            to.add(len - 8).cast::<u64>().write_unaligned(last);
+        } else if len != 0 {
+            std::ptr::copy(from, to, len);
+        }
+    }
+}

@@ -1,0 +1,87 @@
+//! Ordered sets of the job's ranks.
+
+use crate::Rank;
+use std::sync::Arc;
+
+/// The processes of a communicator, in rank order.
+#[derive(Clone, Debug)]
+pub struct Group {
+    len: u32,
+    /// `None` for `0..len`, so that the world takes no memory at any size.
+    world_ranks: Option<Arc<[u32]>>,
+}
+
+impl Group {
+    pub(crate) fn first(len: u32) -> Self {
+        Self { len, world_ranks: None }
+    }
+
+    /// The group of these ranks of the world, in this order.
+    pub fn from_world_ranks(ranks: Vec<u32>) -> Self {
+        let len = ranks.len() as u32;
+        if ranks.iter().copied().eq(0..len) {
+            Self::first(len)
+        } else {
+            Self { len, world_ranks: Some(ranks.into()) }
+        }
+    }
+
+    /// The number of members.
+    #[inline]
+    pub fn len(&self) -> u32 {
+        self.len
+    }
+
+    /// Whether it has no member.
+    pub fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
+    /// A member's rank in the world.
+    #[inline(always)]
+    pub fn world_rank(&self, rank: Rank) -> Option<u32> {
+        match &self.world_ranks {
+            None => (rank.0 < self.len).then_some(rank.0),
+            Some(ranks) => ranks.get(rank.0 as usize).copied(),
+        }
+    }
+
+    /// The rank in this group of a rank of the world. It takes time by the group's size.
+    pub fn rank_of(&self, world_rank: u32) -> Option<Rank> {
+        match &self.world_ranks {
+            None => (world_rank < self.len).then_some(Rank(world_rank)),
+            Some(ranks) => {
+                ranks.iter().position(|&rank| rank == world_rank).map(|rank| Rank(rank as u32))
+            }
+        }
+    }
+
+    /// Each member's rank in the world.
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = u32> + '_ {
+        (0..self.len)
+            .map(|rank| self.world_ranks.as_ref().map_or(rank, |ranks| ranks[rank as usize]))
+    }
+}
+
+impl PartialEq for Group {
+    fn eq(&self, other: &Self) -> bool {
+        self.len == other.len && self.world_ranks == other.world_ranks
+    }
+}
+
+impl Eq for Group {}
+
+/// Who takes part in a communicator, for telling which requests a death dooms.
+pub(crate) struct Members {
+    pub(crate) local: Group,
+    /// The remote group of an intercommunicator, or else the local one.
+    pub(crate) senders: Group,
+    /// The communicator is gone, though receives on it may still be posted.
+    pub(crate) freed: bool,
+}
+
+impl Members {
+    pub(crate) fn includes(&self, world_rank: u32) -> bool {
+        self.local.rank_of(world_rank).or_else(|| self.senders.rank_of(world_rank)).is_some()
+    }
+}

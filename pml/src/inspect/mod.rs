@@ -1,0 +1,7 @@
+//! Showing what a rank is waiting for.
+
+mod server;
+mod snapshot;
+
+pub(crate) use server::Server;
+pub use snapshot::{Counters, Operation, Pending, Snapshot, Waiting};

@@ -1,0 +1,192 @@
+//! A lock that costs a job with one thread nothing.
+//!
+//! It starts out biased to the thread that made it, which enters with plain loads and stores.
+//! The first other thread to come ends the bias for good: it clears the owner, has the kernel
+//! fence every thread of the process, and waits until the owner is outside. From then on it is
+//! a mutex. Where the kernel has no `membarrier`, it is one from the start.
+
+use rustix::thread::{MembarrierCommand, membarrier, membarrier_query};
+use std::{
+    cell::UnsafeCell,
+    ops::{Deref, DerefMut},
+    sync::{
+        Mutex, MutexGuard, PoisonError,
+        atomic::{AtomicBool, AtomicU32, AtomicUsize, Ordering::*, compiler_fence},
+    },
+};
+
+const NO_OWNER: usize = 0;
+
+pub(super) struct BiasedLock<T> {
+    owner: AtomicUsize,
+    owner_is_inside: AtomicBool,
+    contenders: AtomicU32,
+    mutex: Mutex<()>,
+    /// The holder of the mutex keeps its guard here, so that ours is two words.
+    mutex_guard: UnsafeCell<Option<MutexGuard<'static, ()>>>,
+    value: UnsafeCell<T>,
+}
+
+// SAFETY: one thread at a time reaches the value, and the mutex's guard never leaves its thread.
+unsafe impl<T: Send> Sync for BiasedLock<T> {}
+// SAFETY: a lock that can be moved is not held, so it contains no guard.
+unsafe impl<T: Send> Send for BiasedLock<T> {}
+
+pub(super) struct Guard<'a, T> {
+    lock: &'a BiasedLock<T>,
+    shared: bool,
+    _stays_on_its_thread: std::marker::PhantomData<*const ()>,
+}
+
+/// A number that no other living thread has, and that is not 0.
+#[inline(always)]
+fn this_thread() -> usize {
+    #[cfg(target_arch = "x86_64")]
+    {
+        let block: usize;
+        // SAFETY: on x86-64 Linux, `fs:0` holds the address of the thread's control block.
+        unsafe {
+            std::arch::asm!("mov {}, fs:0", out(reg) block, options(pure, nomem, nostack, preserves_flags))
+        };
+        block
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    // SAFETY: it has no precondition.
+    unsafe {
+        libc::pthread_self() as usize
+    }
+}
+
+impl<T> BiasedLock<T> {
+    pub(super) fn new(value: T) -> Self {
+        let can_revoke = membarrier_query().contains_command(MembarrierCommand::PrivateExpedited);
+        Self {
+            owner: AtomicUsize::new(if can_revoke { this_thread() } else { NO_OWNER }),
+            owner_is_inside: AtomicBool::new(false),
+            contenders: AtomicU32::new(0),
+            mutex: Mutex::new(()),
+            mutex_guard: UnsafeCell::new(None),
+            value: UnsafeCell::new(value),
+        }
+    }
+
+    /// The caller must not hold the lock already: that is why no upcall or job runs under it.
+    #[inline(always)]
+    pub(super) fn lock(&self) -> Guard<'_, T> {
+        let me = this_thread();
+        let mut shared = self.owner.load(Relaxed) != me;
+        if !shared {
+            debug_assert!(!self.owner_is_inside.load(Relaxed));
+            self.owner_is_inside.store(true, Relaxed);
+            // The revoking thread's membarrier makes this a full fence when it matters.
+            compiler_fence(SeqCst);
+            shared = self.owner.load(Relaxed) != me;
+            if shared {
+                self.owner_is_inside.store(false, Release);
+            }
+        }
+        if shared {
+            self.lock_mutex();
+        }
+        Guard { lock: self, shared, _stays_on_its_thread: std::marker::PhantomData }
+    }
+
+    /// Whether a thread waits for the lock. One that polls lets it in.
+    pub(super) fn is_wanted(&self) -> bool {
+        self.contenders.load(Relaxed) != 0
+    }
+
+    #[cold]
+    fn lock_mutex(&self) {
+        let guard = self.mutex.try_lock().unwrap_or_else(|error| {
+            drop(error);
+            self.contenders.fetch_add(1, Relaxed);
+            let guard = self.mutex.lock().unwrap_or_else(PoisonError::into_inner);
+            self.contenders.fetch_sub(1, Relaxed);
+            guard
+        });
+        let owner = self.owner.load(Relaxed);
+        if owner != NO_OWNER {
+            self.owner.store(NO_OWNER, SeqCst);
+            membarrier(MembarrierCommand::RegisterPrivateExpedited)
+                .and_then(|()| membarrier(MembarrierCommand::PrivateExpedited))
+                .expect("the kernel said that it offers membarrier");
+            while self.owner_is_inside.load(Acquire) {
+                std::thread::yield_now();
+            }
+        }
+        // SAFETY: we hold the mutex, so the cell is ours; our guard takes this one out again
+        // before the borrow of the lock ends.
+        unsafe {
+            *self.mutex_guard.get() =
+                Some(std::mem::transmute::<MutexGuard<'_, ()>, MutexGuard<'static, ()>>(guard))
+        };
+    }
+
+    #[cold]
+    fn unlock_mutex(&self) {
+        // SAFETY: we hold the mutex until the guard, which has left the cell by then, is dropped.
+        drop(unsafe { (*self.mutex_guard.get()).take() });
+    }
+}
+
+impl<T> Guard<'_, T> {
+    /// Whether other threads use the lock too.
+    #[inline(always)]
+    pub(super) fn is_shared(&self) -> bool {
+        self.shared
+    }
+}
+
+impl<T> Drop for Guard<'_, T> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        if self.shared {
+            self.lock.unlock_mutex();
+        } else {
+            self.lock.owner_is_inside.store(false, Release);
+        }
+    }
+}
+
+impl<T> Deref for Guard<'_, T> {
+    type Target = T;
+
+    #[inline(always)]
+    fn deref(&self) -> &T {
+        // SAFETY: the guard is the only way to the value.
+        unsafe { &*self.lock.value.get() }
+    }
+}
+
+impl<T> DerefMut for Guard<'_, T> {
+    #[inline(always)]
+    fn deref_mut(&mut self) -> &mut T {
+        // SAFETY: the guard is the only way to the value.
+        unsafe { &mut *self.lock.value.get() }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::BiasedLock;
+    use std::hint::black_box;
+
+    #[test]
+    fn no_update_is_lost_while_the_bias_ends() {
+        for _ in 0..20 {
+            let lock = BiasedLock::new(0u32);
+            let count = || {
+                for _ in 0..50_000 {
+                    let mut value = lock.lock();
+                    *value = black_box(*value) + 1;
+                }
+            };
+            std::thread::scope(|scope| {
+                scope.spawn(count);
+                count();
+            });
+            assert_eq!(*lock.lock(), 100_000);
+        }
+    }
+}

@@ -1,0 +1,115 @@
+use super::RequestId;
+use crate::{
+    Error, ErrorKind, Result, Weft, progress::Interest, protocol::Attached, request::State,
+};
+use std::{
+    alloc::{self, Layout},
+    ptr::NonNull,
+    sync::PoisonError,
+};
+use weft_abi::raw::FEATURE_ALLOCATE;
+
+/// Messages shorter than this are copied through the transport's own buffers wherever they lie.
+const WORTH_A_MODULE: usize = 4096;
+
+/// Lends `len` bytes at `data` for buffered sends.
+///
+/// # Safety
+/// They must stay valid, and the program must leave them alone, until [`detach_buffer`].
+pub unsafe fn attach_buffer(weft: &Weft, data: *mut u8, len: usize) -> Result<()> {
+    attach(weft, Attached::lent(data, len))
+}
+
+pub(crate) fn attach(weft: &Weft, buffer: Attached) -> Result<()> {
+    weft.runtime.with(|engine| match &mut engine.core.attached {
+        Some(_) => {
+            Err(Error::new(ErrorKind::Buffer, "a buffer is attached already; detach it first"))
+        }
+        vacant => Ok(*vacant = Some(buffer)),
+    })
+}
+
+/// Waits until every buffered send has left, and gives the buffer back.
+pub fn detach_buffer(weft: &Weft) -> Result<(*mut u8, usize)> {
+    weft.runtime.wait_until(Interest::Events, |engine| match &mut engine.core.attached {
+        None => Some(Err(Error::new(ErrorKind::Buffer, "no buffer is attached"))),
+        attached => {
+            attached.take_if(|buffer| buffer.is_drained()).map(|buffer| Ok(buffer.into_lent()))
+        }
+    })
+}
+
+/// A request that completes once the attached buffer, if any, holds no message.
+pub fn flush_buffer(weft: &Weft) -> Result<RequestId> {
+    weft.runtime.with(|engine| {
+        let core = &mut engine.core;
+        let slot = core.requests.create_bare(State::Settled, 0)?;
+        match core.attached.as_mut().filter(|buffer| !buffer.is_drained()) {
+            Some(buffer) => {
+                buffer.flushes.push(slot);
+                core.hold(slot);
+            }
+            None => core.settle(slot),
+        }
+        Ok(core.requests.id(slot))
+    })
+}
+
+/// Memory that the best transport moves faster than any other, or else plain memory.
+pub fn allocate(weft: &Weft, len: usize) -> Result<NonNull<u8>> {
+    let from_module = weft.runtime.with(|engine| {
+        let module = (0..engine.modules.len() as u8)
+            .find(|&module| len >= WORTH_A_MODULE && engine.offers(module, FEATURE_ALLOCATE))?;
+        Some((engine.modules[usize::from(module)].allocate(len)?, Some(module)))
+    });
+    // SAFETY: the layout's size is not 0.
+    let plain = || Some((NonNull::new(unsafe { alloc::alloc(layout(len)?) })?, None));
+    let (data, module) = from_module
+        .or_else(plain)
+        .ok_or_else(|| Error::new(ErrorKind::Limit, format_args!("cannot allocate {len} bytes")))?;
+    weft.shared
+        .allocations
+        .lock()
+        .unwrap_or_else(PoisonError::into_inner)
+        .insert(data.addr().get(), (len, module));
+    Ok(data)
+}
+
+/// Frees what [`allocate`] gave.
+///
+/// # Safety
+/// Nothing may use the memory any more.
+pub unsafe fn release(weft: &Weft, data: NonNull<u8>) -> Result<()> {
+    let known = weft
+        .shared
+        .allocations
+        .lock()
+        .unwrap_or_else(PoisonError::into_inner)
+        .remove(&data.addr().get());
+    let (len, module) = known.ok_or_else(|| {
+        Error::new(
+            ErrorKind::Argument,
+            format_args!("{data:p} was not allocated by Weft, or is free already"),
+        )
+    })?;
+    match module {
+        // After finalize the module is gone, and its memory stays until the process ends.
+        Some(module) => weft.runtime.with(|engine| {
+            // SAFETY: this module allocated it, with this length.
+            engine
+                .modules
+                .get_mut(usize::from(module))
+                .into_iter()
+                .for_each(|module| unsafe { module.release(data, len) });
+        }),
+        // SAFETY: it was allocated with this layout.
+        None => layout(len)
+            .into_iter()
+            .for_each(|layout| unsafe { alloc::dealloc(data.as_ptr(), layout) }),
+    }
+    Ok(())
+}
+
+fn layout(len: usize) -> Option<Layout> {
+    Layout::from_size_align(len.max(1), if len >= WORTH_A_MODULE { 4096 } else { 64 }).ok()
+}

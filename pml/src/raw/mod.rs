@@ -1,0 +1,21 @@
+//! The interface for bindings, such as MPI's: bare pointers, and requests named by numbers.
+//!
+//! An `Err` means a bad argument, and nothing has changed. The failure of an operation itself,
+//! truncation included, is in its [`Status::error`](crate::Status::error).
+//!
+//! # Safety
+//! A buffer given to a function here must stay valid until its operation has completed, and
+//! the program must not write it meanwhile, nor read one that is received into. Use only ids
+//! that this module gave out: the safe interface relies on being the only one to end its own.
+
+pub(crate) mod memory;
+mod requests;
+mod transfer;
+
+pub use crate::{
+    buffer::Buffer,
+    request::{RequestId, chain::Chain},
+};
+pub use memory::{allocate, attach_buffer, detach_buffer, flush_buffer, release};
+pub use requests::*;
+pub use transfer::*;

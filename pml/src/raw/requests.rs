@@ -1,0 +1,178 @@
+use super::RequestId;
+use crate::{
+    Error, ErrorKind, Result, Status, Weft,
+    engine::Engine,
+    progress::Interest,
+    request::{self, flag},
+};
+use std::any::Any;
+
+/// Where a request is in its life.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum State {
+    /// It is persistent, and not started.
+    Inactive,
+    /// It is under way.
+    Active,
+    /// It has ended, and a wait would return at once.
+    Complete,
+}
+
+#[inline(always)]
+fn with_request<R>(
+    weft: &Weft,
+    id: RequestId,
+    action: impl FnOnce(&mut Engine, u32) -> R,
+) -> Result<R> {
+    weft.runtime.with(|engine| engine.core.requests.find(id).map(|slot| action(engine, slot)))
+}
+
+#[inline(always)]
+fn collect(engine: &mut Engine, id: RequestId) -> Option<Result<Status>> {
+    engine.core.requests.find(id).map(|slot| engine.core.collect(slot)).transpose()
+}
+
+/// Waits for the end. The id is stale afterwards, unless the request is persistent. An inactive
+/// request gives the empty status.
+#[inline(always)]
+pub fn wait(weft: &Weft, id: RequestId) -> Result<Status> {
+    weft.runtime.wait_until(Interest::Requests(&[id]), |engine| collect(engine, id))
+}
+
+/// As [`wait`], but it gives `None` rather than wait.
+#[inline]
+pub fn test(weft: &Weft, id: RequestId) -> Result<Option<Status>> {
+    weft.runtime.poll_once(|engine| collect(engine, id)).transpose()
+}
+
+/// The status of a request that is not active. It makes no progress and ends nothing.
+pub fn peek(weft: &Weft, id: RequestId) -> Result<Option<Status>> {
+    with_request(weft, id, |engine, slot| engine.core.peek(slot))
+}
+
+/// Where a request is in its life. It makes no progress.
+#[inline]
+pub fn state(weft: &Weft, id: RequestId) -> Result<State> {
+    with_request(weft, id, |engine, slot| state_of(engine, slot))
+}
+
+#[inline]
+fn state_of(engine: &Engine, slot: u32) -> State {
+    match engine.core.requests[slot].state {
+        request::State::Inactive => State::Inactive,
+        request::State::Complete => State::Complete,
+        _ => State::Active,
+    }
+}
+
+/// Waits until one of the requests is complete, or none is active. It ends nothing.
+pub fn wait_for_any(weft: &Weft, ids: &[RequestId]) -> Result<()> {
+    weft.runtime.wait_until(Interest::Requests(ids), |engine| {
+        let mut any_active = false;
+        for &id in ids {
+            match engine.core.requests.find(id).map(|slot| state_of(engine, slot)) {
+                Ok(State::Active) => any_active = true,
+                Ok(State::Inactive) => {}
+                outcome => return Some(outcome.map(drop)),
+            }
+        }
+        (!any_active).then_some(Ok(()))
+    })
+}
+
+/// Asks for a request to be cancelled. It must still be waited for, and its status tells what
+/// happened. A chain or a generalized request goes on as usual.
+pub fn cancel(weft: &Weft, id: RequestId) -> Result<()> {
+    with_request(weft, id, Engine::cancel)
+}
+
+/// Gives a request up. If it is active it finishes unseen, and finalize reports its failure.
+pub fn free(weft: &Weft, id: RequestId) -> Result<()> {
+    with_request(weft, id, |engine, slot| {
+        engine.release_burst();
+        engine.core.free(slot);
+    })
+}
+
+/// An inactive request. Each [`start`] calls `starter`, outside any lock, and the request then
+/// ends as the one that it returns does.
+pub fn persistent(
+    weft: &Weft,
+    starter: Box<dyn FnMut() -> Result<RequestId> + Send>,
+) -> Result<RequestId> {
+    let id = create(weft, request::State::Inactive, flag::PERSISTENT)?;
+    let mut starter = Some(starter);
+    with_request(weft, id, |engine, slot| {
+        engine.core.requests.extras(slot).starter = starter.take()
+    })
+    .map(|()| id)
+}
+
+/// Starts an inactive persistent request.
+pub fn start(weft: &Weft, id: RequestId) -> Result<()> {
+    weft.runtime.start(id)
+}
+
+/// A generalized request, which is active until [`complete`].
+pub fn manual(weft: &Weft) -> Result<RequestId> {
+    create(weft, request::State::Manual, 0)
+}
+
+fn create(weft: &Weft, state: request::State, flags: u16) -> Result<RequestId> {
+    weft.runtime.with(|engine| {
+        engine.check_open()?;
+        let requests = &mut engine.core.requests;
+        requests.create_bare(state, flags).map(|slot| requests.id(slot))
+    })
+}
+
+/// Ends a generalized request, even one that has been freed.
+pub fn complete(weft: &Weft, id: RequestId, status: Status) -> Result<()> {
+    weft.runtime.with(|engine| {
+        let core = &mut engine.core;
+        let slot = core
+            .requests
+            .find_freed_too(id)
+            .filter(|&slot| core.requests[slot].state == request::State::Manual);
+        let slot = slot.ok_or_else(|| {
+            Error::new(ErrorKind::Request, "this is not an active generalized request")
+        })?;
+        core.requests[slot].adopt(&status);
+        core.requests.extras(slot).error = status.error;
+        core.settle(slot);
+        Ok(())
+    })
+}
+
+/// Stores a word of the binding's, which comes back in [`Status::attachment`].
+pub fn attach(weft: &Weft, id: RequestId, word: usize) -> Result<()> {
+    with_request(weft, id, |engine, slot| engine.core.requests.extras(slot).attachment = word)
+}
+
+/// What [`attach`] stored, or 0.
+pub fn attachment(weft: &Weft, id: RequestId) -> Result<usize> {
+    with_request(weft, id, |engine, slot| {
+        engine.core.requests[slot].extras.as_ref().map_or(0, |extras| extras.attachment)
+    })
+}
+
+/// Runs `handler` once, outside any lock, when the request next completes without being
+/// cancelled. Its error becomes the request's.
+pub fn on_complete(
+    weft: &Weft,
+    id: RequestId,
+    handler: Box<dyn FnOnce(&Status) -> Result<()> + Send>,
+) -> Result<()> {
+    let mut handler = Some(handler);
+    with_request(weft, id, |engine, slot| {
+        handler.take().map_or(Ok(()), |handler| engine.core.set_handler(slot, handler))
+    })?
+}
+
+/// Keeps `value` until the request is reclaimed, and then drops it outside any lock.
+pub fn keep(weft: &Weft, id: RequestId, value: Box<dyn Any + Send>) -> Result<()> {
+    let mut value = Some(value);
+    with_request(weft, id, |engine, slot| {
+        value.take().into_iter().for_each(|value| engine.core.keep(slot, value))
+    })
+}

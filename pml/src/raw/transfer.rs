@@ -1,0 +1,145 @@
+use super::{Buffer, Chain, RequestId};
+use crate::{Comm, Message, Mode, Rank, Result, Status, Tag, Weft, protocol::Addressed};
+use std::sync::Arc;
+
+/// Sends, and waits until the buffer may be reused. Either kind of failure is returned.
+///
+/// # Safety
+/// See the [module](super).
+#[inline(always)]
+pub unsafe fn send(comm: &Comm, buffer: Buffer<'_>, to: Rank, tag: Tag, mode: Mode) -> Result<()> {
+    comm.check_tag(tag)?;
+    // SAFETY: the caller lends the buffer.
+    unsafe { send_internal(comm, buffer, to, tag, mode) }
+}
+
+/// Receives.
+///
+/// # Safety
+/// See the [module](super).
+#[inline(always)]
+pub unsafe fn recv(comm: &Comm, buffer: Buffer<'_>, from: Rank, tag: Tag) -> Result<Status> {
+    comm.check_pattern_tag(tag)?;
+    // SAFETY: the caller lends the buffer.
+    unsafe { recv_internal(comm, buffer, from, tag) }
+}
+
+/// Starts a send.
+///
+/// # Safety
+/// See the [module](super).
+#[inline(always)]
+pub unsafe fn isend(
+    comm: &Comm,
+    buffer: Buffer<'_>,
+    to: Rank,
+    tag: Tag,
+    mode: Mode,
+) -> Result<RequestId> {
+    comm.check_tag(tag)?;
+    start_send(comm, comm.destination(to, tag)?, buffer, mode, true)
+}
+
+/// Starts a receive.
+///
+/// # Safety
+/// See the [module](super).
+#[inline(always)]
+pub unsafe fn irecv(comm: &Comm, buffer: Buffer<'_>, from: Rank, tag: Tag) -> Result<RequestId> {
+    comm.check_pattern_tag(tag)?;
+    // SAFETY: the caller lends the buffer.
+    unsafe { irecv_internal(comm, buffer, from, tag) }
+}
+
+/// Starts to receive what a matched probe took.
+///
+/// # Safety
+/// See the [module](super).
+pub unsafe fn irecv_message(mut message: Message, buffer: Buffer<'_>) -> Result<RequestId> {
+    message.start(buffer)
+}
+
+/// Starts a chain, which may be started again once it has completed.
+///
+/// # Safety
+/// See the [module](super), for each of its buffers. Its communicators must be `weft`'s.
+pub unsafe fn start_chain(weft: &Weft, chain: Arc<Chain>) -> Result<RequestId> {
+    weft.runtime.start_chain(&chain)
+}
+
+/// The same ranks as `comm` in a context of their own, for a binding's private messages. Each
+/// communicator has the channels 1, 2 and 3.
+pub fn side_channel(comm: &Comm, channel: u8) -> Comm {
+    assert!((1..=3).contains(&channel), "there is no side channel {channel}");
+    comm.side_channel(channel)
+}
+
+#[inline(always)]
+pub(crate) unsafe fn send_internal(
+    comm: &Comm,
+    buffer: Buffer<'_>,
+    to: Rank,
+    tag: Tag,
+    mode: Mode,
+) -> Result<()> {
+    let to = comm.destination(to, tag)?;
+    let pending = comm.weft.runtime.with(|engine| {
+        Ok::<_, crate::Error>(
+            engine.start_blocking_send(to, buffer, mode)?.map(|slot| engine.core.requests.id(slot)),
+        )
+    });
+    pending?.map_or(Ok(()), |id| finish_send(&comm.weft, id))
+}
+
+#[inline(never)]
+fn finish_send(weft: &Weft, id: RequestId) -> Result<()> {
+    super::wait(weft, id)?.error.map_or(Ok(()), Err)
+}
+
+#[inline(always)]
+pub(crate) unsafe fn recv_internal(
+    comm: &Comm,
+    buffer: Buffer<'_>,
+    from: Rank,
+    tag: Tag,
+) -> Result<Status> {
+    // SAFETY: the caller lends the buffer.
+    super::wait(&comm.weft, unsafe { irecv_internal(comm, buffer, from, tag) }?)
+}
+
+#[inline(always)]
+pub(crate) unsafe fn isend_internal(
+    comm: &Comm,
+    buffer: Buffer<'_>,
+    to: Rank,
+    tag: Tag,
+    mode: Mode,
+) -> Result<RequestId> {
+    start_send(comm, comm.destination(to, tag)?, buffer, mode, false)
+}
+
+#[inline(always)]
+fn start_send(
+    comm: &Comm,
+    to: Addressed,
+    buffer: Buffer<'_>,
+    mode: Mode,
+    may_hold: bool,
+) -> Result<RequestId> {
+    comm.weft.runtime.with(|engine| {
+        engine.start_send(to, buffer, mode, may_hold).map(|slot| engine.core.requests.id(slot))
+    })
+}
+
+#[inline(always)]
+pub(crate) unsafe fn irecv_internal(
+    comm: &Comm,
+    buffer: Buffer<'_>,
+    from: Rank,
+    tag: Tag,
+) -> Result<RequestId> {
+    let from = comm.origin(from, tag)?;
+    comm.weft
+        .runtime
+        .with(|engine| engine.post_receive(from, buffer).map(|slot| engine.core.requests.id(slot)))
+}

@@ -1,0 +1,379 @@
+//! The frames that ranks exchange.
+//!
+//! A header is three little-endian words. The first holds the kind (7 bits), whether the sender
+//! keeps the frame until it is acked (1 bit), its sequence number and a cumulative ack (28 bits
+//! each). The other two, and the words that open the payload, depend on the kind:
+//!
+//! | Kind | Words 1 and 2 | Payload |
+//! |---|---|---|
+//! | eager | context, source and tag | data |
+//! | synchronous | context, source and tag | send, data |
+//! | announce | context, source and tag | send, length, and perhaps an address and a key |
+//! | matched, finish, cancelled, refused | send | |
+//! | accept | send, receive | wanted, from, pull |
+//! | taken | send, serial | |
+//! | cancel | context, source and tag | send, sequence |
+//! | credit | bytes | |
+//! | rail lost, ack, farewell | | |
+//! | data | receive, offset | data |
+//! | offer | receive, offset | length, serial, address, key |
+//!
+//! Ack, farewell, data and offer have no sequence number. The last two go on the bulk lane.
+
+use crate::envelope::{Envelope, Rank, Tag};
+use weft_abi::{Header, raw::MAX_KEY};
+
+/// Ranks compare this at start, so frames need not carry it.
+pub(crate) const VERSION: u16 = 1;
+pub(crate) const SEQUENCE_MASK: u64 = (1 << 28) - 1;
+const RETAINED: u64 = 0x80;
+
+pub(crate) mod kind {
+    pub(crate) const EAGER: u8 = 1;
+    pub(crate) const SYNCHRONOUS: u8 = 2;
+    pub(crate) const ANNOUNCE: u8 = 3;
+    pub(super) const MATCHED: u8 = 4;
+    pub(super) const ACCEPT: u8 = 5;
+    pub(super) const TAKEN: u8 = 6;
+    pub(super) const FINISH: u8 = 7;
+    pub(super) const CANCEL: u8 = 8;
+    pub(super) const CANCELLED: u8 = 9;
+    pub(super) const REFUSED: u8 = 10;
+    pub(super) const CREDIT: u8 = 11;
+    pub(super) const RAIL_LOST: u8 = 12;
+    pub(crate) const ACK: u8 = 64;
+    pub(crate) const FAREWELL: u8 = 65;
+    pub(crate) const DATA: u8 = 66;
+    pub(crate) const OFFER: u8 = 67;
+}
+
+/// A request as its peer names it: a slot and its generation, never a pointer.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct WireId(pub(crate) u64);
+
+/// A header's three words.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Words(pub(crate) [u64; 3]);
+
+impl Words {
+    #[inline(always)]
+    pub(crate) fn new(kind: u8, first: u64, second: u64) -> Self {
+        Self([kind.into(), first, second])
+    }
+
+    #[inline(always)]
+    pub(crate) fn with_envelope(kind: u8, envelope: &Envelope) -> Self {
+        Self::new(kind, envelope.context.0, envelope.address())
+    }
+
+    #[inline(always)]
+    pub(crate) fn read(header: &Header) -> Self {
+        Self(bytemuck::cast::<_, [u64; 3]>(header.bytes).map(u64::from_le))
+    }
+
+    /// The header, with its place in the stream filled in.
+    #[inline(always)]
+    pub(crate) fn stamp(self, sequence: u64, ack: u64, retained: bool) -> Header {
+        let [stamp, first, second] = self.0;
+        let stamp = (stamp & 0x7f)
+            | if retained { RETAINED } else { 0 }
+            | (sequence & SEQUENCE_MASK) << 8
+            | ack << 36;
+        Header { bytes: bytemuck::cast([stamp, first, second].map(u64::to_le)) }
+    }
+
+    #[inline(always)]
+    pub(crate) fn kind(&self) -> u8 {
+        self.0[0] as u8 & 0x7f
+    }
+
+    pub(crate) fn is_sequenced(&self) -> bool {
+        self.kind() < kind::ACK
+    }
+
+    pub(crate) fn is_retained(&self) -> bool {
+        self.0[0] & RETAINED != 0
+    }
+
+    pub(crate) fn sequence(&self) -> u64 {
+        self.0[0] >> 8 & SEQUENCE_MASK
+    }
+
+    pub(crate) fn ack(&self) -> u64 {
+        self.0[0] >> 36
+    }
+
+    /// Whether this is eager message number `sequence`, and needs no ack.
+    #[inline(always)]
+    pub(crate) fn is_plain_eager(&self, sequence: u64) -> bool {
+        (self.0[0] ^ (sequence << 8 | u64::from(kind::EAGER))) << 28 == 0
+    }
+
+    /// The envelope, unless it holds a wildcard, which no message may.
+    #[inline(always)]
+    pub(crate) fn envelope(&self) -> Option<Envelope> {
+        let envelope = Envelope::from_words(self.0[1], self.0[2]);
+        (envelope.source < Rank::NULL && envelope.tag != Tag::ANY).then_some(envelope)
+    }
+}
+
+/// A sequenced frame that carries no message.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Control {
+    /// A receive has matched a synchronous send.
+    Matched {
+        send: WireId,
+    },
+    /// Send the bytes `from..wanted`, by offers if `pull`. A later accept replaces an earlier.
+    Accept {
+        send: WireId,
+        receive: WireId,
+        wanted: usize,
+        from: usize,
+        pull: bool,
+    },
+    /// An offer has been read.
+    Taken {
+        send: WireId,
+        serial: u64,
+    },
+    /// The receiver has every byte that it wanted.
+    Finish {
+        send: WireId,
+    },
+    Cancel {
+        send: WireId,
+        envelope: Envelope,
+        sequence: u64,
+    },
+    Cancelled {
+        send: WireId,
+    },
+    Refused {
+        send: WireId,
+    },
+    Credit {
+        bytes: usize,
+    },
+    /// The sender has closed an endpoint, so frames in either direction may be lost.
+    RailLost,
+}
+
+impl Control {
+    /// The header, and the first so many words of the payload.
+    pub(crate) fn encode(&self) -> (Words, [u64; 3], usize) {
+        let bare = |kind, first, second| (Words::new(kind, first, second), [0; 3], 0);
+        match *self {
+            Self::Matched { send } => bare(kind::MATCHED, send.0, 0),
+            Self::Accept { send, receive, wanted, from, pull } => (
+                Words::new(kind::ACCEPT, send.0, receive.0),
+                [wanted as u64, from as u64, pull.into()],
+                3,
+            ),
+            Self::Taken { send, serial } => bare(kind::TAKEN, send.0, serial),
+            Self::Finish { send } => bare(kind::FINISH, send.0, 0),
+            Self::Cancel { send, envelope, sequence } => {
+                (Words::with_envelope(kind::CANCEL, &envelope), [send.0, sequence, 0], 2)
+            }
+            Self::Cancelled { send } => bare(kind::CANCELLED, send.0, 0),
+            Self::Refused { send } => bare(kind::REFUSED, send.0, 0),
+            Self::Credit { bytes } => bare(kind::CREDIT, bytes as u64, 0),
+            Self::RailLost => bare(kind::RAIL_LOST, 0, 0),
+        }
+    }
+}
+
+/// Memory of the sender's that the receiver may read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Window<'a> {
+    pub(crate) address: u64,
+    pub(crate) key: &'a [u8],
+}
+
+/// What follows an envelope.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Body<'a> {
+    Eager(&'a [u8]),
+    Synchronous { send: WireId, data: &'a [u8] },
+    Announce { send: WireId, len: usize, window: Option<Window<'a>> },
+}
+
+impl<'a> Body<'a> {
+    #[inline]
+    pub(crate) fn parse(kind: u8, payload: &'a [u8]) -> Result<Self, BadFrame> {
+        if kind == kind::EAGER {
+            return Ok(Self::Eager(payload));
+        }
+        let mut reader = Reader(payload);
+        let send = WireId(reader.word()?);
+        if kind == kind::SYNCHRONOUS {
+            return Ok(Self::Synchronous { send, data: reader.0 });
+        }
+        let len = reader.length()?;
+        Ok(Self::Announce {
+            send,
+            len,
+            window: if reader.0.is_empty() { None } else { Some(reader.window()?) },
+        })
+    }
+
+    pub(crate) fn message_len(&self) -> usize {
+        match *self {
+            Self::Eager(data) | Self::Synchronous { data, .. } => data.len(),
+            Self::Announce { len, .. } => len,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Frame<'a> {
+    Message(Envelope, Body<'a>),
+    Control(Control),
+    Ack,
+    /// The sender has declared this rank dead.
+    Farewell,
+    Data {
+        receive: WireId,
+        offset: usize,
+        data: &'a [u8],
+    },
+    Offer {
+        receive: WireId,
+        offset: usize,
+        len: usize,
+        serial: u64,
+        window: Window<'a>,
+    },
+}
+
+/// What was wrong with a frame.
+pub(crate) type BadFrame = &'static str;
+
+impl<'a> Frame<'a> {
+    pub(crate) fn parse(words: &Words, payload: &'a [u8]) -> Result<Self, BadFrame> {
+        let [_, first, second] = words.0;
+        let (send, receive) = (WireId(first), WireId(first));
+        let envelope = || words.envelope().ok_or("an envelope with a wildcard");
+        let mut reader = Reader(payload);
+        let control = match words.kind() {
+            kind @ (kind::EAGER | kind::SYNCHRONOUS | kind::ANNOUNCE) => {
+                return Ok(Self::Message(envelope()?, Body::parse(kind, payload)?));
+            }
+            kind::ACK => return Ok(Self::Ack),
+            kind::FAREWELL => return Ok(Self::Farewell),
+            kind::DATA => {
+                return Ok(Self::Data { receive, offset: length(second)?, data: payload });
+            }
+            kind::OFFER => {
+                let (offset, len, serial) = (length(second)?, reader.length()?, reader.word()?);
+                return Ok(Self::Offer { receive, offset, len, serial, window: reader.window()? });
+            }
+            kind::MATCHED => Control::Matched { send },
+            kind::ACCEPT => Control::Accept {
+                send,
+                receive: WireId(second),
+                wanted: reader.length()?,
+                from: reader.length()?,
+                pull: reader.word()? != 0,
+            },
+            kind::TAKEN => Control::Taken { send, serial: second },
+            kind::FINISH => Control::Finish { send },
+            kind::CANCEL => Control::Cancel {
+                send: WireId(reader.word()?),
+                envelope: envelope()?,
+                sequence: reader.word()?,
+            },
+            kind::CANCELLED => Control::Cancelled { send },
+            kind::REFUSED => Control::Refused { send },
+            kind::CREDIT => Control::Credit { bytes: length(first)? },
+            kind::RAIL_LOST => Control::RailLost,
+            _ => return Err("a frame of an unknown kind"),
+        };
+        if reader.0.is_empty() {
+            Ok(Self::Control(control))
+        } else {
+            Err("a control frame that is too long")
+        }
+    }
+}
+
+/// Writes `words` at the start of `room`, and gives the rest of it.
+pub(crate) fn put_words<'a>(room: &'a mut [u8], words: &[u64]) -> &'a mut [u8] {
+    let (front, rest) = room.split_at_mut(size_of_val(words));
+    for (slot, word) in front.chunks_exact_mut(8).zip(words) {
+        slot.copy_from_slice(&word.to_le_bytes());
+    }
+    rest
+}
+
+/// Any two lengths can be added without overflow.
+fn length(word: u64) -> Result<usize, BadFrame> {
+    isize::try_from(word).map(|length| length as usize).map_err(|_| "an impossible length")
+}
+
+struct Reader<'a>(&'a [u8]);
+
+impl<'a> Reader<'a> {
+    fn word(&mut self) -> Result<u64, BadFrame> {
+        let (word, rest) = self.0.split_first_chunk().ok_or("a frame that is too short")?;
+        self.0 = rest;
+        Ok(u64::from_le_bytes(*word))
+    }
+
+    fn length(&mut self) -> Result<usize, BadFrame> {
+        length(self.word()?)
+    }
+
+    fn window(mut self) -> Result<Window<'a>, BadFrame> {
+        let address = self.word()?;
+        if self.0.len() > MAX_KEY {
+            Err("a key that is too long")
+        } else {
+            Ok(Window { address, key: self.0 })
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::envelope::Context;
+
+    #[test]
+    fn control_frames_survive_the_wire() {
+        let (send, receive) = (WireId(7 << 32 | 3), WireId(9));
+        let envelope = Envelope { context: Context(1 << 50), source: Rank(4), tag: Tag(-9) };
+        for control in [
+            Control::Matched { send },
+            Control::Accept { send, receive, wanted: 5 << 32, from: 17, pull: true },
+            Control::Taken { send, serial: 2 },
+            Control::Finish { send },
+            Control::Cancel { send, envelope, sequence: 1 << 40 },
+            Control::Cancelled { send },
+            Control::Refused { send },
+            Control::Credit { bytes: 4096 },
+            Control::RailLost,
+        ] {
+            let (words, fields, count) = control.encode();
+            let mut payload = vec![0; count * 8];
+            put_words(&mut payload, &fields[..count]);
+            let read = Words::read(&words.stamp(5, 6, true));
+            assert_eq!(Frame::parse(&read, &payload), Ok(Frame::Control(control)));
+            payload.push(0);
+            assert!(Frame::parse(&read, &payload).is_err());
+        }
+    }
+
+    #[test]
+    fn sequence_numbers_wrap() {
+        let (sequence, ack) = (3 << 28 | 5, 7 << 28 | 6);
+        let words = Words::read(&Words::new(kind::EAGER, 0, 0).stamp(sequence, ack, false));
+        assert_eq!((words.sequence(), words.ack()), (5, 6));
+        assert!(words.is_plain_eager(sequence) && !words.is_plain_eager(sequence + 1));
+    }
+
+    #[test]
+    fn a_message_cannot_carry_a_wildcard() {
+        assert!(Frame::parse(&Words::with_envelope(kind::EAGER, &Envelope::EMPTY), &[]).is_err());
+    }
+}
