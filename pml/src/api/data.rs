@@ -76,7 +76,8 @@ forward!(Writable, target, &mut Self, [T: Pod] Vec<T> => [T], [T: Pod, const N: 
 /// let mut received = [0.0; 3];
 /// world.recv(&mut received, me, Tag(0))?;
 /// assert_eq!(received, [1.0, 3.0, 5.0]);
-/// # weft.finalize()
+/// # weft.finalize()?;
+/// # Ok::<(), weft_pml::Error>(())
 /// ```
 #[non_exhaustive]
 pub struct Typed<B> {

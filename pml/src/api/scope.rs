@@ -35,7 +35,8 @@ impl Comm {
     ///     Ok(())
     /// })?;
     /// assert_eq!(row, [1, 2, 3, 1]);
-    /// # weft.finalize()
+    /// # weft.finalize()?;
+    /// # Ok::<(), weft_pml::Error>(())
     /// ```
     pub fn scope<'env, R>(&'env self, body: impl FnOnce(&Scope<'env>) -> Result<R>) -> Result<R> {
         let scope = Scope { comm: self, requests: RefCell::default(), _borrows: PhantomData };
