@@ -13,6 +13,7 @@ use std::{
     panic, process, thread,
     time::Duration,
 };
+use weft_pml::{ErrorKind, Weft};
 
 /// In a rank: which of the test's jobs it belongs to.
 const JOB_VARIABLE: &str = "_WEFT_TEST_JOB";
@@ -111,6 +112,26 @@ impl Job {
         self
     }
 
+    /// Runs `body` on every rank, between Weft's start and its end. Every rank must finish.
+    #[track_caller]
+    pub fn run(&self, body: impl FnOnce(&Weft)) -> Vec<Outcome> {
+        let outcomes = self.launch(|| with_weft(body));
+        for outcome in &outcomes {
+            outcome.assert_success().assert_finished(self.ranks);
+        }
+        outcomes
+    }
+
+    /// As [`run`](Self::run), for a job that must fail.
+    #[track_caller]
+    pub fn run_failing(&self, body: impl FnOnce(&Weft)) -> Vec<Outcome> {
+        let outcomes = self.launch(|| with_weft(body));
+        for outcome in &outcomes {
+            outcome.assert_failure();
+        }
+        outcomes
+    }
+
     /// Runs `body` on every rank, leaving it to start Weft. Returns how each launch ended,
     /// well or not.
     #[track_caller]
@@ -178,4 +199,16 @@ fn be_a_rank(body: impl FnOnce()) -> ! {
     body();
     println!("{FINISHED}");
     process::exit(0)
+}
+
+fn with_weft(body: impl FnOnce(&Weft)) {
+    let weft = Weft::init().expect("Weft starts");
+    let plugin = artifact(Setup::current().plugin);
+    let maps = std::fs::read_to_string("/proc/self/maps").expect("/proc is mounted");
+    assert!(maps.contains(&*plugin.to_string_lossy()), "{} is not loaded", plugin.display());
+    body(&weft);
+    match weft.finalize() {
+        Err(error) if error.kind() != ErrorKind::Finalized => panic!("finalize failed: {error}"),
+        _ => {}
+    }
 }
