@@ -124,7 +124,9 @@ impl OutCount {
         match (self, i32::try_from(value)) {
             (Self::Large(out), _) => out.give(value),
             (Self::Small(out), Ok(value)) => out.give(value),
-            (Self::Small(_), Err(_)) => fail!(ERR_VALUE_TOO_LARGE, "{value} does not fit in an int; use the _c form"),
+            (Self::Small(_), Err(_)) => {
+                fail!(ERR_VALUE_TOO_LARGE, "{value} does not fit in an int; use the _c form")
+            }
         }
     }
 

@@ -19,7 +19,16 @@ pub(crate) const C: i32 = 0;
 
 type CopyFn = unsafe extern "C" fn(RawHandle, i32, Address, usize, *mut usize, *mut i32) -> i32;
 type DeleteFn = unsafe extern "C" fn(RawHandle, i32, usize, Address) -> i32;
-type CopyProxy = unsafe extern "C" fn(Callback, RawHandle, i32, Address, i32, usize, *mut usize, *mut i32) -> i32;
+type CopyProxy = unsafe extern "C" fn(
+    Callback,
+    RawHandle,
+    i32,
+    Address,
+    i32,
+    usize,
+    *mut usize,
+    *mut i32,
+) -> i32;
 type DeleteProxy = unsafe extern "C" fn(Callback, RawHandle, i32, i32, usize, Address) -> i32;
 
 struct Keyval {
@@ -67,7 +76,11 @@ impl Attribute {
     }
 
     fn value(&self) -> Value {
-        let in_c = if self.language == C { *self.word } else { (&raw const *self.word).expose_provenance() };
+        let in_c = if self.language == C {
+            *self.word
+        } else {
+            (&raw const *self.word).expose_provenance()
+        };
         Value { key: self.key, language: self.language, word: *self.word, in_c }
     }
 }
@@ -89,9 +102,14 @@ impl Value {
         let (mut word, mut flag) = (0, 0);
         // SAFETY: the types that the callbacks and proxies are declared with.
         let code = unsafe {
-            match (copy.cast::<CopyFn>(), proxies.get().and_then(|proxies| proxies.0.cast::<CopyProxy>())) {
+            match (
+                copy.cast::<CopyFn>(),
+                proxies.get().and_then(|proxies| proxies.0.cast::<CopyProxy>()),
+            ) {
                 (None, _) => SUCCESS,
-                (_, Some(proxy)) => proxy(*copy, owner, key, *state, self.language, self.word, &mut word, &mut flag),
+                (_, Some(proxy)) => {
+                    proxy(*copy, owner, key, *state, self.language, self.word, &mut word, &mut flag)
+                }
                 (Some(copy), None) => copy(owner, key, *state, self.in_c, &mut word, &mut flag),
             }
         };
@@ -105,9 +123,14 @@ impl Value {
         let owner = owner.bits() as RawHandle;
         // SAFETY: the types that the callbacks and proxies are declared with.
         let code = unsafe {
-            match (delete.cast::<DeleteFn>(), proxies.get().and_then(|proxies| proxies.1.cast::<DeleteProxy>())) {
+            match (
+                delete.cast::<DeleteFn>(),
+                proxies.get().and_then(|proxies| proxies.1.cast::<DeleteProxy>()),
+            ) {
                 (None, _) => SUCCESS,
-                (_, Some(proxy)) => proxy(*delete, owner, self.key, self.language, self.word, *state),
+                (_, Some(proxy)) => {
+                    proxy(*delete, owner, self.key, self.language, self.word, *state)
+                }
                 (Some(delete), None) => delete(owner, self.key, self.in_c, *state),
             }
         };
@@ -146,7 +169,9 @@ impl Attributes {
     /// Deletes every attribute, newest first, before `owner` is freed.
     pub(crate) fn clear<H: Handle>(&self, owner: H) -> Result<()> {
         loop {
-            let Some(key) = lock(&self.0).last().map(|attribute| attribute.key) else { return Ok(()) };
+            let Some(key) = lock(&self.0).last().map(|attribute| attribute.key) else {
+                return Ok(());
+            };
             self.remove(owner, key)?;
         }
     }
@@ -174,13 +199,14 @@ impl Owner for CommHandle {
     }
 
     fn predefined(key: i32) -> Result<Option<Option<&'static AtomicI32>>> {
-        const KEYS: [i32; 7] = [TAG_UB, HOST, IO, WTIME_IS_GLOBAL, LASTUSEDCODE, UNIVERSE_SIZE, APPNUM];
+        const KEYS: [i32; 7] =
+            [TAG_UB, HOST, IO, WTIME_IS_GLOBAL, LASTUSEDCODE, UNIVERSE_SIZE, APPNUM];
         static VALUES: [AtomicI32; KEYS.len()] = [const { AtomicI32::new(0) }; KEYS.len()];
         // In MPICH's ABI, Fortran's name for each key is C's plus one.
         let is_key = |&known: &i32| known == key || (cfg!(not(standard_abi)) && known + 1 == key);
         let Some(at) = KEYS.iter().position(is_key) else { return Ok(None) };
         let value = match KEYS[at] {
-            TAG_UB => runtime::weft()?.max_tag().0,
+            TAG_UB => runtime::weft()?.max_tag(),
             HOST => PROC_NULL,
             IO => ANY_SOURCE,
             WTIME_IS_GLOBAL => 0,
@@ -192,8 +218,20 @@ impl Owner for CommHandle {
     }
 }
 
-pub(crate) fn create_key<H: Handle>(copy: Callback, delete: Callback, key: Out<i32>, state: Address) -> Result<()> {
-    let keyval = Keyval { kind: H::KIND, copy, delete, state, proxies: OnceLock::new(), freed: AtomicBool::new(false) };
+pub(crate) fn create_key<H: Handle>(
+    copy: Callback,
+    delete: Callback,
+    key: Out<i32>,
+    state: Address,
+) -> Result<()> {
+    let keyval = Keyval {
+        kind: H::KIND,
+        copy,
+        delete,
+        state,
+        proxies: OnceLock::new(),
+        freed: AtomicBool::new(false),
+    };
     key.give(KEYVALS.insert_counted(keyval)?.0)
 }
 
@@ -227,11 +265,21 @@ pub(crate) fn set<H: Owner>(owner: H, key: i32, value: Address, language: i32) -
     Ok(())
 }
 
-pub(crate) fn get<H: Owner>(owner: H, key: i32, out: Address, flag: Out<i32>, language: i32) -> Result<()> {
+pub(crate) fn get<H: Owner>(
+    owner: H,
+    key: i32,
+    out: Address,
+    flag: Out<i32>,
+    language: i32,
+) -> Result<()> {
     let (attributes, out) = (owner.attributes()?, out.out::<usize>("attribute_val")?);
     let found = match H::predefined(key)? {
-        Some(value) => value.map(|value| (value.as_ptr().expose_provenance(), value.load(Ordering::Relaxed) as usize)),
-        None => keyval::<H>(key).map(|_| attributes.find(key))?.map(|value| (value.in_c, value.word)),
+        Some(value) => value.map(|value| {
+            (value.as_ptr().expose_provenance(), value.load(Ordering::Relaxed) as usize)
+        }),
+        None => {
+            keyval::<H>(key).map(|_| attributes.find(key))?.map(|value| (value.in_c, value.word))
+        }
     };
     if let Some((in_c, in_fortran)) = found {
         out.set(if language == C { in_c } else { in_fortran });

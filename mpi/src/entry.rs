@@ -22,18 +22,32 @@ fn guard(function: &'static str, scope: Scope, body: impl FnOnce() -> Result<()>
 
 #[cold]
 fn internal(panic: Box<dyn Any + Send>) -> Error {
-    let text = panic.downcast_ref::<String>().map(String::as_str).or_else(|| panic.downcast_ref().copied());
+    let text = panic
+        .downcast_ref::<String>()
+        .map(String::as_str)
+        .or_else(|| panic.downcast_ref().copied());
     Error::new(ERR_INTERN, text.unwrap_or("Weft panicked"))
 }
 
 #[cold]
 #[inline(never)]
 fn unsupported(function: &'static str, scope: Scope) -> i32 {
-    raise(function, scope, Error::new(ERR_UNSUPPORTED_OPERATION, "Weft does not support this function"))
+    raise(
+        function,
+        scope,
+        Error::new(ERR_UNSUPPORTED_OPERATION, "Weft does not support this function"),
+    )
 }
 
 // A body that this ABI does not export is kept, so that both libraries use the same code.
-#[allow(non_snake_case, unused_variables, unused_imports, dead_code, clippy::all, reason = "generated")]
+#[allow(
+    non_snake_case,
+    unused_variables,
+    unused_imports,
+    dead_code,
+    clippy::all,
+    reason = "generated"
+)]
 mod generated {
     use weft_pml::Mode;
 

@@ -56,7 +56,12 @@ pub(crate) fn set_booleans(size: i32, truth: Address, falsehood: Address) -> Res
     Ok(())
 }
 
-pub(crate) fn get_booleans(size: i32, truth: Address, falsehood: Address, is_set: Out<i32>) -> Result<()> {
+pub(crate) fn get_booleans(
+    size: i32,
+    truth: Address,
+    falsehood: Address,
+    is_set: Out<i32>,
+) -> Result<()> {
     let (place, values) = logicals(size, [truth, falsehood])?;
     let known = &lock(&BOOLEANS)[place];
     for (value, known) in values.into_iter().zip(known.iter().flatten()) {

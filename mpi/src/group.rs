@@ -23,7 +23,8 @@ pub(crate) struct Members {
 static GROUPS: Registry<GroupHandle, Members> = Registry::new();
 
 pub(crate) fn define_empty() {
-    GROUPS.define(GROUP_EMPTY, Members { ranks: Group::from_world_ranks(Vec::new()), session: None });
+    GROUPS
+        .define(GROUP_EMPTY, Members { ranks: Group::from_world_ranks(Vec::new()), session: None });
 }
 
 pub(crate) fn object(handle: GroupHandle) -> Result<&'static Members> {
@@ -35,10 +36,18 @@ pub(crate) fn get(handle: GroupHandle) -> Result<&'static Group> {
 }
 
 pub(crate) fn give(ranks: Group, session: Option<Attachment>, out: Out<GroupHandle>) -> Result<()> {
-    out.give(if ranks.len() == 0 { GROUP_EMPTY } else { GROUPS.insert(Members { ranks, session })? })
+    out.give(if ranks.is_empty() {
+        GROUP_EMPTY
+    } else {
+        GROUPS.insert(Members { ranks, session })?
+    })
 }
 
-fn derive(parent: GroupHandle, members: impl Iterator<Item = u32>, out: Out<GroupHandle>) -> Result<()> {
+fn derive(
+    parent: GroupHandle,
+    members: impl Iterator<Item = u32>,
+    out: Out<GroupHandle>,
+) -> Result<()> {
     give(Group::from_world_ranks(members.collect()), object(parent)?.session.clone(), out)
 }
 
@@ -62,16 +71,25 @@ pub(crate) fn rank(group: GroupHandle, rank: Out<i32>) -> Result<()> {
     rank.give(rank_in(get(group)?, runtime::weft()?.rank().0))
 }
 
-fn world_rank(group: &Group, rank: i32) -> Result<u32> {
-    let Some(member) = u32::try_from(rank).ok().and_then(|rank| group.world_rank(Rank(rank))) else {
+pub(crate) fn world_rank(group: &Group, rank: i32) -> Result<u32> {
+    let Some(member) = u32::try_from(rank).ok().and_then(|rank| group.world_rank(Rank(rank)))
+    else {
         fail!(ERR_RANK, "the rank {rank} is not in a group of {}", group.len());
     };
     Ok(member)
 }
 
-pub(crate) fn translate(from: GroupHandle, n: i32, ranks: Array<i32>, to: GroupHandle, out: ArrayMut<i32>) -> Result<()> {
+pub(crate) fn translate(
+    from: GroupHandle,
+    n: i32,
+    ranks: Array<i32>,
+    to: GroupHandle,
+    out: ArrayMut<i32>,
+) -> Result<()> {
     let (from, to, n) = (get(from)?, get(to)?, length(n)?);
-    let translate = |&rank: &i32| Ok(if rank == PROC_NULL { rank } else { rank_in(to, world_rank(from, rank)?) });
+    let translate = |&rank: &i32| {
+        Ok(if rank == PROC_NULL { rank } else { rank_in(to, world_rank(from, rank)?) })
+    };
     let translated = ranks.slice(n)?.iter().map(translate).collect::<Result<Vec<_>>>()?;
     out.slice(n)?.copy_from_slice(&translated);
     Ok(())
@@ -81,7 +99,9 @@ pub(crate) fn translate(from: GroupHandle, n: i32, ranks: Array<i32>, to: GroupH
 pub(crate) fn likeness(first: &Group, second: &Group) -> i32 {
     if first.iter().eq(second.iter()) {
         IDENT
-    } else if first.len() == second.len() && first.iter().all(|member| second.rank_of(member).is_some()) {
+    } else if first.len() == second.len()
+        && first.iter().all(|member| second.rank_of(member).is_some())
+    {
         SIMILAR
     } else {
         UNEQUAL
@@ -93,7 +113,11 @@ pub(crate) fn compare(first: GroupHandle, second: GroupHandle, result: Out<i32>)
 }
 
 /// The members of `group` that are, or are not, `shared` with `other`.
-fn filtered(group: GroupHandle, other: GroupHandle, shared: bool) -> Result<impl Iterator<Item = u32>> {
+fn filtered(
+    group: GroupHandle,
+    other: GroupHandle,
+    shared: bool,
+) -> Result<impl Iterator<Item = u32>> {
     let other = get(other)?;
     Ok(get(group)?.iter().filter(move |&member| other.rank_of(member).is_some() == shared))
 }
@@ -103,16 +127,29 @@ pub(crate) fn union(first: GroupHandle, second: GroupHandle, out: Out<GroupHandl
     derive(parent, get(first)?.iter().chain(filtered(second, first, false)?), out)
 }
 
-pub(crate) fn intersection(first: GroupHandle, second: GroupHandle, out: Out<GroupHandle>) -> Result<()> {
+pub(crate) fn intersection(
+    first: GroupHandle,
+    second: GroupHandle,
+    out: Out<GroupHandle>,
+) -> Result<()> {
     derive(first, filtered(first, second, true)?, out)
 }
 
-pub(crate) fn difference(first: GroupHandle, second: GroupHandle, out: Out<GroupHandle>) -> Result<()> {
+pub(crate) fn difference(
+    first: GroupHandle,
+    second: GroupHandle,
+    out: Out<GroupHandle>,
+) -> Result<()> {
     derive(first, filtered(first, second, false)?, out)
 }
 
 /// The group of the listed ranks if `include`, and otherwise of the rest.
-fn select(include: bool, parent: GroupHandle, ranks: impl Iterator<Item = i32>, out: Out<GroupHandle>) -> Result<()> {
+fn select(
+    include: bool,
+    parent: GroupHandle,
+    ranks: impl Iterator<Item = i32>,
+    out: Out<GroupHandle>,
+) -> Result<()> {
     let group = get(parent)?;
     let (mut listed, mut seen) = (Vec::new(), HashSet::new());
     for rank in ranks {
@@ -129,7 +166,13 @@ fn select(include: bool, parent: GroupHandle, ranks: impl Iterator<Item = i32>, 
     }
 }
 
-pub(crate) fn by_list(include: bool, group: GroupHandle, n: i32, ranks: Array<i32>, out: Out<GroupHandle>) -> Result<()> {
+pub(crate) fn by_list(
+    include: bool,
+    group: GroupHandle,
+    n: i32,
+    ranks: Array<i32>,
+    out: Out<GroupHandle>,
+) -> Result<()> {
     select(include, group, ranks.slice(length(n)?)?.iter().copied(), out)
 }
 

@@ -19,7 +19,8 @@ pub(crate) type Pairs = Vec<(Vec<u8>, Vec<u8>)>;
 
 static INFOS: Registry<InfoHandle, Mutex<Pairs>> = Registry::new();
 
-static ENVIRONMENT: LazyLock<Mutex<Pairs>> = LazyLock::new(|| Mutex::new(describe_environment(Vec::new())));
+static ENVIRONMENT: LazyLock<Mutex<Pairs>> =
+    LazyLock::new(|| Mutex::new(describe_environment(Vec::new())));
 
 fn open(handle: InfoHandle) -> Result<MutexGuard<'static, Pairs>> {
     Ok(lock(if handle == INFO_ENV { &ENVIRONMENT } else { INFOS.get(handle)? }))
@@ -39,8 +40,13 @@ pub(crate) fn hint(handle: InfoHandle, key: &str) -> Result<Option<Vec<u8>>> {
 }
 
 /// Gives the program a new info object.
-pub(crate) fn give<T: Into<Vec<u8>>>(pairs: impl IntoIterator<Item = (T, T)>, out: Out<InfoHandle>) -> Result<()> {
-    out.give(INFOS.insert(Mutex::new(pairs.into_iter().map(|(key, value)| (key.into(), value.into())).collect()))?)
+pub(crate) fn give<T: Into<Vec<u8>>>(
+    pairs: impl IntoIterator<Item = (T, T)>,
+    out: Out<InfoHandle>,
+) -> Result<()> {
+    out.give(INFOS.insert(Mutex::new(
+        pairs.into_iter().map(|(key, value)| (key.into(), value.into())).collect(),
+    ))?)
 }
 
 pub(crate) fn create(out: Out<InfoHandle>) -> Result<()> {
@@ -65,7 +71,12 @@ fn describe_environment(mut words: Vec<Vec<u8>>) -> Pairs {
 
 pub(crate) fn create_env(argc: i32, argv: Array<Text>, out: Out<InfoHandle>) -> Result<()> {
     let words = argv.slice(if argv.address() == 0 { 0 } else { length(argc)? })?;
-    give(describe_environment(words.iter().map(|word| Ok(word.bytes()?.into())).collect::<Result<_>>()?), out)
+    give(
+        describe_environment(
+            words.iter().map(|word| Ok(word.bytes()?.into())).collect::<Result<_>>()?,
+        ),
+        out,
+    )
 }
 
 pub(crate) fn dup(handle: InfoHandle, out: Out<InfoHandle>) -> Result<()> {
@@ -83,7 +94,11 @@ pub(crate) fn free(handle: Out<InfoHandle>) -> Result<()> {
 fn checked_key<'call>(key: Text) -> Result<&'call [u8]> {
     let key = key.bytes()?;
     if key.is_empty() || key.len() >= MAX_INFO_KEY as usize {
-        fail!(ERR_INFO_KEY, "a key of {} bytes is empty, or not shorter than {MAX_INFO_KEY}", key.len());
+        fail!(
+            ERR_INFO_KEY,
+            "a key of {} bytes is empty, or not shorter than {MAX_INFO_KEY}",
+            key.len()
+        );
     }
     Ok(key)
 }
@@ -115,23 +130,45 @@ pub(crate) fn delete(handle: InfoHandle, key: Text) -> Result<()> {
 }
 
 /// Sets `flag`, and runs `found` on the key's value if there is one.
-fn look_up(handle: InfoHandle, key: Text, flag: Out<i32>, found: impl FnOnce(Vec<u8>) -> Result<()>) -> Result<()> {
+fn look_up(
+    handle: InfoHandle,
+    key: Text,
+    flag: Out<i32>,
+    found: impl FnOnce(Vec<u8>) -> Result<()>,
+) -> Result<()> {
     flag.give(value(handle, checked_key(key)?)?.map(found).transpose()?.is_some())
 }
 
-pub(crate) fn get(handle: InfoHandle, key: Text, longest: i32, out: TextOut, flag: Out<i32>) -> Result<()> {
+pub(crate) fn get(
+    handle: InfoHandle,
+    key: Text,
+    longest: i32,
+    out: TextOut,
+    flag: Out<i32>,
+) -> Result<()> {
     length(longest)?;
     look_up(handle, key, flag, |value| out.write(value, longest.saturating_add(1)).map(drop))
 }
 
-pub(crate) fn get_string(handle: InfoHandle, key: Text, room: Out<i32>, out: TextOut, flag: Out<i32>) -> Result<()> {
+pub(crate) fn get_string(
+    handle: InfoHandle,
+    key: Text,
+    room: Out<i32>,
+    out: TextOut,
+    flag: Out<i32>,
+) -> Result<()> {
     look_up(handle, key, flag, |value| {
         out.write(&value, room.get())?;
         room.give(value.len() as i32 + 1)
     })
 }
 
-pub(crate) fn value_length(handle: InfoHandle, key: Text, len: Out<i32>, flag: Out<i32>) -> Result<()> {
+pub(crate) fn value_length(
+    handle: InfoHandle,
+    key: Text,
+    len: Out<i32>,
+    flag: Out<i32>,
+) -> Result<()> {
     look_up(handle, key, flag, |value| len.give(value.len() as i32))
 }
 
@@ -142,6 +179,8 @@ pub(crate) fn key_count(handle: InfoHandle, count: Out<i32>) -> Result<()> {
 pub(crate) fn nth_key(handle: InfoHandle, n: i32, out: TextOut) -> Result<()> {
     let pairs = open(handle)?;
     let count = pairs.len();
-    let Some((key, _)) = pairs.get(n as usize) else { fail!(ERR_ARG, "there is no key {n} among {count}") };
+    let Some((key, _)) = pairs.get(n as usize) else {
+        fail!(ERR_ARG, "there is no key {n} among {count}")
+    };
     out.write(key, MAX_INFO_KEY).map(drop)
 }

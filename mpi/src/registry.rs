@@ -55,7 +55,11 @@ pub(crate) struct Registry<H, T> {
 impl<H: Handle, T> Registry<H, T> {
     pub(crate) const fn new() -> Self {
         // SAFETY: zero bytes are null pointers.
-        Self { slots: unsafe { std::mem::zeroed() }, vacancies: Mutex::new(None), owns: PhantomData }
+        Self {
+            slots: unsafe { std::mem::zeroed() },
+            vacancies: Mutex::new(None),
+            owns: PhantomData,
+        }
     }
 
     #[inline(always)]
@@ -75,7 +79,9 @@ impl<H: Handle, T> Registry<H, T> {
 
     /// Gives a predefined handle its object.
     pub(crate) fn define(&self, handle: H, object: T) {
-        let old = self.slot(handle).swap(Box::into_raw(Box::new(Entry { handle, object })), Ordering::AcqRel);
+        let old = self
+            .slot(handle)
+            .swap(Box::into_raw(Box::new(Entry { handle, object })), Ordering::AcqRel);
         assert!(old.is_null(), "the {} {:#x} is defined twice", H::NOUN, handle.bits());
     }
 
@@ -85,7 +91,12 @@ impl<H: Handle, T> Registry<H, T> {
         let full = FIRST_DYNAMIC + *used == SLOTS;
         let bits = match (full || freed.len() >= QUARANTINE).then(|| freed.pop_front()).flatten() {
             Some(old) => old & !GENERATION | old.wrapping_add(SLOTS) & GENERATION,
-            None if full => fail!(ERR_NO_MEM, "{} handles of one kind ({}) are in use", SLOTS - FIRST_DYNAMIC, H::NOUN),
+            None if full => fail!(
+                ERR_NO_MEM,
+                "{} handles of one kind ({}) are in use",
+                SLOTS - FIRST_DYNAMIC,
+                H::NOUN
+            ),
             None => {
                 *used += 1;
                 0xc000_0000 | H::KIND << 26 | (FIRST_DYNAMIC + *used - 1)
@@ -104,7 +115,8 @@ impl<H: Handle, T> Registry<H, T> {
         }
         vacancies.get_or_insert_default().freed.push_back(handle.bits());
         // SAFETY: `get` saw a box here, and the lock keeps any other `remove` out.
-        Ok(unsafe { Box::from_raw(self.slot(handle).swap(ptr::null_mut(), Ordering::AcqRel)) }.object)
+        Ok(unsafe { Box::from_raw(self.slot(handle).swap(ptr::null_mut(), Ordering::AcqRel)) }
+            .object)
     }
 
     /// Makes a predefined handle invalid. Its object stays, as another thread may be reporting an error with it.
@@ -159,6 +171,9 @@ fn invalid<H: Handle>(handle: H) -> Error {
     match runtime::check_running() {
         _ if handle == H::NULL => Error::new(H::CLASS, format_args!("the {} is null", H::NOUN)),
         Err(not_running) if is_predefined(handle) => not_running,
-        _ => Error::new(H::CLASS, format_args!("the {} {:#x} was freed, or never existed", H::NOUN, handle.bits())),
+        _ => Error::new(
+            H::CLASS,
+            format_args!("the {} {:#x} was freed, or never existed", H::NOUN, handle.bits()),
+        ),
     }
 }

@@ -21,7 +21,8 @@ static WEFT: OnceLock<Weft> = OnceLock::new();
 /// Held while Weft starts, so that `MPI_Initialized` in another thread need not wait for that.
 static STARTING: Mutex<()> = Mutex::new(());
 
-static LIFE: Mutex<Life> = Mutex::new(Life { world: World::Unborn, sessions: 0, ended: false, process: 0 });
+static LIFE: Mutex<Life> =
+    Mutex::new(Life { world: World::Unborn, sessions: 0, ended: false, process: 0 });
 
 #[derive(Clone, Copy)]
 struct Life {

@@ -26,7 +26,11 @@ struct Session {
 
 static SESSIONS: Registry<SessionHandle, Session> = Registry::new();
 
-pub(crate) fn init(hints: InfoHandle, handler: ErrhandlerHandle, out: Out<SessionHandle>) -> Result<()> {
+pub(crate) fn init(
+    hints: InfoHandle,
+    handler: ErrhandlerHandle,
+    out: Out<SessionHandle>,
+) -> Result<()> {
     info::check_hints(hints)?;
     let handler = Mutex::new(Handler::new(handler, Target::Session)?);
     runtime::open_session()?;
@@ -49,13 +53,19 @@ pub(crate) fn handler(session: SessionHandle) -> Result<Handler> {
 }
 
 pub(crate) fn set_handler(session: SessionHandle, handler: ErrhandlerHandle) -> Result<()> {
-    let _old = std::mem::replace(&mut *lock(&SESSIONS.get(session)?.handler), Handler::new(handler, Target::Session)?);
+    let _old = std::mem::replace(
+        &mut *lock(&SESSIONS.get(session)?.handler),
+        Handler::new(handler, Target::Session)?,
+    );
     Ok(())
 }
 
 pub(crate) fn get_info(session: SessionHandle, out: Out<InfoHandle>) -> Result<()> {
     SESSIONS.get(session)?;
-    info::give([("thread_level", "MPI_THREAD_MULTIPLE"), ("mpi_memory_alloc_kinds", "mpi,system")], out)
+    info::give(
+        [("thread_level", "MPI_THREAD_MULTIPLE"), ("mpi_memory_alloc_kinds", "mpi,system")],
+        out,
+    )
 }
 
 pub(crate) fn set_count(session: SessionHandle, hints: InfoHandle, count: Out<i32>) -> Result<()> {
@@ -64,10 +74,18 @@ pub(crate) fn set_count(session: SessionHandle, hints: InfoHandle, count: Out<i3
     count.give(PROCESS_SETS.len() as i32)
 }
 
-pub(crate) fn nth_set(session: SessionHandle, hints: InfoHandle, n: i32, room: Out<i32>, out: TextOut) -> Result<()> {
+pub(crate) fn nth_set(
+    session: SessionHandle,
+    hints: InfoHandle,
+    n: i32,
+    room: Out<i32>,
+    out: TextOut,
+) -> Result<()> {
     SESSIONS.get(session)?;
     info::check_hints(hints)?;
-    let Some(name) = PROCESS_SETS.get(n as usize) else { fail!(ERR_ARG, "there is no process set {n}") };
+    let Some(name) = PROCESS_SETS.get(n as usize) else {
+        fail!(ERR_ARG, "there is no process set {n}")
+    };
     out.write(name, room.get())?;
     room.give(name.len() as i32 + 1)
 }

@@ -60,7 +60,9 @@ impl StatusSlot {
     }
 
     pub(crate) fn required<'call>(self) -> Result<&'call mut CStatus> {
-        let Some(status) = self.get() else { fail!(ERR_ARG, "the status is null or MPI_STATUS_IGNORE") };
+        let Some(status) = self.get() else {
+            fail!(ERR_ARG, "the status is null or MPI_STATUS_IGNORE")
+        };
         Ok(status)
     }
 
@@ -97,7 +99,11 @@ impl StatusSlot {
 
 pub(crate) fn count(status: StatusSlot, datatype: DatatypeHandle, count: OutCount) -> Result<()> {
     let (bytes, size) = (status.required()?.bytes(), datatype::get(datatype)?.layout.size() as u64);
-    count.give_or_undefined(if bytes.is_multiple_of(size) { (bytes / size.max(1)) as i64 } else { UNDEFINED.into() })
+    count.give_or_undefined(if bytes.is_multiple_of(size) {
+        (bytes / size.max(1)) as i64
+    } else {
+        UNDEFINED.into()
+    })
 }
 
 pub(crate) fn is_cancelled(status: StatusSlot, flag: Out<i32>) -> Result<()> {

@@ -68,6 +68,8 @@ static mut MPIR_F08_MPI_STATUS_IGNORE_OBJ: [i32; 5] = [0; 5];
 #[unsafe(no_mangle)]
 static mut MPIR_F08_MPI_STATUSES_IGNORE_OBJ: [i32; 5] = [0; 5];
 #[unsafe(no_mangle)]
-static MPI_F08_STATUS_IGNORE: AtomicPtr<[i32; 5]> = AtomicPtr::new(&raw mut MPIR_F08_MPI_STATUS_IGNORE_OBJ);
+static MPI_F08_STATUS_IGNORE: AtomicPtr<[i32; 5]> =
+    AtomicPtr::new(&raw mut MPIR_F08_MPI_STATUS_IGNORE_OBJ);
 #[unsafe(no_mangle)]
-static MPI_F08_STATUSES_IGNORE: AtomicPtr<[i32; 5]> = AtomicPtr::new(&raw mut MPIR_F08_MPI_STATUSES_IGNORE_OBJ);
+static MPI_F08_STATUSES_IGNORE: AtomicPtr<[i32; 5]> =
+    AtomicPtr::new(&raw mut MPIR_F08_MPI_STATUSES_IGNORE_OBJ);

@@ -1,7 +1,7 @@
 //! The MPI 5.0 standard's ABI: handles are as wide as pointers, and every constant is a number.
 
-pub(crate) use super::constants::{UNWEIGHTED, WEIGHTS_EMPTY};
 use super::constants::{ABI_SUBVERSION, ABI_VERSION, DUP_FN};
+pub(crate) use super::constants::{UNWEIGHTED, WEIGHTS_EMPTY};
 use crate::argument::Callback;
 
 pub(crate) type RawHandle = usize;

@@ -46,14 +46,23 @@ impl Communicator {
 
     /// What every new communicator inherits from the one that it is made from.
     fn child(&self, comm: Option<Comm>, topology: Option<Arc<Topology>>) -> Self {
-        Self { topology, ..Self::new(comm, lock(&self.handler).clone(), self.buffers.session.clone()) }
+        Self {
+            topology,
+            ..Self::new(comm, lock(&self.handler).clone(), self.buffers.session.clone())
+        }
     }
 }
 
 pub(crate) fn define_world_and_self(weft: &Weft) {
-    for (handle, comm, name) in [(COMM_WORLD, weft.world(), "MPI_COMM_WORLD"), (COMM_SELF, weft.self_comm(), "MPI_COMM_SELF")] {
+    for (handle, comm, name) in [
+        (COMM_WORLD, weft.world(), "MPI_COMM_WORLD"),
+        (COMM_SELF, weft.self_comm(), "MPI_COMM_SELF"),
+    ] {
         let name = Mutex::new(name.into());
-        COMMS.define(handle, Communicator { name, ..Communicator::new(Some(comm), Handler::FATAL, None) });
+        COMMS.define(
+            handle,
+            Communicator { name, ..Communicator::new(Some(comm), Handler::FATAL, None) },
+        );
     }
 }
 
@@ -82,7 +91,11 @@ pub(crate) fn give(
     topology: Option<Arc<Topology>>,
     out: Out<CommHandle>,
 ) -> Result<()> {
-    out.give(if comm.is_some() { COMMS.insert(object(parent)?.child(comm, topology))? } else { COMM_NULL })
+    out.give(if comm.is_some() {
+        COMMS.insert(object(parent)?.child(comm, topology))?
+    } else {
+        COMM_NULL
+    })
 }
 
 /// Requests that are still pending keep what they need.
@@ -101,7 +114,9 @@ pub(crate) fn free(out: Out<CommHandle>) -> Result<()> {
 }
 
 pub(crate) fn with_context(context: Context) -> Option<CommHandle> {
-    COMMS.find(|handle, communicator| (communicator.comm.get()?.context() == context).then_some(handle))
+    COMMS.find(|handle, communicator| {
+        (communicator.comm.get()?.context() == context).then_some(handle)
+    })
 }
 
 pub(crate) fn handler(comm: CommHandle) -> Result<Handler> {
@@ -111,12 +126,14 @@ pub(crate) fn handler(comm: CommHandle) -> Result<Handler> {
 /// Who hears of an error that concerns no object: `MPI_COMM_SELF`'s handler, as MPI 4.0 says, or while that is fatal
 /// `MPI_COMM_WORLD`'s, which older programs expect.
 pub(crate) fn process_handler() -> (CommHandle, Handler) {
-    let mut handlers = [COMM_SELF, COMM_WORLD].into_iter().filter_map(|comm| Some((comm, handler(comm).ok()?)));
+    let mut handlers =
+        [COMM_SELF, COMM_WORLD].into_iter().filter_map(|comm| Some((comm, handler(comm).ok()?)));
     handlers.find(|(_, handler)| !handler.is_fatal()).unwrap_or((COMM_SELF, Handler::FATAL))
 }
 
 pub(crate) fn set_handler(comm: CommHandle, handler: ErrhandlerHandle) -> Result<()> {
-    let _old = std::mem::replace(&mut *lock(&object(comm)?.handler), Handler::new(handler, Target::Comm)?);
+    let _old =
+        std::mem::replace(&mut *lock(&object(comm)?.handler), Handler::new(handler, Target::Comm)?);
     Ok(())
 }
 
@@ -164,7 +181,8 @@ pub(crate) fn set_name(comm: CommHandle, name: Text) -> Result<()> {
 }
 
 pub(crate) fn get_name(comm: CommHandle, out: TextOut, len: Out<i32>) -> Result<()> {
-    let name = if comm == COMM_NULL { "MPI_COMM_NULL".into() } else { lock(&object(comm)?.name).clone() };
+    let name =
+        if comm == COMM_NULL { "MPI_COMM_NULL".into() } else { lock(&object(comm)?.name).clone() };
     len.give(out.write(name, MAX_OBJECT_NAME)?)
 }
 

@@ -26,9 +26,14 @@ static TYPES: Registry<DatatypeHandle, Type> = Registry::new();
 /// Called once, when the library starts.
 pub(crate) fn define_predefined() -> Result<()> {
     use constants::{BYTE, CHAR, DOUBLE, FLOAT, INT, LONG, PACKED};
-    for (handle, size) in [(BYTE, 1), (CHAR, 1), (PACKED, 1), (INT, 4), (FLOAT, 4), (LONG, 8), (DOUBLE, 8)] {
+    for (handle, size) in
+        [(BYTE, 1), (CHAR, 1), (PACKED, 1), (INT, 4), (FLOAT, 4), (LONG, 8), (DOUBLE, 8)]
+    {
         let layout = Datatype::scalar(size, size)?;
-        TYPES.define(handle, Type { plain_size: size as u32, layout, attributes: Attributes::default() });
+        TYPES.define(
+            handle,
+            Type { plain_size: size as u32, layout, attributes: Attributes::default() },
+        );
     }
     Ok(())
 }

@@ -19,7 +19,8 @@ struct Recent {
     causes: [(i32, String); REMEMBERED],
 }
 
-static RECENT: Mutex<Recent> = Mutex::new(Recent { next: 0, causes: [const { (0, String::new()) }; REMEMBERED] });
+static RECENT: Mutex<Recent> =
+    Mutex::new(Recent { next: 0, causes: [const { (0, String::new()) }; REMEMBERED] });
 
 /// The program's own codes, each with its class and text.
 static ADDED: Mutex<BTreeMap<i32, (i32, Vec<u8>)>> = Mutex::new(BTreeMap::new());
@@ -46,7 +47,8 @@ fn class_of(code: i32) -> Result<i32> {
     if let Some((class, _)) = lock(&ADDED).get(&code) {
         return Ok(*class);
     }
-    let class = if (HAS_CAUSE..2 * HAS_CAUSE).contains(&code) { code % (1 << CLASS_BITS) } else { code };
+    let class =
+        if (HAS_CAUSE..2 * HAS_CAUSE).contains(&code) { code % (1 << CLASS_BITS) } else { code };
     match standard(class) {
         Some(_) => Ok(class),
         None => fail!(ERR_ARG, "{code} is not an error code"),
@@ -55,7 +57,10 @@ fn class_of(code: i32) -> Result<i32> {
 
 /// The name of a code's class, for the last words of a job.
 pub(super) fn class_name(code: i32) -> String {
-    class_of(code).ok().and_then(standard).map_or_else(|| format!("error code {code}"), |(name, _)| name.into())
+    class_of(code)
+        .ok()
+        .and_then(standard)
+        .map_or_else(|| format!("error code {code}"), |(name, _)| name.into())
 }
 
 pub(super) fn text(code: i32) -> Result<Vec<u8>> {
@@ -118,7 +123,11 @@ pub(crate) fn remove_string(code: i32) -> Result<()> {
 pub(crate) fn remove(code: i32, is_class: bool) -> Result<()> {
     let mut added = lock(&ADDED);
     if added.get(&code).is_none_or(|(class, _)| (*class == code) != is_class) {
-        fail!(ERR_ARG, "the program has not added the error {} {code}", if is_class { "class" } else { "code" });
+        fail!(
+            ERR_ARG,
+            "the program has not added the error {} {code}",
+            if is_class { "class" } else { "code" }
+        );
     }
     if added.iter().any(|(other, (class, _))| *class == code && *other != code) {
         fail!(ERR_ARG, "the error class {code} still has codes");

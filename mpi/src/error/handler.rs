@@ -62,7 +62,10 @@ impl Handler {
         if !is_built_in(handle) {
             let made_for = FUNCTIONS.get(handle)?.object.target;
             if made_for != target {
-                fail!(ERR_ERRHANDLER, "the error handler is for an MPI_{made_for:?}, not an MPI_{target:?}");
+                fail!(
+                    ERR_ERRHANDLER,
+                    "the error handler is for an MPI_{made_for:?}, not an MPI_{target:?}"
+                );
             }
             FUNCTIONS.retain(handle)?;
         }
@@ -94,7 +97,9 @@ impl Handler {
                 if let Some(call) = function.call.cast::<unsafe extern "C" fn(H, i32, Address)>() {
                     call(object, code, state);
                 }
-            } else if let Some(call) = function.call.cast::<unsafe extern "C" fn(*mut H, *mut i32, ...)>() {
+            } else if let Some(call) =
+                function.call.cast::<unsafe extern "C" fn(*mut H, *mut i32, ...)>()
+            {
                 call(&raw mut object, &raw mut code);
             }
         }
@@ -184,7 +189,12 @@ pub(crate) fn create(
     if call.address() == 0 {
         fail!(ERR_ARG, "the handler's function is null");
     }
-    out.give(FUNCTIONS.insert_counted(Function { target, call, closure, proxy: OnceLock::new() })?)
+    out.give(FUNCTIONS.insert_counted(Function {
+        target,
+        call,
+        closure,
+        proxy: OnceLock::new(),
+    })?)
 }
 
 /// `MPII_Errhandler_set_cxx`, which has no way to report an error.

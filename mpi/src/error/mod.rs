@@ -65,7 +65,11 @@ impl Error {
 
     /// What a program's callback returned, as a result.
     pub(crate) fn check(code: i32, callback: &str) -> Result<()> {
-        if code == SUCCESS { Ok(()) } else { Err(Self::new(code, format_args!("the {callback} returned {code}"))) }
+        if code == SUCCESS {
+            Ok(())
+        } else {
+            Err(Self::new(code, format_args!("the {callback} returned {code}")))
+        }
     }
 
     /// `MPI_ERR_IN_STATUS`, for a call in which this was the first request to fail.

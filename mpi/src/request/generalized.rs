@@ -34,7 +34,9 @@ impl Generalized {
         let mut code = SUCCESS;
         let last = (&raw mut code).expose_provenance();
         // SAFETY: every argument of the three callbacks fits a register, and unused ones are ignored.
-        let Some(callback) = (unsafe { callback.cast::<unsafe extern "C" fn(Address, usize, usize) -> i32>() }) else {
+        let Some(callback) =
+            (unsafe { callback.cast::<unsafe extern "C" fn(Address, usize, usize) -> i32>() })
+        else {
             return Ok(());
         };
         // SAFETY: as above.
@@ -80,9 +82,22 @@ impl Generalized {
     }
 }
 
-pub(crate) fn start(query: Callback, free: Callback, cancel: Callback, state: Address, out: Out<RequestHandle>) -> Result<()> {
+pub(crate) fn start(
+    query: Callback,
+    free: Callback,
+    cancel: Callback,
+    state: Address,
+    out: Out<RequestHandle>,
+) -> Result<()> {
     let id = raw::manual(runtime::weft()?)?;
-    let request = Generalized { query, free, cancel, state, fortran: AtomicBool::new(false), events: AtomicU8::new(0) };
+    let request = Generalized {
+        query,
+        free,
+        cancel,
+        state,
+        fortran: AtomicBool::new(false),
+        events: AtomicU8::new(0),
+    };
     mark(id, Special::Generalized(request))?;
     out.give(id)
 }

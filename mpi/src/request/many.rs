@@ -23,11 +23,17 @@ pub(crate) enum Requests<'call> {
 }
 
 #[inline(always)]
-pub(crate) fn waiting<'call>(count: i32, handles: ArrayMut<RequestHandle>) -> Result<Requests<'call>> {
+pub(crate) fn waiting<'call>(
+    count: i32,
+    handles: ArrayMut<RequestHandle>,
+) -> Result<Requests<'call>> {
     Ok(Requests::Wait(handles.slice(length(count)?)?))
 }
 
-pub(crate) fn testing<'call>(count: i32, handles: ArrayMut<RequestHandle>) -> Result<Requests<'call>> {
+pub(crate) fn testing<'call>(
+    count: i32,
+    handles: ArrayMut<RequestHandle>,
+) -> Result<Requests<'call>> {
     Ok(Requests::Test(handles.slice(length(count)?)?))
 }
 
@@ -76,7 +82,10 @@ impl Requests<'_> {
         if census.complete != 0 || census.active == 0 || !matches!(self, Self::Wait(_)) {
             return Ok(census);
         }
-        let live = self.handles().iter().filter(|&&handle| !matches!(state(weft, handle), Ok(State::Inactive)));
+        let live = self
+            .handles()
+            .iter()
+            .filter(|&&handle| !matches!(state(weft, handle), Ok(State::Inactive)));
         raw::wait_for_any(weft, &live.map(|handle| handle.id()).collect::<Result<Vec<_>>>()?)?;
         self.census(weft)
     }
@@ -91,7 +100,12 @@ impl Requests<'_> {
 
     /// Collects the requests at `indices` into consecutive statuses, whose `MPI_ERROR` is set only if one fails.
     #[inline(always)]
-    fn collect_each(&mut self, weft: &Weft, indices: impl Iterator<Item = usize>, out: StatusSlot) -> Result<()> {
+    fn collect_each(
+        &mut self,
+        weft: &Weft,
+        indices: impl Iterator<Item = usize>,
+        out: StatusSlot,
+    ) -> Result<()> {
         let mut first_failure = None;
         for (position, index) in indices.enumerate() {
             let outcome = self.collect(weft, index, out.at(position));
@@ -116,7 +130,12 @@ impl Requests<'_> {
         if ended { self.collect_each(weft, 0..self.handles().len(), out) } else { Ok(()) }
     }
 
-    pub(crate) fn any(mut self, index: Out<i32>, flag: Option<Out<i32>>, out: StatusSlot) -> Result<()> {
+    pub(crate) fn any(
+        mut self,
+        index: Out<i32>,
+        flag: Option<Out<i32>>,
+        out: StatusSlot,
+    ) -> Result<()> {
         let weft = runtime::weft()?;
         let Census { active, first_complete, .. } = self.advance(weft)?;
         index.set(first_complete.map_or(UNDEFINED, |index| index as i32));
@@ -131,7 +150,12 @@ impl Requests<'_> {
         Ok(())
     }
 
-    pub(crate) fn some(mut self, count: Out<i32>, indices: ArrayMut<i32>, out: StatusSlot) -> Result<()> {
+    pub(crate) fn some(
+        mut self,
+        count: Out<i32>,
+        indices: ArrayMut<i32>,
+        out: StatusSlot,
+    ) -> Result<()> {
         let weft = runtime::weft()?;
         let Census { active, complete, .. } = self.advance(weft)?;
         if active + complete == 0 {
@@ -139,9 +163,11 @@ impl Requests<'_> {
         }
         let indices = indices.slice(complete)?;
         let handles = self.handles().iter().enumerate();
-        let ended = handles.filter(|(_, handle)| matches!(state(weft, **handle), Ok(State::Complete)));
+        let ended =
+            handles.filter(|(_, handle)| matches!(state(weft, **handle), Ok(State::Complete)));
         // Another thread's cancel may have reopened a request since the census.
-        let found = indices.iter_mut().zip(ended).map(|(slot, (index, _))| *slot = index as i32).count();
+        let found =
+            indices.iter_mut().zip(ended).map(|(slot, (index, _))| *slot = index as i32).count();
         count.set(found as i32);
         self.collect_each(weft, indices[..found].iter().map(|&index| index as usize), out)
     }
@@ -149,11 +175,17 @@ impl Requests<'_> {
 
 #[cold]
 #[inline(never)]
-fn record(outcome: Result<()>, first_failure: &mut Option<Error>, out: StatusSlot, position: usize) {
+fn record(
+    outcome: Result<()>,
+    first_failure: &mut Option<Error>,
+    out: StatusSlot,
+    position: usize,
+) {
     if first_failure.is_none() {
         (0..position).for_each(|earlier| out.at(earlier).set_error(SUCCESS));
     }
-    out.at(position).set_error(outcome.as_ref().map_or_else(|error| error.code("a request"), |()| SUCCESS));
+    out.at(position)
+        .set_error(outcome.as_ref().map_or_else(|error| error.code("a request"), |()| SUCCESS));
     if first_failure.is_none() {
         *first_failure = outcome.err();
     }

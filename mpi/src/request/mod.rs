@@ -66,7 +66,9 @@ pub(crate) fn completed(weft: &Weft, status: Status) -> weft_pml::Result<Request
 }
 
 /// A persistent request, each round of which `start` starts.
-pub(crate) fn persistent(start: impl FnMut() -> weft_pml::Result<RequestId> + Send + 'static) -> Result<RequestId> {
+pub(crate) fn persistent(
+    start: impl FnMut() -> weft_pml::Result<RequestId> + Send + 'static,
+) -> Result<RequestId> {
     Ok(raw::persistent(runtime::weft()?, Box::new(start))?)
 }
 
@@ -90,7 +92,11 @@ pub(crate) fn report(status: Status, out: StatusSlot) -> Result<()> {
 /// [`report`], for a request that the PML has `released`, or has only shown.
 #[inline(always)]
 fn conclude(status: Status, released: bool, out: StatusSlot) -> Result<()> {
-    if status.attachment == 0 { report(status, out) } else { conclude_special(status, released, out) }
+    if status.attachment == 0 {
+        report(status, out)
+    } else {
+        conclude_special(status, released, out)
+    }
 }
 
 #[cold]
@@ -188,13 +194,16 @@ pub(crate) fn cancel(handle: Out<RequestHandle>) -> Result<()> {
     match special(id)? {
         None => Ok(raw::cancel(weft, id)?),
         Some(Special::Generalized(request)) => request.cancel(),
-        Some(Special::Partitioned(_)) => fail!(ERR_REQUEST, "a partitioned request cannot be cancelled"),
+        Some(Special::Partitioned(_)) => {
+            fail!(ERR_REQUEST, "a partitioned request cannot be cancelled")
+        }
     }
 }
 
 pub(crate) fn free(handle: Out<RequestHandle>) -> Result<()> {
     let id = handle.get().id()?;
-    let postponed = matches!(special(id)?, Some(Special::Generalized(request)) if !request.abandon()?);
+    let postponed =
+        matches!(special(id)?, Some(Special::Generalized(request)) if !request.abandon()?);
     handle.set(REQUEST_NULL);
     if postponed { Ok(()) } else { release(id) }
 }

@@ -75,7 +75,8 @@ pub(crate) struct Attachments {
 
 impl Attachments {
     pub(super) fn post(&self, message: &Saved) -> weft_pml::Result<RequestId> {
-        let mut places = [Some(&self.own), self.session.as_ref(), Some(&*AUTOMATIC)].into_iter().flatten();
+        let mut places =
+            [Some(&self.own), self.session.as_ref(), Some(&*AUTOMATIC)].into_iter().flatten();
         match places.find(|place| place.is_attached()) {
             Some(place) if message.peer != Rank::NULL => place.post(message),
             _ => message.transfer().post_send(Mode::Buffered),
@@ -108,8 +109,13 @@ impl Attachment {
         let bytes = message.packed()?;
         let mut ledger = lock(&self.0);
         let (used, number) = (ledger.used, ledger.next_copy);
-        if let Some((_, size)) = ledger.buffer.filter(|&(data, size)| !is_automatic(data) && used + bytes.len() > size) {
-            let cause = format!("{} bytes do not fit in the attached buffer, which holds {used} of {size}", bytes.len());
+        if let Some((_, size)) =
+            ledger.buffer.filter(|&(data, size)| !is_automatic(data) && used + bytes.len() > size)
+        {
+            let cause = format!(
+                "{} bytes do not fit in the attached buffer, which holds {used} of {size}",
+                bytes.len()
+            );
             return Err(weft_pml::Error::new(ErrorKind::Buffer, cause));
         }
         (ledger.used, ledger.next_copy) = (used + bytes.len(), number + 1);

@@ -30,7 +30,12 @@ pub(crate) fn blocking(send: Transfer<'_>, receive: Transfer<'_>, out: StatusSlo
 }
 
 /// `copy` is the memory that the send reads, if it is not the program's.
-pub(crate) fn nonblocking(send: Transfer<'_>, receive: Transfer<'_>, copy: Vec<u8>, out: Out<RequestHandle>) -> Result<()> {
+pub(crate) fn nonblocking(
+    send: Transfer<'_>,
+    receive: Transfer<'_>,
+    copy: Vec<u8>,
+    out: Out<RequestHandle>,
+) -> Result<()> {
     let mut chain = Chain::new();
     chain.recv(receive.comm, receive.buffer, receive.peer, receive.tag);
     chain.send(send.comm, send.buffer, send.peer, send.tag);
@@ -48,7 +53,12 @@ pub(crate) fn replace(message: Saved, source: i32, tag: i32, out: StatusSlot) ->
     blocking(message.with_bytes(&mut copy), reply(&message, source, tag)?, out)
 }
 
-pub(crate) fn replace_nonblocking(message: Saved, source: i32, tag: i32, out: Out<RequestHandle>) -> Result<()> {
+pub(crate) fn replace_nonblocking(
+    message: Saved,
+    source: i32,
+    tag: i32,
+    out: Out<RequestHandle>,
+) -> Result<()> {
     let mut copy = message.packed()?;
     nonblocking(message.with_bytes(&mut copy), reply(&message, source, tag)?, copy, out)
 }

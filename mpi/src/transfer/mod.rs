@@ -42,7 +42,12 @@ pub(crate) fn of(
     comm: CommHandle,
 ) -> Result<Transfer<'static>> {
     let comm = comm::get(comm)?;
-    Ok(Transfer { comm, buffer: datatype::buffer(data, count, datatype)?, peer: status::rank(peer)?, tag: status::tag(tag)? })
+    Ok(Transfer {
+        comm,
+        buffer: datatype::buffer(data, count, datatype)?,
+        peer: status::rank(peer)?,
+        tag: status::tag(tag)?,
+    })
 }
 
 impl Transfer<'_> {
@@ -84,10 +89,11 @@ impl Transfer<'_> {
     #[inline]
     fn check(self, wildcards: bool) -> Result<Self> {
         let Self { comm, peer, tag, .. } = self;
-        if !(peer.0 < comm.remote_size() || peer == Rank::NULL || (wildcards && peer == Rank::ANY)) {
+        if !(peer.0 < comm.remote_size() || peer == Rank::NULL || (wildcards && peer == Rank::ANY))
+        {
             fail!(ERR_RANK, "the rank {peer} is not in a communicator of {}", comm.remote_size());
         }
-        if tag > comm.weft().max_tag() || (!wildcards && tag == Tag::ANY) {
+        if tag.0 > comm.weft().max_tag() || (!wildcards && tag == Tag::ANY) {
             fail!(ERR_TAG, "the tag {tag} is not from 0 to {}", comm.weft().max_tag());
         }
         Ok(self)
@@ -105,7 +111,14 @@ pub(crate) struct Saved {
     tag: Tag,
 }
 
-pub(crate) fn save(data: Address, count: i64, datatype: DatatypeHandle, peer: i32, tag: i32, comm: CommHandle) -> Result<Saved> {
+pub(crate) fn save(
+    data: Address,
+    count: i64,
+    datatype: DatatypeHandle,
+    peer: i32,
+    tag: i32,
+    comm: CommHandle,
+) -> Result<Saved> {
     let Transfer { comm, peer, tag, .. } = of(data, count, datatype, peer, tag, comm)?;
     let datatype = datatype::get(datatype)?.layout.clone();
     Ok(Saved { comm: comm.clone(), data, count: count as usize, datatype, peer, tag })

@@ -49,17 +49,33 @@ struct Progress {
 
 /// The elements in all partitions.
 pub(crate) fn total(partitions: i32, count: i64) -> Result<i64> {
-    match i64::try_from(length(count)?).ok().and_then(|count| count.checked_mul(partitions.into())) {
-        _ if partitions < 0 => fail!(ERR_ARG, "the number of partitions, {partitions}, is negative"),
+    match i64::try_from(length(count)?).ok().and_then(|count| count.checked_mul(partitions.into()))
+    {
+        _ if partitions < 0 => {
+            fail!(ERR_ARG, "the number of partitions, {partitions}, is negative")
+        }
         Some(total) => Ok(total),
-        None => fail!(ERR_COUNT, "{partitions} partitions of {count} elements exceed the address space"),
+        None => {
+            fail!(ERR_COUNT, "{partitions} partitions of {count} elements exceed the address space")
+        }
     }
 }
 
-pub(crate) fn init(sends: bool, message: Saved, partitions: i32, hints: InfoHandle, out: Out<RequestHandle>) -> Result<()> {
+pub(crate) fn init(
+    sends: bool,
+    message: Saved,
+    partitions: i32,
+    hints: InfoHandle,
+    out: Out<RequestHandle>,
+) -> Result<()> {
     info::check_hints(hints)?;
     message.transfer().check(false)?;
-    let this = Arc::new(Partitioned { message, sends, partitions: partitions as usize, progress: Mutex::default() });
+    let this = Arc::new(Partitioned {
+        message,
+        sends,
+        partitions: partitions as usize,
+        progress: Mutex::default(),
+    });
     this.announce()?;
     let starter = this.clone();
     let id = request::persistent(move || starter.start())?;
@@ -76,7 +92,7 @@ impl Partitioned {
     fn announce(self: &Arc<Self>) -> weft_pml::Result<()> {
         let mut bytes = vec![0; 4];
         if self.sends {
-            let number = NEXT_NUMBER.fetch_add(1, Ordering::Relaxed) % self.weft().max_tag().0 as u32;
+            let number = NEXT_NUMBER.fetch_add(1, Ordering::Relaxed) % self.weft().max_tag() as u32;
             lock(&self.progress).number = Some(Ok(Tag(number as i32)));
             bytes.copy_from_slice(&number.to_le_bytes());
         }
@@ -114,10 +130,16 @@ impl Partitioned {
         drop(progress);
 
         let channel = raw::side_channel(&self.message.comm, DATA);
-        match number.and_then(|tag| self.post(Transfer { comm: &channel, tag, ..self.message.transfer() })) {
+        match number
+            .and_then(|tag| self.post(Transfer { comm: &channel, tag, ..self.message.transfer() }))
+        {
             Ok(id) => {
                 let this = self.clone();
-                raw::on_complete(self.weft(), id, Box::new(move |status| this.end(round, status.clone())))?;
+                raw::on_complete(
+                    self.weft(),
+                    id,
+                    Box::new(move |status| this.end(round, status.clone())),
+                )?;
                 raw::free(self.weft(), id)
             }
             Err(error) => {
@@ -148,13 +170,18 @@ impl Partitioned {
 fn find(handle: RequestHandle, sends: bool) -> Result<Arc<Partitioned>> {
     match request::special(handle.id()?)? {
         Some(Special::Partitioned(this)) if this.sends == sends => Ok(this.clone()),
-        _ => fail!(ERR_REQUEST, "the request is not a partitioned {}", if sends { "send" } else { "receive" }),
+        _ => fail!(
+            ERR_REQUEST,
+            "the request is not a partitioned {}",
+            if sends { "send" } else { "receive" }
+        ),
     }
 }
 
 pub(crate) fn ready(partitions: impl Iterator<Item = i32>, handle: RequestHandle) -> Result<()> {
     let this = find(handle, true)?;
-    let partitions = partitions.map(|partition| this.check(partition)).collect::<Result<Vec<_>>>()?;
+    let partitions =
+        partitions.map(|partition| this.check(partition)).collect::<Result<Vec<_>>>()?;
     let mut progress = lock(&this.progress);
     if progress.waiting.is_none() && !partitions.is_empty() {
         fail!(ERR_REQUEST, "the send has not been started, or all its partitions are ready");

@@ -16,7 +16,11 @@ pub(crate) fn send(message: Saved, mode: Mode, out: Out<RequestHandle>) -> Resul
     request::give_persistent(move || message.transfer().post_send(mode), out)
 }
 
-pub(crate) fn buffered_send(message: Saved, comm: CommHandle, out: Out<RequestHandle>) -> Result<()> {
+pub(crate) fn buffered_send(
+    message: Saved,
+    comm: CommHandle,
+    out: Out<RequestHandle>,
+) -> Result<()> {
     message.transfer().check(false)?;
     let buffers = comm::object(comm)?.buffers.clone();
     request::give_persistent(move || buffers.post(&message), out)

@@ -20,7 +20,13 @@ pub(crate) fn blocking(source: i32, tag: i32, comm: CommHandle, out: StatusSlot)
     Ok(())
 }
 
-pub(crate) fn nonblocking(source: i32, tag: i32, comm: CommHandle, flag: Out<i32>, out: StatusSlot) -> Result<()> {
+pub(crate) fn nonblocking(
+    source: i32,
+    tag: i32,
+    comm: CommHandle,
+    flag: Out<i32>,
+    out: StatusSlot,
+) -> Result<()> {
     let found = comm::get(comm)?.iprobe(status::rank(source)?, status::tag(tag)?)?;
     flag.give(found.inspect(|found| out.fill(found, found.sent)).is_some())
 }
@@ -28,10 +34,20 @@ pub(crate) fn nonblocking(source: i32, tag: i32, comm: CommHandle, flag: Out<i32
 fn give(message: Message, handle: Out<MessageHandle>, out: StatusSlot) -> Result<()> {
     let found = message.status();
     out.fill(&found, found.sent);
-    handle.give(if found.source == Rank::NULL { MESSAGE_NO_PROC } else { MESSAGES.insert(message)? })
+    handle.give(if found.source == Rank::NULL {
+        MESSAGE_NO_PROC
+    } else {
+        MESSAGES.insert(message)?
+    })
 }
 
-pub(crate) fn matched(source: i32, tag: i32, comm: CommHandle, handle: Out<MessageHandle>, out: StatusSlot) -> Result<()> {
+pub(crate) fn matched(
+    source: i32,
+    tag: i32,
+    comm: CommHandle,
+    handle: Out<MessageHandle>,
+    out: StatusSlot,
+) -> Result<()> {
     give(comm::get(comm)?.clone().mprobe(status::rank(source)?, status::tag(tag)?)?, handle, out)
 }
 
@@ -48,7 +64,12 @@ pub(crate) fn matched_nonblocking(
     found.map_or_else(|| handle.give(MESSAGE_NULL), |message| give(message, handle, out))
 }
 
-fn post(data: Address, count: i64, datatype: DatatypeHandle, handle: Out<MessageHandle>) -> Result<raw::RequestId> {
+fn post(
+    data: Address,
+    count: i64,
+    datatype: DatatypeHandle,
+    handle: Out<MessageHandle>,
+) -> Result<raw::RequestId> {
     let buffer = datatype::buffer(data, count, datatype)?;
     let id = if handle.get() == MESSAGE_NO_PROC {
         let mut nothing = Status::default();

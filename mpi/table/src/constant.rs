@@ -28,7 +28,11 @@ pub fn constants(abi: Abi) -> Vec<Constant> {
     rows(include_str!("../constants.txt"))
         .map(|(kind, row)| {
             let mut columns = row.splitn(4, ' ');
-            let mut column = || columns.next().unwrap_or_else(|| panic!("constants.txt: too few columns in `{row}`"));
+            let mut column = || {
+                columns
+                    .next()
+                    .unwrap_or_else(|| panic!("constants.txt: too few columns in `{row}`"))
+            };
             let (name, mpich, standard) = (column(), column(), column());
             let value = if abi == Abi::Mpich { mpich } else { standard };
             Constant { name, kind, value, text: columns.next().unwrap_or_default() }

@@ -68,7 +68,8 @@ impl Function {
     }
 
     fn parse(section: &str, row: &'static str) -> Option<Self> {
-        let (signature, implementation) = row.split_once(" = ").map_or((row, None), |(left, right)| (left, Some(right)));
+        let (signature, implementation) =
+            row.split_once(" = ").map_or((row, None), |(left, right)| (left, Some(right)));
         let (name, rest) = signature.split_once('(')?;
         let (list, returns) = rest.split_once(')')?;
         let parameters = list.split(", ").filter(|text| !text.is_empty() && *text != "...");
@@ -86,7 +87,10 @@ impl Function {
 
     fn large_form(&self) -> Option<Self> {
         self.parameters.iter().any(|parameter| parameter.large_base.is_some()).then(|| {
-            let widen = |old: &Parameter| Parameter { base: old.large_base.unwrap_or(old.base), ..old.clone() };
+            let widen = |old: &Parameter| Parameter {
+                base: old.large_base.unwrap_or(old.base),
+                ..old.clone()
+            };
             let parameters = self.parameters.iter().map(widen).collect();
             Self { name: format!("{}_c", self.name), parameters, large: true, ..self.clone() }
         })
@@ -96,7 +100,8 @@ impl Function {
 impl Parameter {
     fn parse(text: &'static str) -> Option<Self> {
         let (types, declarator) = text.trim_start_matches("const ").split_once(' ')?;
-        let (base, large_base) = types.split_once('|').map_or((types, None), |(small, large)| (small, Some(large)));
+        let (base, large_base) =
+            types.split_once('|').map_or((types, None), |(small, large)| (small, Some(large)));
         let (stars, rest) = declarator.split_at(declarator.find(|c| c != '*')?);
         let (name, brackets) = rest.split_at(rest.find('[').unwrap_or(rest.len()));
         Some(Self { name, constant: text.starts_with("const "), base, large_base, stars, brackets })
@@ -107,7 +112,8 @@ pub(crate) fn areas() -> Vec<Area> {
     let area = |file: &'static str| {
         let title = file.lines().next().unwrap_or_default().trim_start_matches("# ");
         let functions = rows(file).flat_map(|(section, row)| {
-            let function = Function::parse(section, row).unwrap_or_else(|| panic!("{title}: cannot read `{row}`"));
+            let function = Function::parse(section, row)
+                .unwrap_or_else(|| panic!("{title}: cannot read `{row}`"));
             let large = function.large_form();
             [function].into_iter().chain(large)
         });
@@ -122,5 +128,8 @@ pub(crate) fn functions() -> impl Iterator<Item = Function> {
 
 /// The name of every function that the library of `abi` exports.
 pub fn symbols(abi: Abi) -> Vec<String> {
-    functions().filter(|function| function.is_in(abi)).flat_map(|function| function.symbols()).collect()
+    functions()
+        .filter(|function| function.is_in(abi))
+        .flat_map(|function| function.symbols())
+        .collect()
 }

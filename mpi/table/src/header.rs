@@ -16,7 +16,8 @@ pub fn header(abi: Abi) -> String {
         Abi::Standard => include_str!("../header/standard.h.in"),
     };
     // MPICH's extensions are exported for binaries that already use them, not offered to new programs.
-    let declared = functions().filter(|function| function.is_in(abi) && function.name.starts_with("MPI_"));
+    let declared =
+        functions().filter(|function| function.is_in(abi) && function.name.starts_with("MPI_"));
     include_str!("../header/mpi.h.in")
         .replace("@SONAME@", abi.soname())
         .replace("@TYPES@", &(HANDLES.map(handle).concat() + types))

@@ -61,25 +61,40 @@ impl Abi {
 /// The rows of a table file, each with the name of its `[section]`.
 fn rows(file: &'static str) -> impl Iterator<Item = (&'static str, &'static str)> {
     let mut section = "";
-    file.lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with('#')).filter_map(move |line| {
-        match line.strip_prefix('[') {
+    file.lines()
+        .map(str::trim)
+        .filter(|line| !line.is_empty() && !line.starts_with('#'))
+        .filter_map(move |line| match line.strip_prefix('[') {
             Some(name) => {
                 section = name.trim_end_matches(']');
                 None
             }
             None => Some((section, line)),
-        }
-    })
+        })
 }
 
 /// Puts back the `MPI_` that the table leaves off type names.
 fn c_type(name: &str) -> String {
-    if name.starts_with(char::is_uppercase) && !name.starts_with("MPIX_") { format!("MPI_{name}") } else { name.into() }
+    if name.starts_with(char::is_uppercase) && !name.starts_with("MPIX_") {
+        format!("MPI_{name}")
+    } else {
+        name.into()
+    }
 }
 
 /// The kinds of handle that are integers in MPICH's ABI.
-const HANDLES: [&str; 10] =
-    ["Comm", "Datatype", "Errhandler", "Group", "Info", "Message", "Op", "Request", "Session", "Win"];
+const HANDLES: [&str; 10] = [
+    "Comm",
+    "Datatype",
+    "Errhandler",
+    "Group",
+    "Info",
+    "Message",
+    "Op",
+    "Request",
+    "Session",
+    "Win",
+];
 
 fn is_handle(name: &str) -> bool {
     name == "File" || HANDLES.contains(&name)

@@ -28,11 +28,19 @@ pub fn page() -> String {
 }
 
 fn names(area: &Area, supported: bool) -> Vec<String> {
-    let listed = area.functions.iter().filter(|f| !f.large && !f.private && f.implementation.is_some() == supported);
+    let listed = area
+        .functions
+        .iter()
+        .filter(|f| !f.large && !f.private && f.implementation.is_some() == supported);
     listed
         .map(|function| {
             let large = function.parameters.iter().any(|parameter| parameter.large_base.is_some());
-            format!("`{}{}`{}", function.name, if large { "[_c]" } else { "" }, if function.mpich_only { "†" } else { "" })
+            format!(
+                "`{}{}`{}",
+                function.name,
+                if large { "[_c]" } else { "" },
+                if function.mpich_only { "†" } else { "" }
+            )
         })
         .collect()
 }

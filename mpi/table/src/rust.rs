@@ -25,10 +25,15 @@ pub fn constants(abi: Abi) -> String {
         code += &format!("pub(crate) const {}: {kind} = {value};\n", short(constant));
     }
     let classes = all.iter().filter(|constant| !constant.text.is_empty());
-    let classes: String = classes.map(|class| format!("({}, {:?}, {:?}),", short(class), class.name, class.text)).collect();
+    let classes: String = classes
+        .map(|class| format!("({}, {:?}, {:?}),", short(class), class.name, class.text))
+        .collect();
     code += &format!("pub(crate) const CLASSES: &[(i32, &str, &str)] = &[{classes}];\n");
-    let datatypes = all.iter().filter(|constant| constant.kind == "Datatype" && !constant.name.ends_with("_NULL"));
-    let datatypes: String = datatypes.map(|datatype| format!("({}, {:?}),", short(datatype), datatype.name)).collect();
+    let datatypes = all
+        .iter()
+        .filter(|constant| constant.kind == "Datatype" && !constant.name.ends_with("_NULL"));
+    let datatypes: String =
+        datatypes.map(|datatype| format!("({}, {:?}),", short(datatype), datatype.name)).collect();
     code + &format!("pub(crate) const DATATYPES: &[(DatatypeHandle, &str)] = &[{datatypes}];\n")
 }
 
@@ -39,14 +44,20 @@ pub fn entry_points(abi: Abi) -> String {
 
 fn entry_point(function: &Function, abi: Abi) -> String {
     let name = &function.name;
-    let declared: Vec<_> = function.parameters.iter().map(|p| format!("{}: {}", p.name, passed_type(p))).collect();
+    let declared: Vec<_> =
+        function.parameters.iter().map(|p| format!("{}: {}", p.name, passed_type(p))).collect();
     let returns = function.returns.map_or("i32".into(), value_type);
     let signature = format!("({}) -> {returns}", declared.join(", "));
-    let mut code = format!("#[inline(never)]\nextern \"C\" fn shared_{name}{signature} {{ {} }}\n", body(function));
+    let mut code = format!(
+        "#[inline(never)]\nextern \"C\" fn shared_{name}{signature} {{ {} }}\n",
+        body(function)
+    );
     if function.is_in(abi) {
         let arguments = names(&function.parameters);
         for symbol in function.symbols() {
-            code += &format!("#[unsafe(no_mangle)]\nextern \"C\" fn {symbol}{signature} {{ shared_{name}({arguments}) }}\n");
+            code += &format!(
+                "#[unsafe(no_mangle)]\nextern \"C\" fn {symbol}{signature} {{ shared_{name}({arguments}) }}\n"
+            );
         }
     }
     code
@@ -55,18 +66,24 @@ fn entry_point(function: &Function, abi: Abi) -> String {
 fn body(function: &Function) -> String {
     let (name, scope) = (&function.name, scope(function));
     let Some(implementation) = function.implementation else {
-        assert!(function.returns.is_none(), "{name} returns no error code, so it needs an implementation");
+        assert!(
+            function.returns.is_none(),
+            "{name} returns no error code, so it needs an implementation"
+        );
         return format!("unsupported({name:?}, {scope})");
     };
     let expression = expand(implementation, &function.parameters);
     if function.returns.is_some() {
         return expression;
     }
-    let words: Vec<_> = expression.split(|c: char| !(c.is_alphanumeric() || c == '_' || c == ':')).collect();
+    let words: Vec<_> =
+        expression.split(|c: char| !(c.is_alphanumeric() || c == '_' || c == ':')).collect();
     let used = function.parameters.iter().filter(|parameter| words.contains(&parameter.name));
     let conversions: String = used.filter_map(conversion).collect();
     let large = function.large;
-    format!("guard({name:?}, {scope}, #[inline(always)] move || {{ let large = {large}; {conversions}{expression} }})")
+    format!(
+        "guard({name:?}, {scope}, #[inline(always)] move || {{ let large = {large}; {conversions}{expression} }})"
+    )
 }
 
 /// The object whose error handler hears of the function's errors.
@@ -74,7 +91,12 @@ fn scope(function: &Function) -> String {
     if function.name.starts_with("MPI_T_") {
         return "Scope::Caller".into();
     }
-    let by_value = |kind| function.parameters.iter().find(|p| p.base == kind && p.stars.is_empty() && p.brackets.is_empty());
+    let by_value = |kind| {
+        function
+            .parameters
+            .iter()
+            .find(|p| p.base == kind && p.stars.is_empty() && p.brackets.is_empty())
+    };
     if function.name.starts_with("MPI_File_") && !function.name.ends_with("_errhandler") {
         return "Scope::File".into();
     }
@@ -86,7 +108,11 @@ fn scope(function: &Function) -> String {
 }
 
 fn expand(implementation: &str, parameters: &[Parameter]) -> String {
-    let mut expression = if implementation.contains('(') { implementation.into() } else { format!("{implementation}(..)") };
+    let mut expression = if implementation.contains('(') {
+        implementation.into()
+    } else {
+        format!("{implementation}(..)")
+    };
     for (at, parameter) in parameters.iter().enumerate() {
         for end in [',', ')'] {
             let all = format!("{}{end}", names(&parameters[..=at]));
@@ -123,7 +149,9 @@ fn passed_type(parameter: &Parameter) -> String {
         ("char", "*", "[]") => "Array<Text>".into(),
         ("Status", "*", "") => "StatusSlot".into(),
         (base, "*", "") if base.contains("_function") => "Callback".into(),
-        (base, "*", "") if !matches!(base, "void" | "Fint" | "F08_status") => format!("*mut {value}"),
+        (base, "*", "") if !matches!(base, "void" | "Fint" | "F08_status") => {
+            format!("*mut {value}")
+        }
         _ => "Address".into(),
     }
 }
