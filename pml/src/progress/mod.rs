@@ -1,6 +1,7 @@
 //! Making progress, and sharing that work among threads.
 
 mod background;
+pub(crate) mod clock;
 mod finalize;
 mod idle;
 mod lock;

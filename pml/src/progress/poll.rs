@@ -1,6 +1,7 @@
 //! One look at the transports.
 
 use super::{
+    clock,
     idle::Crowd,
     upcalls::{TABLE, Table},
 };
@@ -36,7 +37,7 @@ pub(crate) struct Pace {
 
 impl Pace {
     pub(crate) fn new(modules: usize) -> Self {
-        let now = Instant::now();
+        let now = clock::now();
         Self {
             active: Vec::new(),
             polls: 0,
@@ -99,7 +100,7 @@ impl Engine {
             position += 1;
         }
         if polls.is_multiple_of(POLLS_PER_CLOCK) {
-            worked |= self.poll_if_due(Instant::now());
+            worked |= self.poll_if_due(clock::now());
         }
         self.do_chores() | worked
     }
@@ -117,7 +118,7 @@ impl Engine {
 
     pub(crate) fn poll_thoroughly(&mut self) -> bool {
         self.release_burst();
-        self.poll_all(Instant::now(), false)
+        self.poll_all(clock::now(), false)
     }
 
     /// Polls every source. `called` says that the launcher or an inspector has something.

@@ -7,6 +7,7 @@
 use super::{Link, NO_MODULE};
 use crate::{
     engine::{Engine, Stage},
+    progress::clock,
     wire::{Control, Words, kind},
 };
 use log::Level;
@@ -30,7 +31,7 @@ impl Engine {
         }
         self.modules[usize::from(module)].connect(rank);
         let rail = self.core.peer(rank).rail(module);
-        (rail.link, rail.up_since) = (Link::Up, Some(Instant::now()));
+        (rail.link, rail.up_since) = (Link::Up, Some(clock::now()));
         if rail.failures != 0 {
             log::info!("{} to rank {rank} is up again", self.rail_name(module));
         }
@@ -76,7 +77,7 @@ impl Engine {
         self.disconnect(module, rank);
         self.core.abort_pulls(rank, Some(module));
 
-        let (now, quiet) = (Instant::now(), self.stage != Stage::Running);
+        let (now, quiet) = (clock::now(), self.stage != Stage::Running);
         let gone = reliable || self.pace.is_retired(module.into());
         let peer = self.core.peer(rank);
         peer.retains |= peer.rails[0].module == module;

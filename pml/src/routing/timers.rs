@@ -4,6 +4,7 @@ use crate::{
     Error, ErrorKind,
     bootstrap::Event,
     engine::{Engine, Stage},
+    progress::clock,
     request::{State, flag},
 };
 use std::{
@@ -44,7 +45,7 @@ impl Timers {
             grace: timeout / 4,
             retries,
             ended,
-            next_watch: Instant::now() + timeout / 20,
+            next_watch: clock::now() + timeout / 20,
             probed,
             first_death: None,
         }
