@@ -7,6 +7,7 @@ mod config;
 
 mod info;
 
+mod launch;
 mod run;
 
 /// Starts and examines jobs that use Weft, a messaging layer for parallel programs.
@@ -41,6 +42,7 @@ fn main() -> ExitCode {
     weft_conf::init_logging(None);
     Cli::parse().command.execute().unwrap_or_else(|error| {
         eprintln!("weft: {error:#}");
-        ExitCode::FAILURE
+        let interrupted = error.downcast_ref::<launch::Interrupted>();
+        interrupted.map_or(ExitCode::FAILURE, |signal| ExitCode::from(128 + signal.0 as u8))
     })
 }

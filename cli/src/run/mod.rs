@@ -1,10 +1,66 @@
 //! `weft run`: starts the ranks of one machine.
 
-use std::process::ExitCode;
+use crate::launch::{Bind, Job, MAX_RANKS, Preload};
+use anyhow::Result;
+use std::{ffi::OsString, path::PathBuf, process::ExitCode, time::Duration};
+
+/// The exit status after `--timeout`, as timeout(1) has it.
+const TIMED_OUT: u8 = 124;
 
 #[derive(clap::Args)]
-pub(crate) struct Args {}
+pub(crate) struct Args {
+    /// The number of ranks
+    #[arg(short = 'n', long, value_name = "N", default_value_t = 1, allow_negative_numbers = true)]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..=i64::from(MAX_RANKS)))]
+    ranks: u32,
+    /// The transports to use, such as shm,tcp or ^tcp
+    #[arg(long, value_name = "LIST")]
+    transports: Option<String>,
+    /// A configuration file
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// Set a parameter
+    #[arg(long, value_name = "KEY=VALUE")]
+    set: Vec<String>,
+    /// Let the other ranks go on when one fails
+    #[arg(long)]
+    keep_going: bool,
+    /// How to bind ranks to cores, when there are enough
+    #[arg(long, value_enum, value_name = "HOW", default_value_t)]
+    bind: Bind,
+    /// Which of Weft's MPI libraries to load ahead of the program's own
+    #[arg(long, value_enum, value_name = "ABI", default_value_t)]
+    preload: Preload,
+    /// End the job after this many seconds
+    #[arg(long, value_name = "SECONDS", value_parser = seconds)]
+    timeout: Option<Duration>,
+    /// The seconds between asking ranks to end and killing them
+    #[arg(long, value_name = "SECONDS", value_parser = seconds, default_value = "2")]
+    grace: Duration,
+    /// The program and its arguments
+    #[arg(required = true, trailing_var_arg = true, value_name = "PROGRAM")]
+    #[arg(value_hint = clap::ValueHint::CommandWithArguments)]
+    command: Vec<OsString>,
+}
 
-pub(crate) fn main(_args: Args) -> anyhow::Result<ExitCode> {
-    anyhow::bail!("`weft run` is not implemented")
+fn seconds(text: &str) -> Result<Duration> {
+    Ok(Duration::try_from_secs_f64(text.parse()?)?)
+}
+
+pub(crate) fn main(args: Args) -> Result<ExitCode> {
+    let mut job = Job {
+        args: args.command[1..].to_vec(),
+        keep_going: args.keep_going,
+        bind: args.bind,
+        preload: args.preload,
+        timeout: args.timeout,
+        grace: args.grace,
+        ..Job::new(args.ranks, &args.command[0])
+    };
+    let transports = args.transports.map(|list| format!("transports={list}"));
+    job.sources = args.config.into_iter().fold(job.sources, |sources, file| sources.file(file));
+    job.sources = transports.into_iter().chain(args.set).fold(job.sources, |it, set| it.set(set));
+    let outcome = job.run()?;
+    let first_failure = outcome.failures.first().map_or(0, |failure| failure.code);
+    Ok(ExitCode::from(if outcome.timed_out { TIMED_OUT } else { first_failure }))
 }

@@ -1,0 +1,101 @@
+//! Runs a job on this machine: starts its ranks, serves them PMI-1, and sees to their end.
+//!
+//! Read [`Job`] first. Each rank leads a process group of its own, and has `PMI_RANK` and
+//! [`LAUNCHER_VARIABLE`] in its environment, as have the programs that it starts.
+
+mod binding;
+mod failure;
+mod guard;
+mod input;
+mod mpi_library;
+mod output;
+mod pmi;
+mod rank;
+mod signals;
+mod spawn;
+mod supervisor;
+
+pub(crate) use binding::Bind;
+pub(crate) use failure::{Failure, Interrupted};
+pub(crate) use mpi_library::Preload;
+
+use anyhow::Result;
+use output::Sink;
+use std::{ffi::OsString, io::Write, time::Duration};
+use weft_conf::Sources;
+
+/// Holds the launcher's process id.
+pub(crate) const LAUNCHER_VARIABLE: &str = "_WEFT_LAUNCHER_PID";
+/// The most ranks of one job.
+pub(crate) const MAX_RANKS: u32 = 16_384;
+
+/// What to run, and how.
+pub(crate) struct Job {
+    pub ranks: u32,
+    pub program: OsString,
+    pub args: Vec<OsString>,
+    /// Added to the ranks' environment.
+    pub env: Vec<(OsString, OsString)>,
+    /// Handed down to the ranks, unchecked.
+    pub sources: Sources,
+    /// A failed rank does not end the others, which are told of it.
+    pub keep_going: bool,
+    pub bind: Bind,
+    pub preload: Preload,
+    /// The job is ended after this long.
+    pub timeout: Option<Duration>,
+    /// The time between asking ranks to end and killing them.
+    pub grace: Duration,
+    /// Output goes into the [`Outcome`], and rank 0 gets no input.
+    pub capture: bool,
+}
+
+/// How a job ended.
+#[derive(Debug, Default)]
+pub(crate) struct Outcome {
+    /// In the order seen, without the ranks that the launcher ended.
+    pub failures: Vec<Failure>,
+    pub timed_out: bool,
+    /// With [`Job::capture`], the first 64 MiB.
+    pub stdout: Vec<u8>,
+    /// Likewise. It names the failures too.
+    pub stderr: Vec<u8>,
+}
+
+impl Job {
+    pub(crate) fn new(ranks: u32, program: impl Into<OsString>) -> Self {
+        Self {
+            ranks,
+            program: program.into(),
+            args: Vec::new(),
+            env: Vec::new(),
+            sources: Sources::from_env(),
+            keep_going: false,
+            bind: Bind::default(),
+            preload: Preload::default(),
+            timeout: None,
+            grace: Duration::from_secs(2),
+            capture: false,
+        }
+    }
+
+    /// Runs the job to its end. An error means that it could not start, or is [`Interrupted`].
+    pub(crate) fn run(&self) -> Result<Outcome> {
+        self.run_into(None)
+    }
+
+    /// As [`run`](Self::run), with the ranks' standard output written to `stdout` as it comes.
+    pub(crate) fn run_into(&self, stdout: Option<Box<dyn Write + Send>>) -> Result<Outcome> {
+        anyhow::ensure!(
+            (1..=MAX_RANKS).contains(&self.ranks),
+            "a job has 1 to {MAX_RANKS} ranks, not {}",
+            self.ranks
+        );
+        let sink = |own| if self.capture { Ok(Sink::capture()) } else { Sink::stream(own) };
+        let stdout = match stdout {
+            Some(writer) => Sink::writer(writer),
+            None => sink(rustix::stdio::stdout())?,
+        };
+        supervisor::run(self, [stdout, sink(rustix::stdio::stderr())?])
+    }
+}

@@ -1,0 +1,164 @@
+//! Makes an MPI binary load Weft's library in place of the one that it was built with.
+//!
+//! `LD_LIBRARY_PATH` is enough for most. It loses to a `DT_RPATH`, and to a program that opens a
+//! library by its path, so those get a preload. Preloading always would put Weft ahead of a
+//! profiler that the program links, and would have to guess the ABI.
+
+use super::{Job, spawn::find_program};
+use anyhow::{Result, bail, ensure};
+use elf::{ElfStream, abi, endian::AnyEndian};
+use std::{
+    env,
+    ffi::{OsStr, OsString},
+    fs::{self, File},
+    io::{BufReader, Read},
+    os::unix::{ffi::OsStrExt, fs::FileExt, fs::symlink},
+    path::{Path, PathBuf},
+};
+
+/// Which of Weft's MPI libraries is loaded ahead of the program's own.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+pub(crate) enum Preload {
+    /// Decide from the program's file
+    #[default]
+    Auto,
+    /// MPICH's ABI (libmpi.so.12)
+    Mpich,
+    /// The MPI 5.0 standard ABI (libmpi_abi.so.1)
+    Abi,
+    /// Neither
+    None,
+}
+
+struct Library {
+    file: &'static str,
+    /// What binaries ask for.
+    names: &'static [&'static str],
+}
+
+const MPICH: Library =
+    Library { file: "libweft_mpi.so", names: &["libmpi.so.12", "libmpich.so.12"] };
+const STANDARD: Library = Library { file: "libweft_mpi_abi.so", names: &["libmpi_abi.so.1"] };
+const OPEN_MPI: &str = "libmpi.so.40";
+
+/// How many words of a command line or a script may name the real program behind a wrapper.
+const WORDS_EXAMINED: usize = 256;
+const SCRIPT_EXAMINED: u64 = 16 << 10;
+
+pub(super) fn environment(job: &Job, program: &Path) -> Result<Vec<(OsString, OsString)>> {
+    let (wanted, must_preload) = match job.preload {
+        Preload::Auto => judge(program, &job.args)?,
+        Preload::Mpich => (Some(&MPICH), true),
+        Preload::Abi => (Some(&STANDARD), true),
+        Preload::None => (None, false),
+    };
+    let Some(folder) = folder() else {
+        ensure!(
+            wanted.is_none(),
+            "{} needs an MPI library, and this `weft` has none beside it or in ../lib/weft: \
+             install with `make install` or from the package",
+            job.program.display()
+        );
+        return Ok(Vec::new());
+    };
+    let linked = [MPICH, STANDARD].map(|library| link(&folder, &library)) == [true; 2];
+    let earlier = |name: &str| {
+        let given = job.env.iter().rfind(|pair| pair.0 == name).map(|pair| pair.1.clone());
+        given.or_else(|| env::var_os(name)).filter(|value| !value.is_empty())
+    };
+    let list = |name: &str, items: [Option<OsString>; 2]| {
+        (name.into(), items.into_iter().flatten().collect::<Vec<_>>().join(OsStr::new(":")))
+    };
+    let search_path = [Some(folder.clone().into()), earlier("LD_LIBRARY_PATH")];
+    let mut variables = vec![list("LD_LIBRARY_PATH", search_path)];
+    if must_preload || (wanted.is_some() && !linked) {
+        let file = wanted.unwrap_or(&MPICH).file;
+        // LD_PRELOAD splits at spaces, but a bare name is found on the search path.
+        let has_space = folder.as_os_str().as_bytes().contains(&b' ');
+        let library = if has_space { file.into() } else { folder.join(file).into() };
+        variables.push(list("LD_PRELOAD", [earlier("LD_PRELOAD"), Some(library)]));
+    }
+    Ok(variables)
+}
+
+fn folder() -> Option<PathBuf> {
+    let executable = env::current_exe().ok()?;
+    let beside = executable.parent()?;
+    let installed = beside.parent().map(|prefix| prefix.join("lib/weft"));
+    [beside.to_owned()].into_iter().chain(installed).find(|folder| folder.join(MPICH.file).exists())
+}
+
+/// Gives `library` its names, which an installed tree has and Cargo's output lacks.
+fn link(folder: &Path, library: &Library) -> bool {
+    let is_there = |name: &Path| {
+        let _ = symlink(library.file, name);
+        name.is_symlink() || name.exists()
+    };
+    !folder.join(library.file).exists()
+        || library.names.iter().all(|name| is_there(&folder.join(name)))
+}
+
+/// The library that the job is seen to need, and whether only a preload is sure to win.
+fn judge(program: &Path, args: &[OsString]) -> Result<(Option<&'static Library>, bool)> {
+    let mut loads_unseen = false;
+    for path in candidates(program, args) {
+        let Some((needed, has_rpath)) = dependencies(&path) else { continue };
+        let needs = |name: &&str| needed.iter().any(|needed| needed == name);
+        if let Some(library) = [&STANDARD, &MPICH].into_iter().find(|it| it.names.iter().any(needs))
+        {
+            return Ok((Some(library), has_rpath));
+        }
+        if path == program && needs(&OPEN_MPI) {
+            bail!(
+                "{} was built for Open MPI ({OPEN_MPI}), whose ABI Weft does not have: \
+                 build it with Weft's or MPICH's mpicc",
+                path.display()
+            );
+        }
+        let name = path.file_name().unwrap_or_default().as_bytes();
+        loads_unseen |= has_rpath || name.starts_with(b"python") || name.starts_with(b"julia");
+    }
+    Ok((None, loads_unseen))
+}
+
+/// The program, then the programs that its arguments name, then those that their scripts name.
+fn candidates(program: &Path, args: &[OsString]) -> impl Iterator<Item = PathBuf> {
+    let programs_in = |text: &[u8]| -> Vec<PathBuf> {
+        text.split(|byte| b" \t\r\n;&|()\"'!".contains(byte))
+            .filter(|word| !word.is_empty())
+            .take(WORDS_EXAMINED)
+            .filter_map(|word| find_program(OsStr::from_bytes(word)).ok())
+            .collect()
+    };
+    let line = args.join(OsStr::new(" "));
+    let scripts = [program.to_owned()].into_iter().chain(args.first().map(PathBuf::from));
+    let texts = [line.into_encoded_bytes()].into_iter().chain(scripts.filter_map(script));
+    [program.to_owned()].into_iter().chain(texts.flat_map(move |text| programs_in(&text)))
+}
+
+fn script(path: PathBuf) -> Option<Vec<u8>> {
+    fs::metadata(&path).ok().filter(fs::Metadata::is_file)?;
+    let mut text = Vec::new();
+    File::open(path).ok()?.take(SCRIPT_EXAMINED).read_to_end(&mut text).ok()?;
+    text.starts_with(b"#!").then_some(text)
+}
+
+/// The libraries that an ELF file needs, and whether it has a `DT_RPATH` in force.
+fn dependencies(path: &Path) -> Option<(Vec<String>, bool)> {
+    let file = File::open(path).ok()?;
+    let mut elf = ElfStream::<AnyEndian, _>::open_stream(BufReader::new(&file)).ok()?;
+    let entries: Vec<_> = elf.dynamic().ok()??.iter().collect();
+    let values = |tag| entries.iter().filter(move |entry| entry.d_tag == tag).map(|it| it.d_val());
+    let strings = values(abi::DT_STRTAB).next()?;
+    let strings = elf.segments().iter().filter(|it| it.p_type == abi::PT_LOAD).find_map(|it| {
+        let within = strings.checked_sub(it.p_vaddr).filter(|&within| within < it.p_filesz)?;
+        it.p_offset.checked_add(within)
+    })?;
+    let name_at = |offset| {
+        let mut name = [0; 64];
+        file.read_at(&mut name, strings.checked_add(offset)?).ok()?;
+        Some(std::ffi::CStr::from_bytes_until_nul(&name).ok()?.to_string_lossy().into_owned())
+    };
+    let has_rpath = values(abi::DT_RPATH).count() > 0 && values(abi::DT_RUNPATH).count() == 0;
+    Some((values(abi::DT_NEEDED).filter_map(name_at).collect(), has_rpath))
+}

@@ -1,0 +1,185 @@
+//! The PMI-1 server's state. It has no sockets: lines come in, and replies queue up.
+
+use std::collections::HashMap;
+use weft_pml::tools::PmiLine;
+
+/// The bytes of keys and values that one rank may put.
+const STORE_PER_RANK: usize = 1 << 20;
+
+/// What a command means for the job as a whole.
+#[derive(Debug, PartialEq)]
+pub(super) enum Notice {
+    Abort(i32),
+    /// The rank joins through some other MPI library.
+    Foreign,
+    /// The rank has broken the protocol, in this way.
+    Broke(String),
+}
+
+#[derive(Default)]
+struct Client {
+    joined: bool,
+    watching: bool,
+    in_barrier: bool,
+    finalized: bool,
+    ended: bool,
+    stored: usize,
+}
+
+impl Client {
+    fn is_awaited(&self) -> bool {
+        !(self.in_barrier || self.finalized || self.ended)
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Server {
+    clients: Vec<Client>,
+    store: HashMap<String, String>,
+    /// Hidden until the next barrier, as they would be from other hosts under Hydra.
+    staged: Vec<(String, String)>,
+    /// How many clients the barrier still waits for.
+    awaited: usize,
+    deaths: Vec<String>,
+    /// Some rank has entered a barrier, so the job needs all its ranks to join.
+    pub(super) has_met: bool,
+    /// Lines to send, each with its rank.
+    pub(super) replies: Vec<(u32, String)>,
+}
+
+impl Server {
+    pub(super) fn new(ranks: u32) -> Self {
+        Self {
+            clients: (0..ranks).map(|_| Client::default()).collect(),
+            store: [("PMI_process_mapping".into(), format!("(vector,(0,1,{ranks}))"))].into(),
+            awaited: ranks as usize,
+            ..Self::default()
+        }
+    }
+
+    pub(super) fn has_joined(&self, rank: u32) -> bool {
+        self.clients[rank as usize].joined
+    }
+
+    pub(super) fn has_finalized(&self, rank: u32) -> bool {
+        self.clients[rank as usize].finalized
+    }
+
+    pub(super) fn handle(&mut self, rank: u32, line: &PmiLine) -> Option<Notice> {
+        let size = self.clients.len();
+        let client = &mut self.clients[rank as usize];
+        let reply = match (line.command(), line.get("key"), line.get("value")) {
+            ("init", ..) if client.joined => {
+                "response_to_init rc=-1 msg=because this rank has joined its job before".into()
+            }
+            ("init", ..) => {
+                client.joined = true;
+                "response_to_init pmi_version=1 pmi_subversion=1 rc=0 weft=1".into()
+            }
+            ("weft_watch", ..) => {
+                client.watching = true;
+                self.replies.extend(self.deaths.iter().map(|death| (rank, death.clone())));
+                return None;
+            }
+            ("get_maxes", ..) => "maxes rc=0 kvsname_max=256 keylen_max=64 vallen_max=1024".into(),
+            ("get_my_kvsname", ..) => {
+                format!("my_kvsname rc=0 kvsname=weft_{}", std::process::id())
+            }
+            ("get_appnum", ..) => "appnum rc=0 appnum=0".into(),
+            ("get_universe_size", ..) => format!("universe_size rc=0 size={size}"),
+            ("put", Some(key), Some(value)) => {
+                client.stored += key.len() + value.len() + 1;
+                if client.stored > STORE_PER_RANK {
+                    return Some(Notice::Broke("published more than 1 MiB through PMI".into()));
+                }
+                self.staged.push((key.into(), value.into()));
+                "put_result rc=0".into()
+            }
+            ("get", Some(key), _) => match self.store.get(key) {
+                Some(value) => format!("get_result rc=0 value={value}"),
+                None => "get_result rc=-1 msg=key_not_found".into(),
+            },
+            ("barrier_in", ..) => {
+                let foreign = !client.watching;
+                self.has_met = true;
+                self.excuse(rank, |client| client.in_barrier = true);
+                return foreign.then_some(Notice::Foreign);
+            }
+            ("finalize", ..) => {
+                self.excuse(rank, |client| client.finalized = true);
+                "finalize_ack rc=0".into()
+            }
+            ("abort", ..) => return Some(Notice::Abort(line.number("exitcode").unwrap_or(1))),
+            (command, ..) => {
+                let cause = format!("sent the unknown or incomplete PMI command {command:?}");
+                return Some(Notice::Broke(cause));
+            }
+        };
+        self.replies.push((rank, format!("cmd={reply}\n")));
+        None
+    }
+
+    /// Tells the watching ranks that `rank` has died.
+    pub(super) fn announce(&mut self, rank: u32, cause: &str) {
+        let death = format!("cmd=weft_ended rank={rank} msg={cause}\n");
+        let watchers = (0..).zip(&self.clients).filter(|(_, it)| it.watching && !it.finalized);
+        self.replies.extend(watchers.map(|(watcher, _)| (watcher, death.clone())));
+        self.deaths.push(death);
+    }
+
+    /// No barrier waits for `rank` any more.
+    pub(super) fn remove(&mut self, rank: u32) {
+        self.excuse(rank, |client| client.ended = true);
+    }
+
+    /// Applies a `change` after which the barrier does not wait for `rank`.
+    fn excuse(&mut self, rank: u32, change: impl FnOnce(&mut Client)) {
+        let client = &mut self.clients[rank as usize];
+        self.awaited -= usize::from(client.is_awaited());
+        change(client);
+        if self.awaited > 0 {
+            return;
+        }
+        self.store.extend(self.staged.drain(..));
+        for (rank, client) in (0..).zip(&mut self.clients) {
+            if std::mem::take(&mut client.in_barrier) {
+                self.replies.push((rank, "cmd=barrier_out\n".into()));
+            }
+            self.awaited += usize::from(client.is_awaited());
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn send(server: &mut Server, rank: u32, command: &str) -> Vec<(u32, String)> {
+        server.handle(rank, &PmiLine::parse(format!("cmd={command}").as_bytes()).unwrap());
+        std::mem::take(&mut server.replies)
+    }
+
+    #[test]
+    fn a_put_is_hidden_until_the_next_barrier() {
+        let mut server = Server::new(2);
+        send(&mut server, 0, "put key=a value=b");
+        assert!(send(&mut server, 1, "get key=a")[0].1.contains("rc=-1"));
+        assert_eq!(send(&mut server, 0, "barrier_in"), []);
+        assert_eq!(send(&mut server, 1, "barrier_in").len(), 2);
+        assert!(send(&mut server, 1, "get key=a")[0].1.ends_with("rc=0 value=b\n"));
+    }
+
+    #[test]
+    fn only_watchers_hear_of_a_death_and_barriers_go_on_without_it() {
+        let mut server = Server::new(4);
+        let death = "cmd=weft_ended rank=3 msg=was lost\n".to_owned();
+        send(&mut server, 0, "weft_watch");
+        server.announce(3, "was lost");
+        server.remove(3);
+        assert_eq!(send(&mut server, 1, "weft_watch"), [(0, death.clone()), (1, death)]);
+        for _ in 0..2 {
+            let released = [0, 1, 2].map(|rank| send(&mut server, rank, "barrier_in").len());
+            assert_eq!(released, [0, 0, 3]);
+        }
+    }
+}

@@ -1,0 +1,270 @@
+//! The launcher's loop: it waits for PMI commands, exits, signals and deadlines.
+
+use super::{
+    Failure, Interrupted, Job, Outcome,
+    guard::Guard,
+    output::{Output, Sink},
+    pmi::{Notice, Server},
+    rank::{Rank, SOCKET},
+    signals::{ENDING, Signals},
+    spawn::Spawner,
+};
+use anyhow::{Context, Result};
+use rustix::{
+    buffer::spare_capacity,
+    event::{Timespec, epoll},
+    io::Errno,
+    process::{Pid, Signal, getpid, kill_process},
+};
+use std::{
+    io,
+    os::{fd::OwnedFd, unix::process::ExitStatusExt},
+    time::{Duration, Instant},
+};
+
+const SIGNALS: u64 = u64::MAX;
+/// Once the job is ending, failures after this many are not printed: most are consequences.
+const FAILURES_SHOWN: usize = 4;
+
+pub(super) fn run(job: &Job, sinks: [Sink; 2]) -> Result<Outcome> {
+    let spawner = Spawner::new(job)?;
+    let mut supervisor = Supervisor::new(job, sinks).context("cannot set up the launcher")?;
+    let result = supervisor.start_ranks(&spawner).and_then(|()| Ok(supervisor.supervise()?));
+    let Supervisor { ranks, epoll, guard, signals, output, interrupted, mut outcome, .. } =
+        supervisor;
+    ranks.into_iter().flatten().for_each(|rank| drop(rank.reap(&epoll)));
+    drop((guard, signals));
+    let sinks = output.finish(if interrupted.is_some() { job.grace } else { Duration::MAX });
+    result?;
+    if let Some(signal) = interrupted {
+        return Err(Interrupted(signal.as_raw()).into());
+    }
+    let [stdout, stderr] = sinks.context("the job's output was lost")?;
+    let mut errors = [stdout.error, stderr.error].into_iter().flatten();
+    if let Some(error) = errors.find(|error| error.kind() != io::ErrorKind::BrokenPipe) {
+        return Err(error).context("cannot write the job's output");
+    }
+    (outcome.stdout, outcome.stderr) = (stdout.captured, stderr.captured);
+    Ok(outcome)
+}
+
+pub(super) fn time_until(deadline: Instant) -> Option<Timespec> {
+    let longest_wait = Duration::from_secs(3600);
+    deadline.saturating_duration_since(Instant::now()).min(longest_wait).try_into().ok()
+}
+
+struct Supervisor<'job> {
+    job: &'job Job,
+    epoll: OwnedFd,
+    signals: Signals,
+    guard: Guard,
+    output: Output,
+    server: Server,
+    /// Emptied as the ranks end.
+    ranks: Vec<Option<Rank>>,
+    running: usize,
+    /// Ranks that exited with 0 and never joined, which is fine unless others do join.
+    absent: Vec<u32>,
+    /// The signals sent to end the job.
+    sent: Vec<Signal>,
+    /// The job's time limit or, once it is ending, the end of the grace.
+    deadline: Option<Instant>,
+    interrupted: Option<Signal>,
+    warned_of_foreign_mpi: bool,
+    outcome: Outcome,
+}
+
+impl<'job> Supervisor<'job> {
+    fn new(job: &'job Job, sinks: [Sink; 2]) -> io::Result<Self> {
+        let signals = Signals::catch()?;
+        let epoll = epoll::create(epoll::CreateFlags::CLOEXEC)?;
+        epoll::add(&epoll, &signals, epoll::EventData::new_u64(SIGNALS), epoll::EventFlags::IN)?;
+        Ok(Self {
+            job,
+            epoll,
+            signals,
+            guard: Guard::start(job.ranks)?,
+            output: Output::start(sinks)?,
+            server: Server::new(job.ranks),
+            ranks: Vec::new(),
+            running: 0,
+            absent: Vec::new(),
+            sent: Vec::new(),
+            deadline: job.timeout.and_then(|timeout| Instant::now().checked_add(timeout)),
+            interrupted: None,
+            warned_of_foreign_mpi: false,
+            outcome: Outcome::default(),
+        })
+    }
+
+    fn start_ranks(&mut self, spawner: &Spawner) -> Result<()> {
+        for number in 0..self.job.ranks {
+            let (mut child, socket) = spawner.spawn(number).with_context(|| {
+                format!("cannot start {} as rank {number}", self.job.program.display())
+            })?;
+            self.guard.note(number, Some(Pid::from_child(&child)));
+            let (stdout, stderr) = child.stdout.take().zip(child.stderr.take()).expect("piped");
+            self.output.add([stdout.into(), stderr.into()]);
+            let rank = Rank::watch(&self.epoll, number, child, socket)
+                .with_context(|| format!("cannot watch rank {number} (this needs Linux 5.3)"))?;
+            self.ranks.push(Some(rank));
+            self.running += 1;
+        }
+        Ok(())
+    }
+
+    fn supervise(&mut self) -> io::Result<()> {
+        let mut events = Vec::with_capacity(256);
+        while self.running > 0 {
+            let timeout = self.deadline.and_then(time_until);
+            match epoll::wait(&self.epoll, spare_capacity(&mut events), timeout.as_ref()) {
+                Ok(_) | Err(Errno::INTR) => {}
+                Err(error) => return Err(error.into()),
+            }
+            for event in events.drain(..) {
+                match { event.data }.u64() {
+                    SIGNALS => self.pass_on_signals(),
+                    key @ SOCKET.. => self.serve((key - SOCKET) as u32),
+                    key => self.reap(key as u32)?,
+                }
+            }
+            if self.server.has_met {
+                for rank in std::mem::take(&mut self.absent) {
+                    self.fail(Failure::new(rank, "exited without joining the job"));
+                }
+            }
+            if self.deadline.take_if(|deadline| *deadline <= Instant::now()).is_some() {
+                self.pass_deadline();
+            }
+            for (rank, reply) in self.server.replies.drain(..) {
+                if let Some(rank) = &mut self.ranks[rank as usize] {
+                    rank.send(&self.epoll, reply.as_bytes());
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn serve(&mut self, number: u32) {
+        let Some(rank) = &mut self.ranks[number as usize] else { return };
+        rank.send(&self.epoll, &[]);
+        let notices = match rank.receive(&self.epoll) {
+            Ok(lines) => lines.iter().filter_map(|line| self.server.handle(number, line)).collect(),
+            Err(why) => vec![Notice::Broke(format!("broke the PMI protocol: {why}"))],
+        };
+        for notice in notices {
+            match notice {
+                Notice::Abort(code) => {
+                    self.record(Failure::aborted(number, code));
+                    self.end(Signal::TERM);
+                }
+                Notice::Broke(cause) => {
+                    self.ranks[number as usize].iter().for_each(|rank| rank.signal(Signal::KILL));
+                    self.fail(Failure::new(number, cause));
+                }
+                Notice::Foreign if std::mem::replace(&mut self.warned_of_foreign_mpi, true) => {}
+                Notice::Foreign => self.output.say(
+                    None,
+                    format_args!(
+                        "warning: rank {number} runs another MPI library, not Weft's: \
+                         try `--preload mpich` or `--preload abi`"
+                    ),
+                ),
+            }
+        }
+    }
+
+    fn reap(&mut self, number: u32) -> io::Result<()> {
+        // Its last words may be an abort.
+        self.serve(number);
+        let Some(rank) = self.ranks[number as usize].take() else { return Ok(()) };
+        self.running -= 1;
+        let status = rank.reap(&self.epoll)?;
+        self.guard.note(number, None);
+        let as_asked = self.sent.iter().any(|sent| {
+            status.success()
+                || status.signal() == Some(sent.as_raw())
+                || status.code() == Some(128 + sent.as_raw())
+        });
+        match Failure::from_status(number, status) {
+            _ if as_asked => {}
+            Some(failure) => self.fail(failure),
+            None if self.server.has_finalized(number) => {}
+            None if self.server.has_joined(number) => {
+                self.fail(Failure::new(number, "exited without finalizing"));
+            }
+            None => self.absent.push(number),
+        }
+        Ok(())
+    }
+
+    fn fail(&mut self, failure: Failure) {
+        if !self.record(failure.clone()) {
+            return;
+        }
+        if !self.job.keep_going {
+            return self.end(Signal::TERM);
+        }
+        if !self.server.has_finalized(failure.rank) {
+            self.server.announce(failure.rank, &failure.cause);
+        }
+        self.server.remove(failure.rank);
+    }
+
+    /// Keeps and prints a rank's first failure, and tells whether this was it.
+    fn record(&mut self, failure: Failure) -> bool {
+        let failures = &mut self.outcome.failures;
+        if failures.iter().any(|earlier| earlier.rank == failure.rank) {
+            return false;
+        }
+        if self.sent.is_empty() || failures.len() < FAILURES_SHOWN {
+            self.output.say(Some(failure.rank), &failure);
+        }
+        failures.push(failure);
+        true
+    }
+
+    /// Asks every rank to end, unless they have been asked.
+    fn end(&mut self, signal: Signal) {
+        if self.sent.is_empty() {
+            self.sent.push(signal);
+            self.deadline = Instant::now().checked_add(self.job.grace);
+            self.signal_all(signal);
+            self.signal_all(Signal::CONT);
+        }
+    }
+
+    fn kill(&mut self) {
+        self.sent.push(Signal::KILL);
+        self.signal_all(Signal::KILL);
+    }
+
+    fn pass_deadline(&mut self) {
+        if !self.sent.is_empty() {
+            return self.kill();
+        }
+        self.outcome.timed_out = true;
+        let limit = self.job.timeout.unwrap_or_default();
+        self.output.say(None, format_args!("the job has reached its time limit of {limit:?}"));
+        self.end(Signal::TERM);
+    }
+
+    fn pass_on_signals(&mut self) {
+        while let Some(signal) = self.signals.next() {
+            if !ENDING.contains(&signal) {
+                self.signal_all(signal);
+            } else if self.interrupted.replace(signal) == Some(Signal::INT) {
+                self.kill();
+            } else {
+                self.end(signal);
+            }
+            if signal == Signal::TSTP {
+                let _ = kill_process(getpid(), Signal::STOP);
+            }
+        }
+    }
+
+    fn signal_all(&self, signal: Signal) {
+        self.ranks.iter().flatten().for_each(|rank| rank.signal(signal));
+    }
+}
