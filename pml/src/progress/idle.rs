@@ -118,7 +118,7 @@ impl Runtime {
         let mut found = answer(&mut engine);
         let mut gives_way = false;
         if found.is_none() {
-            let worked = engine.poll() || engine.poll_if_due(Instant::now());
+            let worked = engine.poll() || engine.poll_if_due(super::clock::now());
             found = answer(&mut engine);
             let crowd = &mut engine.pace.crowd;
             crowd.idle_tests = if worked || found.is_some() { 0 } else { crowd.idle_tests + 1 };
