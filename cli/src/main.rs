@@ -3,12 +3,15 @@
 use clap::{Parser, Subcommand};
 use std::process::ExitCode;
 
+mod bench;
 mod config;
 
 mod info;
 
 mod launch;
+mod output_file;
 mod run;
+mod tune;
 
 /// Starts and examines jobs that use Weft, a messaging layer for parallel programs.
 #[derive(Parser)]
@@ -26,6 +29,10 @@ enum Command {
     Info(info::Args),
     /// Check or convert configuration files
     Config(config::Args),
+    /// Measure transports side by side
+    Bench(bench::Args),
+    /// Measure the protocol thresholds on this machine, and write them as a configuration
+    Tune(tune::Args),
 }
 
 impl Command {
@@ -34,6 +41,8 @@ impl Command {
             Self::Run(args) => run::main(args),
             Self::Info(args) => info::main(args),
             Self::Config(args) => config::main(args),
+            Self::Bench(args) => bench::main(args),
+            Self::Tune(args) => tune::main(args),
         }
     }
 }
