@@ -60,6 +60,8 @@ pub(crate) fn main(args: Args) -> Result<ExitCode> {
     let transports = args.transports.map(|list| format!("transports={list}"));
     job.sources = args.config.into_iter().fold(job.sources, |sources, file| sources.file(file));
     job.sources = transports.into_iter().chain(args.set).fold(job.sources, |it, set| it.set(set));
+    // One error before any rank starts, in place of one from each rank.
+    weft_pml::tools::load(&job.sources, &[])?;
     let outcome = job.run()?;
     let first_failure = outcome.failures.first().map_or(0, |failure| failure.code);
     Ok(ExitCode::from(if outcome.timed_out { TIMED_OUT } else { first_failure }))
