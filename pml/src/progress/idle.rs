@@ -76,8 +76,13 @@ impl Runtime {
     ) {
         let now = Instant::now();
         let waited = now - *idle_since.get_or_insert(now);
+        let due = engine.pace.is_due(now);
         if engine.poll_if_due(now) || !engine.core.jobs.is_empty() {
             *idle_since = None;
+            return self.leave_waiting(engine);
+        }
+        // A timer or the launcher's word may have ended the wait, though no frame moved.
+        if due {
             return self.leave_waiting(engine);
         }
         let Crowd { patience, hogged_until, .. } = engine.pace.crowd;

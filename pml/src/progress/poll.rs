@@ -79,6 +79,11 @@ impl Pace {
             .all(|&(module, _)| modules[usize::from(module)].capabilities.latency_ns > 2000)
     }
 
+    /// Whether it is time to poll every source.
+    pub(super) fn is_due(&self, now: Instant) -> bool {
+        now >= self.next_thorough
+    }
+
     pub(super) fn stop(&mut self) {
         self.active.clear();
     }
@@ -113,7 +118,7 @@ impl Engine {
 
     #[inline(never)]
     pub(super) fn poll_if_due(&mut self, now: Instant) -> bool {
-        now >= self.pace.next_thorough && self.poll_all(now, false)
+        self.pace.is_due(now) && self.poll_all(now, false)
     }
 
     pub(crate) fn poll_thoroughly(&mut self) -> bool {
