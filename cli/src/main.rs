@@ -1,12 +1,15 @@
 //! The `weft` command: the launcher and the tools.
 
 use clap::{Parser, Subcommand};
-use std::process::ExitCode;
+use std::{io, process::ExitCode};
 
 mod bench;
 mod config;
 
+mod explain;
+
 mod info;
+mod inspect;
 
 mod launch;
 mod output_file;
@@ -33,6 +36,10 @@ enum Command {
     Bench(bench::Args),
     /// Measure the protocol thresholds on this machine, and write them as a configuration
     Tune(tune::Args),
+    /// Show which transport each pair of ranks would use, and why
+    Explain(explain::Args),
+    /// Show what the ranks of a running job are waiting for
+    Inspect(inspect::Args),
 }
 
 impl Command {
@@ -43,6 +50,8 @@ impl Command {
             Self::Config(args) => config::main(args),
             Self::Bench(args) => bench::main(args),
             Self::Tune(args) => tune::main(args),
+            Self::Explain(args) => explain::main(args),
+            Self::Inspect(args) => inspect::main(args),
         }
     }
 }
@@ -50,6 +59,13 @@ impl Command {
 fn main() -> ExitCode {
     weft_conf::init_logging(None);
     Cli::parse().command.execute().unwrap_or_else(|error| {
+        // A reader such as `head` has seen enough: end as SIGPIPE would, without a word.
+        if error
+            .downcast_ref::<io::Error>()
+            .is_some_and(|it| it.kind() == io::ErrorKind::BrokenPipe)
+        {
+            return ExitCode::from(128 + libc::SIGPIPE as u8);
+        }
         eprintln!("weft: {error:#}");
         let interrupted = error.downcast_ref::<launch::Interrupted>();
         interrupted.map_or(ExitCode::FAILURE, |signal| ExitCode::from(128 + signal.0 as u8))

@@ -135,7 +135,7 @@ impl Engine {
         if core.native.is_some() {
             pace.activate(&modules, 0);
         }
-        let inspector = settings.inspect.then(|| inspect::Server::open(rank)).flatten();
+        let inspector = settings.inspect.then(|| inspect::Server::open(&directory)).flatten();
         Ok(Self {
             modules,
             core,

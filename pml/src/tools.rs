@@ -13,4 +13,5 @@ pub use crate::loader::{Component, Fault, Loaded, Plugin, Selection, Settings, l
 pub use crate::transport::{Module, Transports, open, open_component};
 
 // A running job.
+pub use crate::inspect::{InspectAddress, RouteGroup, Routes, name_ranks};
 pub use crate::progress::clock::set_clock;

@@ -163,3 +163,17 @@ fn nothing_is_taken_from_the_working_directory() {
     let outcome = run_command(command.env_remove("HOME").arg("info"));
     assert!(!outcome.assert_success().stdout.contains("acme"), "{outcome}");
 }
+
+#[test]
+fn a_job_loads_only_the_plugins_that_it_may_select() {
+    let loads = |file: &str, transports: &str| {
+        let folder = scratch_dir();
+        build(folder.path(), file, &[]);
+        weft(folder.path(), &["explain", "--transports", transports]).stderr.contains(LOADED)
+    };
+    assert!(loads(ACME, ""));
+    assert!(!loads(ACME, "shm"));
+    assert!(!loads(ACME, "^acme"));
+    assert!(!loads("libweft_optional_acme.so", ""));
+    assert!(loads("libweft_optional_acme.so", "shm,acme"));
+}

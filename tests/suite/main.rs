@@ -3,3 +3,5 @@
 mod configuration;
 
 mod loading;
+
+mod operating;

@@ -2,7 +2,7 @@
 
 use crate::launch::{Bind, Job, MAX_RANKS, Preload};
 use anyhow::Result;
-use std::{ffi::OsString, path::PathBuf, process::ExitCode, time::Duration};
+use std::{ffi::OsString, process::ExitCode, time::Duration};
 
 /// The exit status after `--timeout`, as timeout(1) has it.
 const TIMED_OUT: u8 = 124;
@@ -13,15 +13,11 @@ pub(crate) struct Args {
     #[arg(short = 'n', long, value_name = "N", default_value_t = 1, allow_negative_numbers = true)]
     #[arg(value_parser = clap::value_parser!(u32).range(1..=i64::from(MAX_RANKS)))]
     ranks: u32,
-    /// The transports to use, such as shm,tcp or ^tcp
-    #[arg(long, value_name = "LIST")]
-    transports: Option<String>,
-    /// A configuration file
-    #[arg(long, value_name = "FILE")]
-    config: Option<PathBuf>,
-    /// Set a parameter
-    #[arg(long, value_name = "KEY=VALUE")]
-    set: Vec<String>,
+    #[command(flatten)]
+    flags: crate::config::Flags,
+    /// Print which transport each pair of ranks uses, and why each other one lost
+    #[arg(long)]
+    explain: bool,
     /// Let the other ranks go on when one fails
     #[arg(long)]
     keep_going: bool,
@@ -50,6 +46,7 @@ fn seconds(text: &str) -> Result<Duration> {
 pub(crate) fn main(args: Args) -> Result<ExitCode> {
     let mut job = Job {
         args: args.command[1..].to_vec(),
+        sources: args.flags.sources(),
         keep_going: args.keep_going,
         bind: args.bind,
         preload: args.preload,
@@ -57,9 +54,9 @@ pub(crate) fn main(args: Args) -> Result<ExitCode> {
         grace: args.grace,
         ..Job::new(args.ranks, &args.command[0])
     };
-    let transports = args.transports.map(|list| format!("transports={list}"));
-    job.sources = args.config.into_iter().fold(job.sources, |sources, file| sources.file(file));
-    job.sources = transports.into_iter().chain(args.set).fold(job.sources, |it, set| it.set(set));
+    if args.explain {
+        job.sources = job.sources.set("pml.explain=true");
+    }
     // One error before any rank starts, in place of one from each rank.
     weft_pml::tools::load(&job.sources, &[])?;
     let outcome = job.run()?;

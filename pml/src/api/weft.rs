@@ -126,7 +126,11 @@ impl Builder {
             predefined_calls: Default::default(),
             allocations: Mutex::default(),
         };
-        Ok(Weft { runtime: Runtime::new(engine)?, shared: Arc::new(shared) })
+        let weft = Weft { runtime: Runtime::new(engine)?, shared: Arc::new(shared) };
+        if loaded.settings.explain {
+            crate::inspect::Routes::of(&weft)?.print();
+        }
+        Ok(weft)
     }
 }
 

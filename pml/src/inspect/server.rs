@@ -1,37 +1,67 @@
 //! Answers `weft inspect` on an abstract Unix socket, from the slow part of progress.
 
-use crate::engine::Engine;
+use crate::{bootstrap::Directory, engine::Engine};
+use rustix::net::{SendFlags, send, sockopt::socket_peercred};
 use std::{
-    io::Write,
+    io,
     os::{
         fd::{AsRawFd, RawFd},
         linux::net::SocketAddrExt,
         unix::net::{SocketAddr, UnixListener, UnixStream},
     },
-    time::Duration,
+    time::{Duration, Instant},
 };
+
+const PREFIX: &str = "weft-inspect-1-";
+/// The longest that a caller who does not read holds a rank up.
+const PATIENCE: Duration = Duration::from_secs(1);
+
+/// Where a rank listens. The name alone tells its job, so a rank that never answers is known too.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct InspectAddress {
+    /// The process that started this host's ranks.
+    pub launcher: u32,
+    /// The job's size.
+    pub size: u32,
+    /// The rank that listens.
+    pub rank: u32,
+    /// Its process.
+    pub pid: u32,
+}
+
+impl InspectAddress {
+    /// The abstract socket's name.
+    pub fn name(&self) -> String {
+        format!("{PREFIX}{}-{}-{}-{}", self.launcher, self.size, self.rank, self.pid)
+    }
+
+    /// The reverse of [`name`](Self::name).
+    pub fn parse(name: &str) -> Option<Self> {
+        let mut numbers = name.strip_prefix(PREFIX)?.splitn(4, '-').map(|it| it.parse().ok());
+        let mut next = || numbers.next().flatten();
+        Some(Self { launcher: next()?, size: next()?, rank: next()?, pid: next()? })
+    }
+}
 
 pub(crate) struct Server(UnixListener);
 
 impl Server {
     /// A job runs just as well without one.
-    pub(crate) fn open(rank: u32) -> Option<Self> {
-        let address =
-            SocketAddr::from_abstract_name(format!("weft-inspect-{}-{rank}", std::process::id()));
-        let listener = address.and_then(|address| UnixListener::bind_addr(&address));
-        let listener =
-            listener.and_then(|listener| listener.set_nonblocking(true).map(|()| listener));
-        listener
-            .map(Self)
+    pub(crate) fn open(directory: &Directory) -> Option<Self> {
+        let (rank, size, pid) = (directory.rank(), directory.size(), std::process::id());
+        let launcher = match directory.launcher_pid() {
+            0 if size == 1 => pid,
+            0 => std::os::unix::process::parent_id(),
+            known => known,
+        };
+        let listen = || {
+            let name = InspectAddress { launcher, size, rank, pid }.name();
+            let listener = UnixListener::bind_addr(&SocketAddr::from_abstract_name(name)?)?;
+            listener.set_nonblocking(true).map(|()| Self(listener))
+        };
+        listen()
             .inspect_err(|error| log::info!("weft inspect will not reach this rank: {error}"))
             .ok()
-    }
-
-    /// The next caller, if it is the job's owner.
-    fn accept(&self) -> Option<UnixStream> {
-        let (stream, _) = self.0.accept().ok()?;
-        (rustix::net::sockopt::socket_peercred(&stream).ok()?.uid == rustix::process::geteuid())
-            .then_some(stream)
     }
 }
 
@@ -43,14 +73,37 @@ impl AsRawFd for Server {
 
 impl Engine {
     pub(crate) fn answer_inspectors(&mut self) {
-        let Some(mut stream) = self.inspector.as_ref().and_then(Server::accept) else { return };
-        let answered =
-            serde_json::to_vec(&self.snapshot()).map_err(Into::into).and_then(|answer| {
-                stream.set_write_timeout(Some(Duration::from_secs(1)))?;
-                stream.write_all(&answer)
-            });
-        if let Err(error) = answered {
+        let Some(Server(listener)) = &self.inspector else { return };
+        let stream = match listener.accept() {
+            Ok((stream, _)) => stream,
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => return,
+            Err(error) => {
+                // The caller stays queued, and would cut every sleep short.
+                log::warn!("weft inspect will no longer reach this rank: {error}");
+                self.inspector = None;
+                return;
+            }
+        };
+        if !socket_peercred(&stream).is_ok_and(|caller| caller.uid == rustix::process::geteuid()) {
+            return;
+        }
+        let answer = serde_json::to_vec(&self.snapshot()).map_err(io::Error::from);
+        if let Err(error) = answer.and_then(|answer| write_patiently(&stream, &answer)) {
             log::debug!("could not answer weft inspect: {error}");
         }
     }
+}
+
+fn write_patiently(stream: &UnixStream, mut rest: &[u8]) -> io::Result<()> {
+    let start = Instant::now();
+    while !rest.is_empty() {
+        let left = PATIENCE.checked_sub(start.elapsed()).ok_or(io::ErrorKind::TimedOut)?;
+        stream.set_write_timeout(Some(left))?;
+        // The caller may have given up long ago, and SIGPIPE would end a C program.
+        match send(stream, rest, SendFlags::NOSIGNAL) {
+            Err(rustix::io::Errno::INTR) => {}
+            sent => rest = &rest[sent?..],
+        }
+    }
+    Ok(())
 }

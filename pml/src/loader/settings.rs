@@ -23,6 +23,8 @@ pub struct Settings {
     pub sleep_after: Duration,
     /// `weft inspect` gets answers.
     pub inspect: bool,
+    /// Each rank prints its routes as it starts.
+    pub explain: bool,
 }
 
 impl Settings {
@@ -85,6 +87,13 @@ impl Settings {
                 "true",
                 0..=1,
                 "Answer `weft inspect`, for the job's owner only.",
+            )?) != 0,
+            explain: number(get(
+                "explain",
+                Kind::Bool,
+                "false",
+                0..=1,
+                "Print which transport reaches each peer, and why, as the job starts.",
             )?) != 0,
         };
         Ok((settings, all))

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use weft_abi::raw;
 
 /// How this rank reaches another.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Route {
     /// Every module, best first, then the transports that have none. Empty for this rank itself.
@@ -14,7 +14,7 @@ pub struct Route {
 }
 
 /// One way that was considered.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Candidate {
     /// The transport's name.

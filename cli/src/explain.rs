@@ -1,0 +1,87 @@
+//! `weft explain`: starts a job that only works out its routes.
+
+use crate::launch::{Job, MAX_RANKS};
+use anyhow::{Context, Result, ensure};
+use std::{
+    io::{Write, stderr, stdout},
+    process::ExitCode,
+};
+use weft_pml::{
+    Weft,
+    tools::{self, Routes, name_ranks},
+};
+
+/// Raised only when a field of the JSON changes its meaning or goes away.
+const FORMAT: u32 = 1;
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// The number of ranks
+    #[arg(short = 'n', long, value_name = "N", default_value_t = 2)]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..=i64::from(MAX_RANKS)))]
+    ranks: u32,
+    #[command(flatten)]
+    flags: crate::config::Flags,
+    /// Be one rank of a job that srun or mpiexec starts, configured by files and variables
+    #[arg(long, conflicts_with_all = ["ranks", "config", "transports", "set"])]
+    as_rank: bool,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+pub(crate) fn main(args: Args) -> Result<ExitCode> {
+    let all = if args.as_rank { vec![own_routes()?] } else { run_job(&args)? };
+    let mut text = String::new();
+    if args.json {
+        text = format!("{}\n", serde_json::json!({ "format": FORMAT, "ranks": all }));
+    } else if let [first, _, ..] = &all[..]
+        && all.iter().all(|it| it.groups.len() == 1 && it.groups[0].route == first.groups[0].route)
+    {
+        let ranks: Vec<_> = all.iter().map(|routes| routes.rank).collect();
+        first.groups[0].route.describe(&mut text, &format!("between {}", name_ranks(&ranks)))?;
+    } else {
+        text.extend(all.iter().map(Routes::to_string));
+    }
+    stdout().write_all(text.as_bytes())?;
+    // The launcher would end the other ranks, before they have printed, if one failed.
+    let reached = all.iter().flat_map(|it| &it.groups).all(|it| it.route.transport().is_some());
+    Ok(if reached || args.as_rank { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+fn own_routes() -> Result<Routes> {
+    let weft = Weft::init()?;
+    let routes = Routes::of(&weft)?;
+    weft.finalize()?;
+    Ok(routes)
+}
+
+fn run_job(args: &Args) -> Result<Vec<Routes>> {
+    #[derive(serde::Deserialize)]
+    struct Answer {
+        ranks: Vec<Routes>,
+    }
+
+    let sources = args.flags.sources();
+    // Here, a bad configuration gives one error and not one for each rank.
+    tools::load(&sources, &[])?;
+    let job = Job {
+        args: ["explain", "--as-rank", "--json"].map(Into::into).into(),
+        sources,
+        capture: true,
+        ..Job::new(args.ranks, std::env::current_exe()?)
+    };
+    let outcome = job.run()?;
+    stderr().write_all(&outcome.stderr)?;
+    ensure!(outcome.failures.is_empty(), "a job with this configuration does not start");
+    let mut all = Vec::new();
+    // A plugin's library may print too.
+    for line in String::from_utf8_lossy(&outcome.stdout).lines().filter(|it| it.starts_with('{')) {
+        all.extend(
+            serde_json::from_str::<Answer>(line).context("a rank's answer is malformed")?.ranks,
+        );
+    }
+    ensure!(all.len() == args.ranks as usize, "{} of {} ranks answered", all.len(), args.ranks);
+    all.sort_by_key(|routes| routes.rank);
+    Ok(all)
+}
