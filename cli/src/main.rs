@@ -13,6 +13,8 @@ mod inspect;
 
 mod launch;
 mod output_file;
+mod plugin;
+
 mod run;
 mod tune;
 
@@ -32,6 +34,8 @@ enum Command {
     Info(info::Args),
     /// Check or convert configuration files
     Config(config::Args),
+    /// Make or check a transport plugin
+    Plugin(plugin::Args),
     /// Measure transports side by side
     Bench(bench::Args),
     /// Measure the protocol thresholds on this machine, and write them as a configuration
@@ -48,6 +52,7 @@ impl Command {
             Self::Run(args) => run::main(args),
             Self::Info(args) => info::main(args),
             Self::Config(args) => config::main(args),
+            Self::Plugin(args) => plugin::main(args),
             Self::Bench(args) => bench::main(args),
             Self::Tune(args) => tune::main(args),
             Self::Explain(args) => explain::main(args),

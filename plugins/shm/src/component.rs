@@ -24,11 +24,7 @@ pub(crate) struct Settings {
 impl Component for Shm {
     type Module = ShmModule;
     const NAME: &'static CStr = c"shm";
-    const VERSION: &'static CStr =
-        match CStr::from_bytes_with_nul(concat!(env!("CARGO_PKG_VERSION"), "\0").as_bytes()) {
-            Ok(version) => version,
-            Err(_) => panic!("a version holds no NUL"),
-        };
+    const VERSION: &'static CStr = weft_abi::package_version!();
     const PARAMS: &'static [Param] = &[
         Param::new(
             c"ring_size",

@@ -1,0 +1,134 @@
+//! Starts the ranks of one scenario, lets them meet, and collects the verdict.
+
+use super::{
+    channel::{self, Report, Verdict},
+    rule::{Rule, Stop},
+    scenarios::SCENARIOS,
+};
+use anyhow::Context;
+use std::{
+    io::{self, BufReader},
+    os::{fd::OwnedFd, unix::net::UnixStream},
+    path::PathBuf,
+    process::{Child, Command},
+    sync::mpsc::{self, Sender},
+    thread,
+    time::{Duration, Instant},
+};
+use weft_conf::Sources;
+
+/// A scenario may take this many times the limit of one wait.
+const WAITS: u32 = 10;
+
+pub(super) struct Conductor {
+    pub(super) plugin: PathBuf,
+    pub(super) sources: Sources,
+    pub(super) time_limit: u64,
+}
+
+/// A rank's process, which ends with this value.
+struct Rank {
+    child: Child,
+    socket: UnixStream,
+    /// What it has brought to the meeting under way.
+    brought: Option<Vec<u8>>,
+    /// It has said that it will kill itself.
+    leaving: bool,
+    passed: bool,
+    ended: bool,
+}
+
+impl Drop for Rank {
+    fn drop(&mut self) {
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+    }
+}
+
+fn broken(rule: Rule, how: String) -> Verdict {
+    Verdict { outcome: Err(Stop::Broken(rule, how)), modules: Vec::new() }
+}
+
+impl Conductor {
+    pub(super) fn run(&self, scenario: usize, module: usize) -> anyhow::Result<Verdict> {
+        let (sender, reports) = mpsc::channel();
+        let start = |rank| self.start(scenario, module, rank, sender.clone());
+        let ranks: io::Result<Vec<_>> =
+            (0..SCENARIOS[scenario].ranks as usize).map(start).collect();
+        let mut ranks = ranks.context("cannot start a process")?;
+        let limit = Duration::from_secs(self.time_limit) * WAITS;
+        let (began, mut passed) = (Instant::now(), None);
+        while !ranks.iter().all(|rank| rank.ended) {
+            let Ok((index, report)) = reports.recv_timeout(limit.saturating_sub(began.elapsed()))
+            else {
+                return Ok(broken(Rule::NoBlocking, format!("the scenario took over {limit:?}")));
+            };
+            let rank = &mut ranks[index];
+            match report {
+                Some(Report::Meet(bytes)) => rank.brought = Some(bytes),
+                Some(Report::Leave) => rank.leaving = true,
+                Some(Report::Verdict(verdict)) => match verdict.outcome {
+                    Ok(()) => (rank.passed, passed) = (true, Some(verdict)),
+                    Err(Stop::Broken(rule, how)) => {
+                        let outcome = Err(Stop::Broken(rule, format!("rank {index}: {how}")));
+                        return Ok(Verdict { outcome, ..verdict });
+                    }
+                    Err(_) => return Ok(verdict),
+                },
+                None => {
+                    // Its socket closes only as it exits, so this is brief.
+                    let status = rank.child.wait()?;
+                    rank.ended = true;
+                    if !(rank.leaving || rank.passed && status.success()) {
+                        return Ok(broken(
+                            Rule::NoCrash,
+                            format!("rank {index} ended with {status}"),
+                        ));
+                    }
+                }
+            }
+            end_meeting(&mut ranks);
+        }
+        passed.context("no rank gave a verdict")
+    }
+
+    fn start(
+        &self,
+        scenario: usize,
+        module: usize,
+        rank: usize,
+        reports: Sender<(usize, Option<Report>)>,
+    ) -> io::Result<Rank> {
+        let (socket, theirs) = UnixStream::pair()?;
+        let mut reader = BufReader::new(socket.try_clone()?);
+        let child = Command::new(std::env::current_exe()?)
+            .args(["plugin", "check-rank"])
+            .arg(&self.plugin)
+            .args(
+                [scenario, module, rank, self.time_limit as usize].map(|number| number.to_string()),
+            )
+            .envs(self.sources.to_env())
+            .stdin(OwnedFd::from(theirs))
+            .spawn()?;
+        thread::spawn(move || {
+            while let Some(report) = channel::read(&mut reader) {
+                let _ = reports.send((rank, Some(report)));
+            }
+            let _ = reports.send((rank, None));
+        });
+        Ok(Rank { child, socket, brought: None, leaving: false, passed: false, ended: false })
+    }
+}
+
+/// Answers the ranks, if each has come or has ended.
+fn end_meeting(ranks: &mut [Rank]) {
+    let has_come = |rank: &Rank| rank.brought.is_some();
+    if ranks.iter().any(has_come) && ranks.iter().all(|rank| has_come(rank) || rank.ended) {
+        let all: Vec<_> =
+            ranks.iter_mut().map(|rank| rank.brought.take().unwrap_or_default()).collect();
+        for rank in ranks.iter().filter(|rank| !rank.ended) {
+            // A rank that has just died is noticed by its reader.
+            let _ = channel::write(&rank.socket, &all);
+        }
+    }
+}
