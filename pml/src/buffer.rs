@@ -1,6 +1,6 @@
 //! The user's memory, seen as a run of packed bytes.
 
-use crate::datatype::Datatype;
+use crate::{Error, ErrorKind, datatype::Datatype};
 use std::ptr::NonNull;
 
 /// Memory to send from or receive into. It borrows nothing but its datatype.
@@ -28,6 +28,18 @@ impl<'t> Buffer<'t> {
             Some(offset) => Self::bytes(data.wrapping_offset(offset), len),
             None => Self { data, len, datatype: (len != 0).then_some(datatype) },
         }
+    }
+
+    #[inline(always)]
+    pub(crate) fn is_too_long(&self) -> bool {
+        self.len > isize::MAX as usize
+    }
+
+    pub(crate) fn check_len(&self) -> crate::Result<()> {
+        if self.is_too_long() {
+            return Err(Error::new(ErrorKind::Count, "the buffer is longer than any memory"));
+        }
+        Ok(())
     }
 
     /// The bytes `offset..offset + len` of a buffer that has no datatype.

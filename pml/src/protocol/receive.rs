@@ -40,7 +40,7 @@ impl Engine {
     /// Starts a receive into `buffer`, which is lent until the request completes.
     #[inline(always)]
     pub(crate) fn post_receive(&mut self, from: Addressed, buffer: Buffer<'_>) -> Result<u32> {
-        if self.core.detours != 0 || from.peer == Rank::NULL.0 {
+        if self.core.detours != 0 || from.peer == Rank::NULL.0 || buffer.is_too_long() {
             return self.post_receive_in_full(from, buffer);
         }
         self.match_or_post(from, buffer)
@@ -67,6 +67,7 @@ impl Engine {
     #[inline(never)]
     fn post_receive_in_full(&mut self, from: Addressed, buffer: Buffer<'_>) -> Result<u32> {
         self.check_open()?;
+        buffer.check_len()?;
         self.release_burst();
         if from.peer == Rank::NULL.0 {
             return self.core.requests.create(
@@ -123,6 +124,7 @@ impl Engine {
 
     pub(crate) fn receive_claimed(&mut self, message: Claimed, buffer: Buffer<'_>) -> Result<u32> {
         self.check_open()?;
+        buffer.check_len()?;
         self.release_burst();
         match message {
             Claimed::FromNull => self.core.requests.create(

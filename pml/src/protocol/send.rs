@@ -2,7 +2,7 @@
 
 use super::{Addressed, Outbound, Token, credit::charge, outgoing::Payload};
 use crate::{
-    Error, ErrorKind, Mode, Rank, Result,
+    Mode, Rank, Result,
     buffer::Buffer,
     engine::{Engine, detour},
     request::{NO_PEER, State, flag},
@@ -108,9 +108,7 @@ impl Engine {
         may_hold: bool,
     ) -> Result<u32> {
         self.check_open()?;
-        if buffer.len > isize::MAX as usize {
-            return Err(Error::new(ErrorKind::Count, "the message is longer than any memory"));
-        }
+        buffer.check_len()?;
         let flags = flag::SEND | if mode == Mode::Synchronous { flag::SYNCHRONOUS } else { 0 };
         if to.peer == Rank::NULL.0 {
             self.release_burst();

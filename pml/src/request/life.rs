@@ -92,6 +92,7 @@ impl Core {
             } else {
                 request.state = State::Handling;
                 let status = request.status();
+                request.flags |= if status.error.is_none() { flag::DELIVERED } else { 0 };
                 self.make_irrevocable(slot);
                 return self.defer(Job::Handle(slot, handler, status));
             }

@@ -71,6 +71,8 @@ pub(crate) mod flag {
     pub(crate) const WATCHED: u16 = 1 << 8;
     /// It was given up on purpose, so its failure is of no interest.
     pub(crate) const DISCARDED: u16 = 1 << 9;
+    /// It succeeded, so any error is its handler's.
+    pub(crate) const DELIVERED: u16 = 1 << 10;
 }
 
 /// One operation. What the plain small message does not need is in [`Extras`].
@@ -176,7 +178,7 @@ impl Request {
         }
         if status.error.is_none() && self.sent > self.len {
             status.error = Some(Error::truncated(&self.envelope, self.sent, self.len));
-        } else if status.error.is_some() && self.sent <= self.len {
+        } else if status.error.is_some() && self.sent <= self.len && !self.has(flag::DELIVERED) {
             status.delivered = 0;
         } else if self.has(flag::CANCELLED) {
             (status.cancelled, status.sent, status.delivered) = (true, 0, 0);
