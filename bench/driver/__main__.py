@@ -74,7 +74,7 @@ def main() -> int:
 
     measurer = Measurer(peers / "impi/bin/IMB-P2P", arguments.sample / 1e3, arguments.patience)
     results = measurer.run(chosen, columns, arguments.passes)
-    table = report.table(results, columns)
+    table = report.table(results, columns) + "".join(f"{note}\n" for note in measurer.notes)
     print(table, end="")
     if arguments.markdown:
         arguments.markdown.write_text(table)

@@ -141,7 +141,10 @@ def weft(
             return [str(build / "weft"), "run", "-n", str(shape.ranks), *options, *own]
 
         must_map = (build / "libweft_mpi.so", build / plugin, *([ucx] if ucx else []))
-        environment = {"LD_LIBRARY_PATH": str(ucx.parent), **UCX_SHM} if ucx else {}
+        # At this level the log tells which paths UCX chose.
+        environment = {"WEFT_LOG": "info", **UCX_SHM} if path == "ucx" else {}
+        if ucx:
+            environment["LD_LIBRARY_PATH"] = str(ucx.parent)
         return Library(name, Role.WEFT, path, launcher, benchmark, must_map, environment)
 
     yield library("shm", "libweft_plugin_shm.so", [])

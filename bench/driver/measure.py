@@ -10,11 +10,12 @@ from pathlib import Path
 from statistics import median
 
 from .job import Job
-from .libraries import Library, Role, two_cores
+from .libraries import REPOSITORY, Library, Role, two_cores
 from .rows import Program, Row, Shape
 
 CUT_OFF, FAILED = "cut off", "failed"
 MPI_LIBRARY = re.compile(r"lib(mpi|mpich|weft_mpi)\.so")
+UCX_PATHS = re.compile(r"UCX \S+ reaches rank 1 by .*")
 IMB_RESULT = re.compile(r"\s*(\d+)\s+\d+\s+([\d.]+)\s")
 
 
@@ -39,6 +40,7 @@ class Measurer:
     sample_seconds: float
     patience: float  # a factor on each shape's own
     results: Results = field(default_factory=lambda: defaultdict(lambda: defaultdict(Cell)))
+    notes: set[str] = field(default_factory=set)
 
     def run(self, rows: list[Row], libraries: list[Library], passes: int) -> Results:
         """Each pass visits each shape on each library, starting from a different library."""
@@ -76,8 +78,7 @@ class Measurer:
         cores = ",".join(map(str, two_cores()[: shape.cores]))
         figures: list[float] = []
         with tempfile.TemporaryDirectory() as scratch:
-            program = self._program(library, rows, Path(scratch))
-            command = ["taskset", "-c", cores, *library.launcher(shape), *program]
+            command = ["taskset", "-c", cores, *self._command(library, rows, Path(scratch))]
             with Job(command, library.environment) as job:
                 try:
                     self._read(job, shape, figures)
@@ -86,8 +87,9 @@ class Measurer:
                     problem = CUT_OFF
                 if shape.program is Program.EMPTY and not problem:
                     figures.append((time.monotonic() - job.started) * 1e3)
-            if figures and library.role is not Role.FLOOR:
+            if figures and library.must_map and shape.program is not Program.SIMULATION:
                 assert_identity(library, shape, job.transcript, Path(scratch))
+        self.notes.update(UCX_PATHS.findall("\n".join(job.transcript)))
         if not problem and len(figures) != len(rows):
             problem = FAILED
         if problem == FAILED:
@@ -95,17 +97,21 @@ class Measurer:
             print(f"failed: {' '.join(command)}", *said[-15:], sep="\n  ", file=sys.stderr)
         return figures, problem
 
-    def _program(self, library: Library, rows: list[Row], scratch: Path) -> list[str]:
+    def _command(self, library: Library, rows: list[Row], scratch: Path) -> list[str]:
         shape = rows[0].shape
+        if shape.program is Program.SIMULATION:
+            manifest = f"--manifest-path={REPOSITORY}/tests/Cargo.toml"
+            return ["cargo", "run", "--quiet", manifest, "--example", "large_job"]
+        launcher = library.launcher(shape)
         if shape.program is Program.IMB:
             # IMB-P2P cannot say what it mapped, so the loader does.
             tracing = ["env", "LD_DEBUG=libs", f"LD_DEBUG_OUTPUT={scratch}/loader"]
             sizes = [word for row in rows for word in ("-msgsz", str(row.size))]
             iterations = "20000,100" if shape.ranks <= shape.cores else "100,10"
             options = ["-iter", iterations, "-pause", "0", *sizes]
-            return [*tracing, str(self.imb), *options, rows[0].kind]
+            return [*launcher, *tracing, str(self.imb), *options, rows[0].kind]
         arguments = [library.argument(row) for row in rows if shape.program is Program.OURS]
-        return [str(library.benchmark), str(self.sample_seconds), *arguments]
+        return [*launcher, str(library.benchmark), str(self.sample_seconds), *arguments]
 
     def _read(self, job: Job, shape: Shape, figures: list[float]) -> None:
         patience = shape.patience * self.patience + 10 * self.sample_seconds

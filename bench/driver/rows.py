@@ -15,6 +15,7 @@ class Program(Enum):
     OURS = auto()  # the C benchmark
     EMPTY = auto()  # the wall time of the C benchmark with no rows
     IMB = auto()  # Intel's IMB-P2P
+    SIMULATION = auto()  # tests/examples/large_job.rs
 
 
 @dataclass(frozen=True)
@@ -190,6 +191,8 @@ def scale() -> Iterator[Row]:
         yield start(f"start/{ranks}", shape)
         yield Row(f"{ranks}-ranks/first-contact", shape, "first-contact", 8, "s")
         yield Row(f"{ranks}-ranks/memory", shape, "memory-per-rank", 8, "MiB")
+    simulated = Shape(program=Program.SIMULATION, patience=300, peers=False)
+    yield Row("simulated/100000-ranks/memory", simulated, "large-job", 0, "MiB", target=under(16))
 
 
 def mx() -> Iterator[Row]:
