@@ -2,7 +2,8 @@
 
 use crate::{
     Outcome, Setup,
-    artifacts::{artifact, build_dir, weft_command},
+    artifacts::{artifact, build_dir, scratch_dir, weft_command},
+    flag::FLAGS_VARIABLE,
     process::{TIME_LIMIT, run_within},
     setup::SETUPS_VARIABLE,
 };
@@ -159,8 +160,8 @@ impl Job {
             return outcomes;
         }
         for setup in &self.setups {
-            let mut command = self.command(setup);
-            command.arg(&program).args(arguments.clone());
+            let (mut command, flags) = (self.command(setup), scratch_dir());
+            command.env(FLAGS_VARIABLE, flags.path()).arg(&program).args(arguments.clone());
             outcomes.push(run_within(&mut command, self.time_limit));
         }
         outcomes

@@ -5,12 +5,17 @@
 //! `cargo test`.
 
 mod artifacts;
+mod flag;
 mod job;
 mod payload;
 mod process;
+pub mod program;
 mod setup;
+pub mod simulation;
+pub mod traffic;
 
 pub use artifacts::{artifact, compile_c, repository, scratch_dir, weft_command};
+pub use flag::Flag;
 pub use job::Job;
 pub use payload::{assert_payload, payload};
 pub use process::{Outcome, run_command};

@@ -1,7 +1,41 @@
 //! The multi-process tests: one module for each area.
 
+mod bad_arguments;
+
+mod bad_frames;
+
+mod cancel;
+
+mod chains;
+
 mod configuration;
+
+mod flow_control;
+
+mod futures;
 
 mod loading;
 
+mod matching;
+
+mod modes;
+
 mod operating;
+
+mod probe;
+
+mod programs;
+
+mod rail_cuts;
+
+mod requests;
+
+mod safe_api;
+
+mod threads;
+
+mod transfer;
+
+mod typed_transfer;
+
+mod valgrind;

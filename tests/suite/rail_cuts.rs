@@ -1,0 +1,104 @@
+//! A simulated rail is cut at every step of every protocol, and the program sees nothing of it.
+
+use std::panic::{self, AssertUnwindSafe};
+use weft_abi::raw::{FEATURE_FREE_REGISTRATION, FEATURE_GET};
+use weft_pml::Mode;
+use weft_tests::{
+    program::{Message, Pattern, Program, Step, Style},
+    simulation::{Cut, Fabric, Simulation},
+};
+
+const EAGER: usize = 100;
+const IN_PIECES: usize = 5000;
+
+/// What happens between the send and its end.
+#[derive(Clone, Copy, Debug)]
+enum Plot {
+    PostedFirst,
+    Unexpected,
+    Truncated,
+    Claimed,
+    Cancelled,
+    CancelRacesReceive,
+    CancelRefused,
+}
+
+fn program(mode: Mode, len: usize, plot: Plot) -> Program {
+    let mut program = Program::new(2);
+    let room = if matches!(plot, Plot::Truncated) { len / 2 } else { len };
+    let receive = Step::Receive(Pattern::default(), room, Style::default());
+    if matches!(plot, Plot::PostedFirst | Plot::CancelRefused) {
+        program.push(1, receive);
+    }
+    // Credit comes with contact, so only after this can a message be eager.
+    program.fence();
+    let send = program.send(Message { to: 1, len, mode, ..Message::default() });
+    if !matches!(plot, Plot::PostedFirst) {
+        program.fence();
+    }
+    if matches!(plot, Plot::Cancelled | Plot::CancelRacesReceive | Plot::CancelRefused) {
+        program.push(0, Step::Cancel(send));
+    }
+    match plot {
+        Plot::Unexpected | Plot::Truncated | Plot::CancelRacesReceive => {
+            _ = program.push(1, receive)
+        }
+        Plot::Claimed => _ = program.push(1, Step::Claim(Pattern::default())),
+        Plot::PostedFirst | Plot::Cancelled | Plot::CancelRefused => {}
+    }
+    // One more message shows any loss, repeat or change of order.
+    program.send(Message { to: 1, len: 1, ..Message::default() });
+    program.fence();
+    program
+}
+
+/// Returns the steps that the network took.
+fn run(seed: u64, fabric: Fabric, program: &Program, cut: Option<Cut>) -> u64 {
+    let simulate = || {
+        let simulation = Simulation::start(seed, 2, fabric, &[]);
+        cut.into_iter().for_each(|cut| simulation.cut(cut));
+        simulation.play(program);
+        let steps = simulation.steps();
+        simulation.finish();
+        steps
+    };
+    panic::catch_unwind(AssertUnwindSafe(simulate))
+        .unwrap_or_else(|_| panic!("seed {seed}, {fabric:?}, {cut:?}, {program:?}"))
+}
+
+fn cut_at_every_step(rails: usize, rail: usize, for_good: bool) {
+    use Plot::*;
+    let protocols = [
+        (Mode::Standard, EAGER, 0),
+        (Mode::Synchronous, EAGER, 0),
+        (Mode::Buffered, EAGER, 0),
+        (Mode::Standard, IN_PIECES, 0),
+        (Mode::Standard, IN_PIECES, FEATURE_GET),
+        (Mode::Standard, IN_PIECES, FEATURE_GET | FEATURE_FREE_REGISTRATION),
+    ];
+    let plots =
+        [PostedFirst, Unexpected, Truncated, Claimed, Cancelled, CancelRacesReceive, CancelRefused];
+    let cases = protocols.into_iter().flat_map(|protocol| plots.map(|plot| (protocol, plot)));
+    for (seed, ((mode, len, features), plot)) in (0..).zip(cases) {
+        let (fabric, program) = (Fabric { rails, features }, program(mode, len, plot));
+        for step in 0..run(seed, fabric, &program, None) {
+            let steps = run(seed, fabric, &program, Some(Cut { step, rail, for_good }));
+            assert!(steps > step, "seed {seed} did not repeat itself as far as the cut");
+        }
+    }
+}
+
+#[test]
+fn the_only_rail_is_reset_at_every_step() {
+    cut_at_every_step(1, 0, false);
+}
+
+#[test]
+fn the_quicker_of_two_rails_dies_at_every_step() {
+    cut_at_every_step(2, 0, true);
+}
+
+#[test]
+fn the_slower_of_two_rails_dies_at_every_step() {
+    cut_at_every_step(2, 1, true);
+}

@@ -1,0 +1,142 @@
+//! Any number of threads may send, receive and wait at once.
+
+use std::{sync::Mutex, thread, time::Duration};
+use weft_pml::{Mode, Rank, Tag, Weft};
+use weft_tests::{Flag, Job, scaled, traffic::*};
+
+const THREADS: i32 = 8;
+
+/// Ranks are not bound to a core, so that their threads really run at the same time.
+fn threaded() -> Job {
+    Job::new(2).option("--bind=none")
+}
+
+fn on_each_thread(work: impl Fn(i32) + Sync) {
+    let work = &work;
+    thread::scope(|scope| (0..THREADS).for_each(|thread| _ = scope.spawn(move || work(thread))));
+}
+
+fn stress(weft: &Weft) {
+    let (world, peer) = (weft.world(), 1 - weft.rank().0);
+    on_each_thread(|tag| {
+        // The two threads of a tag make the same choices.
+        let mut random = fastrand::Rng::with_seed(tag as u64);
+        for _ in 0..scaled(600) {
+            let len = if random.u32(..30) == 0 { 200_000 } else { random.usize(..6000) };
+            let mode = if random.bool() { Mode::Standard } else { Mode::Synchronous };
+            match random.u32(..4) {
+                sender if sender == peer => expect(&world, peer, tag, len),
+                0 | 1 => world.send_in(mode, &contents(tag, len), Rank(peer), Tag(tag)).unwrap(),
+                choice => {
+                    let idle = Operation::receive(&world, Rank::ANY, Tag(THREADS + tag), 0);
+                    let send = Operation::send(&world, mode, peer, tag, len);
+                    if choice == 2 {
+                        assert_eq!(world.probe(Rank(peer), Tag(tag)).unwrap().sent, len);
+                    }
+                    assert_eq!(
+                        Operation::receive(&world, Rank::ANY, Tag(tag), len).succeed().sent,
+                        len
+                    );
+                    send.succeed();
+                    idle.cancel();
+                    idle.assert_cancelled();
+                }
+            }
+        }
+    });
+}
+
+#[test]
+fn eight_threads_a_rank_pass_under_stress() {
+    threaded().run(stress);
+}
+
+#[test]
+fn eight_threads_a_rank_pass_when_every_wait_sleeps_beside_a_progress_thread() {
+    threaded()
+        .set("pml.spin=0ns")
+        .set("pml.sleep_after=0ns")
+        .set("pml.progress_thread=true")
+        .run(stress);
+}
+
+#[test]
+fn threads_that_compete_with_matched_probes_get_each_message_once() {
+    threaded().run(|weft| {
+        let (world, count) = (weft.world(), scaled(4000));
+        if world.rank() == Rank(0) {
+            (1..=count).for_each(|len| send(&world, 1, 0, len));
+            return (0..THREADS).for_each(|_| send(&world, 1, 0, 0));
+        }
+        let lens = Mutex::new(Vec::new());
+        on_each_thread(|_| {
+            loop {
+                let message = world.mprobe(Rank::ANY, Tag::ANY).unwrap();
+                let mut bytes = vec![0u8; message.status().sent];
+                message.recv(&mut bytes).unwrap();
+                assert!(bytes == contents(0, bytes.len()));
+                match bytes.len() {
+                    0 => break,
+                    len => lens.lock().unwrap().push(len),
+                }
+            }
+        });
+        let mut lens = lens.into_inner().unwrap();
+        lens.sort_unstable();
+        assert!(lens.into_iter().eq(1..=count));
+    });
+}
+
+#[test]
+fn sleeping_threads_are_woken_in_whatever_order_their_messages_come() {
+    threaded().run(|weft| {
+        let world = weft.world();
+        if world.rank() == Rank(1) {
+            return on_each_thread(|tag| {
+                expect(&world, 0, tag, SMALL);
+                send(&world, 0, tag, SMALL);
+            });
+        }
+        for tag in [0, 7, 3, 1, 6, 2, 5, 4] {
+            thread::sleep(Duration::from_millis(5));
+            send(&world, 1, tag, SMALL);
+            expect(&world, 1, tag, SMALL);
+        }
+    });
+}
+
+#[test]
+fn a_second_thread_gets_in_while_the_first_sleeps_in_a_receive() {
+    threaded().run(|weft| {
+        let (world, me) = (weft.world(), weft.rank().0);
+        thread::scope(|scope| {
+            scope.spawn(|| {
+                for (tag, to) in [(0, me), (1, 1 - me)] {
+                    thread::sleep(Duration::from_millis(20));
+                    send(&world, to, tag, LARGE);
+                }
+            });
+            expect(&world, me, 0, LARGE);
+            expect(&world, 1 - me, 1, LARGE);
+        });
+    });
+}
+
+#[test]
+fn the_progress_thread_moves_a_large_message_while_the_program_computes() {
+    threaded().set("pml.progress_thread=true").run(|weft| {
+        let (world, len) = (weft.world(), scaled(16 << 20));
+        for computing in [Rank(0), Rank(1)] {
+            let done = Flag::new(computing);
+            let operation = match world.rank() {
+                Rank(0) => Operation::send(&world, Mode::Synchronous, 1, 0, len),
+                _ => Operation::receive(&world, Rank(0), Tag(0), len),
+            };
+            if world.rank() == computing {
+                done.wait();
+            }
+            operation.succeed();
+            done.raise();
+        }
+    });
+}
