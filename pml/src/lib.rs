@@ -21,7 +21,7 @@
 mod api;
 mod bootstrap;
 mod buffer;
-
+mod collective;
 mod datatype;
 mod engine;
 mod envelope;
@@ -41,6 +41,7 @@ mod wire;
 
 pub use api::*;
 
+pub use collective::{Max, Min, Product, Reduction, Sum};
 pub use datatype::{Datatype, Order};
 pub use envelope::{Context, Mode, Rank, Tag};
 pub use error::{Error, ErrorKind, Result};

@@ -65,6 +65,11 @@ impl Datatype {
         self.0.lower_bound
     }
 
+    /// The most padding that a C struct of this type can have after its data.
+    pub(crate) fn padding(&self) -> usize {
+        self.0.bounds.alignment - 1
+    }
+
     /// The bytes of data in `count` elements.
     ///
     /// # Errors

@@ -14,6 +14,7 @@ mod transfer;
 
 pub use crate::{
     buffer::Buffer,
+    collective::{Blocks, Collective, Elements, Operation, PendingComm, Root},
     request::{RequestId, chain::Chain},
 };
 pub use memory::{allocate, attach_buffer, detach_buffer, flush_buffer, release};

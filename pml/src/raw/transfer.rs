@@ -82,13 +82,24 @@ pub(crate) unsafe fn send_internal(
     tag: Tag,
     mode: Mode,
 ) -> Result<()> {
-    let to = comm.destination(to, tag)?;
-    let pending = comm.weft.runtime.with(|engine| {
-        Ok::<_, crate::Error>(
-            engine.start_blocking_send(to, buffer, mode)?.map(|slot| engine.core.requests.id(slot)),
-        )
-    });
+    // SAFETY: the caller lends the buffer.
+    let pending = unsafe { begin_send_internal(comm, buffer, to, tag, mode) };
     pending?.map_or(Ok(()), |id| finish_send(&comm.weft, id))
+}
+
+/// Starts a send, which needs no request if it is done at once.
+#[inline(always)]
+pub(crate) unsafe fn begin_send_internal(
+    comm: &Comm,
+    buffer: Buffer<'_>,
+    to: Rank,
+    tag: Tag,
+    mode: Mode,
+) -> Result<Option<RequestId>> {
+    let to = comm.destination(to, tag)?;
+    comm.weft.runtime.with(|engine| {
+        Ok(engine.start_blocking_send(to, buffer, mode)?.map(|slot| engine.core.requests.id(slot)))
+    })
 }
 
 #[inline(never)]

@@ -1,0 +1,316 @@
+//! The steps that algorithms are made of, run at once or recorded in a chain.
+
+use std::mem::MaybeUninit;
+
+use super::{
+    Elements, Operation,
+    scratch::{ALIGNMENT, Scratch},
+};
+use crate::{
+    Comm, Datatype, Error, ErrorKind, Mode, Rank, Result, Status, Tag, Weft,
+    raw::{self, Buffer, Chain, RequestId},
+};
+
+/// A transfer under way, and the bytes that it should receive.
+type Pending = (RequestId, usize);
+
+const STACK_BYTES: usize = 2048;
+const STACK_REQUESTS: usize = 64;
+
+/// What a blocking collective needs so that it does not allocate for small messages.
+#[repr(C, align(64))]
+pub(super) struct Stack {
+    bytes: [MaybeUninit<u8>; STACK_BYTES],
+    requests: [MaybeUninit<Pending>; STACK_REQUESTS],
+}
+
+/// Takes the steps of one collective, in rounds that each end with [`wait`](Self::wait).
+///
+/// A local step may not touch the memory of a transfer started earlier in its round. After a
+/// failure other than a wrong length, further steps do nothing, and `finish` reports it.
+pub(super) struct Schedule<'a> {
+    weft: &'a Weft,
+    tag: Tag,
+    chain: Option<&'a mut Chain>,
+    exact: bool,
+    failed: bool,
+    error: Option<Error>,
+    free_bytes: &'a mut [MaybeUninit<u8>],
+    requests: &'a mut [MaybeUninit<Pending>],
+    pending: usize,
+    more_requests: Vec<Pending>,
+    scratch: Vec<Scratch>,
+}
+
+impl<'a> Schedule<'a> {
+    /// A schedule that runs each step as it is given.
+    ///
+    /// # Safety
+    /// Every buffer given to it stays valid until it is dropped, and suits its operation.
+    #[inline]
+    pub(super) unsafe fn direct(
+        weft: &'a Weft,
+        tag: Tag,
+        stack: &'a mut MaybeUninit<Stack>,
+        exact: bool,
+    ) -> Self {
+        // SAFETY: every field may be uninitialised.
+        let stack = unsafe { stack.assume_init_mut() };
+        let mut schedule = Self::new(weft, tag, None);
+        (schedule.free_bytes, schedule.requests) = (&mut stack.bytes, &mut stack.requests);
+        schedule.exact = exact;
+        schedule
+    }
+
+    /// A schedule that only records. Whoever starts the chain vouches for the buffers.
+    pub(super) fn recording(weft: &'a Weft, tag: Tag, chain: &'a mut Chain) -> Self {
+        Self::new(weft, tag, Some(chain))
+    }
+
+    #[inline]
+    fn new(weft: &'a Weft, tag: Tag, chain: Option<&'a mut Chain>) -> Self {
+        Self {
+            weft,
+            tag,
+            chain,
+            exact: false,
+            failed: false,
+            error: None,
+            free_bytes: &mut [],
+            requests: &mut [],
+            pending: 0,
+            more_requests: Vec::new(),
+            scratch: Vec::new(),
+        }
+    }
+
+    #[inline]
+    pub(super) fn finish(&mut self) -> Result<()> {
+        self.wait();
+        self.error.take().map_or(Ok(()), Err)
+    }
+
+    #[inline]
+    pub(super) fn send(&mut self, comm: &Comm, buffer: Buffer<'_>, to: u32) {
+        if let Some(chain) = &mut self.chain {
+            chain.send_internal(comm, buffer, Rank(to), self.tag);
+        } else if !self.failed {
+            // SAFETY: the buffer outlives the schedule, which waits for the request.
+            let sent = unsafe {
+                raw::begin_send_internal(comm, buffer, Rank(to), self.tag, Mode::Standard)
+            };
+            if let Some(request) = sent.transpose() {
+                self.started(request, 0);
+            }
+        }
+    }
+
+    #[inline]
+    pub(super) fn recv(&mut self, comm: &Comm, buffer: Buffer<'_>, from: u32) {
+        if let Some(chain) = &mut self.chain {
+            chain.recv_internal(comm, buffer, Rank(from), self.tag);
+        } else if !self.failed {
+            // SAFETY: the buffer outlives the schedule, which waits for the request.
+            let posted = unsafe { raw::irecv_internal(comm, buffer, Rank(from), self.tag) };
+            self.started(posted, buffer.len);
+        }
+    }
+
+    /// Receives, and ends the round.
+    #[inline]
+    pub(super) fn recv_and_wait(&mut self, comm: &Comm, buffer: Buffer<'_>, from: u32) {
+        if self.chain.is_some() || self.failed {
+            self.recv(comm, buffer, from);
+        } else {
+            // SAFETY: the buffer outlives the call.
+            let status = unsafe { raw::recv_internal(comm, buffer, Rank(from), self.tag) };
+            self.ended(status, buffer.len);
+        }
+        self.wait();
+    }
+
+    /// Ends the round: later steps start once its transfers are done.
+    #[inline]
+    pub(super) fn wait(&mut self) {
+        if let Some(chain) = &mut self.chain {
+            chain.next_round();
+        } else if self.pending > 0 {
+            self.wait_for_pending();
+        }
+    }
+
+    fn wait_for_pending(&mut self) {
+        for index in 0..std::mem::take(&mut self.pending) {
+            let (request, expected) = match self.requests.get(index) {
+                // SAFETY: `started` wrote the first `pending` entries.
+                Some(entry) => unsafe { entry.assume_init() },
+                None => self.more_requests[index - self.requests.len()],
+            };
+            if self.failed {
+                // The other side may never come. If this is refused, the transfer ends by itself.
+                _ = raw::cancel(self.weft, request);
+            }
+            self.ended(raw::wait(self.weft, request), expected);
+        }
+        self.more_requests.clear();
+    }
+
+    #[inline]
+    fn started(&mut self, request: Result<RequestId>, expected: usize) {
+        match (request, self.requests.get_mut(self.pending)) {
+            (Err(error), _) => return self.fail(error),
+            (Ok(request), Some(entry)) => _ = entry.write((request, expected)),
+            (Ok(request), None) => self.more_requests.push((request, expected)),
+        }
+        self.pending += 1;
+    }
+
+    #[inline]
+    fn ended(&mut self, status: Result<Status>, expected: usize) {
+        match status {
+            Ok(Status { error: Some(error), .. }) | Err(error) => self.fail(error),
+            Ok(Status { delivered, source, .. }) if self.exact && delivered < expected => {
+                self.fail(Error::new(
+                    ErrorKind::Count,
+                    format_args!("rank {source} gave {delivered} bytes where {expected} were due"),
+                ));
+            }
+            Ok(_) => {}
+        }
+    }
+
+    #[cold]
+    fn fail(&mut self, error: Error) {
+        if !self.failed {
+            // After a truncation the buffer is full, so going on keeps the others from hanging.
+            self.failed = error.kind() != ErrorKind::Truncated;
+            self.error = Some(error);
+        }
+    }
+
+    /// Copies `from` to `to`, which may overlap if `to` comes first.
+    #[inline]
+    pub(super) fn copy(&mut self, from: Buffer<'_>, to: Buffer<'_>) {
+        if from.len > to.len {
+            return self.refuse_copy(from.len, to.len);
+        }
+        if let Some(chain) = &mut self.chain {
+            let (from, to) = (Recorded::new(from), Recorded::new(to));
+            chain.local(move || {
+                // SAFETY: whoever started the chain vouches for the buffers.
+                unsafe { to.buffer().copy_from(&from.buffer(), from.len) };
+                Ok(())
+            });
+        } else if !self.failed {
+            // SAFETY: the buffers are valid, and `to` is long enough.
+            unsafe { to.copy_from(&from, from.len) };
+        }
+    }
+
+    #[cold]
+    fn refuse_copy(&mut self, len: usize, room: usize) {
+        let message = format_args!("this rank's own {len} bytes do not fit its block of {room}");
+        self.fail(Error::new(ErrorKind::Truncated, message));
+    }
+
+    /// Copies `from` to `to`, unless they are the same memory.
+    #[inline]
+    pub(super) fn assign(&mut self, from: Elements<'_>, to: Elements<'_>) {
+        if from.data != to.data {
+            self.copy(from.buffer(), to.buffer());
+        }
+    }
+
+    /// Combines `left` into `right`.
+    #[inline]
+    pub(super) fn combine(
+        &mut self,
+        operation: &Operation,
+        left: Elements<'_>,
+        right: Elements<'_>,
+    ) {
+        let count = left.count;
+        if count == 0 || self.failed {
+            return;
+        }
+        let Some(chain) = &mut self.chain else {
+            // SAFETY: the buffers are valid, and suit the operation.
+            return unsafe { operation.apply(left.data, right.data, count) };
+        };
+        let address = |elements: Elements<'_>| Recorded::new(Buffer::bytes(elements.data, 0));
+        let (operation, left, right) = (operation.clone(), address(left), address(right));
+        chain.local(move || {
+            // SAFETY: whoever started the chain vouches for the buffers.
+            unsafe { operation.apply(left.buffer().data, right.buffer().data, count) };
+            Ok(())
+        });
+    }
+
+    /// Working memory that lasts as long as the collective.
+    #[inline]
+    pub(super) fn bytes(&mut self, len: usize) -> Elements<'static> {
+        if len > self.free_bytes.len() {
+            return Elements::dense(self.borrow(len), len, 1);
+        }
+        let free = std::mem::take(&mut self.free_bytes);
+        let (taken, rest) = free.split_at_mut(len.next_multiple_of(ALIGNMENT));
+        self.free_bytes = rest;
+        Elements::dense(taken.as_mut_ptr().cast(), len, 1)
+    }
+
+    /// Working memory laid out like `elements`.
+    #[inline]
+    pub(super) fn like<'t>(&mut self, elements: Elements<'t>) -> Elements<'t> {
+        let footprint = elements.footprint();
+        let start = footprint.start & -(ALIGNMENT as isize);
+        elements.at(self
+            .bytes(footprint.end.abs_diff(start))
+            .data
+            .wrapping_offset(start.wrapping_neg()))
+    }
+
+    fn borrow(&mut self, len: usize) -> *mut u8 {
+        let Ok(scratch) = Scratch::new(len).map_err(|error| self.fail(error)) else {
+            return std::ptr::null_mut();
+        };
+        let data = scratch.data();
+        match &mut self.chain {
+            Some(chain) => chain.keep(scratch),
+            None => self.scratch.push(scratch),
+        }
+        data
+    }
+}
+
+impl Drop for Schedule<'_> {
+    /// An operation that panics must not leave transfers behind.
+    #[inline]
+    fn drop(&mut self) {
+        if self.pending > 0 {
+            self.failed = true;
+            self.wait_for_pending();
+        }
+    }
+}
+
+/// A buffer that a chain's local step holds.
+struct Recorded {
+    data: *mut u8,
+    len: usize,
+    datatype: Option<Datatype>,
+}
+
+// SAFETY: it only records an address. Whoever starts the chain vouches for the memory.
+unsafe impl Send for Recorded {}
+// SAFETY: as above.
+unsafe impl Sync for Recorded {}
+
+impl Recorded {
+    fn new(buffer: Buffer<'_>) -> Self {
+        Self { data: buffer.data, len: buffer.len, datatype: buffer.datatype.cloned() }
+    }
+
+    fn buffer(&self) -> Buffer<'_> {
+        Buffer { data: self.data, len: self.len, datatype: self.datatype.as_ref() }
+    }
+}
