@@ -15,6 +15,11 @@ fn main() -> io::Result<()> {
     // Exit handlers and the progress thread outlive a `dlclose`.
     println!("cargo::rustc-cdylib-link-arg=-Wl,-z,nodelete");
 
+    let wide =
+        if abi == Abi::Standard { "../src/operation/wide.c" } else { "src/operation/wide.c" };
+    println!("cargo::rerun-if-changed={wide}");
+    cc::Build::new().file(wide).compile("wide");
+
     let out = PathBuf::from(env::var_os("OUT_DIR").expect("cargo sets OUT_DIR"));
     fs::write(out.join("constants.rs"), rust::constants(abi))?;
     fs::write(out.join("entry_points.rs"), rust::entry_points(abi))

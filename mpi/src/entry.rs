@@ -55,6 +55,8 @@ mod generated {
     use crate::{
         abi::{constants::*, *},
         argument::*,
+        collective::{Form::*, Many::*, One, Operands},
+        datatype::construct::{Lengths, Unit},
         error::{Scope, handler::Target},
         status::StatusSlot,
         *,

@@ -9,6 +9,7 @@ compile_error!("Weft's MPI library needs a 64-bit target");
 mod abi;
 mod argument;
 mod attribute;
+mod collective;
 mod comm;
 
 mod datatype;
@@ -19,7 +20,7 @@ mod error;
 mod fortran;
 mod group;
 mod info;
-
+mod operation;
 mod registry;
 mod request;
 mod runtime;

@@ -137,15 +137,22 @@ impl<H: Handle, T> Registry<H, T> {
 }
 
 /// An object that keeps its handle until the last reference to it is released.
+#[repr(C)]
 pub(crate) struct Counted<T> {
     pub(crate) object: T,
     references: AtomicUsize,
 }
 
+impl<T> Counted<T> {
+    pub(crate) fn new(object: T) -> Self {
+        Self { object, references: AtomicUsize::new(1) }
+    }
+}
+
 impl<H: Handle, T> Registry<H, Counted<T>> {
     /// The new handle is the first reference.
     pub(crate) fn insert_counted(&self, object: T) -> Result<H> {
-        self.insert(Counted { object, references: AtomicUsize::new(1) })
+        self.insert(Counted::new(object))
     }
 
     pub(crate) fn retain(&self, handle: H) -> Result<()> {

@@ -1,64 +1,196 @@
 //! Datatypes, and the buffers that they describe.
 
-use weft_pml::{Datatype, raw::Buffer};
+pub(crate) mod construct;
+pub(crate) mod contents;
+pub(crate) mod pack;
+pub(crate) mod predefined;
+pub(crate) mod signature;
 
-use crate::{
-    abi::{
-        DatatypeHandle,
-        constants::{self, ERR_BUFFER},
-    },
-    argument::{Address, length},
-    attribute::Attributes,
-    error::{Result, fail},
-    registry::Registry,
+use std::sync::{
+    Arc, Mutex,
+    atomic::{AtomicBool, Ordering::Relaxed},
 };
 
+pub(crate) use predefined::define_predefined;
+use weft_pml::{
+    Datatype,
+    raw::{Buffer, Elements},
+};
+
+use crate::{
+    abi::{DatatypeHandle, constants::*},
+    argument::{Address, Out, OutCount, Text, TextOut, length},
+    attribute::Attributes,
+    error::{Result, fail},
+    registry::{Counted, Registry, lock},
+};
+use contents::Recipe;
+use predefined::Kind;
+
 /// What a datatype's handle names.
+#[repr(C)]
 pub(crate) struct Type {
     /// The size of a predefined type without holes. Otherwise 0.
     plain_size: u32,
+    /// What the predefined operations take it for.
+    pub(crate) kind: Option<Kind>,
+    committed: AtomicBool,
     pub(crate) layout: Datatype,
+    recipe: Arc<Recipe>,
+    name: Mutex<Vec<u8>>,
     pub(crate) attributes: Attributes,
 }
 
-static TYPES: Registry<DatatypeHandle, Type> = Registry::new();
+static TYPES: Registry<DatatypeHandle, Counted<Type>> = Registry::new();
 
-/// Called once, when the library starts.
-pub(crate) fn define_predefined() -> Result<()> {
-    use constants::{BYTE, CHAR, DOUBLE, FLOAT, INT, LONG, PACKED};
-    for (handle, size) in
-        [(BYTE, 1), (CHAR, 1), (PACKED, 1), (INT, 4), (FLOAT, 4), (LONG, 8), (DOUBLE, 8)]
-    {
-        let layout = Datatype::scalar(size, size)?;
-        TYPES.define(
-            handle,
-            Type { plain_size: size as u32, layout, attributes: Attributes::default() },
-        );
+impl Type {
+    fn new(recipe: Arc<Recipe>, committed: bool) -> Self {
+        Self {
+            plain_size: 0,
+            kind: recipe.kind,
+            committed: committed.into(),
+            layout: recipe.layout.clone(),
+            recipe,
+            name: Mutex::default(),
+            attributes: Attributes::default(),
+        }
     }
-    Ok(())
+
+    /// Checks a buffer of this type, and returns its count.
+    #[inline(never)]
+    fn check_buffer(&self, data: Address, count: i64) -> Result<usize> {
+        let count = length(count)?;
+        if !self.committed.load(Relaxed) {
+            fail!(ERR_TYPE, "the datatype is not committed");
+        }
+        let len = self.layout.packed_len(count)?;
+        if data == Address::NULL && len != 0 && self.layout.span(count).start == 0 {
+            fail!(ERR_BUFFER, "a buffer of {len} bytes is null");
+        }
+        if data.is_in_place() && len != 0 {
+            fail!(ERR_BUFFER, "MPI_IN_PLACE is not allowed for this buffer");
+        }
+        Ok(count)
+    }
+
+    /// Whether a buffer needs no further check. Null and `MPI_IN_PLACE` are within 1 of 0.
+    #[inline(always)]
+    fn is_plain(&self, data: Address, count: i64) -> bool {
+        self.plain_size != 0 && count as u64 <= i32::MAX as u64 && data.0.addr().wrapping_add(1) > 2
+    }
+
+    /// A buffer of this type, for a collective to cut up.
+    #[inline(always)]
+    pub(crate) fn elements(&self, data: Address, count: i64) -> Result<Elements<'_>> {
+        if self.is_plain(data, count) {
+            return Ok(Elements::dense(data.0, count as usize, self.plain_size as usize));
+        }
+        Ok(Elements::typed(data.0, self.check_buffer(data, count)?, &self.layout))
+    }
+
+    #[inline(never)]
+    fn general_buffer(&self, data: Address, count: i64) -> Result<Buffer<'_>> {
+        Ok(Buffer::typed(data.0, self.check_buffer(data, count)?, &self.layout))
+    }
+
+    /// The buffer that lies `offset` bytes from `data`.
+    pub(crate) fn block(&self, data: Address, offset: i64, count: i64) -> Result<Buffer<'_>> {
+        let checked = if data == Address::NULL {
+            Address(data.0.wrapping_offset(offset as isize))
+        } else {
+            data
+        };
+        let count = self.check_buffer(checked, count)?;
+        Ok(Buffer::typed(data.0.wrapping_offset(offset as isize), count, &self.layout))
+    }
 }
 
 #[inline(always)]
 pub(crate) fn get(handle: DatatypeHandle) -> Result<&'static Type> {
-    TYPES.get(handle)
+    Ok(&TYPES.get(handle)?.object)
 }
 
 /// Checks the three arguments that describe a buffer. Every message passes here.
 #[inline(always)]
 pub(crate) fn buffer(data: Address, count: i64, handle: DatatypeHandle) -> Result<Buffer<'static>> {
     let datatype = get(handle)?;
-    if datatype.plain_size != 0 && count as u64 <= i32::MAX as u64 && data != Address::NULL {
+    if datatype.is_plain(data, count) {
         return Ok(Buffer::bytes(data.0, count as usize * datatype.plain_size as usize));
     }
-    general_buffer(data, count, datatype)
+    datatype.general_buffer(data, count)
 }
 
-#[inline(never)]
-fn general_buffer(data: Address, count: i64, datatype: &Type) -> Result<Buffer<'_>> {
-    let count = length(count)?;
-    let len = datatype.layout.packed_len(count)?;
-    if data == Address::NULL && len != 0 && datatype.layout.span(count).start == 0 {
-        fail!(ERR_BUFFER, "a buffer of {len} bytes is null");
+/// Keeps a handle valid for a program's operation, which may be called after the type is freed.
+pub(crate) struct Retained(DatatypeHandle);
+
+impl Retained {
+    pub(crate) fn new(handle: DatatypeHandle) -> Result<Self> {
+        TYPES.retain(handle).map(|()| Self(handle))
     }
-    Ok(Buffer::typed(data.0, count, &datatype.layout))
+
+    pub(crate) fn handle(&self) -> DatatypeHandle {
+        self.0
+    }
+}
+
+impl Drop for Retained {
+    fn drop(&mut self) {
+        // It fails only if the program has freed the type twice.
+        _ = TYPES.release(self.0);
+    }
+}
+
+pub(crate) fn commit(handle: Out<DatatypeHandle>) -> Result<()> {
+    get(handle.get())?.committed.store(true, Relaxed);
+    Ok(())
+}
+
+/// Requests that are still pending, and types built from it, keep what they need.
+pub(crate) fn free(out: Out<DatatypeHandle>) -> Result<()> {
+    let handle = out.get();
+    let datatype = get(handle)?;
+    if datatype.recipe.permanent.get().is_some() {
+        fail!(ERR_TYPE, "a predefined datatype cannot be freed");
+    }
+    datatype.attributes.clear(handle)?;
+    TYPES.release(handle)?;
+    out.give(DATATYPE_NULL)
+}
+
+pub(crate) fn size(handle: DatatypeHandle, out: impl Into<OutCount>) -> Result<()> {
+    out.into().give_or_undefined(get(handle)?.layout.size() as i64)
+}
+
+/// The lower bound and the extent.
+pub(crate) fn bounds(handle: DatatypeHandle) -> Result<(i64, i64)> {
+    let layout = &get(handle)?.layout;
+    Ok((layout.lower_bound() as i64, layout.extent() as i64))
+}
+
+pub(crate) fn extent<O: Into<OutCount>>(handle: DatatypeHandle, low: O, extent: O) -> Result<()> {
+    let bounds = bounds(handle)?;
+    low.into().give(bounds.0).and(extent.into().give(bounds.1))
+}
+
+pub(crate) fn true_extent<O: Into<OutCount>>(
+    handle: DatatypeHandle,
+    low: O,
+    extent: O,
+) -> Result<()> {
+    let span = get(handle)?.layout.span(1);
+    low.into().give(span.start as i64).and(extent.into().give(span.len() as i64))
+}
+
+pub(crate) fn set_name(handle: DatatypeHandle, name: Text) -> Result<()> {
+    *lock(&get(handle)?.name) = name.bytes()?.into();
+    Ok(())
+}
+
+pub(crate) fn get_name(handle: DatatypeHandle, out: TextOut, len: Out<i32>) -> Result<()> {
+    let name = if handle == DATATYPE_NULL {
+        "MPI_DATATYPE_NULL".into()
+    } else {
+        lock(&get(handle)?.name).clone()
+    };
+    len.give(out.write(name, MAX_OBJECT_NAME)?)
 }

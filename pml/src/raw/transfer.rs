@@ -119,17 +119,6 @@ pub(crate) unsafe fn recv_internal(
 }
 
 #[inline(always)]
-pub(crate) unsafe fn isend_internal(
-    comm: &Comm,
-    buffer: Buffer<'_>,
-    to: Rank,
-    tag: Tag,
-    mode: Mode,
-) -> Result<RequestId> {
-    start_send(comm, comm.destination(to, tag)?, buffer, mode, false)
-}
-
-#[inline(always)]
 fn start_send(
     comm: &Comm,
     to: Addressed,

@@ -1,0 +1,200 @@
+//! The collectives that move data without combining it.
+
+use weft_pml::{
+    Rank,
+    raw::{Blocks, Buffer, Collective},
+};
+
+use super::{Form, role};
+use crate::{
+    abi::{CommHandle, DatatypeHandle, constants::*},
+    argument::{Address, Array, Counts},
+    comm, datatype,
+    error::{Result, fail},
+    topology,
+};
+
+const UNUSED: Buffer<'static> = Buffer::bytes(std::ptr::null_mut(), 0);
+
+/// A buffer as a program gives it: an address, a count and a datatype.
+#[derive(Clone, Copy)]
+pub(crate) struct One(pub(crate) Address, pub(crate) i64, pub(crate) DatatypeHandle);
+
+impl One {
+    #[inline(always)]
+    fn buffer(self) -> Result<Buffer<'static>> {
+        datatype::buffer(self.0, self.1, self.2)
+    }
+
+    /// `None` if it is in place.
+    #[inline(always)]
+    fn optional(self, is_used: bool) -> Result<Option<Buffer<'static>>> {
+        match self.0.is_in_place() {
+            _ if !is_used => Ok(Some(UNUSED)),
+            true => Ok(None),
+            false => self.buffer().map(Some),
+        }
+    }
+}
+
+/// One block for each peer, as a program gives them.
+#[derive(Clone, Copy)]
+pub(crate) enum Many {
+    Even(Address, i64, DatatypeHandle),
+    /// Counts, and displacements in elements.
+    Varying(Address, Counts, Counts, DatatypeHandle),
+    /// Counts, displacements in bytes, and datatypes.
+    Mixed(Address, Counts, Counts, Array<DatatypeHandle>),
+}
+
+impl Many {
+    #[inline(always)]
+    fn is_in_place(self) -> bool {
+        let (Self::Even(data, ..) | Self::Varying(data, ..) | Self::Mixed(data, ..)) = self;
+        data.is_in_place()
+    }
+
+    /// The blocks of `peers` peers, or if `None` only their kind. A list is put in `list`.
+    #[inline(always)]
+    fn blocks<'a>(
+        self,
+        peers: Option<u32>,
+        list: &'a mut Vec<Buffer<'static>>,
+    ) -> Result<Blocks<'a>> {
+        Ok(match (self, peers) {
+            (Self::Even(..), None) => {
+                Blocks::Even(weft_pml::raw::Elements::dense(std::ptr::null_mut(), 0, 0))
+            }
+            (Self::Even(data, count, handle), _) => {
+                Blocks::Even(datatype::get(handle)?.elements(data, count)?)
+            }
+            (_, None) => Blocks::Listed(&[]),
+            (_, Some(peers)) => {
+                *list = self.list(peers as usize)?;
+                Blocks::Listed(list)
+            }
+        })
+    }
+
+    fn list(self, peers: usize) -> Result<Vec<Buffer<'static>>> {
+        let scaled = |data, handle, count, first: Option<i64>| {
+            let datatype = datatype::get(handle)?;
+            match first.and_then(|first| first.checked_mul(datatype.layout.extent() as i64)) {
+                Some(offset) => datatype.block(data, offset, count),
+                None => fail!(ERR_ARG, "a block's displacement overflows"),
+            }
+        };
+        match self {
+            Self::Even(data, count, handle) => (0..peers as i64)
+                .map(|peer| scaled(data, handle, count, peer.checked_mul(count)))
+                .collect(),
+            Self::Varying(data, counts, firsts, handle) => {
+                let blocks = counts.to_vec(peers)?.into_iter().zip(firsts.to_vec(peers)?);
+                blocks.map(|(count, first)| scaled(data, handle, count, Some(first))).collect()
+            }
+            Self::Mixed(data, counts, offsets, handles) => {
+                let blocks = counts
+                    .to_vec(peers)?
+                    .into_iter()
+                    .zip(offsets.to_vec(peers)?)
+                    .zip(handles.slice(peers)?);
+                // Programs leave the type of an empty block null.
+                let block = |((count, offset), &handle)| {
+                    if count == 0 {
+                        Ok(UNUSED)
+                    } else {
+                        datatype::get(handle)?.block(data, offset, count)
+                    }
+                };
+                blocks.map(block).collect()
+            }
+        }
+    }
+}
+
+#[inline(always)]
+pub(crate) fn broadcast(data: One, root: i32, comm: CommHandle, form: Form) -> Result<()> {
+    let comm = comm::get(comm)?;
+    let role = role(comm, root)?;
+    let buffer = if role.is_root || role.has_block { data.buffer()? } else { UNUSED };
+    form.perform(comm, Collective::Broadcast { buffer, root: role.root })
+}
+
+pub(crate) fn gather(send: One, recv: Many, root: i32, comm: CommHandle, form: Form) -> Result<()> {
+    let (comm, mut list) = (comm::get(comm)?, Vec::new());
+    let role = role(comm, root)?;
+    let recv = recv.blocks(role.is_root.then_some(comm.remote_size()), &mut list)?;
+    form.perform(
+        comm,
+        Collective::Gather { send: send.optional(role.has_block)?, recv, root: role.root },
+    )
+}
+
+pub(crate) fn scatter(
+    send: Many,
+    recv: One,
+    root: i32,
+    comm: CommHandle,
+    form: Form,
+) -> Result<()> {
+    let (comm, mut list) = (comm::get(comm)?, Vec::new());
+    let role = role(comm, root)?;
+    let send = send.blocks(role.is_root.then_some(comm.remote_size()), &mut list)?;
+    form.perform(
+        comm,
+        Collective::Scatter { send, recv: recv.optional(role.has_block)?, root: role.root },
+    )
+}
+
+pub(crate) fn allgather(send: One, recv: Many, comm: CommHandle, form: Form) -> Result<()> {
+    let (comm, mut list) = (comm::get(comm)?, Vec::new());
+    let recv = recv.blocks(Some(comm.remote_size()), &mut list)?;
+    form.perform(comm, Collective::Allgather { send: send.optional(true)?, recv })
+}
+
+#[inline]
+pub(crate) fn alltoall(send: Many, recv: Many, comm: CommHandle, form: Form) -> Result<()> {
+    let (comm, mut sent, mut received) = (comm::get(comm)?, Vec::new(), Vec::new());
+    let peers = Some(comm.remote_size());
+    let send = if send.is_in_place() { None } else { Some(send.blocks(peers, &mut sent)?) };
+    form.perform(comm, Collective::Alltoall { send, recv: recv.blocks(peers, &mut received)? })
+}
+
+pub(crate) fn neighbor_allgather(
+    send: One,
+    recv: Many,
+    comm: CommHandle,
+    form: Form,
+) -> Result<()> {
+    with_neighbors(|targets| Ok(vec![send.buffer()?; targets]), recv, comm, form)
+}
+
+pub(crate) fn neighbor_alltoall(
+    send: Many,
+    recv: Many,
+    comm: CommHandle,
+    form: Form,
+) -> Result<()> {
+    with_neighbors(|targets| send.list(targets), recv, comm, form)
+}
+
+fn with_neighbors(
+    send: impl FnOnce(usize) -> Result<Vec<Buffer<'static>>>,
+    recv: Many,
+    handle: CommHandle,
+    form: Form,
+) -> Result<()> {
+    let (comm, topology) = (comm::get(handle)?, topology::get(handle)?);
+    let (sources, targets) = topology.neighbors(comm.rank().0 as i32);
+    let pair = |ranks: &[i32], blocks: Vec<_>| -> Vec<_> {
+        ranks.iter().map(|&rank| u32::try_from(rank).map_or(Rank::NULL, Rank)).zip(blocks).collect()
+    };
+    let (send, mut recv) =
+        (pair(&targets, send(targets.len())?), pair(&sources, recv.list(sources.len())?));
+    if matches!(topology, topology::Topology::Cartesian(_)) {
+        // In a ring of one or two, both neighbours are one rank. What it sent downwards comes
+        // first, and arrives from above.
+        recv.chunks_exact_mut(2).for_each(|dimension| dimension.swap(0, 1));
+    }
+    form.perform(comm, Collective::Neighbors { send: &send, recv: &recv })
+}

@@ -1,0 +1,180 @@
+//! Reduction operations.
+
+mod predefined;
+pub(crate) mod wide;
+
+use std::sync::Arc;
+
+use weft_pml::raw::Operation;
+
+use crate::{
+    abi::{DatatypeHandle, OpHandle, constants::*},
+    argument::{Address, Callback, Out},
+    datatype::{self, Retained, Type},
+    error::{Result, fail},
+    registry::Registry,
+};
+
+/// The signatures that a program's function may have.
+#[derive(Clone, Copy)]
+enum Function {
+    Int(extern "C" fn(*const u8, *mut u8, &mut i32, &mut DatatypeHandle)),
+    Count(extern "C" fn(*const u8, *mut u8, &mut i64, &mut DatatypeHandle)),
+    WithState(extern "C" fn(*const u8, *mut u8, i64, DatatypeHandle, Address)),
+}
+
+/// An operation that a program made. Pending collectives keep it after its handle is freed.
+struct Custom {
+    function: Function,
+    commutative: bool,
+    state: Address,
+    destructor: Option<extern "C" fn(Address)>,
+}
+
+impl Drop for Custom {
+    fn drop(&mut self) {
+        if let Some(destructor) = self.destructor {
+            destructor(self.state);
+        }
+    }
+}
+
+impl Custom {
+    fn apply(
+        &self,
+        left: *const u8,
+        right: *mut u8,
+        count: usize,
+        handle: DatatypeHandle,
+        extent: isize,
+    ) {
+        match self.function {
+            Function::Int(function) => {
+                for first in (0..count).step_by(i32::MAX as usize) {
+                    let (offset, mut len) =
+                        (first as isize * extent, (count - first).min(i32::MAX as usize) as i32);
+                    function(
+                        left.wrapping_offset(offset),
+                        right.wrapping_offset(offset),
+                        &mut len,
+                        &mut { handle },
+                    );
+                }
+            }
+            Function::Count(function) => {
+                function(left, right, &mut (count as i64), &mut { handle })
+            }
+            Function::WithState(function) => {
+                function(left, right, count as i64, handle, self.state)
+            }
+        }
+    }
+}
+
+static CUSTOM: Registry<OpHandle, Arc<Custom>> = Registry::new();
+
+/// The name of a predefined operation.
+fn name(op: OpHandle) -> Option<&'static str> {
+    macro_rules! names {
+        ($($op:ident)*) => {
+            match op {
+                $($op => Some(concat!("MPI_", stringify!($op))),)*
+                _ => None,
+            }
+        };
+    }
+    names!(SUM PROD MIN MAX LAND LOR LXOR BAND BOR BXOR MINLOC MAXLOC REPLACE NO_OP)
+}
+
+/// What `op` does to elements of `datatype`, whose handle is `handle`.
+#[inline(always)]
+pub(crate) fn resolve(op: OpHandle, handle: DatatypeHandle, datatype: &Type) -> Result<Operation> {
+    match datatype.kind.and_then(|kind| predefined::operation(op, kind)) {
+        Some(operation) => Ok(operation),
+        None => resolve_custom(op, handle, datatype),
+    }
+}
+
+#[inline(never)]
+fn resolve_custom(op: OpHandle, handle: DatatypeHandle, datatype: &Type) -> Result<Operation> {
+    if let Some(name) = name(op) {
+        fail!(ERR_OP, "{name} cannot reduce this datatype");
+    }
+    let (custom, retained) = (CUSTOM.get(op)?.clone(), Retained::new(handle)?);
+    let (commutative, extent) = (custom.commutative, datatype.layout.extent());
+    Ok(Operation::closure(
+        move |left, right, count| custom.apply(left, right, count, retained.handle(), extent),
+        commutative,
+    ))
+}
+
+fn give(
+    function: Option<Function>,
+    commute: i32,
+    state: Address,
+    destructor: Option<extern "C" fn(Address)>,
+    out: Out<OpHandle>,
+) -> Result<()> {
+    let Some(function) = function else { fail!(ERR_ARG, "the operation's function is null") };
+    out.give(CUSTOM.insert(Arc::new(Custom {
+        function,
+        commutative: commute != 0,
+        state,
+        destructor,
+    }))?)
+}
+
+pub(crate) fn create(function: Callback, commute: i32, out: Out<OpHandle>) -> Result<()> {
+    // SAFETY: it is an `MPI_User_function`.
+    give(unsafe { function.cast() }.map(Function::Int), commute, Address::NULL, None, out)
+}
+
+pub(crate) fn create_large(function: Callback, commute: i32, out: Out<OpHandle>) -> Result<()> {
+    // SAFETY: it is an `MPI_User_function_c`.
+    give(unsafe { function.cast() }.map(Function::Count), commute, Address::NULL, None, out)
+}
+
+pub(crate) fn create_with_state(
+    function: Callback,
+    destructor: Callback,
+    commute: i32,
+    state: Address,
+    out: Out<OpHandle>,
+) -> Result<()> {
+    // SAFETY: they are an `MPIX_User_function_x` and an `MPIX_Destructor_function`.
+    let (function, destructor) = unsafe { (function.cast(), destructor.cast()) };
+    give(function.map(Function::WithState), commute, state, destructor, out)
+}
+
+pub(crate) fn free(out: Out<OpHandle>) -> Result<()> {
+    if let Some(name) = name(out.get()) {
+        fail!(ERR_OP, "{name} is predefined, and cannot be freed");
+    }
+    CUSTOM.remove(out.get())?;
+    out.give(OP_NULL)
+}
+
+pub(crate) fn is_commutative(op: OpHandle, out: Out<i32>) -> Result<()> {
+    out.give(if name(op).is_some() {
+        !matches!(op, REPLACE | NO_OP)
+    } else {
+        CUSTOM.get(op)?.commutative
+    })
+}
+
+pub(crate) fn reduce_local(
+    left: Address,
+    right: Address,
+    count: i64,
+    handle: DatatypeHandle,
+    op: OpHandle,
+) -> Result<()> {
+    let datatype = datatype::get(handle)?;
+    datatype.elements(left, count).and(datatype.elements(right, count))?;
+    let operation = resolve(op, handle, datatype)?;
+    if count > 0 {
+        // SAFETY: the caller's promise covers both buffers, and the operation is their type's.
+        unsafe { operation.apply(left.0, right.0, count as usize) };
+    }
+    Ok(())
+}

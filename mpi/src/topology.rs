@@ -1,4 +1,0 @@
-//! Cartesian and graph topologies.
-
-/// A communicator's topology.
-pub(crate) struct Topology;
