@@ -20,6 +20,8 @@ mod matching;
 
 mod modes;
 
+mod mpi;
+
 mod operating;
 
 mod probe;

@@ -1,5 +1,7 @@
 //! Communicators: their handles, and what MPI hangs on them.
 
+pub(crate) mod construct;
+
 use std::sync::{Arc, Mutex, OnceLock};
 
 use weft_pml::{Comm, Context, Weft};

@@ -59,7 +59,6 @@ impl Requests<'_> {
     }
 
     /// Also finds a stale handle before anything has changed.
-    #[inline(always)]
     fn census(&self, weft: &Weft) -> Result<Census> {
         let mut census = Census::default();
         for (index, &handle) in self.handles().iter().enumerate() {
@@ -119,7 +118,13 @@ impl Requests<'_> {
     #[inline(always)]
     pub(crate) fn wait_all(mut self, out: StatusSlot) -> Result<()> {
         let weft = runtime::weft()?;
-        self.census(weft)?;
+        raw::check(
+            weft,
+            self.handles()
+                .iter()
+                .filter(|&&handle| handle != REQUEST_NULL)
+                .map(|&handle| handle.into()),
+        )?;
         self.collect_each(weft, 0..self.handles().len(), out)
     }
 

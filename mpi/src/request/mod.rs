@@ -28,6 +28,13 @@ impl From<RequestId> for RequestHandle {
     }
 }
 
+impl From<RequestHandle> for RequestId {
+    #[inline(always)]
+    fn from(handle: RequestHandle) -> Self {
+        Self::from_bits(handle.bits())
+    }
+}
+
 impl RequestHandle {
     /// The PML checks that the id is live.
     #[inline(always)]
@@ -35,7 +42,7 @@ impl RequestHandle {
         if self == REQUEST_NULL {
             fail!(ERR_REQUEST, "the request is null");
         }
-        Ok(RequestId::from_bits(self.bits()))
+        Ok(self.into())
     }
 }
 

@@ -56,6 +56,13 @@ pub fn state(weft: &Weft, id: RequestId) -> Result<State> {
     with_request(weft, id, |engine, slot| state_of(engine, slot))
 }
 
+/// Refuses the first of `ids` that is stale, so that a call on many requests can fail before it
+/// changes any.
+#[inline]
+pub fn check(weft: &Weft, mut ids: impl Iterator<Item = RequestId>) -> Result<()> {
+    weft.runtime.with(|engine| ids.try_for_each(|id| engine.core.requests.find(id).map(drop)))
+}
+
 #[inline]
 fn state_of(engine: &Engine, slot: u32) -> State {
     match engine.core.requests[slot].state {

@@ -1,0 +1,181 @@
+//! New communicators.
+
+use weft_pml::{Comm, Group, Rank, Tag, raw};
+
+use super::{COMMS, Communicator, get, give, object};
+use crate::{
+    abi::{CommHandle, ErrhandlerHandle, GroupHandle, InfoHandle, RequestHandle, constants::*},
+    argument::{Out, Text},
+    error::{
+        Error, Result, Scope, fail,
+        handler::{Handler, Target},
+    },
+    group, info, runtime, status,
+};
+
+/// Registers a duplicate of `parent`, with its topology and attributes.
+fn duplicate(parent: CommHandle, comm: Option<Comm>) -> Result<CommHandle> {
+    let original = object(parent)?;
+    let handle = COMMS.insert(original.child(comm, original.topology.clone()))?;
+    let attributes = &object(handle)?.attributes;
+    if let Err(error) = original.attributes.copy_to(parent, attributes) {
+        // The first failure is the one to report.
+        attributes.clear(handle).ok();
+        COMMS.remove(handle)?;
+        return Err(error);
+    }
+    Ok(handle)
+}
+
+pub(crate) fn dup(comm: CommHandle, hints: InfoHandle, out: Out<CommHandle>) -> Result<()> {
+    info::check_hints(hints)?;
+    out.give(duplicate(comm, Some(get(comm)?.dup()?))?)
+}
+
+pub(crate) fn idup(
+    comm: CommHandle,
+    hints: InfoHandle,
+    out: Out<CommHandle>,
+    request: Out<RequestHandle>,
+) -> Result<()> {
+    info::check_hints(hints)?;
+    let weft = get(comm)?.weft();
+    let (id, pending) = get(comm)?.idup()?;
+    let handle = duplicate(comm, None).inspect_err(|_| drop(raw::free(weft, id)))?;
+    let fill = move |_: &_| {
+        let comm = pending.get()?;
+        if let Ok(communicator) = object(handle) {
+            communicator.comm.get_or_init(|| comm);
+        }
+        Ok(())
+    };
+    raw::on_complete(weft, id, Box::new(fill))?;
+    out.set(handle);
+    request.give(id)
+}
+
+pub(crate) fn split(comm: CommHandle, color: i32, key: i32, out: Out<CommHandle>) -> Result<()> {
+    if color < 0 && color != UNDEFINED {
+        fail!(ERR_ARG, "the color {color} is negative");
+    }
+    give(comm, get(comm)?.split(color.try_into().ok(), key)?, None, out)
+}
+
+/// The host is the only resource that Weft can split by.
+pub(crate) fn split_type(
+    comm: CommHandle,
+    kind: i32,
+    key: i32,
+    hints: InfoHandle,
+    out: Out<CommHandle>,
+) -> Result<()> {
+    let resource = info::hint(hints, "mpi_hw_resource_type")?.unwrap_or_default();
+    let by_host = match kind {
+        COMM_TYPE_SHARED => true,
+        COMM_TYPE_HW_GUIDED | COMM_TYPE_RESOURCE_GUIDED => {
+            matches!(&*resource, b"mpi_shared_memory" | b"weft://Host")
+        }
+        COMM_TYPE_HW_UNGUIDED | UNDEFINED => false,
+        _ => fail!(ERR_ARG, "{kind} is not a type of split"),
+    };
+    let parent = get(comm)?;
+    let everyone = if parent.is_inter() { parent.merge(false)? } else { parent.clone() };
+    let own = parent.weft().host_id();
+    let mut hosts = vec![own; everyone.size() as usize];
+    everyone.allgather(&[own], &mut hosts)?;
+    let color = hosts.iter().position(|&host| by_host && host == own).map(|first| first as u32);
+    give(comm, parent.split(color, key)?, None, out)
+}
+
+fn subgroup(comm: &Comm, group: GroupHandle) -> Result<&'static Group> {
+    let group = group::get(group)?;
+    if let Some(stranger) = group.iter().find(|&member| comm.group().rank_of(member).is_none()) {
+        fail!(ERR_GROUP, "world rank {stranger} is in the group, but not in the communicator");
+    }
+    Ok(group)
+}
+
+pub(crate) fn create(comm: CommHandle, group: GroupHandle, out: Out<CommHandle>) -> Result<()> {
+    let parent = get(comm)?;
+    give(comm, parent.create(subgroup(parent, group)?)?, None, out)
+}
+
+pub(crate) fn create_group(
+    comm: CommHandle,
+    group: GroupHandle,
+    tag: i32,
+    out: Out<CommHandle>,
+) -> Result<()> {
+    let parent = get(comm)?;
+    give(comm, parent.create_group(subgroup(parent, group)?, status::tag(tag)?)?, None, out)
+}
+
+pub(crate) fn connect(
+    local: CommHandle,
+    leader: i32,
+    bridge: CommHandle,
+    remote_leader: i32,
+    tag: i32,
+    out: Out<CommHandle>,
+) -> Result<()> {
+    let (comm, leader) = (get(local)?, member(get(local)?.group(), leader)?);
+    let bridge = if comm.rank() == leader {
+        Some((get(bridge)?, status::rank(remote_leader)?))
+    } else {
+        None
+    };
+    give(local, Some(comm.connect(leader, bridge, status::tag(tag)?)?), None, out)
+}
+
+fn member(group: &Group, leader: i32) -> Result<Rank> {
+    group::world_rank(group, leader).map(|_| Rank(leader as u32))
+}
+
+pub(crate) fn merge(comm: CommHandle, high: i32, out: Out<CommHandle>) -> Result<()> {
+    give(comm, Some(get(comm)?.merge(high != 0)?), None, out)
+}
+
+/// The tag that stands for a string, by the FNV-1a hash.
+fn string_tag(name: Text) -> Result<Tag> {
+    let name = name.bytes()?;
+    if name.len() > MAX_STRINGTAG_LEN as usize {
+        fail!(ERR_ARG, "a string tag of {} bytes is longer than {MAX_STRINGTAG_LEN}", name.len());
+    }
+    let hash = name
+        .iter()
+        .fold(0x811c_9dc5_u32, |hash, &byte| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193));
+    Ok(Tag((hash % runtime::weft()?.max_tag() as u32) as i32))
+}
+
+/// The two constructors that need no parent. `remote` is the other group and both leaders, for an intercommunicator.
+pub(crate) fn from_groups(
+    local: GroupHandle,
+    remote: Option<(GroupHandle, i32, i32)>,
+    name: Text,
+    hints: InfoHandle,
+    handler: ErrhandlerHandle,
+    out: Out<CommHandle>,
+) -> Result<()> {
+    info::check_hints(hints)?;
+    let handler = Handler::new(handler, Target::Comm)?;
+    let (members, tag, world) =
+        (group::object(local)?, string_tag(name)?, runtime::weft()?.world());
+    if remote.is_some_and(|(remote, ..)| remote == GROUP_EMPTY) {
+        return out.give(COMM_NULL);
+    }
+    let Some(mut comm) = world.create_group(&members.ranks, tag)? else {
+        return out.give(COMM_NULL);
+    };
+    if let Some((remote, leader, remote_leader)) = remote {
+        let remote_leader = Rank(group::world_rank(group::get(remote)?, remote_leader)?);
+        comm = comm.connect(member(&members.ranks, leader)?, Some((&world, remote_leader)), tag)?;
+    }
+    out.give(COMMS.insert(Communicator::new(Some(comm), handler, members.session.clone()))?)
+}
+
+/// A member leaves only once the others have stopped using the communicator too.
+pub(crate) fn disconnect(comm: Out<CommHandle>) -> Result<()> {
+    let handle = comm.get();
+    get(handle)?.barrier().map_err(|error| Error::from(error).within(Scope::Comm(handle)))?;
+    super::free(comm)
+}

@@ -1,0 +1,149 @@
+//! Holds our headers and libraries against those of other implementations of the same ABIs.
+
+use std::{collections::HashSet, fs, path::Path, process::Command};
+
+use weft_mpi_table::{Abi, constants, header, page, symbols};
+use weft_tests::{artifact, compile_c, repository, run_command, scratch_dir};
+
+use super::{ABIS, peer};
+
+const LAYOUT: [&str; 8] = [
+    "sizeof(MPI_Status)",
+    "_Alignof(MPI_Status)",
+    "offsetof(MPI_Status, MPI_SOURCE)",
+    "offsetof(MPI_Status, MPI_TAG)",
+    "offsetof(MPI_Status, MPI_ERROR)",
+    "sizeof(MPI_Aint)",
+    "sizeof(MPI_Count)",
+    "sizeof(MPI_Offset)",
+];
+
+fn peer_header(prefix: &Path, abi: Abi) -> std::path::PathBuf {
+    prefix.join(if abi == Abi::Mpich { "include/mpi.h" } else { "include/mpi_abi.h" })
+}
+
+/// Each of `expressions`, with the value and the size that it has under `header`.
+fn evaluate(header: &Path, expressions: &[&str]) -> Vec<String> {
+    let show = |text| {
+        format!(
+            "printf(\"%s = %lld in %zu bytes\\n\", {text:?}, (long long)(intptr_t)({text}), sizeof({text}));\n"
+        )
+    };
+    let statements: String = expressions.iter().map(show).collect();
+    let directory = scratch_dir();
+    let (source, program) = (directory.path().join("values.c"), directory.path().join("values"));
+    let includes = format!(
+        "#include <stddef.h>\n#include <stdint.h>\n#include <stdio.h>\n#include {header:?}"
+    );
+    fs::write(&source, format!("{includes}\nint main(void) {{\n{statements}}}\n")).unwrap();
+    compile_c(source, &program, [Path::new("-I"), header.parent().unwrap()]);
+    run_command(&mut Command::new(program))
+        .assert_success()
+        .stdout
+        .lines()
+        .map(String::from)
+        .collect()
+}
+
+/// Compares the constants that the peer's header has, and returns the names of the others.
+fn compare_constants(prefix: &Path, abi: Abi, excused: &[&str]) -> Vec<&'static str> {
+    let theirs = peer_header(prefix, abi);
+    let text = fs::read_to_string(&theirs).unwrap();
+    let words: HashSet<_> = text.split(|c: char| !c.is_alphanumeric() && c != '_').collect();
+    let names = constants(abi)
+        .into_iter()
+        .filter(|constant| constant.is_number())
+        .map(|constant| constant.name);
+    let (mut shared, missing): (Vec<_>, _) =
+        names.filter(|name| !excused.contains(name)).partition(|name| words.contains(name));
+    assert!(shared.len() > 300, "{} has only {} of the constants", theirs.display(), shared.len());
+    shared.extend(LAYOUT);
+
+    let directory = scratch_dir();
+    let ours = directory.path().join("mpi.h");
+    fs::write(&ours, header(abi)).unwrap();
+    let pairs = evaluate(&ours, &shared).into_iter().zip(evaluate(&theirs, &shared));
+    let differences: Vec<_> = pairs.filter(|(ours, theirs)| ours != theirs).collect();
+    assert!(differences.is_empty(), "ours, then {}: {differences:#?}", theirs.display());
+    missing
+}
+
+#[test]
+fn every_constant_and_layout_is_mpich_s() {
+    let Some(prefix) = peer("mpich") else { return };
+    for abi in ABIS {
+        assert_eq!(compare_constants(&prefix, abi, &[]), [""; 0]);
+    }
+}
+
+#[test]
+#[cfg(target_arch = "x86_64")]
+fn constants_and_layouts_are_intel_mpi_s() {
+    let Some(prefix) = peer("impi") else { return };
+    // Where Intel differs from MPICH: it has no such types, and promises a smaller overhead.
+    let lacking =
+        ["MPI_REAL2", "MPI_COMPLEX4", "MPI_LOGICAL16", "MPI_INTEGER16", "MPI_BSEND_OVERHEAD"];
+    compare_constants(&prefix, Abi::Mpich, &lacking);
+    compare_constants(&prefix, Abi::Standard, &[]);
+}
+
+#[test]
+fn every_prototype_agrees_with_mpich_s() {
+    let Some(prefix) = peer("mpich") else { return };
+    for abi in ABIS {
+        // C refuses a second declaration that differs. The parentheses keep function-like macros out.
+        let ours = header(abi);
+        let prototypes = ours.lines().filter_map(|line| {
+            let (returns, rest) = line.split_once(" PMPI_")?;
+            // These two were removed from the standard before it had `const`.
+            let removed = rest.starts_with("Type_hindexed(") || rest.starts_with("Type_struct(");
+            let rest = rest.replace("const ", if removed { "" } else { "const " });
+            Some(format!("{returns} (PMPI_{}\n", rest.replacen('(', ")(", 1)))
+        });
+        let directory = scratch_dir();
+        let source = directory.path().join("again.c");
+        fs::write(
+            &source,
+            format!("#include {:?}\n{}", peer_header(&prefix, abi), prototypes.collect::<String>()),
+        )
+        .unwrap();
+        let include = format!("-I{}", prefix.join("include").display());
+        compile_c(source, directory.path().join("again.o"), ["-c", "-w", &include]);
+    }
+}
+
+fn exports(library: &Path) -> HashSet<String> {
+    let outcome = run_command(
+        Command::new("nm").args(["-D", "--format=posix", "--defined-only"]).arg(library),
+    );
+    let names = outcome.assert_success().stdout.lines().filter_map(|line| line.split(' ').next());
+    names.filter(|name| name.trim_start_matches('P').starts_with("MPI")).map(String::from).collect()
+}
+
+#[test]
+fn the_libraries_export_all_that_programs_and_mpich_s_bindings_can_need() {
+    let Some(prefix) = peer("mpich") else { return };
+    for (abi, file) in [(Abi::Mpich, "libweft_mpi.so"), (Abi::Standard, "libweft_mpi_abi.so")] {
+        let mut needed = exports(&prefix.join("lib").join(abi.soname()));
+        let declared = fs::read_to_string(peer_header(&prefix, abi)).unwrap();
+        // MPICH's Fortran and C++ libraries, which exist for its own ABI only, also bind to its internals.
+        let prefixes = ["MPI_", "MPIX_", "MPII_", "MPIR_fortran", "MPIR_F08", "MPIR_Dup_fn"];
+        needed.retain(|name| match (abi, name.trim_start_matches('P')) {
+            (Abi::Mpich, name) => prefixes.iter().any(|prefix| name.starts_with(prefix)),
+            (Abi::Standard, name) => {
+                name.starts_with("MPI_") && declared.contains(&format!(" {name}("))
+            }
+        });
+        assert!(needed.len() > 1000, "only {} of the peer's symbols were found", needed.len());
+        needed.extend(symbols(abi));
+        let exported = exports(&artifact(file));
+        let missing: Vec<_> = needed.difference(&exported).collect();
+        assert!(missing.is_empty(), "{file} lacks {missing:?}");
+    }
+}
+
+#[test]
+fn the_list_of_functions_is_up_to_date() {
+    let written = fs::read_to_string(repository().join("docs/mpi-functions.md")).unwrap();
+    assert!(written == page(), "run: cargo run -p weft-mpi-table page > docs/mpi-functions.md");
+}

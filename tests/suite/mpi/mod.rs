@@ -1,0 +1,73 @@
+//! The MPI libraries, as C programs meet them: installed, compiled with `mpicc`, and started by `weft run`.
+
+mod abi;
+mod build_systems;
+mod intel_benchmarks;
+mod programs;
+
+use std::{
+    path::{Path, PathBuf},
+    process::Command,
+    sync::LazyLock,
+};
+
+use weft_mpi_table::Abi;
+use weft_tests::{artifact, repository, run_command, skip};
+
+pub(crate) const ABIS: [Abi; 2] = [Abi::Mpich, Abi::Standard];
+
+/// Runs `make` while no other test process does, for set-up that they share.
+fn exclusively<T>(name: &str, make: impl FnOnce() -> T) -> T {
+    let lock =
+        std::fs::File::create(Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("{name}.lock")))
+            .unwrap();
+    rustix::fs::flock(&lock, rustix::fs::FlockOperation::LockExclusive).unwrap();
+    make()
+}
+
+/// Where this build's MPI libraries are installed. The space in its name is meant.
+fn prefix() -> &'static Path {
+    static PREFIX: LazyLock<PathBuf> = LazyLock::new(|| {
+        let build = artifact("weft-mpi-table").parent().unwrap().to_owned();
+        let prefix = build.join("mpi prefix");
+        exclusively("mpi-prefix", || {
+            run_command(Command::new(repository().join("mpi/install")).arg(build).arg(&prefix))
+                .assert_success();
+        });
+        prefix
+    });
+    &PREFIX
+}
+
+/// Compiles `source`, which is relative to the repository, with the `mpicc` of `abi`.
+pub(crate) fn compile(source: &str, abi: Abi) -> PathBuf {
+    let wrapper = if abi == Abi::Mpich { "bin/mpicc" } else { "bin/mpicc_abi" };
+    let program =
+        prefix().join(format!("{}-{abi:?}", Path::new(source).file_stem().unwrap().display()));
+    let mut compiler = Command::new(prefix().join(wrapper));
+    compiler
+        .args(["-Wall", "-Werror", "-pthread"])
+        .arg(repository().join(source))
+        .arg("-o")
+        .arg(&program);
+    run_command(&mut compiler).assert_success();
+    program
+}
+
+/// Where another MPI (`mpich` or `impi`) is installed. Without it, the calling test is skipped.
+fn peer(name: &str) -> Option<PathBuf> {
+    static INSTALLATION: LazyLock<String> = LazyLock::new(|| {
+        // Not `run_command`: a download may take longer than a test may.
+        let output = exclusively("peers", || {
+            Command::new(repository().join("bench/install-peers")).output()
+        })
+        .unwrap();
+        String::from_utf8_lossy(&output.stderr).into_owned()
+    });
+    let (said, prefix) = (&*INSTALLATION, repository().join("target/peers").join(name));
+    if !prefix.join("include/mpi.h").exists() {
+        skip(&format!("bench/install-peers has not installed {name}: {said}"));
+        return None;
+    }
+    Some(prefix)
+}

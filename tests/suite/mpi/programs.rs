@@ -1,0 +1,65 @@
+//! Our own C programs, in both ABIs. Their cases are in tests/mpi.
+
+use weft_tests::Job;
+
+use super::{ABIS, compile};
+
+fn passes(program: &str, jobs: &[(u32, Job)]) {
+    for abi in ABIS {
+        let program = compile(&format!("tests/mpi/{program}.c"), abi);
+        for (ranks, job) in jobs {
+            for outcome in job.launch_program(&program, [""; 0]) {
+                outcome.assert_success().assert_says(&format!("{ranks} ranks on Weft"));
+            }
+        }
+    }
+}
+
+#[test]
+fn every_kind_of_transfer_delivers() {
+    passes("transfers", &[(1, Job::new(1).once()), (3, Job::new(3))]);
+}
+
+#[test]
+fn requests_complete_cancel_and_restart() {
+    // A transport that matches natively cannot take a send back.
+    passes("requests", &[(2, Job::new(2).except(&["mx-native"]))]);
+}
+
+#[test]
+fn groups_communicators_attributes_and_info_follow_the_standard() {
+    passes("objects", &[(3, Job::new(3).once())]);
+}
+
+#[test]
+fn sessions_work_without_init_and_a_profiler_can_interpose() {
+    passes("sessions", &[(2, Job::new(2).once())]);
+}
+
+#[test]
+fn bad_input_reaches_the_error_handler_and_the_default_one_ends_the_job() {
+    let job = Job::new(2).except(&["mx-native"]).once();
+    for abi in ABIS {
+        let program = compile("tests/mpi/errors.c", abi);
+        for outcome in job.launch_program(&program, [""; 0]) {
+            outcome.assert_success().assert_says("2 ranks on Weft");
+        }
+        for outcome in job.launch_program(&program, ["fatal"]) {
+            outcome
+                .assert_failure()
+                .assert_says("rank 1: MPI_Send: ")
+                .assert_says("99")
+                .assert_says("MPI_ERR_RANK");
+        }
+        for outcome in job.launch_program(&program, ["early"]) {
+            outcome.assert_failure().assert_says("MPI_Comm_rank: MPI has not been initialized");
+        }
+        for outcome in job.launch_program(&program, ["abort"]) {
+            assert_eq!(
+                outcome.assert_says("rank 1: MPI_Abort").status.code(),
+                Some(42),
+                "{outcome}"
+            );
+        }
+    }
+}
