@@ -10,6 +10,8 @@ mod chains;
 
 mod configuration;
 
+mod contexts;
+
 mod flow_control;
 
 mod futures;
