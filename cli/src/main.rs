@@ -1,6 +1,6 @@
 //! The `weft` command: the launcher and the tools.
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use std::{io, process::ExitCode};
 
 mod bench;
@@ -12,6 +12,7 @@ mod info;
 mod inspect;
 
 mod launch;
+mod manual;
 mod output_file;
 mod plugin;
 
@@ -44,6 +45,10 @@ enum Command {
     Explain(explain::Args),
     /// Show what the ranks of a running job are waiting for
     Inspect(inspect::Args),
+    /// Print the completions for a shell
+    Completions(manual::CompletionsArgs),
+    /// Write the man pages
+    Manual(manual::ManualArgs),
 }
 
 impl Command {
@@ -57,13 +62,16 @@ impl Command {
             Self::Tune(args) => tune::main(args),
             Self::Explain(args) => explain::main(args),
             Self::Inspect(args) => inspect::main(args),
+            Self::Completions(args) => manual::completions(args, Cli::command()),
+            Self::Manual(args) => manual::pages(args, Cli::command()),
         }
     }
 }
 
 fn main() -> ExitCode {
     weft_conf::init_logging(None);
-    Cli::parse().command.execute().unwrap_or_else(|error| {
+    let line = run::mpiexec::command_line();
+    line.and_then(|line| Cli::parse_from(line).command.execute()).unwrap_or_else(|error| {
         // A reader such as `head` has seen enough: end as SIGPIPE would, without a word.
         if error
             .downcast_ref::<io::Error>()

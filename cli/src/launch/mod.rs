@@ -21,7 +21,7 @@ pub(crate) use mpi_library::Preload;
 
 use anyhow::Result;
 use output::Sink;
-use std::{ffi::OsString, io::Write, time::Duration};
+use std::{ffi::OsString, io::Write, path::PathBuf, time::Duration};
 use weft_conf::Sources;
 
 /// Holds the launcher's process id.
@@ -36,6 +36,7 @@ pub(crate) struct Job {
     pub args: Vec<OsString>,
     /// Added to the ranks' environment.
     pub env: Vec<(OsString, OsString)>,
+    pub directory: Option<PathBuf>,
     /// Handed down to the ranks, unchecked.
     pub sources: Sources,
     /// A failed rank does not end the others, which are told of it.
@@ -69,6 +70,7 @@ impl Job {
             program: program.into(),
             args: Vec::new(),
             env: Vec::new(),
+            directory: None,
             sources: Sources::from_env(),
             keep_going: false,
             bind: Bind::default(),

@@ -33,10 +33,13 @@ pub(super) struct Spawner<'job> {
 
 impl<'job> Spawner<'job> {
     pub(super) fn new(job: &'job Job) -> Result<Self> {
-        let program = find_program(&job.program)?;
+        let program = std::path::absolute(find_program(&job.program)?)?;
+        if let Some(directory) = job.directory.as_ref().filter(|directory| !directory.is_dir()) {
+            bail!("cannot run in {}: no such directory", directory.display());
+        }
         raise_descriptor_limit(job.ranks.into())?;
-        let mut env = job.env.clone();
-        env.extend(job.sources.to_env());
+        let mut env = job.sources.to_env();
+        env.extend(job.env.iter().cloned());
         env.extend(mpi_library::environment(job, &program)?);
         env.push((LAUNCHER_VARIABLE.into(), std::process::id().to_string().into()));
         for name in ["PMI_SIZE", "MPI_LOCALNRANKS"] {
@@ -60,6 +63,9 @@ impl<'job> Spawner<'job> {
             .stdout(Stdio::piped())
             .stderr(Stdio::piped())
             .process_group(0);
+        if let Some(directory) = &self.job.directory {
+            command.current_dir(directory);
+        }
         let (launcher, cpus) = (process::getpid(), self.cpus.get(rank as usize).copied());
         let prepare = move || {
             process::set_parent_process_death_signal(Some(Signal::KILL))?;

@@ -1,8 +1,10 @@
 //! `weft run`: starts the ranks of one machine.
 
+pub(crate) mod mpiexec;
+
 use crate::launch::{Bind, Job, MAX_RANKS, Preload};
-use anyhow::Result;
-use std::{ffi::OsString, process::ExitCode, time::Duration};
+use anyhow::{Context, Result};
+use std::{ffi::OsString, path::PathBuf, process::ExitCode, time::Duration};
 
 /// The exit status after `--timeout`, as timeout(1) has it.
 const TIMED_OUT: u8 = 124;
@@ -11,6 +13,7 @@ const TIMED_OUT: u8 = 124;
 pub(crate) struct Args {
     /// The number of ranks
     #[arg(short = 'n', long, value_name = "N", default_value_t = 1, allow_negative_numbers = true)]
+    #[arg(overrides_with = "ranks")]
     #[arg(value_parser = clap::value_parser!(u32).range(1..=i64::from(MAX_RANKS)))]
     ranks: u32,
     #[command(flatten)]
@@ -18,6 +21,12 @@ pub(crate) struct Args {
     /// Print which transport each pair of ranks uses, and why each other one lost
     #[arg(long)]
     explain: bool,
+    /// Set a variable for the ranks
+    #[arg(long, value_name = "NAME=VALUE", value_parser = variable)]
+    env: Vec<(OsString, OsString)>,
+    /// The ranks' working directory
+    #[arg(long, value_name = "DIR")]
+    wdir: Option<PathBuf>,
     /// Let the other ranks go on when one fails
     #[arg(long)]
     keep_going: bool,
@@ -39,6 +48,11 @@ pub(crate) struct Args {
     command: Vec<OsString>,
 }
 
+fn variable(text: &str) -> Result<(OsString, OsString)> {
+    let pair = text.split_once('=').filter(|(name, _)| !name.is_empty());
+    pair.map(|(name, value)| (name.into(), value.into())).context("write it as NAME=VALUE")
+}
+
 fn seconds(text: &str) -> Result<Duration> {
     Ok(Duration::try_from_secs_f64(text.parse()?)?)
 }
@@ -46,6 +60,8 @@ fn seconds(text: &str) -> Result<Duration> {
 pub(crate) fn main(args: Args) -> Result<ExitCode> {
     let mut job = Job {
         args: args.command[1..].to_vec(),
+        env: args.env,
+        directory: args.wdir,
         sources: args.flags.sources(),
         keep_going: args.keep_going,
         bind: args.bind,
