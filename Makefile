@@ -1,0 +1,46 @@
+PREFIX ?= /usr/local
+RELEASE = $(or $(CARGO_TARGET_DIR),target)/release
+
+# Where scripts/setup puts Rust. It comes first, since the system's may be too old.
+export PATH := $(or $(CARGO_HOME),$(HOME)/.cargo)/bin:$(PATH)
+
+# A plugin is left out where its library, or the libclang that reads its headers, is missing.
+without = $(shell { pkg-config --exists '$(1)' && /sbin/ldconfig -p | grep -q 'libclang[-.][0-9s]'; } \
+	2>/dev/null || echo $(2:%=--exclude %))
+CRATES = --workspace $(call without,libibverbs,weft-verbs) $(call without,ucx >= 1.12,weft-mx weft-ucx-sys)
+
+.PHONY: build demo test lint bench install package clean help setup-build setup-test setup-lint
+.NOTPARALLEL:
+
+build: setup-build ## Build target/release/weft, its plugins and the MPI libraries
+	cargo build --release $(CRATES) --exclude weft-tests
+
+demo: build ## Measure shared memory and TCP on this machine
+	$(RELEASE)/weft bench shm tcp
+
+# Tests start `weft` and load the plugins, which `cargo test` alone would not build.
+test: setup-test ## Run every test
+	cargo build --all-targets $(CRATES)
+	cargo test --no-fail-fast $(CRATES)
+
+lint: setup-lint ## Run the formatters' checks and the linters
+	scripts/lint $(CRATES)
+
+bench: build ## Compare with Open MPI, MPICH and Intel MPI; BENCH='...' gives arguments
+	bench/run $(BENCH)
+
+# Under sudo, what the user has built is installed: root may have no Rust.
+install: $(if $(and $(SUDO_USER),$(wildcard $(RELEASE)/weft)),,build) ## Install under PREFIX
+	scripts/install $(RELEASE) '$(DESTDIR)$(patsubst ~/%,$(HOME)/%,$(PREFIX))'
+
+package: build ## Make a .deb and a tarball in target/packages
+	scripts/package $(RELEASE) target/packages
+
+clean: ## Remove all that was built or downloaded
+	rm -rf target
+
+help: ## List these targets
+	@sed -n 's/^\([a-z-]*\):.* ## /\1\t/p' Makefile | expand -t 12
+
+setup-build setup-test setup-lint:
+	@scripts/setup $(@:setup-%=%)
