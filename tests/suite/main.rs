@@ -43,3 +43,9 @@ mod transfer;
 mod typed_transfer;
 
 mod valgrind;
+mod killed_rank;
+mod operating;
+
+mod tcp;
+
+mod two_hosts;

@@ -19,11 +19,7 @@ pub struct Tcp;
 impl Component for Tcp {
     type Module = TcpModule;
     const NAME: &'static CStr = c"tcp";
-    const VERSION: &'static CStr =
-        match CStr::from_bytes_with_nul(concat!(env!("CARGO_PKG_VERSION"), "\0").as_bytes()) {
-            Ok(version) => version,
-            Err(_) => panic!("a version has no NUL in it"),
-        };
+    const VERSION: &'static CStr = weft_abi::package_version!();
     const PARAMS: &'static [Param] = &[
         Param::new(
             c"interfaces",
