@@ -42,9 +42,8 @@ mod transfer;
 
 mod typed_transfer;
 
-mod valgrind;
 mod killed_rank;
-mod operating;
+mod valgrind;
 
 mod tcp;
 

@@ -1,7 +1,10 @@
 //! Answers `weft inspect` on an abstract Unix socket, from the slow part of progress.
 
 use crate::{bootstrap::Directory, engine::Engine};
-use rustix::net::{SendFlags, send, sockopt::socket_peercred};
+use rustix::{
+    event::{PollFd, PollFlags, Timespec, poll},
+    net::{SendFlags, send, sockopt::socket_peercred},
+};
 use std::{
     io,
     os::{
@@ -77,6 +80,8 @@ impl Engine {
         let stream = match listener.accept() {
             Ok((stream, _)) => stream,
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => return,
+            // The kernel reports a want of descriptors even if no one is calling.
+            Err(_) if !has_caller(listener) => return,
             Err(error) => {
                 // The caller stays queued, and would cut every sleep short.
                 log::warn!("weft inspect will no longer reach this rank: {error}");
@@ -92,6 +97,10 @@ impl Engine {
             log::debug!("could not answer weft inspect: {error}");
         }
     }
+}
+
+fn has_caller(listener: &UnixListener) -> bool {
+    poll(&mut [PollFd::new(listener, PollFlags::IN)], Some(&Timespec::default())) != Ok(0)
 }
 
 fn write_patiently(stream: &UnixStream, mut rest: &[u8]) -> io::Result<()> {
