@@ -16,6 +16,7 @@ mod flow_control;
 
 mod futures;
 
+mod launch;
 mod loading;
 
 mod matching;

@@ -1,0 +1,52 @@
+//! Jobs under the launchers that clusters have.
+
+use super::Tree;
+use weft_tests::{repository, run_command, skip};
+
+/// The launchers listen on every interface, so they get a network with nothing but loopback.
+const ISOLATE: [&str; 5] = ["-rn", "sh", "-c", "/sbin/ip link set lo up && exec \"$@\"", "sh"];
+
+fn runs_and_aborts_under(launcher: &str, options: &str) {
+    let launcher = repository().join("target/tools").join(launcher);
+    if !launcher.exists() {
+        return skip(&format!("{} is missing: run `scripts/setup test`", launcher.display()));
+    }
+    let tree = Tree::new();
+    if !run_command(tree.command("unshare").args(ISOLATE).arg("true")).status.success() {
+        return skip("this user may not make a network namespace");
+    }
+    let job = tree.job();
+    let command = || {
+        let mut command = tree.command("unshare");
+        command.args(ISOLATE).arg(&launcher).args(options.split(' ')).args(["-n", "3"]).arg(&job);
+        command
+    };
+    for transport in ["shm", "tcp"] {
+        tree.assert_ran(&run_command(command().env("WEFT_TRANSPORTS", transport)), 3);
+    }
+    run_command(command().arg("abort")).assert_failure().assert_says("rank 2: MPI_Abort");
+    run_command(command().arg("die")).assert_failure();
+}
+
+#[test]
+fn jobs_run_under_hydra() {
+    runs_and_aborts_under("mpich/bin/mpiexec.hydra", "-launcher fork -iface lo");
+}
+
+#[test]
+fn jobs_run_under_pmix() {
+    runs_and_aborts_under("openmpi/bin/mpirun", "--allow-run-as-root --oversubscribe");
+}
+
+#[test]
+fn a_launcher_that_is_not_understood_never_gives_jobs_of_one() {
+    let tree = Tree::new();
+    let job = tree.job();
+    for (variables, advice) in [
+        (&[("SLURM_STEP_NUM_TASKS", "2")][..], "srun --mpi=pmi2"),
+        (&[("PMI_FD", "99"), ("PMI_RANK", "0"), ("PMI_SIZE", "2")], "not an open socket"),
+    ] {
+        let outcome = run_command(tree.command(&job).envs(variables.iter().copied()));
+        outcome.assert_failure().assert_says(advice);
+    }
+}
