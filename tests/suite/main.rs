@@ -8,6 +8,10 @@ mod cancel;
 
 mod chains;
 
+mod collectives;
+
+mod communicators;
+
 mod configuration;
 
 mod contexts;
