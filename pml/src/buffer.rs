@@ -21,7 +21,7 @@ impl<'t> Buffer<'t> {
     }
 
     /// `count` elements of `datatype`, whose displacements count from `data`.
-    #[inline]
+    #[inline(always)]
     pub fn typed(data: *mut u8, count: usize, datatype: &'t Datatype) -> Self {
         let len = count.saturating_mul(datatype.size());
         match datatype.dense_offset(count) {

@@ -15,7 +15,11 @@ use crate::{
     transport::{Module, Transports},
 };
 use hashbrown::HashMap;
-use std::{collections::VecDeque, sync::Arc, task::Waker};
+use std::{
+    collections::{BTreeMap, VecDeque},
+    sync::Arc,
+    task::Waker,
+};
 use weft_abi::{PeerTable, raw};
 
 /// The transports, and the [`Core`]. Only this can call into a plugin.
@@ -31,6 +35,8 @@ pub(crate) struct Engine {
     pub(crate) timers: Timers,
     pub(crate) inspector: Option<inspect::Server>,
     pub(crate) stage: Stage,
+    /// By address, the length of each allocation and the module that made it.
+    pub(crate) allocations: BTreeMap<usize, (usize, Option<u8>)>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -147,6 +153,7 @@ impl Engine {
             settings,
             inspector,
             stage: Stage::Running,
+            allocations: BTreeMap::new(),
         })
     }
 

@@ -88,7 +88,7 @@ impl Type {
         Ok(Elements::typed(data.0, self.check_buffer(data, count)?, &self.layout))
     }
 
-    #[inline(never)]
+    #[inline(always)]
     fn general_buffer(&self, data: Address, count: i64) -> Result<Buffer<'_>> {
         Ok(Buffer::typed(data.0, self.check_buffer(data, count)?, &self.layout))
     }

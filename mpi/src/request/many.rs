@@ -1,7 +1,7 @@
 //! Waiting for, testing and looking at arrays of requests.
 
 use weft_pml::{
-    Weft,
+    Status, Weft,
     raw::{self, State},
 };
 
@@ -118,14 +118,34 @@ impl Requests<'_> {
     #[inline(always)]
     pub(crate) fn wait_all(mut self, out: StatusSlot) -> Result<()> {
         let weft = runtime::weft()?;
-        raw::check(
-            weft,
-            self.handles()
-                .iter()
-                .filter(|&&handle| handle != REQUEST_NULL)
-                .map(|&handle| handle.into()),
-        )?;
-        self.collect_each(weft, 0..self.handles().len(), out)
+        let live = self.handles().iter().filter(|&&handle| handle != REQUEST_NULL);
+        raw::check(weft, live.map(|&handle| handle.into()))?;
+        let (mut next, mut first_failure) = (0, None);
+        loop {
+            if first_failure.is_none() {
+                next += self.collect_complete(weft, next, out.at(next));
+            }
+            if next == self.handles().len() {
+                return first_failure.map_or(Ok(()), |error: Error| Err(error.in_status()));
+            }
+            let outcome = self.collect(weft, next, out.at(next));
+            if outcome.is_err() || first_failure.is_some() {
+                record(outcome, &mut first_failure, out, next);
+            }
+            next += 1;
+        }
+    }
+
+    /// Collects the run of plain, complete requests that starts at `first`, and gives its length.
+    #[inline(always)]
+    fn collect_complete(&mut self, weft: &Weft, first: usize, out: StatusSlot) -> usize {
+        let Self::Wait(handles) = self else { return 0 };
+        let ids = handles[first..].iter().map(|&handle| handle.into());
+        let fill = |position, status: &Status| out.at(position).fill(status, status.delivered);
+        // SAFETY: neither calls Weft.
+        let taken = unsafe { raw::take_complete(weft, ids, fill) };
+        handles[first..][..taken].fill(REQUEST_NULL);
+        taken
     }
 
     pub(crate) fn all(mut self, flag: Out<i32>, out: StatusSlot) -> Result<()> {

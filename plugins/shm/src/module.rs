@@ -85,6 +85,7 @@ pub struct ShmModule {
     pub(crate) counters: Counters,
     /// The inlets' sleep flags are up. They stay up until a frame comes.
     armed: bool,
+    sent_since_poll: bool,
     flag_raised_at: Instant,
     swept_at: Instant,
     reposted_at: Instant,
@@ -128,6 +129,7 @@ impl ShmModule {
             is_down: false,
             counters: Counters::default(),
             armed: false,
+            sent_since_poll: false,
             flag_raised_at: now,
             swept_at: now,
             reposted_at: now,
@@ -309,7 +311,7 @@ impl Module for ShmModule {
                 max_fragment: MAX_FRAGMENT,
                 inline_size: MAX_TINY,
                 eager_limit: 16 << 10,
-                zero_copy_min: 16 << 10,
+                zero_copy_min: 256 << 10,
                 max_transfer: 4 << 20,
             },
             wait_fd: Some(self.epoll.as_raw_fd()),
@@ -362,8 +364,9 @@ impl Module for ShmModule {
         payload: &[u8],
         _: u64,
     ) -> Status {
+        let streams = std::mem::replace(&mut self.sent_since_poll, true);
         let outlet = self.outlet(peer).filter(|_| !flags.is_bulk());
-        match outlet.and_then(|outlet| outlet.send_tiny(header, payload)) {
+        match outlet.and_then(|outlet| outlet.send_tiny(header, payload, streams)) {
             Some(false) => {}
             Some(true) => self.wake(peer),
             None => return self.send_any(peer, flags, header, payload),
@@ -373,6 +376,7 @@ impl Module for ShmModule {
 
     #[inline(always)]
     fn progress(&mut self, upcalls: &mut Upcalls<'_>, thorough: bool) -> bool {
+        self.sent_since_poll = false;
         let attends = thorough | self.needs_attention | self.poll_set.has_cold();
         let worked = attends && self.attend(upcalls, thorough);
         let Some(index) = self.poll_set.next_ready(0) else { return worked };

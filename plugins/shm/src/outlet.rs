@@ -9,6 +9,21 @@ use crate::{
 use rustix::io::Result;
 use weft_abi::Header;
 
+/// Stores leave a core in order, so without this each frame would wait for its line in turn.
+const CLAIM_AHEAD: usize = 6 * LINE;
+
+/// Starts taking a line out of the peer's cache.
+#[inline(always)]
+fn claim(line: *const u8) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: a prefetch is only a hint; processors without this one ignore it.
+    unsafe {
+        std::arch::asm!("prefetchw [{}]", in(reg) line, options(readonly, nostack, preserves_flags));
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    let _ = line;
+}
+
 pub(crate) struct Outlet {
     pub(crate) ring: Producer,
     pub(crate) holding: Holding,
@@ -20,13 +35,21 @@ impl Outlet {
     }
 
     /// Sends a frame that fits one line, if room for it is known. Returns whether the peer must
-    /// be woken.
+    /// be woken. If the sender `streams`, more frames are likely to follow.
     #[inline(always)]
-    pub(crate) fn send_tiny(&mut self, header: &Header, payload: &[u8]) -> Option<bool> {
+    pub(crate) fn send_tiny(
+        &mut self,
+        header: &Header,
+        payload: &[u8],
+        streams: bool,
+    ) -> Option<bool> {
         if payload.len() > MAX_TINY || !self.ring.has_room(LINE) {
             return None;
         }
         let line = self.line();
+        if streams {
+            claim(line.wrapping_add(CLAIM_AHEAD));
+        }
         // SAFETY: the line is free, and the payload fits it.
         unsafe {
             frame::write_tiny(line.add(PAYLOAD_AT), payload);

@@ -14,7 +14,7 @@ use std::{ops::Range, ptr, time::Duration};
 use weft_abi::{Status, Transfer, Upcalls, raw};
 
 /// Shorter pieces cost more system calls; longer ones leave one side idle at the end.
-const LONGEST_PIECE: usize = 256 << 10;
+const LONGEST_PIECE: usize = 512 << 10;
 
 /// How a transfer is cut up. Both sides work it out from its length.
 struct Pieces {

@@ -8,10 +8,9 @@ use crate::{
     raw, transport, wire,
 };
 use std::{
-    collections::HashMap,
     path::PathBuf,
     sync::{
-        Arc, Mutex,
+        Arc,
         atomic::{AtomicU32, AtomicU64, Ordering::Relaxed},
     },
 };
@@ -37,8 +36,6 @@ pub(crate) struct Shared {
     contexts_made: AtomicU64,
     /// The collective calls so far on the world, and on this rank's own communicator.
     pub(super) predefined_calls: [Arc<AtomicU32>; 2],
-    /// The length of each allocation, and the module that made it.
-    pub(crate) allocations: Mutex<HashMap<usize, (usize, Option<u8>)>>,
 }
 
 /// What holds in this job. Everything does, unless the transport matches natively.
@@ -124,7 +121,6 @@ impl Builder {
             // The first two are the world's and each rank's own.
             contexts_made: AtomicU64::new(2),
             predefined_calls: Default::default(),
-            allocations: Mutex::default(),
         };
         let weft = Weft { runtime: Runtime::new(engine)?, shared: Arc::new(shared) };
         if loaded.settings.explain {

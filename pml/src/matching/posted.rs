@@ -31,9 +31,15 @@ pub(crate) struct Posted {
 }
 
 impl Posted {
+    /// Whether `push` would need no allocation.
+    #[inline(always)]
+    pub(crate) fn has_room_for(&self, slot: u32) -> bool {
+        (slot as usize) < self.nodes.len()
+    }
+
     #[inline(always)]
     pub(crate) fn push(&mut self, slot: u32, pattern: Envelope) {
-        if slot as usize >= self.nodes.len() {
+        if !self.has_room_for(slot) {
             self.grow(slot);
         }
         let node = &mut self.nodes[slot as usize];

@@ -73,21 +73,29 @@ impl<T> BiasedLock<T> {
     /// The caller must not hold the lock already: that is why no upcall or job runs under it.
     #[inline(always)]
     pub(super) fn lock(&self) -> Guard<'_, T> {
-        let me = this_thread();
-        let mut shared = self.owner.load(Relaxed) != me;
-        if !shared {
-            debug_assert!(!self.owner_is_inside.load(Relaxed));
-            self.owner_is_inside.store(true, Relaxed);
-            // The revoking thread's membarrier makes this a full fence when it matters.
-            compiler_fence(SeqCst);
-            shared = self.owner.load(Relaxed) != me;
-            if shared {
-                self.owner_is_inside.store(false, Release);
-            }
-        }
-        if shared {
+        self.lock_as_owner().unwrap_or_else(|| {
             self.lock_mutex();
+            self.guard(true)
+        })
+    }
+
+    /// As `lock`, if that is free of charge.
+    #[inline(always)]
+    pub(super) fn lock_as_owner(&self) -> Option<Guard<'_, T>> {
+        let me = this_thread();
+        if self.owner.load(Relaxed) != me {
+            return None;
         }
+        debug_assert!(!self.owner_is_inside.load(Relaxed));
+        self.owner_is_inside.store(true, Relaxed);
+        let guard = self.guard(false);
+        // The revoking thread's membarrier makes this a full fence when it matters.
+        compiler_fence(SeqCst);
+        (self.owner.load(Relaxed) == me).then_some(guard)
+    }
+
+    #[inline(always)]
+    fn guard(&self, shared: bool) -> Guard<'_, T> {
         Guard { lock: self, shared, _stays_on_its_thread: std::marker::PhantomData }
     }
 

@@ -59,6 +59,12 @@ impl Runtime {
         result
     }
 
+    /// Tries a fast path, which must leave no job, if this is the only thread.
+    #[inline(always)]
+    pub(crate) fn alone<R>(&self, action: impl FnOnce(&mut Engine) -> Option<R>) -> Option<R> {
+        action(&mut *self.engine.lock_as_owner()?)
+    }
+
     #[inline(always)]
     fn leave(&self, engine: Guard<'_, Engine>) {
         if engine.core.duties_after_unlock {

@@ -55,6 +55,18 @@ impl Outflow {
     }
 }
 
+/// The two sides' copies overlap only from one piece to the next, so a message is cut in eight.
+/// But a piece should take several times longer than a frame's fixed cost.
+fn piece_len(rail: &raw::Capabilities, wanted: usize) -> usize {
+    let in_flight = u64::from(rail.latency_ns).saturating_mul(rail.bandwidth_mbps) / 1000;
+    let worthwhile = (in_flight as usize).saturating_mul(4);
+    (wanted / 8)
+        .max(worthwhile)
+        .clamp(1, rail.max_fragment)
+        .next_multiple_of(4096)
+        .min(rail.max_fragment)
+}
+
 fn blank_region() -> Region {
     Region { handle: 0, key_len: 0, key: [0; raw::MAX_KEY] }
 }
@@ -139,15 +151,17 @@ impl Engine {
     pub(super) fn announce(&mut self, slot: u32, flags: u32) -> bool {
         let (id, request) = (self.core.requests.wire_id(slot), &self.core.requests[slot]);
         let (rank, len) = (request.peer, request.len);
+        let gains = |peer: &Peer| self.gains_from_zero_copy(slot, peer.control, len);
+        let gains = self.core.peers.get(rank).is_some_and(gains);
         let Some(peer) = self.core.peers.get_mut(rank) else { return false };
         let (index, sequence) = (peer.control, peer.sent);
         let module = &mut self.modules[usize::from(index)];
         let limits = module.capabilities;
-        let needed = raw::FEATURE_GET | raw::FEATURE_FREE_REGISTRATION;
         // A key would mean nothing on the rail that replays it. And past its credit a sender
         // keeps its envelopes bare.
-        let worth_offering = limits.features & needed == needed
-            && (limits.zero_copy_min..=limits.max_transfer).contains(&len)
+        let worth_offering = gains
+            && limits.features & raw::FEATURE_FREE_REGISTRATION != 0
+            && len <= limits.max_transfer
             && !peer.retains
             && peer.account.credit >= charge(0);
         let mut region = blank_region();
@@ -228,12 +242,22 @@ impl Engine {
     }
 
     fn may_offer(&mut self, slot: u32, module: u8) -> bool {
-        let dense = self.core.requests[slot].address_of(0..0).is_some();
-        let Outflow { pull, rest, .. } = &self.core.requests.extras(slot).outflow;
-        *pull
-            && dense
-            && rest.end >= self.modules[usize::from(module)].capabilities.zero_copy_min
-            && self.offers(module, raw::FEATURE_GET)
+        let Outflow { pull, rest: Range { end: wanted, .. }, .. } =
+            self.core.requests.extras(slot).outflow;
+        pull && self.gains_from_zero_copy(slot, module, wanted)
+    }
+
+    /// Memory that the module allocated is ready for it, so that gains at any length.
+    fn gains_from_zero_copy(&self, slot: u32, module: u8, len: usize) -> bool {
+        let Some(data) = self.core.requests[slot].address_of(0..len) else { return false };
+        let is_its_own = || {
+            let nearest = self.allocations.range(..=data.addr()).next_back();
+            nearest.is_some_and(|(start, &(size, owner))| {
+                owner == Some(module) && data.addr() + len <= start + size
+            })
+        };
+        self.offers(module, raw::FEATURE_GET)
+            && (len >= self.modules[usize::from(module)].capabilities.zero_copy_min || is_its_own())
     }
 
     fn offer_piece(&mut self, slot: u32, rank: u32, index: u8, stripes: bool) -> bool {
@@ -274,11 +298,11 @@ impl Engine {
         let module = &mut self.modules[usize::from(index)];
         let outflow = &self.core.requests.extras(slot).outflow;
         let (receive, offset) = (outflow.receive, outflow.rest.start);
-        let mut len = outflow.rest.len().min(module.capabilities.max_fragment).min(if stripes {
-            STRIPE
-        } else {
-            usize::MAX
-        });
+        let mut len = outflow
+            .rest
+            .len()
+            .min(piece_len(&module.capabilities, outflow.rest.end))
+            .min(if stripes { STRIPE } else { usize::MAX });
         let header = Words::new(kind::DATA, receive.0, offset as u64).stamp(0, 0, false);
         let request = &self.core.requests[slot];
         let status = match request.address_of(offset..offset + len) {

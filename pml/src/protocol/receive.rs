@@ -38,12 +38,26 @@ pub(crate) enum Claimed {
 
 impl Engine {
     /// Starts a receive into `buffer`, which is lent until the request completes.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn post_receive(&mut self, from: Addressed, buffer: Buffer<'_>) -> Result<u32> {
         if self.core.detours != 0 || from.peer == Rank::NULL.0 || buffer.is_too_long() {
             return self.post_receive_in_full(from, buffer);
         }
         self.match_or_post(from, buffer)
+    }
+
+    /// The fast path: a plain receive, with no unexpected message to look through.
+    #[inline(always)]
+    pub(crate) fn post_direct(&mut self, from: Addressed, buffer: Buffer<'_>) -> Option<u32> {
+        let core = &mut self.core;
+        let slot = core.requests.next_slot().filter(|&slot| core.posted.has_room_for(slot))?;
+        let plain = from.peer != Rank::NULL.0 && buffer.datatype.is_none() && !buffer.is_too_long();
+        if !plain || core.detours != 0 || !core.unexpected.is_empty() {
+            return None;
+        }
+        core.posted.push(slot, from.envelope);
+        core.requests.occupy(slot, State::Posted, 0, from, buffer);
+        Some(slot)
     }
 
     #[inline(always)]

@@ -10,6 +10,15 @@ use crate::{
 };
 use weft_abi::raw::{self, STATUS_BUSY, STATUS_DONE};
 
+/// A message that took the fast path.
+#[derive(Clone, Copy)]
+pub(crate) struct Direct {
+    /// The slot that its request will have.
+    slot: u32,
+    sequence: u64,
+    pub(crate) pending: bool,
+}
+
 impl Engine {
     /// Starts a send of `buffer`, which is lent until the request completes. If `may_hold`, the
     /// send may be part of a burst whose tail waits for the next call.
@@ -22,30 +31,20 @@ impl Engine {
         may_hold: bool,
     ) -> Result<u32> {
         match self.send_direct(to, buffer, mode) {
-            Some((status, sequence)) => self.record_direct(to, buffer, status, sequence),
+            Some(sent) => Ok(self.record_direct(to, buffer, sent)),
             None => self.start_send_in_full(to, buffer, mode, may_hold),
         }
     }
 
-    /// As `start_send`, but a send that is over at once needs no request.
+    /// The fast path: an eager message, straight to a reliable transport. One that is not
+    /// pending needs no request.
     #[inline(always)]
-    pub(crate) fn start_blocking_send(
+    pub(crate) fn send_direct(
         &mut self,
         to: Addressed,
         buffer: Buffer<'_>,
         mode: Mode,
-    ) -> Result<Option<u32>> {
-        match self.send_direct(to, buffer, mode) {
-            Some((STATUS_DONE, _)) => Ok(None),
-            Some((status, sequence)) => self.record_direct(to, buffer, status, sequence).map(Some),
-            None => self.start_send_in_full(to, buffer, mode, false).map(Some),
-        }
-    }
-
-    /// The fast path: an eager message, straight to a reliable transport. Gives the transport's
-    /// answer and the message's number.
-    #[inline(always)]
-    fn send_direct(&mut self, to: Addressed, buffer: Buffer<'_>, mode: Mode) -> Option<(u32, u64)> {
+    ) -> Option<Direct> {
         let slot = self.core.requests.next_slot()?;
         let peer = self.core.peers.get_mut(to.peer)?;
         let plain = matches!(mode, Mode::Standard | Mode::Ready) && buffer.datatype.is_none();
@@ -74,29 +73,18 @@ impl Engine {
         }
         peer.account.credit = credit;
         peer.sent += 1;
-        Some((status, peer.sent - 1))
+        Some(Direct { slot, sequence: peer.sent - 1, pending: status != STATUS_DONE })
     }
 
+    /// The request of a message that `send_direct` has just sent.
     #[inline(always)]
-    fn record_direct(
-        &mut self,
-        to: Addressed,
-        buffer: Buffer<'_>,
-        status: u32,
-        sequence: u64,
-    ) -> Result<u32> {
-        let state = if status == STATUS_DONE { State::Complete } else { State::Settled };
+    pub(crate) fn record_direct(&mut self, to: Addressed, buffer: Buffer<'_>, sent: Direct) -> u32 {
+        let state = if sent.pending { State::Settled } else { State::Complete };
         let buffer = Buffer::bytes(buffer.data, buffer.len);
-        let slot = self.core.requests.create(
-            state,
-            flag::SEND | flag::REVOCABLE,
-            to.peer,
-            to.envelope,
-            buffer,
-        )?;
-        let request = &mut self.core.requests[slot];
-        (request.sequence, request.holds) = (sequence, u32::from(status != STATUS_DONE));
-        Ok(slot)
+        let flags = flag::SEND | flag::REVOCABLE;
+        let request = self.core.requests.occupy(sent.slot, state, flags, to, buffer);
+        (request.sequence, request.holds) = (sent.sequence, sent.pending.into());
+        sent.slot
     }
 
     #[inline(never)]

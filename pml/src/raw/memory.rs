@@ -5,7 +5,6 @@ use crate::{
 use std::{
     alloc::{self, Layout},
     ptr::NonNull,
-    sync::PoisonError,
 };
 use weft_abi::raw::FEATURE_ALLOCATE;
 
@@ -57,22 +56,19 @@ pub fn flush_buffer(weft: &Weft) -> Result<RequestId> {
 
 /// Memory that the best transport moves faster than any other, or else plain memory.
 pub fn allocate(weft: &Weft, len: usize) -> Result<NonNull<u8>> {
-    let from_module = weft.runtime.with(|engine| {
-        let module = (0..engine.modules.len() as u8)
-            .find(|&module| len >= WORTH_A_MODULE && engine.offers(module, FEATURE_ALLOCATE))?;
-        Some((engine.modules[usize::from(module)].allocate(len)?, Some(module)))
-    });
-    // SAFETY: the layout's size is not 0.
-    let plain = || Some((NonNull::new(unsafe { alloc::alloc(layout(len)?) })?, None));
-    let (data, module) = from_module
-        .or_else(plain)
-        .ok_or_else(|| Error::new(ErrorKind::Limit, format_args!("cannot allocate {len} bytes")))?;
-    weft.shared
-        .allocations
-        .lock()
-        .unwrap_or_else(PoisonError::into_inner)
-        .insert(data.addr().get(), (len, module));
-    Ok(data)
+    weft.runtime.with(|engine| {
+        let allocates =
+            |&module: &u8| len >= WORTH_A_MODULE && engine.offers(module, FEATURE_ALLOCATE);
+        let module = (0..engine.modules.len() as u8).find(allocates);
+        let from_module = module
+            .and_then(|index| Some((engine.modules[usize::from(index)].allocate(len)?, module)));
+        // SAFETY: the layout's size is not 0.
+        let plain = || Some((NonNull::new(unsafe { alloc::alloc(layout(len)?) })?, None));
+        let refused = || Error::new(ErrorKind::Limit, format_args!("cannot allocate {len} bytes"));
+        let (data, module) = from_module.or_else(plain).ok_or_else(refused)?;
+        engine.allocations.insert(data.addr().get(), (len, module));
+        Ok(data)
+    })
 }
 
 /// Frees what [`allocate`] gave.
@@ -80,34 +76,21 @@ pub fn allocate(weft: &Weft, len: usize) -> Result<NonNull<u8>> {
 /// # Safety
 /// Nothing may use the memory any more.
 pub unsafe fn release(weft: &Weft, data: NonNull<u8>) -> Result<()> {
-    let known = weft
-        .shared
-        .allocations
-        .lock()
-        .unwrap_or_else(PoisonError::into_inner)
-        .remove(&data.addr().get());
-    let (len, module) = known.ok_or_else(|| {
-        Error::new(
-            ErrorKind::Argument,
-            format_args!("{data:p} was not allocated by Weft, or is free already"),
-        )
-    })?;
-    match module {
-        // After finalize the module is gone, and its memory stays until the process ends.
-        Some(module) => weft.runtime.with(|engine| {
+    weft.runtime.with(|engine| {
+        let Some((len, module)) = engine.allocations.remove(&data.addr().get()) else {
+            let message = format_args!("{data:p} was not allocated by Weft, or is free already");
+            return Err(Error::new(ErrorKind::Argument, message));
+        };
+        match (module.map(|module| engine.modules.get_mut(usize::from(module))), layout(len)) {
             // SAFETY: this module allocated it, with this length.
-            engine
-                .modules
-                .get_mut(usize::from(module))
-                .into_iter()
-                .for_each(|module| unsafe { module.release(data, len) });
-        }),
-        // SAFETY: it was allocated with this layout.
-        None => layout(len)
-            .into_iter()
-            .for_each(|layout| unsafe { alloc::dealloc(data.as_ptr(), layout) }),
-    }
-    Ok(())
+            (Some(Some(module)), _) => unsafe { module.release(data, len) },
+            // SAFETY: it was allocated with this layout.
+            (None, Some(layout)) => unsafe { alloc::dealloc(data.as_ptr(), layout) },
+            // After finalize the module is gone, and its memory stays until the process ends.
+            _ => {}
+        }
+        Ok(())
+    })
 }
 
 fn layout(len: usize) -> Option<Layout> {

@@ -34,9 +34,34 @@ fn collect(engine: &mut Engine, id: RequestId) -> Option<Result<Status>> {
 
 /// Waits for the end. The id is stale afterwards, unless the request is persistent. An inactive
 /// request gives the empty status.
-#[inline(always)]
+#[inline(never)]
 pub fn wait(weft: &Weft, id: RequestId) -> Result<Status> {
-    weft.runtime.wait_until(Interest::Requests(&[id]), |engine| collect(engine, id))
+    weft.runtime.wait_until(
+        Interest::Requests(&[id]),
+        #[inline(always)]
+        |engine| collect(engine, id),
+    )
+}
+
+/// A quicker [`wait`] for many. It ends the requests from the first on, as long as they are
+/// complete, not persistent and have nothing to report but a message, and gives their number.
+///
+/// # Safety
+/// The iterator and `each` run under Weft's lock, and must not call Weft.
+#[inline(always)]
+pub unsafe fn take_complete(
+    weft: &Weft,
+    ids: impl Iterator<Item = RequestId>,
+    mut each: impl FnMut(usize, &Status),
+) -> usize {
+    weft.runtime.with(
+        #[inline(always)]
+        |engine| {
+            engine.release_burst();
+            let statuses = ids.map_while(|id| engine.core.requests.take_plain(id));
+            statuses.enumerate().map(|(position, status)| each(position, &status)).count()
+        },
+    )
 }
 
 /// As [`wait`], but it gives `None` rather than wait.

@@ -1,5 +1,11 @@
+//! Starting transfers.
+//!
+//! Each call tries its fast path inline, and otherwise passes on its arguments one by one. A
+//! struct passed whole would be built on the stack in the fast path too, and a wide read of
+//! narrow stores there waits until the last message has left this core's cache.
+
 use super::{Buffer, Chain, RequestId};
-use crate::{Comm, Message, Mode, Rank, Result, Status, Tag, Weft, protocol::Addressed};
+use crate::{Comm, Datatype, Message, Mode, Rank, Result, Status, Tag, Weft};
 use std::sync::Arc;
 
 /// Sends, and waits until the buffer may be reused. Either kind of failure is returned.
@@ -37,7 +43,7 @@ pub unsafe fn isend(
     mode: Mode,
 ) -> Result<RequestId> {
     comm.check_tag(tag)?;
-    start_send(comm, comm.destination(to, tag)?, buffer, mode, true)
+    start_send(comm, buffer, to, tag, mode, true)
 }
 
 /// Starts a receive.
@@ -96,10 +102,25 @@ pub(crate) unsafe fn begin_send_internal(
     tag: Tag,
     mode: Mode,
 ) -> Result<Option<RequestId>> {
-    let to = comm.destination(to, tag)?;
-    comm.weft.runtime.with(|engine| {
-        Ok(engine.start_blocking_send(to, buffer, mode)?.map(|slot| engine.core.requests.id(slot)))
-    })
+    let destination = comm.destination(to, tag)?;
+    let direct = comm.weft.runtime.alone(
+        #[inline(always)]
+        |engine| {
+            let sent = engine.send_direct(destination, buffer, mode)?;
+            let slot = sent.pending.then(
+                #[inline(always)]
+                || engine.record_direct(destination, buffer, sent),
+            );
+            Some(slot.map(|slot| engine.core.requests.id(slot)))
+        },
+    );
+    match direct {
+        Some(request) => Ok(request),
+        None => {
+            send_in_full(comm, (buffer.data, buffer.len), buffer.datatype, to, tag, mode, false)
+                .map(Some)
+        }
+    }
 }
 
 #[inline(never)]
@@ -121,11 +142,41 @@ pub(crate) unsafe fn recv_internal(
 #[inline(always)]
 fn start_send(
     comm: &Comm,
-    to: Addressed,
     buffer: Buffer<'_>,
+    to: Rank,
+    tag: Tag,
     mode: Mode,
     may_hold: bool,
 ) -> Result<RequestId> {
+    let destination = comm.destination(to, tag)?;
+    let direct = comm.weft.runtime.alone(
+        #[inline(always)]
+        |engine| {
+            let sent = engine.send_direct(destination, buffer, mode)?;
+            let slot = engine.record_direct(destination, buffer, sent);
+            Some(engine.core.requests.id(slot))
+        },
+    );
+    match direct {
+        Some(request) => Ok(request),
+        None => {
+            send_in_full(comm, (buffer.data, buffer.len), buffer.datatype, to, tag, mode, may_hold)
+        }
+    }
+}
+
+#[cold]
+#[inline(never)]
+fn send_in_full(
+    comm: &Comm,
+    (data, len): (*mut u8, usize),
+    datatype: Option<&Datatype>,
+    to: Rank,
+    tag: Tag,
+    mode: Mode,
+    may_hold: bool,
+) -> Result<RequestId> {
+    let (to, buffer) = (comm.destination(to, tag)?, Buffer { data, len, datatype });
     comm.weft.runtime.with(|engine| {
         engine.start_send(to, buffer, mode, may_hold).map(|slot| engine.core.requests.id(slot))
     })
@@ -138,7 +189,27 @@ pub(crate) unsafe fn irecv_internal(
     from: Rank,
     tag: Tag,
 ) -> Result<RequestId> {
-    let from = comm.origin(from, tag)?;
+    let origin = comm.origin(from, tag)?;
+    let direct = comm.weft.runtime.alone(
+        #[inline(always)]
+        |engine| engine.post_direct(origin, buffer).map(|slot| engine.core.requests.id(slot)),
+    );
+    match direct {
+        Some(request) => Ok(request),
+        None => receive_in_full(comm, (buffer.data, buffer.len), buffer.datatype, from, tag),
+    }
+}
+
+#[cold]
+#[inline(never)]
+fn receive_in_full(
+    comm: &Comm,
+    (data, len): (*mut u8, usize),
+    datatype: Option<&Datatype>,
+    from: Rank,
+    tag: Tag,
+) -> Result<RequestId> {
+    let (from, buffer) = (comm.origin(from, tag)?, Buffer { data, len, datatype });
     comm.weft
         .runtime
         .with(|engine| engine.post_receive(from, buffer).map(|slot| engine.core.requests.id(slot)))

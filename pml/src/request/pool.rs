@@ -1,5 +1,7 @@
-use super::{Extras, NO_PEER, Request, State};
-use crate::{Error, ErrorKind, Result, buffer::Buffer, envelope::Envelope, wire::WireId};
+use super::{Extras, NO_PEER, Request, State, Status};
+use crate::{
+    Error, ErrorKind, Result, buffer::Buffer, envelope::Envelope, protocol::Addressed, wire::WireId,
+};
 use std::ops::{Index, IndexMut};
 
 const SLOT_BITS: u32 = 24;
@@ -69,16 +71,30 @@ impl Requests {
             self.grow()?;
         }
         let slot = self.vacant;
-        let request = &mut self.slots[slot as usize];
-        self.vacant = request.peer;
-        (request.state, request.flags, request.peer, request.envelope) =
-            (state, flags, peer, envelope);
-        (request.data, request.len) = (buffer.data, buffer.len);
-        request.sent = if flags & super::flag::SEND != 0 { buffer.len } else { 0 };
+        self.occupy(slot, state, flags, Addressed { envelope, peer }, buffer);
         if let Some(datatype) = buffer.datatype {
             self.extras(slot).datatype = Some(datatype.clone());
         }
         Ok(slot)
+    }
+
+    /// As `create`, in the slot that `next_slot` gave, for a buffer with no datatype.
+    #[inline(always)]
+    pub(crate) fn occupy(
+        &mut self,
+        slot: u32,
+        state: State,
+        flags: u16,
+        with: Addressed,
+        buffer: Buffer<'_>,
+    ) -> &mut Request {
+        let request = &mut self.slots[slot as usize];
+        self.vacant = request.peer;
+        (request.state, request.flags, request.peer, request.envelope) =
+            (state, flags, with.peer, with.envelope);
+        (request.data, request.len) = (buffer.data, buffer.len);
+        request.sent = if flags & super::flag::SEND != 0 { buffer.len } else { 0 };
+        request
     }
 
     /// A request that moves no bytes itself.
@@ -129,6 +145,20 @@ impl Requests {
             }
             _ => Err(stale(id)),
         }
+    }
+
+    /// Reclaims a request that has ended plainly, and gives its status.
+    #[inline(always)]
+    pub(crate) fn take_plain(&mut self, id: RequestId) -> Option<Status> {
+        let slot = id.slot();
+        let request = self.slots.get(slot as usize)?;
+        // One that was freed is reclaimed when it completes, so this is the program's.
+        if RequestId::new(slot, request.generation) != id || !request.ended_plainly() {
+            return None;
+        }
+        let status = Status::of(request.envelope, request.sent, request.sent);
+        self.vacate(slot);
+        Some(status)
     }
 
     pub(crate) fn find_freed_too(&self, id: RequestId) -> Option<u32> {

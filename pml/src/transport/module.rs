@@ -112,14 +112,18 @@ impl Module {
     ///
     /// # Safety
     /// The payload must stay readable until the answer or, if that is pending, the completion.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn send(&mut self, peer: u32, flags: u32, frame: &raw::Outgoing) -> u32 {
         if let Some(send) = self.send {
             // SAFETY: the module is open, and the caller vouches for the payload.
             return unsafe { send(self.handle, peer, flags, frame) };
         }
         // SAFETY: the caller vouches for the payload.
-        let payload = unsafe { frame.payload.as_slice() };
+        self.send_copy(peer, flags, frame, unsafe { frame.payload.as_slice() })
+    }
+
+    #[cold]
+    fn send_copy(&mut self, peer: u32, flags: u32, frame: &raw::Outgoing, payload: &[u8]) -> u32 {
         let fill = |room: &mut [u8]| room.copy_from_slice(payload);
         self.send_with(peer, flags, &frame.header, payload.len(), frame.token, fill)
     }
