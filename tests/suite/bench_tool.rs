@@ -4,7 +4,8 @@ use serde_json::{Value, json};
 use std::{fs, path::Path};
 use weft_tests::{Outcome, artifact, repository, run_command, scratch_dir, weft_command};
 
-const QUICK: [&str; 8] = ["--passes", "2", "--time", "1ms", "--sizes", "0,8,100KiB", "--depths", "16"];
+const QUICK: [&str; 8] =
+    ["--passes", "2", "--time", "1ms", "--sizes", "0,8,100KiB", "--depths", "16"];
 
 fn weft(folder: &Path, args: &[&str]) -> Outcome {
     run_command(weft_command().current_dir(folder).args(args))
@@ -13,19 +14,29 @@ fn weft(folder: &Path, args: &[&str]) -> Outcome {
 #[test]
 fn every_test_is_measured_on_every_transport_and_stored() {
     let folder = scratch_dir();
-    let outcome = weft(folder.path(), &[&["bench", "shm", "tcp", "--json", "a.json", "--csv", "a.csv"], &QUICK[..]].concat());
+    let outcome = weft(
+        folder.path(),
+        &[&["bench", "shm", "tcp", "--json", "a.json", "--csv", "a.csv"], &QUICK[..]].concat(),
+    );
     outcome.assert_success();
     outcome.assert_says("tcp median");
-    let results: Value = serde_json::from_slice(&fs::read(folder.path().join("a.json")).unwrap()).unwrap();
+    let results: Value =
+        serde_json::from_slice(&fs::read(folder.path().join("a.json")).unwrap()).unwrap();
     let rows = results["rows"].as_array().unwrap();
     assert_eq!(rows.len(), 2 * (5 * 3 + 1));
     for row in rows.iter().filter(|row| row["test"] == "latency") {
-        assert!(0.0 < row["median"].as_f64().unwrap() && row["median"].as_f64() <= row["p99"].as_f64());
+        assert!(
+            0.0 < row["median"].as_f64().unwrap() && row["median"].as_f64() <= row["p99"].as_f64()
+        );
         assert_eq!(row["passes"].as_array().unwrap().len(), 2);
     }
     assert_eq!(results["transports"][0]["config"]["pml.unexpected_limit"], "64 MiB");
-    assert_eq!(fs::read_to_string(folder.path().join("a.csv")).unwrap().lines().count(), 1 + rows.len());
-    weft(folder.path(), &["bench", "compare", "a.json", "a.json"]).assert_says("0 of 32 rows changed");
+    assert_eq!(
+        fs::read_to_string(folder.path().join("a.csv")).unwrap().lines().count(),
+        1 + rows.len()
+    );
+    weft(folder.path(), &["bench", "compare", "a.json", "a.json"])
+        .assert_says("0 of 32 rows changed");
 }
 
 #[test]
@@ -35,10 +46,19 @@ fn a_plugins_name_stays_text_in_the_page_and_the_csv() {
     for file in files {
         fs::copy(artifact("libweft_plugin_shm.so"), folder.path().join(file)).unwrap();
     }
-    let args = [&["bench", "--tests", "latency", "--html", "a.html", "--csv", "a.csv"], &files[..], &QUICK[..]].concat();
+    let args = [
+        &["bench", "--tests", "latency", "--html", "a.html", "--csv", "a.csv"],
+        &files[..],
+        &QUICK[..],
+    ]
+    .concat();
     weft(folder.path(), &args).assert_success();
     let read = |name| fs::read_to_string(folder.path().join(name)).unwrap();
-    assert!(read("a.html").contains("&lt;b&gt;x") && !read("a.html").contains("<b>x") && read("a.html").contains("<svg"));
+    assert!(
+        read("a.html").contains("&lt;b&gt;x")
+            && !read("a.html").contains("<b>x")
+            && read("a.html").contains("<svg")
+    );
     assert!(read("a.csv").contains("\n'=1+1,latency") && !read("a.csv").contains("\n="));
 }
 
@@ -51,7 +71,8 @@ fn compare_reads_version_1_and_shows_only_changes_beyond_the_noise() {
     for (row, passes) in [(0, json!([1.4, 1.5, 1.6])), (1, json!([0.9, 1.5, 1.6]))] {
         (later["rows"][row]["median"], later["rows"][row]["passes"]) = (json!(1.5), passes);
     }
-    fs::write(folder.path().join("b.json"), format!("\u{feff}{later:#}").replace('\n', "\r\n")).unwrap();
+    fs::write(folder.path().join("b.json"), format!("\u{feff}{later:#}").replace('\n', "\r\n"))
+        .unwrap();
     let outcome = weft(folder.path(), &["bench", "compare", stored.to_str().unwrap(), "b.json"]);
     outcome.assert_says("+50%  worse");
     outcome.assert_says("1 of 2 rows changed");
@@ -84,6 +105,10 @@ fn tune_writes_a_configuration_that_is_accepted() {
     let folder = scratch_dir();
     weft(folder.path(), &["tune", "shm", "--passes", "1", "-o", "tuned.toml"]).assert_success();
     let tuned = fs::read_to_string(folder.path().join("tuned.toml")).unwrap();
-    assert!(tuned.contains("[transport.shm]") && tuned.contains("\neager_limit = ") && tuned.contains("\nzero_copy_min = "));
+    assert!(
+        tuned.contains("[transport.shm]")
+            && tuned.contains("\neager_limit = ")
+            && tuned.contains("\nzero_copy_min = ")
+    );
     weft(folder.path(), &["config", "check", "--config", "tuned.toml"]).assert_success();
 }

@@ -1,6 +1,7 @@
 //! The multi-process tests: one module for each area.
 
 mod bad_arguments;
+mod bench_tool;
 
 mod bad_frames;
 

@@ -10,7 +10,7 @@ use rustix::io::Result;
 use weft_abi::Header;
 
 /// Stores leave a core in order, so without this each frame would wait for its line in turn.
-const CLAIM_AHEAD: usize = 6 * LINE;
+const CLAIM_AHEAD: usize = 14 * LINE;
 
 /// Starts taking a line out of the peer's cache.
 #[inline(always)]
