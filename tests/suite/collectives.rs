@@ -116,9 +116,12 @@ impl Case {
             if !self.recorded {
                 return collective.run(comm).unwrap();
             }
-            let chain = Arc::new(collective.record(comm).unwrap());
-            // A second start must work too, unless the first has consumed the input.
-            for _ in 0..if self.in_place { 1 } else { 2 } {
+            // In place, the first start consumes the input.
+            let (chain, starts) = match self.in_place {
+                true => (Arc::new(collective.record(comm).unwrap()), 1),
+                false => (Arc::new(collective.record_persistent(comm).unwrap()), 2),
+            };
+            for _ in 0..starts {
                 let request = raw::start_chain(comm.weft(), chain.clone()).unwrap();
                 assert_eq!(raw::wait(comm.weft(), request).unwrap().error, None);
             }
@@ -446,5 +449,31 @@ fn a_bad_root_or_length_is_an_error_and_the_next_collective_works() {
         assert_eq!(kind(world.allreduce(&send, &mut recv, Sum)), Some(expected));
         world.allreduce(&[3], &mut recv[..1], Sum).unwrap();
         assert_eq!(recv[0], 6);
+    });
+}
+
+#[test]
+fn a_persistent_collective_is_not_mistaken_for_one_made_millions_of_calls_later() {
+    Job::new(2).once().run(|weft| {
+        let (world, is_root) = (weft.world(), weft.rank() == Rank(0));
+        let mut words = if is_root { [1u64, 2] } else { [0, 0] };
+        let [old, new] = words.each_mut().map(|word| Collective::Broadcast {
+            buffer: Buffer::bytes(std::ptr::from_mut(word).cast(), 8),
+            root: Root::Rank(Rank(0)),
+        });
+        let old = old.record_persistent(&world).unwrap();
+        // Enough to bring the tags round.
+        for _ in 1..1 << 21 {
+            // SAFETY: it has no buffers.
+            unsafe { Collective::Neighbors { send: &[], recv: &[] }.run(&world) }.unwrap();
+        }
+        let mut chains = [old, new.record(&world).unwrap()];
+        chains.rotate_left(is_root.into());
+        // SAFETY: `words` outlives the waits.
+        let requests = chains.map(|chain| unsafe { raw::start_chain(weft, Arc::new(chain)) });
+        for request in requests {
+            assert_eq!(raw::wait(weft, request.unwrap()).unwrap().error, None);
+        }
+        assert_eq!(words, [1, 2]);
     });
 }

@@ -34,23 +34,19 @@ impl Form {
         match self {
             // SAFETY: the program lends its buffers for the call.
             Self::Blocking => Ok(unsafe { collective.run(comm) }?),
-            Self::Immediate(out) => out.give(starter(comm, collective)?()?),
+            Self::Immediate(out) => out.give(start(comm, Arc::new(collective.record(comm)?))?),
             Self::Persistent(hints, out) => {
                 info::check_hints(hints)?;
-                request::give_persistent(starter(comm, collective)?, out)
+                let (comm, chain) = (comm.clone(), Arc::new(collective.record_persistent(comm)?));
+                request::give_persistent(move || start(&comm, chain.clone()), out)
             }
         }
     }
 }
 
-/// Records `collective`, and returns what starts it.
-fn starter(
-    comm: &Comm,
-    collective: Collective<'_>,
-) -> Result<impl Fn() -> weft_pml::Result<raw::RequestId> + Send + use<>> {
-    let (comm, chain) = (comm.clone(), Arc::new(collective.record(comm)?));
+fn start(comm: &Comm, chain: Arc<raw::Chain>) -> weft_pml::Result<raw::RequestId> {
     // SAFETY: the program lends its buffers from each start until the request completes.
-    Ok(move || unsafe { raw::start_chain(comm.weft(), chain.clone()) })
+    unsafe { raw::start_chain(comm.weft(), chain) }
 }
 
 /// This process's part in a collective that has a root.

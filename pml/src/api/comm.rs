@@ -9,7 +9,7 @@ use std::sync::{
 
 /// Internal tags above this are left for fixed uses.
 const FIRST_COLLECTIVE_TAG: i32 = -1025;
-const COLLECTIVE_TAGS: u32 = 1 << 22;
+const COLLECTIVE_TAGS: u32 = 1 << 21;
 
 /// A group of ranks, and a context that keeps their messages from all others. Clones are the
 /// same communicator. Dropping the last frees it, and its pending requests still complete.
@@ -23,7 +23,8 @@ pub struct Comm {
     peers: Group,
     local: Group,
     is_inter: bool,
-    collective_calls: Arc<AtomicU32>,
+    /// How many collectives it has had: passing ones, and persistent ones.
+    collective_calls: Arc<[AtomicU32; 2]>,
     _registration: Option<Arc<Registration>>,
 }
 
@@ -145,9 +146,20 @@ impl Comm {
     /// one order; for the same reason no two threads are here at once.
     #[inline]
     pub(crate) fn next_internal_tag(&self) -> Tag {
-        let calls = self.collective_calls.load(Relaxed);
-        self.collective_calls.store(calls.wrapping_add(1), Relaxed);
-        Tag(FIRST_COLLECTIVE_TAG - (calls % COLLECTIVE_TAGS) as i32)
+        self.next_tag_of(0)
+    }
+
+    /// A persistent collective may outlive any number of others, so it has a range of its own.
+    pub(crate) fn next_persistent_tag(&self) -> Tag {
+        self.next_tag_of(1)
+    }
+
+    #[inline]
+    fn next_tag_of(&self, range: u32) -> Tag {
+        let counter = &self.collective_calls[range as usize];
+        let calls = counter.load(Relaxed);
+        counter.store(calls.wrapping_add(1), Relaxed);
+        Tag(FIRST_COLLECTIVE_TAG - (range * COLLECTIVE_TAGS + calls % COLLECTIVE_TAGS) as i32)
     }
 
     #[inline(always)]

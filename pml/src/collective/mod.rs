@@ -132,11 +132,17 @@ impl Collective<'_> {
         schedule.finish()
     }
 
-    /// Records it as a chain, which may be started any number of times, one after the other.
-    /// Recording takes its place in the order of the communicator's collectives.
+    /// Records it as a chain, to be started once. Recording takes its place in the order of the
+    /// communicator's collectives.
     pub fn record(&self, comm: &Comm) -> Result<Chain> {
         self.check(comm)?;
         self.record_with(comm, comm.next_internal_tag())
+    }
+
+    /// As [`record`](Self::record), for a chain that is kept, and started any number of times.
+    pub fn record_persistent(&self, comm: &Comm) -> Result<Chain> {
+        self.check(comm)?;
+        self.record_with(comm, comm.next_persistent_tag())
     }
 
     fn record_with(&self, comm: &Comm, tag: Tag) -> Result<Chain> {

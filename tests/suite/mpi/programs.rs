@@ -63,3 +63,13 @@ fn bad_input_reaches_the_error_handler_and_the_default_one_ends_the_job() {
         }
     }
 }
+
+#[test]
+fn datatypes_pack_and_reduce_as_the_standard_says() {
+    passes("datatypes", &[(1, Job::new(1).once())]);
+}
+
+#[test]
+fn collectives_and_topologies_read_their_arguments_as_the_standard_says() {
+    passes("collectives", &[(4, Job::new(4).once())]);
+}
