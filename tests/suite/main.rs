@@ -54,3 +54,6 @@ mod valgrind;
 mod tcp;
 
 mod two_hosts;
+mod mx;
+
+mod verbs;

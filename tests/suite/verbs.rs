@@ -1,0 +1,273 @@
+//! What is particular to verbs, and the rules that mx shares with it.
+//! `scripts/test-verbs` runs these, with the common suite.
+
+use rustix::{
+    mm::{MapFlags, ProtFlags, mmap_anonymous, munmap},
+    process::{Pid, Resource, Rlimit, Signal, getpid, kill_process, setrlimit},
+};
+use std::{
+    env,
+    process::Command,
+    ptr::null_mut,
+    thread,
+    time::Duration,
+};
+use weft_pml::{Comm, ErrorKind, Rank, Tag, Weft};
+use weft_tests::{Job, Outcome, assert_payload, payload, run_command, scratch_dir, skip};
+
+const MIB: usize = 1 << 20;
+
+fn pair() -> Job {
+    Job::new(2).only(&["verbs"]).env("WEFT_LOG", "info")
+}
+
+/// The sum of a counter over the job's modules, which log them as they close.
+fn counter(outcome: &Outcome, name: &str) -> u64 {
+    let words = outcome.stderr.split_whitespace().filter_map(|word| word.split_once('='));
+    let values: Vec<u64> = words.filter(|(key, _)| *key == name).map(|(_, n)| n.parse().unwrap()).collect();
+    assert!(!values.is_empty(), "no module logged {name}\n{outcome}");
+    values.iter().sum()
+}
+
+/// The sum of a counter over this rank's modules.
+pub(crate) fn live_counter(weft: &Weft, name: &str) -> u64 {
+    let values = weft.snapshot().counters.into_iter().flat_map(|module| module.values);
+    values.filter(|(key, _)| key == name).map(|(_, value)| value).sum()
+}
+
+/// Sends a checked message from rank 0 to rank 1.
+pub(crate) fn pass(world: &Comm, seed: u64, len: usize) {
+    if world.rank() == Rank(0) {
+        world.send(&payload(seed, len), Rank(1), Tag(0)).unwrap();
+    } else {
+        let mut message = vec![0u8; len];
+        world.recv(&mut message, Rank(0), Tag(0)).unwrap();
+        assert_payload(seed, &message);
+    }
+}
+
+fn limit_memlock(bytes: u64) {
+    setrlimit(Resource::Memlock, Rlimit { current: Some(bytes), maximum: Some(bytes) }).unwrap();
+}
+
+#[test]
+fn a_large_message_is_read_by_rdma_and_never_copied() {
+    for outcome in pair().run(|weft| pass(&weft.world(), 1, 4 * MIB)) {
+        assert!(counter(&outcome, "rdma_reads") >= 4, "{outcome}");
+        assert!(counter(&outcome, "bytes_copied") < 4096, "{outcome}");
+    }
+}
+
+#[test]
+fn small_messages_go_inline_and_most_ask_for_no_completion() {
+    for outcome in pair().run(|weft| (0..1000).for_each(|seed| pass(&weft.world(), seed, 8))) {
+        assert!(counter(&outcome, "frames_inline") >= 1000, "{outcome}");
+        assert!(counter(&outcome, "work_requests_signalled") < 250, "{outcome}");
+    }
+}
+
+#[test]
+fn a_buffer_mapped_again_at_the_same_address_moves_its_new_contents() {
+    const ROUNDS: u64 = 3;
+    let job = Job::new(2).only(&["verbs", "mx", "mx-native"]).env("WEFT_LOG", "info");
+    for outcome in job.run(|weft| {
+        let (world, access) = (weft.world(), ProtFlags::READ | ProtFlags::WRITE);
+        let (mut address, mut flags) = (null_mut(), MapFlags::PRIVATE);
+        for seed in 0..ROUNDS {
+            // SAFETY: a fixed mapping replaces only our own last one, whose slice is gone.
+            let buffer = unsafe {
+                address = mmap_anonymous(address, MIB, access, flags).unwrap();
+                std::slice::from_raw_parts_mut(address.cast::<u8>(), MIB)
+            };
+            flags |= MapFlags::FIXED;
+            if world.rank() == Rank(0) {
+                buffer.copy_from_slice(&payload(seed, MIB));
+                world.send(buffer, Rank(1), Tag(0)).unwrap();
+            } else {
+                world.recv(buffer, Rank(0), Tag(0)).unwrap();
+                assert_payload(seed, buffer);
+            }
+        }
+        // SAFETY: the mapping is ours, and no longer used.
+        unsafe { munmap(address, MIB) }.unwrap();
+    }) {
+        if outcome.command.contains("--transports verbs") {
+            assert!(counter(&outcome, "rdma_reads") >= ROUNDS, "{outcome}");
+        }
+    }
+}
+
+#[test]
+fn a_memlock_limit_of_64_kib_still_moves_every_size() {
+    for outcome in pair().launch(|| {
+        limit_memlock(64 << 10);
+        let weft = Weft::init().unwrap();
+        [0, 8, 1000, 5000, MIB].into_iter().for_each(|len| pass(&weft.world(), 2, len));
+        weft.finalize().unwrap();
+    }) {
+        outcome.assert_says("the memlock limit is 64 KiB");
+        // A real card's own queues count against the limit too, and may not fit.
+        if env::var_os("_WEFT_RDMA_GUEST").is_some() {
+            assert_eq!(counter(outcome.assert_success(), "rdma_reads"), 0);
+        }
+    }
+}
+
+#[test]
+fn a_memlock_limit_too_small_for_anything_is_named_in_the_error() {
+    for outcome in pair().under(&["setpriv", "--bounding-set", "-ipc_lock"]).launch(|| {
+        limit_memlock(4 << 10);
+        let error = Weft::init().err().expect("nothing can be registered").to_string();
+        assert!(error.contains("memlock limit is 4 KiB") && error.contains("ulimit -l"), "{error}");
+    }) {
+        outcome.assert_finished(2);
+    }
+}
+
+#[test]
+fn a_transfer_that_cannot_be_registered_is_copied() {
+    for outcome in pair().run(|weft| {
+        let world = weft.world();
+        pass(&world, 3, 8);
+        if world.rank() == Rank(1) {
+            limit_memlock(4 << 10);
+        }
+        pass(&world, 4, MIB);
+    }) {
+        if env::var_os("_WEFT_RDMA_GUEST").is_some() {
+            assert!(counter(&outcome, "registrations_failed") > 0, "{outcome}");
+        }
+    }
+}
+
+#[test]
+fn the_smallest_queues_apply_back_pressure_and_lose_nothing() {
+    let small = ["send_depth", "send_buffers", "receive_buffers"].map(|key| format!("transport.verbs.{key}=4"));
+    small.iter().fold(Job::new(3).only(&["verbs"]), |job, setting| job.set(setting)).run(|weft| {
+        let world = weft.world();
+        let peers = || (0..3).map(Rank).filter(|&peer| peer != world.rank());
+        let messages = || peers().flat_map(|peer| (0..40).map(move |n| (peer, n, [8, 3000, 40_000][n as usize % 3])));
+        let sends: Vec<_> = messages().map(|(peer, n, len)| world.isend(payload(n, len), peer, Tag(0)).unwrap()).collect();
+        for (peer, n, len) in messages() {
+            let mut message = vec![0u8; len];
+            world.recv(&mut message, peer, Tag(0)).unwrap();
+            assert_payload(n, &message);
+        }
+        sends.into_iter().for_each(|send| drop(send.wait().1.unwrap()));
+    });
+}
+
+#[test]
+fn a_wrong_device_or_gid_is_named_in_the_error() {
+    for (setting, words) in [("devices=nothing0", "the devices here are"), ("gid_index=200", "no GID at index 200")] {
+        for outcome in pair().set(&format!("transport.verbs.{setting}")).run_failing(|_| {}) {
+            outcome.assert_says(words);
+        }
+    }
+}
+
+/// Rank 1's `value`, on both ranks.
+fn from_second_rank(world: &Comm, value: i32) -> i32 {
+    let mut value = [value];
+    if world.rank() == Rank(1) {
+        world.send(&value, Rank(0), Tag(9)).unwrap();
+    } else {
+        world.recv(&mut value, Rank(1), Tag(9)).unwrap();
+    }
+    value[0]
+}
+
+fn second_process(world: &Comm) -> Pid {
+    Pid::from_raw(from_second_rank(world, getpid().as_raw_pid())).unwrap()
+}
+
+#[test]
+fn the_transport_itself_notices_that_an_idle_peer_was_killed() {
+    // The shell outlives its rank, so the launcher has no death to report until the survivor
+    // has made the file.
+    let directory = scratch_dir();
+    let shell = ["sh", "-c", r#"if "$@"; then touch "$NOTICED"; else until rm "$NOTICED" 2>&-; do sleep 0.05; done; fi"#, "sh"];
+    let job = Job::new(2).only(&["verbs", "mx", "mx-native"]).set("pml.peer_timeout=1s");
+    for outcome in job.env("NOTICED", directory.path().join("noticed")).keep_going().under(&shell).launch(|| {
+        let weft = Weft::init().unwrap();
+        let world = weft.world();
+        let victim = second_process(&world);
+        if world.rank() == Rank(0) {
+            kill_process(victim, Signal::KILL).unwrap();
+        }
+        let error = world.recv(&mut [0u8], Rank(1 - world.rank().0), Tag(0)).unwrap_err();
+        assert!(error.kind() == ErrorKind::PeerFailed && error.to_string().contains("rank 1"), "{error}");
+    }) {
+        outcome.assert_finished(1);
+    }
+}
+
+#[test]
+fn a_stopped_peer_whose_queues_fill_is_not_dead() {
+    let job = Job::new(2).only(&["verbs", "mx", "mx-native"]).set("pml.peer_timeout=1s");
+    job.set("transport.verbs.receive_buffers=8").run(|weft| {
+        let world = weft.world();
+        let sleeper = second_process(&world);
+        if world.rank() == Rank(0) {
+            kill_process(sleeper, Signal::STOP).unwrap();
+            thread::spawn(move || {
+                thread::sleep(Duration::from_millis(2500));
+                kill_process(sleeper, Signal::CONT)
+            });
+        }
+        (0..200).for_each(|seed| pass(&world, seed, 4000));
+        pass(&world, 5, MIB);
+    });
+}
+
+/// Takes the guest's rails down or brings them up.
+fn set_rails(state: &str) {
+    for interface in ["net0", "net1"] {
+        run_command(Command::new("ip").args(["link", "set", interface, state])).assert_success();
+    }
+}
+
+#[test]
+fn traffic_fails_over_to_tcp_when_the_ports_go_down_and_returns_with_them() {
+    if !weft_tests::Setup::selected().iter().any(|setup| setup.name == "verbs") {
+        return;
+    }
+    if env::var_os("_WEFT_RDMA_GUEST").is_none() {
+        return skip("it takes ports down, which it does only in scripts/rdma-guest");
+    }
+    let job = pair().set("transports=[\"verbs\", \"tcp\"]").set("pml.peer_timeout=3s");
+    let outcomes = job.time_limit(Duration::from_secs(6)).launch(|| {
+        let weft = Weft::init().unwrap();
+        let world = weft.world();
+        let mut seeds = 0..;
+        let mut burst = || {
+            for (len, seed) in [8, 3000, 100_000, MIB].into_iter().zip(&mut seeds) {
+                pass(&world, seed, len);
+            }
+        };
+        // Rank 1 does the reading, and tells rank 0 whether to go on.
+        let mut bursts_until = |done: &dyn Fn(u64) -> bool| loop {
+            let before = live_counter(&weft, "rdma_reads");
+            burst();
+            if from_second_rank(&world, done(live_counter(&weft, "rdma_reads") - before).into()) == 1 {
+                break;
+            }
+        };
+        bursts_until(&|reads| reads > 0);
+        // From a thread, so that the ports go down in mid-transfer.
+        let cut = (world.rank() == Rank(0)).then(|| thread::spawn(|| set_rails("down")));
+        for _ in 0..3 {
+            bursts_until(&|reads| reads == 0);
+        }
+        if let Some(cut) = cut {
+            cut.join().unwrap();
+            set_rails("up");
+        }
+        bursts_until(&|reads| reads > 0);
+        weft.finalize().unwrap();
+    });
+    set_rails("up");
+    for outcome in outcomes {
+        outcome.assert_success().assert_finished(2).assert_says("lost a rail to rank");
+    }
+}
