@@ -21,7 +21,10 @@ mod flow_control;
 
 mod futures;
 
+mod killed_rank;
+
 mod launch;
+
 mod loading;
 
 mod matching;
@@ -29,6 +32,8 @@ mod matching;
 mod modes;
 
 mod mpi;
+
+mod mx;
 
 mod operating;
 
@@ -42,18 +47,16 @@ mod requests;
 
 mod safe_api;
 
+mod tcp;
+
 mod threads;
 
 mod transfer;
 
+mod two_hosts;
+
 mod typed_transfer;
 
-mod killed_rank;
 mod valgrind;
-
-mod tcp;
-
-mod two_hosts;
-mod mx;
 
 mod verbs;

@@ -29,12 +29,19 @@ fn ucx_tcp_path_works_and_stays_on_loopback() {
     for outcome in job.run(|weft| {
         pass_every_size(weft);
         let descriptors = fs::read_dir("/proc/self/fd").unwrap().flatten();
-        let ours: Vec<_> = descriptors.filter_map(|entry| fs::read_link(entry.path()).ok()).collect();
+        let ours: Vec<_> =
+            descriptors.filter_map(|entry| fs::read_link(entry.path()).ok()).collect();
         let table = fs::read_to_string("/proc/self/net/tcp").unwrap();
         let rows = table.lines().map(|row| row.split_whitespace().collect::<Vec<_>>());
-        let local: Vec<_> = rows.filter(|row| ours.contains(&format!("socket:[{}]", row[9]).into())).map(|row| row[1]).collect();
+        let local: Vec<_> = rows
+            .filter(|row| ours.contains(&format!("socket:[{}]", row[9]).into()))
+            .map(|row| row[1])
+            .collect();
         let loopback = format!("{:08X}:", u32::from_ne_bytes([127, 0, 0, 1]));
-        assert!(!local.is_empty() && local.iter().all(|address| address.starts_with(&loopback)), "{local:?}");
+        assert!(
+            !local.is_empty() && local.iter().all(|address| address.starts_with(&loopback)),
+            "{local:?}"
+        );
     }) {
         outcome.assert_says("reaches rank 1 by tcp/lo");
     }

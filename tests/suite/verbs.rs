@@ -5,13 +5,7 @@ use rustix::{
     mm::{MapFlags, ProtFlags, mmap_anonymous, munmap},
     process::{Pid, Resource, Rlimit, Signal, getpid, kill_process, setrlimit},
 };
-use std::{
-    env,
-    process::Command,
-    ptr::null_mut,
-    thread,
-    time::Duration,
-};
+use std::{env, process::Command, ptr::null_mut, thread, time::Duration};
 use weft_pml::{Comm, ErrorKind, Rank, Tag, Weft};
 use weft_tests::{Job, Outcome, assert_payload, payload, run_command, scratch_dir, skip};
 
@@ -24,7 +18,8 @@ fn pair() -> Job {
 /// The sum of a counter over the job's modules, which log them as they close.
 fn counter(outcome: &Outcome, name: &str) -> u64 {
     let words = outcome.stderr.split_whitespace().filter_map(|word| word.split_once('='));
-    let values: Vec<u64> = words.filter(|(key, _)| *key == name).map(|(_, n)| n.parse().unwrap()).collect();
+    let values: Vec<u64> =
+        words.filter(|(key, _)| *key == name).map(|(_, n)| n.parse().unwrap()).collect();
     assert!(!values.is_empty(), "no module logged {name}\n{outcome}");
     values.iter().sum()
 }
@@ -115,7 +110,11 @@ fn a_memlock_limit_of_64_kib_still_moves_every_size() {
 
 #[test]
 fn a_memlock_limit_too_small_for_anything_is_named_in_the_error() {
-    for outcome in pair().under(&["setpriv", "--bounding-set", "-ipc_lock"]).launch(|| {
+    // Root may lock any amount, unless it gives that up.
+    let root = rustix::process::geteuid().is_root();
+    let without_exemption: &[_] =
+        if root { &["setpriv", "--bounding-set", "-ipc_lock"] } else { &[] };
+    for outcome in pair().keep_going().under(without_exemption).launch(|| {
         limit_memlock(4 << 10);
         let error = Weft::init().err().expect("nothing can be registered").to_string();
         assert!(error.contains("memlock limit is 4 KiB") && error.contains("ulimit -l"), "{error}");
@@ -142,12 +141,18 @@ fn a_transfer_that_cannot_be_registered_is_copied() {
 
 #[test]
 fn the_smallest_queues_apply_back_pressure_and_lose_nothing() {
-    let small = ["send_depth", "send_buffers", "receive_buffers"].map(|key| format!("transport.verbs.{key}=4"));
+    let small = ["send_depth", "send_buffers", "receive_buffers"]
+        .map(|key| format!("transport.verbs.{key}=4"));
     small.iter().fold(Job::new(3).only(&["verbs"]), |job, setting| job.set(setting)).run(|weft| {
         let world = weft.world();
         let peers = || (0..3).map(Rank).filter(|&peer| peer != world.rank());
-        let messages = || peers().flat_map(|peer| (0..40).map(move |n| (peer, n, [8, 3000, 40_000][n as usize % 3])));
-        let sends: Vec<_> = messages().map(|(peer, n, len)| world.isend(payload(n, len), peer, Tag(0)).unwrap()).collect();
+        let messages = || {
+            peers()
+                .flat_map(|peer| (0..40).map(move |n| (peer, n, [8, 3000, 40_000][n as usize % 3])))
+        };
+        let sends: Vec<_> = messages()
+            .map(|(peer, n, len)| world.isend(payload(n, len), peer, Tag(0)).unwrap())
+            .collect();
         for (peer, n, len) in messages() {
             let mut message = vec![0u8; len];
             world.recv(&mut message, peer, Tag(0)).unwrap();
@@ -159,7 +164,9 @@ fn the_smallest_queues_apply_back_pressure_and_lose_nothing() {
 
 #[test]
 fn a_wrong_device_or_gid_is_named_in_the_error() {
-    for (setting, words) in [("devices=nothing0", "the devices here are"), ("gid_index=200", "no GID at index 200")] {
+    for (setting, words) in
+        [("devices=nothing0", "the devices here are"), ("gid_index=200", "no GID at index 200")]
+    {
         for outcome in pair().set(&format!("transport.verbs.{setting}")).run_failing(|_| {}) {
             outcome.assert_says(words);
         }
@@ -186,18 +193,30 @@ fn the_transport_itself_notices_that_an_idle_peer_was_killed() {
     // The shell outlives its rank, so the launcher has no death to report until the survivor
     // has made the file.
     let directory = scratch_dir();
-    let shell = ["sh", "-c", r#"if "$@"; then touch "$NOTICED"; else until rm "$NOTICED" 2>&-; do sleep 0.05; done; fi"#, "sh"];
+    let shell = [
+        "sh",
+        "-c",
+        r#"if "$@"; then touch "$NOTICED"; else until rm "$NOTICED" 2>&-; do sleep 0.05; done; fi"#,
+        "sh",
+    ];
     let job = Job::new(2).only(&["verbs", "mx", "mx-native"]).set("pml.peer_timeout=1s");
-    for outcome in job.env("NOTICED", directory.path().join("noticed")).keep_going().under(&shell).launch(|| {
-        let weft = Weft::init().unwrap();
-        let world = weft.world();
-        let victim = second_process(&world);
-        if world.rank() == Rank(0) {
-            kill_process(victim, Signal::KILL).unwrap();
-        }
-        let error = world.recv(&mut [0u8], Rank(1 - world.rank().0), Tag(0)).unwrap_err();
-        assert!(error.kind() == ErrorKind::PeerFailed && error.to_string().contains("rank 1"), "{error}");
-    }) {
+    for outcome in
+        job.env("NOTICED", directory.path().join("noticed")).keep_going().under(&shell).launch(
+            || {
+                let weft = Weft::init().unwrap();
+                let world = weft.world();
+                let victim = second_process(&world);
+                if world.rank() == Rank(0) {
+                    kill_process(victim, Signal::KILL).unwrap();
+                }
+                let error = world.recv(&mut [0u8], Rank(1 - world.rank().0), Tag(0)).unwrap_err();
+                assert!(
+                    error.kind() == ErrorKind::PeerFailed && error.to_string().contains("rank 1"),
+                    "{error}"
+                );
+            },
+        )
+    {
         outcome.assert_finished(1);
     }
 }
@@ -236,7 +255,7 @@ fn traffic_fails_over_to_tcp_when_the_ports_go_down_and_returns_with_them() {
         return skip("it takes ports down, which it does only in scripts/rdma-guest");
     }
     let job = pair().set("transports=[\"verbs\", \"tcp\"]").set("pml.peer_timeout=3s");
-    let outcomes = job.time_limit(Duration::from_secs(6)).launch(|| {
+    let outcomes = job.time_limit(Duration::from_secs(6)).env("WEFT_LOG", "debug").launch(|| {
         let weft = Weft::init().unwrap();
         let world = weft.world();
         let mut seeds = 0..;
@@ -249,7 +268,9 @@ fn traffic_fails_over_to_tcp_when_the_ports_go_down_and_returns_with_them() {
         let mut bursts_until = |done: &dyn Fn(u64) -> bool| loop {
             let before = live_counter(&weft, "rdma_reads");
             burst();
-            if from_second_rank(&world, done(live_counter(&weft, "rdma_reads") - before).into()) == 1 {
+            if from_second_rank(&world, done(live_counter(&weft, "rdma_reads") - before).into())
+                == 1
+            {
                 break;
             }
         };

@@ -18,8 +18,9 @@ use weft_abi::{
     raw::{self, Tagged},
 };
 
-/// UCX ends the requests of a closed endpoint by itself, in far less time than this.
-const CLOSING_TIME: Duration = Duration::from_secs(2);
+/// UCX ends the requests of a closed link in far fewer calls and far less time than this, unless
+/// the peer's shared-memory queue is full. Then it keeps them, though it reads them no more.
+const CLOSING: (usize, Duration) = (1000, Duration::from_millis(100));
 /// UCX looks at its keepalive timer only once in 32 calls.
 const CALLS_FOR_KEEPALIVE: usize = 64;
 
@@ -305,8 +306,11 @@ impl Port {
 
     /// Ends the operations of a link that has been closed.
     fn drain(&mut self, peer: u32, upcalls: &mut Upcalls<'_>) {
-        let deadline = Instant::now() + CLOSING_TIME;
-        while self.tasks_of(peer).next().is_some() && Instant::now() < deadline {
+        let (mut calls, deadline) = (0, Instant::now() + CLOSING.1);
+        while self.tasks_of(peer).next().is_some()
+            && (calls < CLOSING.0 || Instant::now() < deadline)
+        {
+            calls += 1;
             self.pump(None);
             self.handle_events(upcalls);
         }
@@ -315,7 +319,7 @@ impl Port {
             .map(|(number, task)| (number, std::mem::replace(task, Task::Abandoned)));
         for (number, task) in stuck.collect::<Vec<_>>() {
             self.host.log(
-                log::Level::Warn,
+                log::Level::Debug,
                 format_args!("UCX has not returned an operation with rank {peer}"),
             );
             self.conclude(task, number, Code::CLOSED, &TagMatch::default(), upcalls);

@@ -175,6 +175,21 @@ impl Rail {
             echo,
         };
         if let Err(error) = self.datagrams.send(route, address.datagram_pair, &greeting, &secret) {
+            // The pair has stalled, and its completions will say so.
+            self.log(log::Level::Debug, format_args!("a greeting to rank {rank} is lost: {error}"));
+        }
+    }
+
+    /// Starts the datagram pair afresh, under the number that was published.
+    #[cold]
+    pub(crate) fn revive_datagrams(&mut self) {
+        self.log(log::Level::Debug, format_args!("restarting the datagram queue pair"));
+        let reopened = self.datagrams.pair.open_datagram(&self.port, &self.tuning);
+        self.poll_all();
+        self.backlog.retain(|completion| {
+            matches!(Purpose::of(completion.wr_id()), Purpose::Receive(_) | Purpose::Send(_))
+        });
+        if let Err(error) = reopened.and_then(|()| self.datagrams.restock()) {
             self.watch.fail_module(error.to_string());
         }
     }
@@ -190,7 +205,7 @@ impl Rail {
         let greeting = self
             .datagrams
             .receive(buffer, completion, self.host.secret().as_ref())
-            .map_err(|error| self.watch.fail_module(error.to_string()))
+            .map_err(|_| self.datagrams.stalled = true)
             .ok()?
             .filter(|greeting| {
                 greeting.to == self.address.id
@@ -356,7 +371,7 @@ impl Rail {
         };
         match self.watch.ranks.iter().find(owns) {
             Some(&rank) => self.fail(rank, Failure::Broken, cause),
-            None if number == self.datagrams.pair.number => self.watch.fail_module(cause),
+            None if number == self.datagrams.pair.number => self.revive_datagrams(),
             None => {}
         }
     }

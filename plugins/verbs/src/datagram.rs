@@ -17,6 +17,10 @@ pub(crate) struct Datagrams {
     pool: Pool,
     /// The send buffers that are not posted.
     free: Vec<u32>,
+    depth: u32,
+    /// A request has failed, which stops the pair: a send with no route, or a stranger's
+    /// datagram that is too long.
+    pub(crate) stalled: bool,
 }
 
 impl Datagrams {
@@ -28,10 +32,16 @@ impl Datagrams {
     ) -> io::Result<Self> {
         let pool = Pool::new(&completions.device, 2 * depth, BUFFER_SIZE)?;
         let pair = QueuePair::datagram(completions, port, tuning, depth)?;
-        let depth = depth as u32;
-        let datagrams = Self { pair, pool, free: (depth..2 * depth).collect() };
-        (0..depth).try_for_each(|buffer| datagrams.post(buffer))?;
-        Ok(datagrams)
+        let mut datagrams =
+            Self { pair, pool, free: Vec::new(), depth: depth as u32, stalled: false };
+        datagrams.restock().map(|()| datagrams)
+    }
+
+    /// Takes back every buffer from a pair that has just been opened.
+    pub(crate) fn restock(&mut self) -> io::Result<()> {
+        self.stalled = false;
+        self.free = (self.depth..2 * self.depth).collect();
+        (0..self.depth).try_for_each(|buffer| self.post(buffer))
     }
 
     fn post(&self, buffer: u32) -> io::Result<()> {
@@ -49,7 +59,7 @@ impl Datagrams {
         greeting: &Greeting,
         secret: &[u8; SECRET_LEN],
     ) -> io::Result<()> {
-        let Some(buffer) = self.free.pop() else { return Ok(()) };
+        let Some(buffer) = self.free.pop_if(|_| !self.stalled) else { return Ok(()) };
         self.pool.bytes_mut(buffer, GREETING_LEN).copy_from_slice(&greeting.seal(secret));
         let work = route.datagram(Purpose::DatagramOut(buffer).id(), number);
         // SAFETY: the buffer stays off the free list until its completion.
@@ -69,10 +79,9 @@ impl Datagrams {
         secret: Option<&[u8; SECRET_LEN]>,
     ) -> io::Result<Option<Greeting>> {
         let whole = ROUTING_HEADER + GREETING_LEN;
-        let greeting =
-            secret.filter(|_| completion.is_valid() && completion.len() == whole).and_then(
-                |secret| Greeting::open(&self.pool.bytes(buffer, whole)[ROUTING_HEADER..], secret),
-            );
+        let greeting = secret.filter(|_| completion.len() == whole).and_then(|secret| {
+            Greeting::open(&self.pool.bytes(buffer, whole)[ROUTING_HEADER..], secret)
+        });
         self.post(buffer).map(|()| greeting)
     }
 }

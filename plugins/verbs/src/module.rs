@@ -196,6 +196,9 @@ impl Rail {
                     }
                 }
                 Purpose::Send(peer) => self.fail_by_card(peer, failure_of(&completion)),
+                Purpose::DatagramIn(_) | Purpose::DatagramOut(_) if !completion.is_valid() => {
+                    self.datagrams.stalled = true
+                }
                 Purpose::DatagramIn(buffer) => {
                     greetings.extend(self.take_greeting(buffer, &completion))
                 }
@@ -206,6 +209,9 @@ impl Rail {
         // Early enough that the queue never runs low, yet seldom on a message's own path.
         if self.spent.len() > self.plan.receive_buffers / 32 {
             self.replenish();
+        }
+        if self.datagrams.stalled {
+            self.revive_datagrams();
         }
         for greeting in greetings {
             self.answer(&greeting, upcalls);

@@ -232,20 +232,25 @@ impl QueuePair {
             max_inline_data: 0,
         };
         let pair = Self::new(completions, None, room)?;
+        pair.open_datagram(port, tuning).map(|()| pair)
+    }
+
+    /// Makes a datagram pair ready and empty, whatever its state. It keeps its number.
+    pub(crate) fn open_datagram(&self, port: &Port, tuning: &Tuning) -> io::Result<()> {
+        self.enter(state::IBV_QPS_RESET, Default::default(), Mask(0))?;
         let attributes = sys::ibv_qp_attr {
             pkey_index: tuning.partition_index,
             port_num: port.number,
             qkey: DATAGRAM_KEY,
             ..Default::default()
         };
-        pair.enter(
+        self.enter(
             state::IBV_QPS_INIT,
             attributes,
             Mask::IBV_QP_PKEY_INDEX | Mask::IBV_QP_PORT | Mask::IBV_QP_QKEY,
         )?;
-        pair.enter(state::IBV_QPS_RTR, attributes, Mask(0))?;
-        pair.enter(state::IBV_QPS_RTS, attributes, Mask::IBV_QP_SQ_PSN)?;
-        Ok(pair)
+        self.enter(state::IBV_QPS_RTR, attributes, Mask(0))?;
+        self.enter(state::IBV_QPS_RTS, attributes, Mask::IBV_QP_SQ_PSN)
     }
 
     /// A reliable queue pair, yet to be connected.
