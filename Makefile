@@ -9,7 +9,11 @@ without = $(shell { pkg-config --exists '$(1)' && /sbin/ldconfig -p | grep -q 'l
 	2>/dev/null || echo $(2:%=--exclude %))
 CRATES = --workspace $(call without,libibverbs,weft-verbs) $(call without,ucx >= 1.12,weft-mx weft-ucx-sys)
 
-.PHONY: build demo test lint bench install package clean help setup-build setup-test setup-lint
+# A plugin that was left out is skipped, which fails in CI.
+test_over = $(if $(filter weft-$(1),$(CRATES)),@echo "SKIPPED $(1): its library is missing"; \
+	[ "$$CI" != true ],CRATES='$(CRATES)' scripts/test-transport $(1))
+
+.PHONY: build demo test test-mx test-verbs lint bench install package clean help setup-build setup-test setup-lint
 .NOTPARALLEL:
 
 build: setup-build ## Build target/release/weft, its plugins and the MPI libraries
@@ -22,6 +26,13 @@ demo: build ## Measure shared memory and TCP on this machine
 test: setup-test ## Run every test
 	cargo build --all-targets $(CRATES)
 	cargo test --no-fail-fast $(CRATES)
+	$(call test_over,mx)
+
+test-mx test-verbs: setup-test
+	cargo build --all-targets $(CRATES)
+	CRATES='$(CRATES)' scripts/test-transport $(@:test-%=%)
+test-mx: ## Run the common suite over mx, in both modes
+test-verbs: ## Run the common suite over verbs: on a card, or else on Soft-RoCE
 
 lint: setup-lint ## Run the formatters' checks and the linters
 	scripts/lint $(CRATES)

@@ -1,5 +1,5 @@
 //! What is particular to verbs, and the rules that mx shares with it.
-//! `scripts/test-verbs` runs these, with the common suite.
+//! `scripts/test-transport` runs these, with the common suite.
 
 use rustix::{
     mm::{MapFlags, ProtFlags, mmap_anonymous, munmap},
@@ -7,8 +7,12 @@ use rustix::{
 };
 use std::{env, process::Command, ptr::null_mut, thread, time::Duration};
 use weft_pml::{Comm, ErrorKind, Rank, Tag, Weft};
-use weft_tests::{Job, Outcome, assert_payload, payload, run_command, scratch_dir, skip};
+use weft_tests::{
+    Job, Outcome, Setup, artifact, assert_payload, payload, run_command, scratch_dir, skip,
+    weft_command,
+};
 
+const BOTH_PLUGINS: &[&str] = &["verbs", "mx", "mx-native"];
 const MIB: usize = 1 << 20;
 
 fn pair() -> Job {
@@ -64,7 +68,7 @@ fn small_messages_go_inline_and_most_ask_for_no_completion() {
 #[test]
 fn a_buffer_mapped_again_at_the_same_address_moves_its_new_contents() {
     const ROUNDS: u64 = 3;
-    let job = Job::new(2).only(&["verbs", "mx", "mx-native"]).env("WEFT_LOG", "info");
+    let job = Job::new(2).only(BOTH_PLUGINS).env("WEFT_LOG", "info");
     for outcome in job.run(|weft| {
         let (world, access) = (weft.world(), ProtFlags::READ | ProtFlags::WRITE);
         let (mut address, mut flags) = (null_mut(), MapFlags::PRIVATE);
@@ -199,7 +203,7 @@ fn the_transport_itself_notices_that_an_idle_peer_was_killed() {
         r#"if "$@"; then touch "$NOTICED"; else until rm "$NOTICED" 2>&-; do sleep 0.05; done; fi"#,
         "sh",
     ];
-    let job = Job::new(2).only(&["verbs", "mx", "mx-native"]).set("pml.peer_timeout=1s");
+    let job = Job::new(2).only(BOTH_PLUGINS).set("pml.peer_timeout=1s");
     for outcome in
         job.env("NOTICED", directory.path().join("noticed")).keep_going().under(&shell).launch(
             || {
@@ -223,7 +227,7 @@ fn the_transport_itself_notices_that_an_idle_peer_was_killed() {
 
 #[test]
 fn a_stopped_peer_whose_queues_fill_is_not_dead() {
-    let job = Job::new(2).only(&["verbs", "mx", "mx-native"]).set("pml.peer_timeout=1s");
+    let job = Job::new(2).only(BOTH_PLUGINS).set("pml.peer_timeout=1s");
     job.set("transport.verbs.receive_buffers=8").run(|weft| {
         let world = weft.world();
         let sleeper = second_process(&world);
@@ -248,7 +252,7 @@ fn set_rails(state: &str) {
 
 #[test]
 fn traffic_fails_over_to_tcp_when_the_ports_go_down_and_returns_with_them() {
-    if !weft_tests::Setup::selected().iter().any(|setup| setup.name == "verbs") {
+    if !Setup::selected().iter().any(|setup| setup.name == "verbs") {
         return;
     }
     if env::var_os("_WEFT_RDMA_GUEST").is_none() {
@@ -290,5 +294,40 @@ fn traffic_fails_over_to_tcp_when_the_ports_go_down_and_returns_with_them() {
     set_rails("up");
     for outcome in outcomes {
         outcome.assert_success().assert_finished(2).assert_says("lost a rail to rank");
+    }
+}
+
+#[test]
+fn the_plugin_passes_the_conformance_kit() {
+    for setup in Setup::selected().into_iter().filter(|setup| ["verbs", "mx"].contains(&setup.name))
+    {
+        let mut check = weft_command();
+        check.args(["plugin", "check"]).arg(artifact(setup.plugin));
+        // Not `run_command`: under emulation the whole kit takes longer than a test may, and it
+        // limits the time of each rule itself.
+        let output = check.output().unwrap();
+        assert!(
+            output.status.success(),
+            "{}",
+            String::from_utf8_lossy(&[output.stdout, output.stderr].concat())
+        );
+    }
+}
+
+#[test]
+#[cfg(target_arch = "x86_64")]
+fn imb_p2p_finishes() {
+    if !Setup::selected().iter().any(|setup| BOTH_PLUGINS.contains(&setup.name)) {
+        return;
+    }
+    let program = weft_tests::repository().join("target/peers/impi/bin/IMB-P2P");
+    if !program.exists() {
+        return skip("bench/install-peers has not installed impi");
+    }
+    let job = Job::new(2).only(BOTH_PLUGINS).env("WEFT_LOG", "info");
+    for outcome in job.launch_program(program, ["-iter", "2", "-msglog", "0:18", "-pause", "0"]) {
+        outcome.assert_success().assert_says("All processes entering MPI_Finalize");
+        // Only Weft logs that, so no other MPI did the work.
+        outcome.assert_says(" 262144 ").assert_says("rank 1 is reached by");
     }
 }
