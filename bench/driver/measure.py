@@ -10,7 +10,7 @@ from pathlib import Path
 from statistics import median
 
 from .job import Job
-from .libraries import REPOSITORY, Library, Role, two_cores
+from .libraries import REPOSITORY, Library, two_cores
 from .rows import Program, Row, Shape
 
 CUT_OFF, FAILED = "cut off", "failed"

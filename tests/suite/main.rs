@@ -3,8 +3,6 @@
 mod bad_arguments;
 mod bench_tool;
 
-mod bad_frames;
-
 mod cancel;
 
 mod chains;
