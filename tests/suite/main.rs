@@ -3,6 +3,8 @@
 mod bad_arguments;
 mod bench_tool;
 
+mod bad_frames;
+
 mod cancel;
 
 mod chains;

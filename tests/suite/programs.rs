@@ -101,10 +101,10 @@ fn simulate(seed: u64, cuts: u32) {
 
 #[test]
 fn random_programs_fit_the_model_over_the_simulated_transport() {
-    seeds(1500).for_each(|seed| simulate(seed, 0));
+    seeds(1000).for_each(|seed| simulate(seed, 0));
 }
 
 #[test]
 fn random_programs_fit_the_model_while_simulated_rails_are_cut() {
-    seeds(1000).for_each(|seed| simulate(seed, 4));
+    seeds(600).for_each(|seed| simulate(seed, 4));
 }

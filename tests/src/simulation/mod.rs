@@ -13,6 +13,7 @@ pub use network::Cut;
 use crate::program::{self, Player, Program};
 use network::{End, Network};
 use std::{
+    cell::Cell,
     sync::{Arc, Mutex, MutexGuard},
     thread,
     time::{Duration, Instant},
@@ -49,7 +50,7 @@ pub struct Simulation {
     /// Its ranks. Only their calls that do not block make sense.
     pub ranks: Vec<Weft>,
     network: Arc<Mutex<Network>>,
-    epoch: Instant,
+    time: Cell<Instant>,
 }
 
 impl Simulation {
@@ -69,7 +70,7 @@ impl Simulation {
             settings.iter().fold(builder, |builder, setting| builder.set(*setting)).init()
         };
         let ranks = (0..size).map(|rank| start(rank).expect("a simulated rank starts")).collect();
-        Self { ranks, network, epoch }
+        Self { ranks, network, time: Cell::new(epoch) }
     }
 
     fn network(&self) -> MutexGuard<'_, Network> {
@@ -91,17 +92,29 @@ impl Simulation {
         self.network().forge(End { rail: 0, rank: to, peer: from }, header, payload);
     }
 
+    fn tick(&self) {
+        self.time.set(self.time.get() + TURN);
+        set_clock(Some(self.time.get()));
+    }
+
+    /// Lets every rank make progress for long enough to move a few messages.
+    pub fn settle(&self) {
+        for _ in 0..300 {
+            self.tick();
+            self.ranks.iter().for_each(|weft| weft.progress().expect("it is not finalized"));
+        }
+    }
+
     /// Runs `program`, giving turns to the ranks at random, and holds it against the model.
     pub fn play(&self, program: &Program) {
         let mut players: Vec<_> =
             self.ranks.iter().map(|weft| Player::new(program, weft)).collect();
 
-        let (mut idle_turns, mut steps, mut time) = (0, 0, self.epoch);
+        let (mut idle_turns, mut steps) = (0, 0);
         // Buffered sends outlast the requests that the players hold.
         let is_idle = |weft: &Weft| weft.snapshot().pending_count == 0;
         while !(players.iter().all(Player::is_done) && self.ranks.iter().all(is_idle)) {
-            time += TURN;
-            set_clock(Some(time));
+            self.tick();
             // Long turns let one rank run far ahead of another.
             let rank = self.network().random.usize(..players.len());
             let longest = if self.network().one_in(8) { 30 } else { 3 };
