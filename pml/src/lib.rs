@@ -26,6 +26,7 @@ mod datatype;
 mod engine;
 mod envelope;
 mod error;
+mod exhaustion;
 mod group;
 mod inspect;
 mod loader;

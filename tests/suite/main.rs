@@ -17,6 +17,8 @@ mod configuration;
 
 mod contexts;
 
+mod dead_peers;
+
 mod flow_control;
 
 mod futures;
@@ -44,6 +46,8 @@ mod programs;
 mod rail_cuts;
 
 mod requests;
+
+mod resources;
 
 mod safe_api;
 

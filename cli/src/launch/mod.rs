@@ -21,6 +21,7 @@ pub(crate) use mpi_library::Preload;
 
 use anyhow::Result;
 use output::Sink;
+use rustix::io::Errno;
 use std::{ffi::OsString, io::Write, path::PathBuf, time::Duration};
 use weft_conf::Sources;
 
@@ -98,6 +99,16 @@ impl Job {
             Some(writer) => Sink::writer(writer),
             None => sink(rustix::stdio::stdout())?,
         };
-        supervisor::run(self, [stdout, sink(rustix::stdio::stderr())?])
+        supervisor::run(self, [stdout, sink(rustix::stdio::stderr())?]).map_err(name_the_limit)
     }
+}
+
+fn name_the_limit(error: anyhow::Error) -> anyhow::Error {
+    let advice = match error.downcast_ref::<std::io::Error>().and_then(Errno::from_io_error) {
+        Some(Errno::AGAIN) => "raise `ulimit -u`, or the control group's pids.max",
+        Some(Errno::MFILE) => "raise `ulimit -n`",
+        Some(Errno::NFILE) => "raise fs.file-max",
+        _ => return error,
+    };
+    anyhow::anyhow!("{error:#}; {advice}")
 }

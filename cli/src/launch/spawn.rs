@@ -107,13 +107,14 @@ pub(super) fn find_program(name: &OsStr) -> Result<PathBuf> {
 fn raise_descriptor_limit(ranks: u64) -> Result<()> {
     let Rlimit { current, maximum } = process::getrlimit(Resource::Nofile);
     let ceiling = maximum.unwrap_or(u64::MAX);
-    let needed = SPARE_DESCRIPTORS + DESCRIPTORS_PER_RANK * ranks;
+    let inherited = std::fs::read_dir("/proc/self/fd").map_or(0, Iterator::count) as u64;
+    let needed = inherited + SPARE_DESCRIPTORS + DESCRIPTORS_PER_RANK * ranks;
     if needed > ceiling {
         bail!(
             "{ranks} ranks need {needed} open files, and the limit is {ceiling}: raise `ulimit -Hn`"
         );
     }
-    let current = current.map(|current| current.max(ceiling.min(1024 + 16 * ranks)));
+    let current = current.map(|current| current.max(ceiling.min(inherited + 1024 + 16 * ranks)));
     process::setrlimit(Resource::Nofile, Rlimit { current, maximum })
         .context("cannot raise the limit on open files")
 }

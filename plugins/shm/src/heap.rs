@@ -1,13 +1,18 @@
 //! The one file that holds all the memory a process shows its peers: its pool, and what the
 //! host allocates. Peers get it with their first ring, so an allocation costs no descriptor.
 
-use crate::memory::{self, File, Mapping};
+use crate::{
+    limit,
+    memory::{self, File, Mapping},
+};
 use rustix::{io::Result, mm::MapFlags, param::page_size};
 use std::collections::BTreeMap;
 
 /// The file's length. It is all holes, which cost nothing.
 const SPAN: u64 = 1 << 42;
 const FIRST_ARENA: usize = 1 << 20;
+/// Up to this much is lent without asking whether the machine can spare it.
+const SURELY_SPARE: usize = 16 << 20;
 
 /// Whole pages of the heap.
 #[derive(Clone, Copy)]
@@ -25,7 +30,7 @@ struct Arena {
     offset: u64,
     /// The length of each free range, by its start. No two touch.
     free: BTreeMap<usize, usize>,
-    /// The blocks that the host holds, which must outlive the module.
+    /// The bytes that the host holds, which must outlive the module.
     lent: usize,
 }
 
@@ -57,6 +62,7 @@ impl Arena {
 
 pub(crate) struct Heap {
     file: File,
+    /// In the order of their offsets.
     arenas: Vec<Arena>,
 }
 
@@ -78,24 +84,38 @@ impl Heap {
             }
             // Doubling keeps the arenas few, and so `offset_of` quick.
             let mapped: usize = self.arenas.iter().map(|arena| arena.mapping.len()).sum();
-            let map = |len| self.file.map(mapped as u64, len, MapFlags::empty());
-            let mapping = map(len.max(mapped).max(FIRST_ARENA)).or_else(|_| map(len))?;
-            let free = BTreeMap::from([(0, mapping.len())]);
-            self.arenas.push(Arena { mapping, offset: mapped as u64, free, lent: 0 });
+            self.add_arena(len.max(mapped).max(FIRST_ARENA)).or_else(|_| self.add_arena(len))?;
         }
     }
 
-    /// Memory for the host.
+    /// Maps the first gap that is long enough, which keeps the peers' windows narrow.
+    fn add_arena(&mut self, len: usize) -> Result<()> {
+        let (mut index, mut offset) = (0, 0);
+        while let Some(next) =
+            self.arenas.get(index).filter(|next| next.offset - offset < len as u64)
+        {
+            (index, offset) = (index + 1, next.offset + next.mapping.len() as u64);
+        }
+        let mapping = self.file.map(offset, len, MapFlags::empty())?;
+        let free = BTreeMap::from([(0, len)]);
+        self.arenas.insert(index, Arena { mapping, offset, free, lent: 0 });
+        Ok(())
+    }
+
+    /// Memory for the host, which falls back on plain memory.
     pub(crate) fn allocate(&mut self, len: usize) -> Option<*mut u8> {
-        // Backing more than the machine has would wake the OOM killer instead of failing.
-        let system = rustix::system::sysinfo();
-        if len as u64 / u64::from(system.mem_unit) > system.totalram {
+        let lent = self.arenas.iter().fold(len, |sum, arena| sum.saturating_add(arena.lent));
+        // The pool needs the other half of the file. And every page is backed at once, used or
+        // not, which near a limit would wake the OOM killer instead of failing.
+        if lent as u64 > self.file.len() / 2
+            || (lent > SURELY_SPARE && !limit::can_spare(len, lent))
+        {
             return None;
         }
         let len = whole_pages(len);
         let block = self.reserve(len).ok()?;
         let (arena, _) = self.locate(block.data, len)?;
-        self.arenas[arena].lent += 1;
+        self.arenas[arena].lent += len;
         if self.file.back(block.offset, len).is_err() {
             self.release(block.data, len);
             return None;
@@ -105,12 +125,16 @@ impl Heap {
 
     pub(crate) fn release(&mut self, data: *mut u8, len: usize) {
         let len = whole_pages(len);
-        let Some((arena, start)) = self.locate(data, len) else { return };
-        let arena = &mut self.arenas[arena];
+        let Some((index, start)) = self.locate(data, len) else { return };
+        let arena = &mut self.arenas[index];
         // If this fails, the pages only stay in use until they are allocated again.
         let _ = self.file.discard(arena.offset + start as u64, len);
         arena.give_back(start, len);
-        arena.lent -= 1;
+        arena.lent -= len;
+        if arena.free.get(&0).is_some_and(|&room| room == arena.mapping.len() && room > FIRST_ARENA)
+        {
+            self.arenas.remove(index);
+        }
     }
 
     /// Where a range of this process's memory is in the file, if it is there.

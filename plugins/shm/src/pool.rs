@@ -46,6 +46,8 @@ pub(crate) struct Pool {
 
 impl Pool {
     pub(crate) fn new(heap: Heap, size: usize) -> Self {
+        // Under a limit on a file's size, each peer's first chunk comes before anyone's second.
+        let size = size.min((heap.file().len() / 8) as usize);
         Self { heap, free: Vec::new(), spare: size / CHUNK }
     }
 
@@ -66,7 +68,11 @@ impl Pool {
             }
             let chunk = match self.free.pop() {
                 Some(chunk) => chunk,
-                None => Chunk { block: self.heap.reserve(CHUNK)?, backed: 0, last_frame: 0 },
+                None => match self.heap.reserve(CHUNK) {
+                    Ok(block) => Chunk { block, backed: 0, last_frame: 0 },
+                    Err(_) if is_extra => return Ok(None),
+                    Err(error) => return Err(error),
+                },
             };
             self.spare -= usize::from(is_extra);
             holding.chunks.push_back(chunk);

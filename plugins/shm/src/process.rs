@@ -1,9 +1,12 @@
 //! A peer as a process: whether it lives, and copying to and from its memory.
 
-use crate::mailbox::{unwatch, watch};
+use crate::{
+    limit,
+    mailbox::{unwatch, watch},
+};
 use rustix::{
     event::{PollFd, PollFlags, Timespec, poll},
-    fd::OwnedFd,
+    fd::{AsRawFd, OwnedFd},
     io::Errno,
     process::{Pid, PidfdFlags, pidfd_open, test_kill_process},
 };
@@ -16,7 +19,7 @@ pub(crate) enum Direction {
 
 pub(crate) struct Process {
     pid: i32,
-    /// Missing where the kernel has none to give.
+    /// Missing where the kernel has none to give, or descriptors are scarce.
     pidfd: Option<OwnedFd>,
     /// The kernel has refused us its memory.
     pub(crate) forbidden: bool,
@@ -26,6 +29,8 @@ impl Process {
     /// Makes `epoll` report `key` once the process has ended, if it can.
     pub(crate) fn watch(pid: i32, epoll: &OwnedFd, key: u64) -> Self {
         let pidfd = Pid::from_raw(pid).and_then(|pid| pidfd_open(pid, PidfdFlags::empty()).ok());
+        // Rings cannot do without descriptors, so the upper half is left to them and the program.
+        let pidfd = pidfd.filter(|pidfd| (pidfd.as_raw_fd() as u64) < limit::descriptors() / 2);
         let pidfd = pidfd.filter(|pidfd| watch(epoll, pidfd, key).is_ok());
         Self { pid, pidfd, forbidden: false }
     }

@@ -89,6 +89,7 @@ impl Builder {
 
     /// Joins the job. It returns once every rank has opened its transports.
     pub fn init(self) -> Result<Weft> {
+        crate::exhaustion::check_descriptors()?;
         let directory = Arc::new(
             self.launcher.map_or_else(Directory::join, |launcher| Ok(Directory::with(launcher)))?,
         );

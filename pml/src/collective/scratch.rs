@@ -7,7 +7,7 @@ use std::{
     sync::{Mutex, PoisonError},
 };
 
-use crate::{Error, ErrorKind, Result};
+use crate::Result;
 
 /// Enough for any element, and for the widest vector loads.
 pub(super) const ALIGNMENT: usize = 64;
@@ -52,10 +52,7 @@ impl Scratch {
         });
         match block {
             Some(_) => Ok(Self(block)),
-            None => Err(Error::new(
-                ErrorKind::Limit,
-                format_args!("no memory for the {len} bytes that a collective works in"),
-            )),
+            None => Err(crate::exhaustion::no_memory(len)),
         }
     }
 

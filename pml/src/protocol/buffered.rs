@@ -40,13 +40,7 @@ impl Attached {
 
     pub(crate) fn owned(len: usize) -> Result<Self> {
         let mut memory = Vec::new();
-        let refused = |_| {
-            Error::new(
-                ErrorKind::Limit,
-                format_args!("cannot allocate {len} bytes for buffered sends"),
-            )
-        };
-        memory.try_reserve_exact(len).map_err(refused)?;
+        memory.try_reserve_exact(len).map_err(|_| crate::exhaustion::no_memory(len))?;
         memory.resize(len, 0);
         let data = memory.as_mut_ptr();
         Ok(Self { owned: Some(memory), ..Self::lent(data, len) })

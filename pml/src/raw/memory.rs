@@ -1,6 +1,7 @@
 use super::RequestId;
 use crate::{
-    Error, ErrorKind, Result, Weft, progress::Interest, protocol::Attached, request::State,
+    Error, ErrorKind, Result, Weft, exhaustion::no_memory, progress::Interest, protocol::Attached,
+    request::State,
 };
 use std::{
     alloc::{self, Layout},
@@ -64,8 +65,7 @@ pub fn allocate(weft: &Weft, len: usize) -> Result<NonNull<u8>> {
             .and_then(|index| Some((engine.modules[usize::from(index)].allocate(len)?, module)));
         // SAFETY: the layout's size is not 0.
         let plain = || Some((NonNull::new(unsafe { alloc::alloc(layout(len)?) })?, None));
-        let refused = || Error::new(ErrorKind::Limit, format_args!("cannot allocate {len} bytes"));
-        let (data, module) = from_module.or_else(plain).ok_or_else(refused)?;
+        let (data, module) = from_module.or_else(plain).ok_or_else(|| no_memory(len))?;
         engine.allocations.insert(data.addr().get(), (len, module));
         Ok(data)
     })

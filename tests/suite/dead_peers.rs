@@ -1,0 +1,195 @@
+//! Every request that needs a dead rank fails, and says which rank and why.
+
+use rustix::process::{Signal, getpid, kill_process};
+use std::{env, fmt::Debug, os::unix::process::CommandExt, process, thread, time::Duration};
+use weft_pml::{Comm, ErrorKind, Mode, Rank, Result, Tag, Weft};
+use weft_tests::{Flag, Job, traffic::*};
+
+/// The launcher's word, or the transport's if that comes first.
+const CAUSES: [&str; 3] = ["signal 9", "its process has ended", "its last rail is gone"];
+
+fn die() -> ! {
+    kill_process(getpid(), Signal::KILL).unwrap();
+    unreachable!()
+}
+
+/// Late enough that the others are most likely asleep in their call.
+fn die_after(flag: &str) -> ! {
+    Flag::new(flag).wait();
+    thread::sleep(Duration::from_millis(50));
+    die()
+}
+
+#[track_caller]
+fn assert_blames<T: Debug>(result: Result<T>, rank: u32) {
+    let error = result.unwrap_err();
+    let text = error.to_string();
+    assert_eq!(error.kind(), ErrorKind::PeerFailed, "{text}");
+    assert!(text.contains(&format!("rank {rank} has failed: ")), "{text}");
+    assert!(CAUSES.iter().any(|cause| text.contains(cause)), "{text}");
+}
+
+fn outcome_of(operation: Operation) -> Result<()> {
+    operation.wait().error.map_or(Ok(()), Err)
+}
+
+/// Runs `body` under `--keep-going`. `survivors` ranks must come through it, and then learn of
+/// rank `first`'s death from finalize.
+#[track_caller]
+fn run(ranks: u32, survivors: u32, first: u32, body: impl FnOnce(&Comm)) {
+    for outcome in Job::new(ranks).keep_going().run_failing(|weft| {
+        body(&weft.world());
+        assert_blames(weft.finalize(), first);
+    }) {
+        outcome.assert_finished(survivors);
+    }
+}
+
+#[test]
+fn pending_and_later_requests_name_the_dead_rank_and_the_cause() {
+    for have_met in [true, false] {
+        run(2, 1, 1, |world| {
+            if have_met {
+                meet(world);
+            }
+            if world.rank() == Rank(1) {
+                die_after("posted");
+            }
+            let start = || {
+                [
+                    Operation::receive(world, Rank(1), Tag(1), SMALL),
+                    Operation::receive(world, Rank(1), Tag::ANY, LARGE),
+                    Operation::send(world, Mode::Synchronous, 1, 2, SMALL),
+                    Operation::send(world, Mode::Standard, 1, 3, LARGE),
+                ]
+            };
+            let pending = start();
+            Flag::new("posted").raise();
+            for operation in pending {
+                assert_blames(outcome_of(operation), 1);
+            }
+            for operation in start() {
+                assert_blames(outcome_of(operation), 1);
+            }
+            assert_blames(world.send(&[0u8], Rank(1), Tag(4)), 1);
+            assert_blames(world.iprobe(Rank(1), Tag(4)), 1);
+        });
+    }
+}
+
+#[test]
+fn a_probe_for_a_rank_that_dies_fails() {
+    run(3, 2, 2, |world| {
+        if world.rank() == Rank(1) {
+            Flag::new("probing").raise();
+        }
+        match world.rank().0 {
+            0 => assert_blames(world.probe(Rank(2), Tag::ANY), 2),
+            1 => assert_blames(world.mprobe(Rank(2), Tag(1)).map(drop), 2),
+            _ => die_after("probing"),
+        }
+    });
+}
+
+#[test]
+fn a_wildcard_fails_only_when_no_one_is_left() {
+    run(3, 1, 2, |world| match world.rank().0 {
+        0 => {
+            let [first, second] =
+                [1, 2].map(|tag| Operation::receive(world, Rank::ANY, Tag(tag), SMALL));
+            assert_blames(world.probe(Rank(2), Tag::ANY), 2);
+            assert!(!first.is_complete() && !second.is_complete());
+            send(world, 1, 0, 0);
+            assert_eq!(first.succeed().source, Rank(1));
+            Flag::new("received").raise();
+            let error = outcome_of(second).unwrap_err();
+            assert!(error.to_string().contains("no rank is left"), "{error}");
+            assert_blames::<()>(Err(error), 2);
+            assert_blames(world.probe(Rank::ANY, Tag::ANY), 2);
+        }
+        1 => {
+            expect(world, 0, 0, 0);
+            send(world, 0, 1, SMALL);
+            die_after("received");
+        }
+        _ => die(),
+    });
+}
+
+#[test]
+fn what_arrived_before_a_death_is_still_received_and_what_did_not_fails() {
+    for outcome in Job::new(2).except(&["mx-native"]).keep_going().run_failing(|weft| {
+        let world = &weft.world();
+        if world.rank() == Rank(1) {
+            meet(world);
+            send(world, 0, 1, SMALL);
+            let _announced = Operation::send(world, Mode::Standard, 0, 2, LARGE);
+            meet(world);
+            die_after("met");
+        }
+        meet(world);
+        meet(world);
+        Flag::new("met").raise();
+        assert_blames(world.probe(Rank(1), Tag(3)), 1);
+        expect(world, 1, 1, SMALL);
+        assert_blames(outcome_of(Operation::receive(world, Rank(1), Tag(2), LARGE)), 1);
+        assert_blames(weft.finalize(), 1);
+    }) {
+        outcome.assert_finished(1);
+    }
+}
+
+#[test]
+fn finalize_reports_a_rank_that_dies_while_it_waits() {
+    run(3, 2, 0, |world| {
+        if world.rank() == Rank(0) {
+            die_after("finalizing");
+        }
+        Flag::new("finalizing").raise();
+    });
+}
+
+#[test]
+fn a_rank_that_ends_before_it_joins_is_dead_to_the_others() {
+    for outcome in Job::new(3).keep_going().launch(|| {
+        if env::var("PMI_RANK").unwrap() == "2" {
+            process::exit(0);
+        }
+        let weft = Weft::init().unwrap();
+        let world = &weft.world();
+        let errors = [
+            world.send(&[0u8], Rank(2), Tag(0)).unwrap_err(),
+            world.recv(&mut [0u8], Rank(2), Tag(0)).unwrap_err(),
+        ];
+        meet(world);
+        for error in errors.into_iter().chain([weft.finalize().unwrap_err()]) {
+            assert_eq!(error.kind(), ErrorKind::PeerFailed, "{error}");
+            assert!(error.to_string().contains("rank 2 "), "{error}");
+        }
+    }) {
+        outcome.assert_says("rank 2 exited without joining").assert_finished(2);
+    }
+}
+
+/// The process lives on as another program, so the launcher has no death to report.
+#[test]
+fn a_long_wait_finds_a_lost_rank_without_the_launchers_word() {
+    let job = Job::new(3).only(&["shm", "tcp"]).set("pml.peer_timeout=1s");
+    for outcome in job.run_failing(|weft| {
+        let world = weft.world();
+        match weft.rank().0 {
+            0 => {
+                assert_blames(world.recv(&mut [0u8], Rank(2), Tag(0)), 2);
+                Flag::new("probed").wait();
+                weft.abort(3, "both have noticed");
+            }
+            1 => {
+                assert_blames(world.probe(Rank(2), Tag(0)), 2);
+                Flag::new("probed").raise();
+            }
+            _ => panic!("{}", process::Command::new("sleep").arg("600").exec()),
+        }
+    }) {
+        outcome.assert_says("both have noticed");
+    }
+}
