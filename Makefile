@@ -13,7 +13,7 @@ CRATES = --workspace $(call without,libibverbs,weft-verbs) $(call without,ucx >=
 test_over = $(if $(filter weft-$(1),$(CRATES)),@echo "SKIPPED $(1): its library is missing"; \
 	[ "$$CI" != true ],CRATES='$(CRATES)' scripts/test-transport $(1))
 
-.PHONY: build demo test test-mx test-verbs lint bench install package clean help setup-build setup-test setup-lint
+.PHONY: build demo test test-mx test-verbs lint fuzz bench install package clean help setup-build setup-test setup-lint
 .NOTPARALLEL:
 
 build: setup-build ## Build target/release/weft, its plugins and the MPI libraries
@@ -37,6 +37,9 @@ test-verbs: ## Run the common suite over verbs: on a card, or else on Soft-RoCE
 lint: setup-lint ## Run the formatters' checks and the linters
 	scripts/lint $(CRATES)
 
+fuzz: setup-test ## Fuzz every parser for ten minutes; FUZZ='SECONDS TARGET...' chooses
+	fuzz/run $(FUZZ)
+
 bench: build ## Compare with Open MPI, MPICH and Intel MPI; BENCH='...' gives arguments
 	bench/run $(BENCH)
 
@@ -48,7 +51,7 @@ package: build ## Make a .deb and a tarball in target/packages
 	scripts/package $(RELEASE) target/packages
 
 clean: ## Remove all that was built or downloaded
-	rm -rf target
+	rm -rf target fuzz/target
 
 help: ## List these targets
 	@sed -n 's/^\([a-z-]*\):.* ## /\1\t/p' Makefile | expand -t 12

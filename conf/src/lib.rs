@@ -13,6 +13,8 @@
 //! ```
 
 mod file;
+#[cfg(fuzzing)]
+pub mod fuzz;
 mod hosts;
 mod layers;
 mod logging;
@@ -30,19 +32,3 @@ pub use origin::{Error, Origin, Result};
 pub use param::{Kind, Param, Value};
 pub use sources::Sources;
 pub use units::{format_duration, format_size, parse_duration, parse_size};
-
-/// Entry points for the fuzz targets.
-#[cfg(fuzzing)]
-pub mod fuzz {
-    use crate::{Kind, Param};
-
-    /// Parses a configuration file, and reads each of its values as every kind.
-    pub fn config(data: &[u8]) {
-        let text = String::from_utf8_lossy(data);
-        for found in crate::file::parse("fuzz.toml".as_ref(), &text, "node01").unwrap_or_default() {
-            for kind in [Kind::Bool, Kind::Integer, Kind::Size, Kind::Duration, Kind::Paths] {
-                let _ = Param::new("key", kind, "").parse(&found.written);
-            }
-        }
-    }
-}

@@ -15,3 +15,5 @@ pub use crate::transport::{Module, Transports, open, open_component};
 // A running job.
 pub use crate::inspect::{InspectAddress, RouteGroup, Routes, name_ranks};
 pub use crate::progress::clock::set_clock;
+#[cfg(fuzzing)]
+pub use crate::wire::fuzz as fuzz_frame;

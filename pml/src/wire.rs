@@ -334,6 +334,18 @@ impl<'a> Reader<'a> {
     }
 }
 
+/// A header and a payload. A control frame that parses survives a round trip.
+#[cfg(fuzzing)]
+pub fn fuzz(data: &[u8]) {
+    let Some((&bytes, payload)) = data.split_first_chunk() else { return };
+    if let Ok(Frame::Control(control)) = Frame::parse(&Words::read(&Header { bytes }), payload) {
+        let (words, fields, count) = control.encode();
+        let mut payload = vec![0; count * 8];
+        put_words(&mut payload, &fields[..count]);
+        assert_eq!(Frame::parse(&words, &payload), Ok(Frame::Control(control)));
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

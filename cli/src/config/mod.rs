@@ -2,6 +2,7 @@
 
 mod check;
 mod import;
+mod mca;
 
 use std::{path::PathBuf, process::ExitCode};
 use weft_conf::Sources;

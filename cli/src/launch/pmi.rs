@@ -5,6 +5,8 @@ use weft_pml::tools::PmiLine;
 
 /// The bytes of keys and values that one rank may put.
 const STORE_PER_RANK: usize = 1 << 20;
+/// The longest value. A reply with a longer one might not fit a line.
+const MAX_VALUE: usize = 1024;
 
 /// What a command means for the job as a whole.
 #[derive(Debug, PartialEq)]
@@ -81,12 +83,17 @@ impl Server {
                 self.replies.extend(self.deaths.iter().map(|death| (rank, death.clone())));
                 return None;
             }
-            ("get_maxes", ..) => "maxes rc=0 kvsname_max=256 keylen_max=64 vallen_max=1024".into(),
+            ("get_maxes", ..) => {
+                format!("maxes rc=0 kvsname_max=256 keylen_max=64 vallen_max={MAX_VALUE}")
+            }
             ("get_my_kvsname", ..) => {
                 format!("my_kvsname rc=0 kvsname=weft_{}", std::process::id())
             }
             ("get_appnum", ..) => "appnum rc=0 appnum=0".into(),
             ("get_universe_size", ..) => format!("universe_size rc=0 size={size}"),
+            ("put", _, Some(value)) if value.len() > MAX_VALUE => {
+                "put_result rc=-1 msg=value_too_long".into()
+            }
             ("put", Some(key), Some(value)) => {
                 client.stored += key.len() + value.len() + 1;
                 if client.stored > STORE_PER_RANK {
@@ -167,6 +174,14 @@ mod tests {
         assert_eq!(send(&mut server, 0, "barrier_in"), []);
         assert_eq!(send(&mut server, 1, "barrier_in").len(), 2);
         assert!(send(&mut server, 1, "get key=a")[0].1.ends_with("rc=0 value=b\n"));
+    }
+
+    #[test]
+    fn a_value_over_the_stated_limit_is_refused() {
+        for (len, code) in [(MAX_VALUE, "rc=0"), (MAX_VALUE + 1, "rc=-1")] {
+            let put = format!("put key=a value={}", "v".repeat(len));
+            assert!(send(&mut Server::new(1), 0, &put)[0].1.contains(code));
+        }
     }
 
     #[test]

@@ -110,3 +110,29 @@ fn prefetch(data: *const u8, len: usize) {
         let _ = line;
     }
 }
+
+/// The lines of a ring, each given by its first five words. What is delivered must be readable.
+#[cfg(fuzzing)]
+pub fn fuzz(data: &[u8]) {
+    use crate::{
+        lines::{Lines, SMALLEST_SEGMENT},
+        memory::File,
+    };
+    let (lines, _) = Lines::create(SMALLEST_SEGMENT).unwrap();
+    let offsets = (0..lines.capacity()).step_by(LINE);
+    for (offset, start) in offsets.zip(data.chunks(PAYLOAD_AT + 8)) {
+        // SAFETY: the line is mapped, and longer than its start.
+        unsafe { lines.line(offset).copy_from(start.as_ptr(), start.len()) };
+    }
+    let window = Window::open(&File::create("weft-heap", 3 << 20).unwrap()).unwrap();
+    let mut inlet =
+        Inlet { ring: Consumer::new(lines), window, peer: 1, frames: 0, frames_seen: 0 };
+    let touch = |frames: &[Fragment<'_>]| {
+        for payload in frames.iter().map(Fragment::payload) {
+            std::hint::black_box((payload.first().copied(), payload.last().copied()));
+        }
+    };
+    while inlet.ring.peek().is_some()
+        && (inlet.read_inline(touch) || inlet.read_indirect(touch).is_ok())
+    {}
+}

@@ -30,6 +30,8 @@ pub use component::Shm;
 /// The parsers of foreign bytes, for the fuzz targets.
 #[cfg(fuzzing)]
 pub mod fuzz {
+    pub use crate::inlet::fuzz as ring;
+
     /// A published address.
     pub fn address(data: &[u8]) {
         let _ = crate::address::Address::parse(data);

@@ -127,6 +127,13 @@ pub(crate) fn select(all: &[Interface], choice: &[String]) -> Result<Vec<Interfa
     Ok(chosen)
 }
 
+/// An item of `interfaces`.
+#[cfg(fuzzing)]
+pub fn fuzz(data: &[u8]) {
+    let pattern = Pattern::parse(&String::from_utf8_lossy(data));
+    let _ = pattern.map(|pattern| pattern.matches("eth0", [10, 1, 2, 3].into()));
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -223,6 +223,12 @@ fn parse_choice<'a>(choice: &str, present: &'a [String]) -> Result<(&'a str, Opt
     Ok((name, port.map(u8::from)))
 }
 
+/// An item of `devices`.
+#[cfg(fuzzing)]
+pub fn fuzz(data: &[u8]) {
+    let _ = parse_choice(&String::from_utf8_lossy(data), &["mlx5_0".to_owned()]);
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -135,6 +135,18 @@ impl Epochs {
     }
 }
 
+/// Nothing opens without the secret, and whatever opens with it survives a round trip.
+#[cfg(fuzzing)]
+pub fn fuzz(data: &[u8]) {
+    let secret = &[0x5a; SECRET_LEN];
+    assert_eq!(Greeting::open(data, secret), None);
+    let sealed = [data, &mac_of(data, secret).finalize().into_bytes()].concat();
+    if let Some(greeting) = Greeting::open(&sealed, secret) {
+        assert_eq!(greeting.seal(secret)[..], sealed);
+        Epochs { ours: 2, theirs: 3, retired: 1 }.judge(&greeting);
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

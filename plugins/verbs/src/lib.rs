@@ -22,16 +22,13 @@ weft_abi::export!(component::Verbs);
 /// The parsers of foreign bytes, for fuzzing.
 #[cfg(fuzzing)]
 pub mod fuzz {
+    pub use crate::{component::fuzz as devices, handshake::fuzz as handshake};
+
     /// A published address.
     pub fn address(data: &[u8]) {
         if let Ok(address) = crate::address::Address::parse(data) {
             crate::address::partner(&address, &[address], &[address], true);
         }
-    }
-
-    /// A handshake datagram.
-    pub fn handshake(data: &[u8]) {
-        crate::handshake::Greeting::open(data, &[0; 32]);
     }
 
     /// A remote key.

@@ -25,6 +25,8 @@ fn launcher_error(message: impl std::fmt::Display) -> Error {
 /// The parsers of what launchers and peers send.
 #[cfg(fuzzing)]
 pub mod fuzz {
+    pub use super::pmi::fuzz as pmi_client;
+
     /// A line of the PMI-1 protocol, in either direction.
     pub fn pmi_line(data: &[u8]) {
         if let Ok(line) = super::PmiLine::parse(data) {

@@ -88,6 +88,7 @@ impl Simulation {
     }
 
     /// Slips a frame in behind those that `from` has on their way to `to`, on the first rail.
+    /// It is lost if `to` has no endpoint there.
     pub fn forge(&self, from: u32, to: u32, header: Header, payload: Vec<u8>) {
         self.network().forge(End { rail: 0, rank: to, peer: from }, header, payload);
     }

@@ -12,6 +12,8 @@ use weft_abi::{Failure, Fragment, Header, Lent, Status, Upcalls};
 const LANE_CAPACITY: usize = 6;
 pub(super) const CONTROL: usize = 0;
 pub(super) const BULK: usize = 1;
+/// Forged data frames and offers take the bulk lane, as real ones do.
+const BULK_KINDS: [u8; 2] = [66, 67];
 
 /// How a rail is cut. Frames on their way are lost, from some point of each lane on.
 #[derive(Clone, Copy, Debug)]
@@ -200,7 +202,10 @@ impl Network {
     }
 
     pub(super) fn forge(&mut self, end: End, header: Header, payload: Vec<u8>) {
-        self.endpoint(end).inbox[CONTROL].push_back(Frame { header, payload });
+        if let Some(endpoint) = self.endpoints.get_mut(&end) {
+            let lane = if BULK_KINDS.contains(&header.bytes[0]) { BULK } else { CONTROL };
+            endpoint.inbox[lane].push_back(Frame { header, payload });
+        }
     }
 
     pub(super) fn start_get(&mut self, end: End, get: Get) {

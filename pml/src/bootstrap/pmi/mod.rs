@@ -187,3 +187,23 @@ fn wait_until_stderr_is_read() {
         std::thread::sleep(Duration::from_millis(1));
     }
 }
+
+/// All that a launcher says to one rank. A zero byte ends what one read gives.
+#[cfg(fuzzing)]
+pub fn fuzz(replies: &[u8]) {
+    use rustix::net::{self, AddressFamily, SendFlags, Shutdown, SocketFlags, SocketType};
+    let (family, packets) = (AddressFamily::UNIX, SocketType::SEQPACKET);
+    let (ours, theirs) = net::socketpair(family, packets, SocketFlags::empty(), None).unwrap();
+    // So few that neither side's buffer fills.
+    for reply in replies.split(|&byte| byte == 0).take(32) {
+        net::send(&theirs, reply, SendFlags::empty()).unwrap();
+    }
+    net::shutdown(&theirs, Shutdown::Write).unwrap();
+    let _ = Pmi::greet(ours, Placement::default()).and_then(|mut pmi| {
+        pmi.exchange(b"card")?;
+        let _ = pmi.fetch(1);
+        pmi.enter_final_barrier()?;
+        pmi.poll();
+        pmi.finish()
+    });
+}
