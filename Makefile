@@ -13,7 +13,7 @@ CRATES = --workspace $(call without,libibverbs,weft-verbs) $(call without,ucx >=
 test_over = $(if $(filter weft-$(1),$(CRATES)),@echo "SKIPPED $(1): its library is missing"; \
 	[ "$$CI" != true ],CRATES='$(CRATES)' scripts/test-transport $(1))
 
-.PHONY: build demo test test-mx test-verbs lint fuzz bench install package clean help setup-build setup-test setup-lint
+.PHONY: build demo test test-mx test-verbs lint count fuzz bench install package clean help setup-build setup-test setup-lint
 .NOTPARALLEL:
 
 build: setup-build ## Build target/release/weft, its plugins and the MPI libraries
@@ -39,6 +39,8 @@ lint: setup-lint ## Run the formatters' checks and the linters
 
 fuzz: setup-test ## Fuzz every parser for ten minutes; FUZZ='SECONDS TARGET...' chooses
 	fuzz/run $(FUZZ)
+count: setup-test build ## Check the hot path's instructions and allocations against bench/budgets
+	bench/count $(RELEASE)
 
 bench: build ## Compare with Open MPI, MPICH and Intel MPI; BENCH='...' gives arguments
 	bench/run $(BENCH)

@@ -75,7 +75,9 @@ fn a_stale_or_invented_request_is_refused_even_when_its_slot_is_in_use_again() {
         first.succeed();
         let live = Operation::receive(&world, Rank(0), Tag(0), SMALL);
 
-        for id in [stale, RequestId::from_bits(u32::MAX), RequestId::from_bits(0)] {
+        // SAFETY: this test has no request of the safe interface.
+        let made_up = [u32::MAX, 0].map(|bits| unsafe { RequestId::from_bits(bits) });
+        for id in [stale, made_up[0], made_up[1]] {
             let results = [
                 raw::test(weft, id).map(drop),
                 raw::wait(weft, id).map(drop),

@@ -119,7 +119,8 @@ impl Requests<'_> {
     pub(crate) fn wait_all(mut self, out: StatusSlot) -> Result<()> {
         let weft = runtime::weft()?;
         let live = self.handles().iter().filter(|&&handle| handle != REQUEST_NULL);
-        raw::check(weft, live.map(|&handle| handle.into()))?;
+        // SAFETY: the iterator only reads handles.
+        unsafe { raw::check(weft, live.map(|&handle| handle.into())) }?;
         let (mut next, mut first_failure) = (0, None);
         loop {
             if first_failure.is_none() {

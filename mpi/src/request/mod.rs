@@ -31,7 +31,8 @@ impl From<RequestId> for RequestHandle {
 impl From<RequestHandle> for RequestId {
     #[inline(always)]
     fn from(handle: RequestHandle) -> Self {
-        Self::from_bits(handle.bits())
+        // SAFETY: no request of the PML's safe interface outlives a call of this library.
+        unsafe { Self::from_bits(handle.bits()) }
     }
 }
 

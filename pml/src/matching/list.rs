@@ -8,7 +8,7 @@ pub(super) type Key = u128;
 
 #[derive(Clone, Copy)]
 pub(super) struct Links {
-    previous: u32,
+    pub(super) previous: u32,
     pub(super) next: u32,
 }
 
@@ -73,10 +73,25 @@ impl Bins {
         self.0.get(&key).map(|list| list.head)
     }
 
+    /// Removes the first of a bin, with one look-up.
+    #[inline]
+    pub(super) fn pop(&mut self, key: Key, nodes: &mut [impl Linked], lane: usize) -> Option<u32> {
+        let Entry::Occupied(mut bin) = self.0.entry(key) else { return None };
+        let List { head, tail } = *bin.get();
+        if head == tail {
+            bin.remove();
+        } else {
+            bin.get_mut().remove(nodes, lane, head);
+        }
+        Some(head)
+    }
+
+    #[inline]
     pub(super) fn push(&mut self, key: Key, nodes: &mut [impl Linked], lane: usize, slot: u32) {
         self.0.entry(key).or_default().push(nodes, lane, slot);
     }
 
+    #[inline]
     pub(super) fn remove(&mut self, key: Key, nodes: &mut [impl Linked], lane: usize, slot: u32) {
         if let Entry::Occupied(mut bin) = self.0.entry(key) {
             bin.get_mut().remove(nodes, lane, slot);

@@ -75,12 +75,7 @@ impl Posted {
 
     #[inline(never)]
     fn search(&mut self, message: &Envelope) -> Option<u32> {
-        let earliest_binned = (0..FORMS)
-            .filter(|&form| self.binned_by_form[form] != 0)
-            .filter_map(|form| self.bins.first(key_in_form(message, form)?))
-            .min_by_key(|&slot| self.nodes[slot as usize].turn);
-        if let Some(slot) = earliest_binned {
-            self.remove(slot);
+        if let Some(slot) = self.take_binned(message) {
             return Some(slot);
         }
         loop {
@@ -95,6 +90,25 @@ impl Posted {
             self.binned_by_form[form_of(&pattern)] += 1;
             self.bins.push(key_of(&pattern), &mut self.nodes, 0, slot);
         }
+    }
+
+    #[inline(always)]
+    fn take_binned(&mut self, message: &Envelope) -> Option<u32> {
+        let mut in_use = (0..FORMS).filter(|&form| self.binned_by_form[form] != 0);
+        let mut form = in_use.next()?;
+        // With one form in use, as is usual, there is nothing to compare.
+        if in_use.clone().next().is_some() {
+            let turn = |form| {
+                Some((
+                    self.nodes[self.bins.first(key_in_form(message, form)?)? as usize].turn,
+                    form,
+                ))
+            };
+            form = in_use.chain([form]).filter_map(turn).min()?.1;
+        }
+        let slot = self.bins.pop(key_in_form(message, form)?, &mut self.nodes, 0)?;
+        self.binned_by_form[form] -= 1;
+        Some(slot)
     }
 
     #[cold]

@@ -14,8 +14,8 @@ struct Node<T> {
     envelope: Envelope,
     sequence: u64,
     peer: u32,
-    /// A bit per index that holds it.
-    indexed: u8,
+    /// A bit per index that has passed over it.
+    passed: u8,
     links: [Links; INDEXES + 1],
     message: Option<T>,
 }
@@ -48,8 +48,8 @@ pub(crate) struct Unexpected<T> {
     vacant: Vec<u32>,
     arrivals: List,
     bins: [Bins; INDEXES],
-    /// Per index, the earliest message that it has not looked at.
-    unseen: [u32; INDEXES],
+    /// Per index, the latest message that it has passed over, as it has all earlier ones.
+    last_passed: [u32; INDEXES],
 }
 
 impl<T> Default for Unexpected<T> {
@@ -59,7 +59,7 @@ impl<T> Default for Unexpected<T> {
             vacant: Vec::new(),
             arrivals: List::default(),
             bins: Default::default(),
-            unseen: [NONE; INDEXES],
+            last_passed: [NONE; INDEXES],
         }
     }
 }
@@ -73,12 +73,13 @@ impl<T> Unexpected<T> {
         self.arrivals.head == NONE
     }
 
+    #[inline(always)]
     pub(crate) fn push(&mut self, envelope: Envelope, peer: u32, sequence: u64, message: T) {
         let node = Node {
             envelope,
             sequence,
             peer,
-            indexed: 0,
+            passed: 0,
             links: [Links::LOOSE; INDEXES + 1],
             message: Some(message),
         };
@@ -93,9 +94,6 @@ impl<T> Unexpected<T> {
             }
         };
         self.arrivals.push(&mut self.nodes, ARRIVALS, slot);
-        for unseen in &mut self.unseen {
-            *unseen = if *unseen == NONE { slot } else { *unseen };
-        }
     }
 
     /// The slot of the earliest message that `pattern` takes.
@@ -120,19 +118,19 @@ impl<T> Unexpected<T> {
     }
 
     /// Takes out what [`get`](Self::get) shows.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn remove(&mut self, slot: u32) -> (Envelope, u32, T) {
         let node = &self.nodes[slot as usize];
-        let (next, mut indexed) = (node.links[ARRIVALS].next, node.indexed);
-        while indexed != 0 {
-            let index = indexed.trailing_zeros() as usize;
-            indexed &= indexed - 1;
+        let (previous, mut passed) = (node.links[ARRIVALS].previous, node.passed);
+        while passed != 0 {
+            let index = passed.trailing_zeros() as usize;
+            passed &= passed - 1;
             if let Some(key) = self.nodes[slot as usize].key(index) {
                 self.bins[index].remove(key, &mut self.nodes, index, slot);
             }
-        }
-        for unseen in &mut self.unseen {
-            *unseen = if *unseen == slot { next } else { *unseen };
+            if self.last_passed[index] == slot {
+                self.last_passed[index] = previous;
+            }
         }
         self.arrivals.remove(&mut self.nodes, ARRIVALS, slot);
         self.vacant.push(slot);
@@ -154,15 +152,16 @@ impl<T> Unexpected<T> {
             return Some(slot);
         }
         loop {
-            let slot = self.unseen[index];
+            let last = self.nodes.get(self.last_passed[index] as usize);
+            let slot = last.map_or(self.arrivals.head, |last| last.links[ARRIVALS].next);
             let node = self.nodes.get_mut(slot as usize)?;
             let key = node.key(index);
             if key == Some(wanted) {
                 return Some(slot);
             }
-            self.unseen[index] = node.links[ARRIVALS].next;
+            node.passed |= 1 << index;
+            self.last_passed[index] = slot;
             if let Some(key) = key {
-                node.indexed |= 1 << index;
                 self.bins[index].push(key, &mut self.nodes, index, slot);
             }
         }

@@ -60,6 +60,37 @@ impl Engine {
         Some(slot)
     }
 
+    /// A blocking receive whose eager message has arrived needs no request. Gives its envelope
+    /// and its length.
+    #[inline(always)]
+    pub(crate) fn receive_arrived(
+        &mut self,
+        pattern: &Envelope,
+        buffer: Buffer<'_>,
+    ) -> Option<(Envelope, usize)> {
+        let core = &mut self.core;
+        if core.detours != 0 || buffer.is_too_long() {
+            return None;
+        }
+        let found = core.unexpected.find(pattern)?;
+        let (envelope, rank, Arrival::Frame { kind: kind::EAGER, payload, .. }) =
+            core.unexpected.get(found)
+        else {
+            return None;
+        };
+        let data = Some(payload.bytes()).filter(|data| data.len() <= buffer.len)?;
+        let len = data.len();
+        // SAFETY: the caller lends the buffer, which has room.
+        unsafe { buffer.write(0, data) };
+        if let Arrival::Frame { payload, .. } = core.unexpected.remove(found).2 {
+            core.shelf.recycle(payload);
+        }
+        core.peer(rank).account.drain(len);
+        core.payload_consumed(rank, len);
+        self.do_chores();
+        Some((envelope, len))
+    }
+
     #[inline(always)]
     fn match_or_post(&mut self, from: Addressed, buffer: Buffer<'_>) -> Result<u32> {
         let slot = self.core.requests.create(State::Posted, 0, from.peer, from.envelope, buffer)?;

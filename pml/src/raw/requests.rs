@@ -34,8 +34,23 @@ fn collect(engine: &mut Engine, id: RequestId) -> Option<Result<Status>> {
 
 /// Waits for the end. The id is stale afterwards, unless the request is persistent. An inactive
 /// request gives the empty status.
-#[inline(never)]
+#[inline(always)]
 pub fn wait(weft: &Weft, id: RequestId) -> Result<Status> {
+    let complete = weft.runtime.alone(
+        #[inline(always)]
+        |engine| {
+            engine.release_burst();
+            engine.core.requests.take_plain(id)
+        },
+    );
+    match complete {
+        Some(status) => Ok(status),
+        None => wait_in_full(weft, id),
+    }
+}
+
+#[inline(never)]
+pub(super) fn wait_in_full(weft: &Weft, id: RequestId) -> Result<Status> {
     weft.runtime.wait_until(
         Interest::Requests(&[id]),
         #[inline(always)]
@@ -83,8 +98,11 @@ pub fn state(weft: &Weft, id: RequestId) -> Result<State> {
 
 /// Refuses the first of `ids` that is stale, so that a call on many requests can fail before it
 /// changes any.
+///
+/// # Safety
+/// The iterator runs under Weft's lock, and must not call Weft.
 #[inline]
-pub fn check(weft: &Weft, mut ids: impl Iterator<Item = RequestId>) -> Result<()> {
+pub unsafe fn check(weft: &Weft, mut ids: impl Iterator<Item = RequestId>) -> Result<()> {
     weft.runtime.with(|engine| ids.try_for_each(|id| engine.core.requests.find(id).map(drop)))
 }
 

@@ -135,8 +135,37 @@ pub(crate) unsafe fn recv_internal(
     from: Rank,
     tag: Tag,
 ) -> Result<Status> {
-    // SAFETY: the caller lends the buffer.
-    super::wait(&comm.weft, unsafe { irecv_internal(comm, buffer, from, tag) }?)
+    match post_direct(comm, buffer, from, tag)? {
+        Some(request) => super::requests::wait_in_full(&comm.weft, request),
+        None => receive_and_wait(comm, (buffer.data, buffer.len), buffer.datatype, from, tag),
+    }
+}
+
+#[inline(never)]
+fn receive_and_wait(
+    comm: &Comm,
+    (data, len): (*mut u8, usize),
+    datatype: Option<&Datatype>,
+    from: Rank,
+    tag: Tag,
+) -> Result<Status> {
+    let (pattern, buffer) = (comm.origin(from, tag)?.envelope, Buffer { data, len, datatype });
+    match comm.weft.runtime.with(
+        #[inline(always)]
+        |engine| engine.receive_arrived(&pattern, buffer),
+    ) {
+        Some((envelope, len)) => Ok(Status::of(envelope, len, len)),
+        None => super::wait(&comm.weft, receive_in_full(comm, (data, len), datatype, from, tag)?),
+    }
+}
+
+#[inline(always)]
+fn post_direct(comm: &Comm, buffer: Buffer<'_>, from: Rank, tag: Tag) -> Result<Option<RequestId>> {
+    let origin = comm.origin(from, tag)?;
+    Ok(comm.weft.runtime.alone(
+        #[inline(always)]
+        |engine| engine.post_direct(origin, buffer).map(|slot| engine.core.requests.id(slot)),
+    ))
 }
 
 #[inline(always)]
@@ -189,12 +218,7 @@ pub(crate) unsafe fn irecv_internal(
     from: Rank,
     tag: Tag,
 ) -> Result<RequestId> {
-    let origin = comm.origin(from, tag)?;
-    let direct = comm.weft.runtime.alone(
-        #[inline(always)]
-        |engine| engine.post_direct(origin, buffer).map(|slot| engine.core.requests.id(slot)),
-    );
-    match direct {
+    match post_direct(comm, buffer, from, tag)? {
         Some(request) => Ok(request),
         None => receive_in_full(comm, (buffer.data, buffer.len), buffer.datatype, from, tag),
     }

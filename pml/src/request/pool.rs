@@ -20,9 +20,12 @@ impl RequestId {
         self.0
     }
 
-    /// Any number is safe here: it is checked when it is used.
+    /// The id with these bits, which are checked when it is used.
+    ///
+    /// # Safety
+    /// They must not name a request of the safe interface, which alone may end its own.
     #[inline(always)]
-    pub const fn from_bits(bits: u32) -> Self {
+    pub const unsafe fn from_bits(bits: u32) -> Self {
         Self(bits)
     }
 
