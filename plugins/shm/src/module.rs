@@ -311,7 +311,7 @@ impl Module for ShmModule {
                 max_fragment: MAX_FRAGMENT,
                 inline_size: MAX_TINY,
                 eager_limit: 16 << 10,
-                zero_copy_min: 128 << 10,
+                zero_copy_min: 64 << 10,
                 max_transfer: 4 << 20,
             },
             wait_fd: Some(self.epoll.as_raw_fd()),
