@@ -300,6 +300,9 @@ impl<'a> Member<'a> {
                 &result,
                 &case.reduced(&self.peers, shares[..rank].iter().sum(), shares[rank]),
             );
+            let kept = shares[rank];
+            let rest = values(self.own, kept, self.total() - kept);
+            assert!(!case.in_place || result.read()[kept..] == rest, "{case:?}");
         }
         for inclusive in [true, false].into_iter().filter(|_| !self.comm.is_inter()) {
             let result = self.reduction(count, true, |send, recv, operation, _| Scan {

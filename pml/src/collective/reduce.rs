@@ -201,7 +201,9 @@ pub(super) fn reduce_scatter(
     let listed = counts.map(|counts| cut(send, counts));
     let share = |rank| listed.as_ref().map_or(send.share(rank, size), |all| all[rank as usize]);
     // In place, the front of the buffer is still being sent while the operands arrive.
-    let result = if recv == send.data { share(rank) } else { share(rank).at(recv) };
+    // Programs also expect the rest of it to stay as it was.
+    let own = share(rank);
+    let result = if recv == send.data && own.data != recv { s.like(own) } else { own.at(recv) };
     combine_shares(s, comm, operation, share, result);
     s.assign(result, result.at(recv));
 }

@@ -11,13 +11,15 @@ pub(super) struct Limits {
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Bounds {
     pub data: Option<Limits>,
-    /// Set by resizing. They override the data, in this type and in all that are built from it.
+    /// The data, with the padding of the structs in it.
+    pub frame: Option<Limits>,
+    /// Set by resizing. They override the frame, in this type and in all that are built from it.
     pub markers: Option<Limits>,
     pub alignment: usize,
 }
 
 impl Bounds {
-    pub(super) const EMPTY: Self = Self { data: None, markers: None, alignment: 1 };
+    pub(super) const EMPTY: Self = Self { data: None, frame: None, markers: None, alignment: 1 };
 
     /// The bounds of `count` copies, `stride` bytes apart, the first at `offset`.
     pub(super) fn repeated(self, offset: isize, count: usize, stride: isize) -> Option<Self> {
@@ -30,7 +32,12 @@ impl Bounds {
             })),
             None => Some(None),
         };
-        Some(Self { data: stretch(self.data)?, markers: stretch(self.markers)?, ..self })
+        Some(Self {
+            data: stretch(self.data)?,
+            frame: stretch(self.frame)?,
+            markers: stretch(self.markers)?,
+            ..self
+        })
     }
 
     pub(super) fn union(self, other: Self) -> Self {
@@ -40,20 +47,25 @@ impl Bounds {
         };
         Self {
             data: join(self.data, other.data),
+            frame: join(self.frame, other.frame),
             markers: join(self.markers, other.markers),
             alignment: self.alignment.max(other.alignment),
         }
     }
 
+    /// Rounds the extent up to the alignment. MPI libraries do that for structs alone, and
+    /// programs rely on it.
+    pub(super) fn padded(self) -> Option<Self> {
+        let Some(Limits { low, high }) = self.frame else { return Some(self) };
+        let extent = high.abs_diff(low).checked_next_multiple_of(self.alignment)?;
+        Some(Self { frame: Some(Limits { low, high: low.checked_add_unsigned(extent)? }), ..self })
+    }
+
     /// The lower bound and the extent.
     pub(super) fn resolve(self) -> Option<(isize, isize)> {
-        let data = self.data.unwrap_or(Limits { low: 0, high: 0 });
-        let width = data.high.checked_sub(data.low)?;
-        if let Some(Limits { low, high }) = self.markers {
-            return Some((low, high.checked_sub(low)?));
-        }
-        let padded = width.unsigned_abs().checked_next_multiple_of(self.alignment)?;
-        let extent = isize::try_from(padded).ok()?;
-        data.low.checked_add(extent).map(|_| (data.low, extent))
+        let frame = self.frame.unwrap_or(Limits { low: 0, high: 0 });
+        frame.high.checked_sub(frame.low)?;
+        let Limits { low, high } = self.markers.unwrap_or(frame);
+        Some((low, high.checked_sub(low)?))
     }
 }

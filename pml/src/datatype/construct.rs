@@ -76,7 +76,7 @@ impl Datatype {
         Self::scalar(size_of::<T>(), align_of::<T>()).expect("a Rust type has a valid layout")
     }
 
-    /// `size` bytes, such as a number of another language. Types built from it are padded to a
+    /// `size` bytes, such as a number of another language. Structs that hold it are padded to a
     /// multiple of `alignment`.
     pub fn scalar(size: usize, alignment: usize) -> Result<Self> {
         if !alignment.is_power_of_two() {
@@ -84,7 +84,7 @@ impl Datatype {
         }
         compile("scalar", 0, || {
             let data = Some(Limits { low: 0, high: size.try_into().ok()? });
-            let bounds = Bounds { data, markers: None, alignment };
+            let bounds = Bounds { data, frame: data, markers: None, alignment };
             let bounds = if size == 0 { Bounds::EMPTY } else { bounds };
             Some(Draft { plan: Plan::run(size), bounds })
         })
@@ -139,7 +139,9 @@ impl Datatype {
     pub fn structure(fields: &[(isize, usize, &Self)]) -> Result<Self> {
         let depth = fields.iter().map(|field| field.2.0.depth).max().unwrap_or(0);
         compile("struct", depth + 1, || {
-            Draft::sequence(fields.iter().map(|&(at, count, of)| Draft::block(at, count, of)))
+            let blocks = fields.iter().map(|&(at, count, of)| Draft::block(at, count, of));
+            let Draft { plan, bounds } = Draft::sequence(blocks)?;
+            Some(Draft { plan, bounds: bounds.padded()? })
         })
     }
 

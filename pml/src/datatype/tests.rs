@@ -6,6 +6,8 @@ use super::{strided::Lane, *};
 #[derive(Clone, Debug, Default)]
 struct Naive {
     bytes: Vec<isize>,
+    /// Where the padding of each struct in it ends.
+    ends: Vec<isize>,
     markers: Vec<(isize, isize)>,
     alignment: isize,
 }
@@ -16,8 +18,17 @@ impl Naive {
             return (low, self.markers.iter().map(|marker| marker.1).max().unwrap() - low);
         }
         let Some(&low) = self.bytes.iter().min() else { return (0, 0) };
-        let width = self.bytes.iter().max().unwrap() + 1 - low;
-        (low, (width..).find(|extent| extent % self.alignment == 0).unwrap())
+        let ends = self.bytes.iter().map(|byte| byte + 1).chain(self.ends.iter().copied());
+        (low, ends.max().unwrap() - low)
+    }
+
+    fn padded(self) -> Self {
+        if self.bytes.is_empty() {
+            return self;
+        }
+        let (low, width) = Self { markers: vec![], ..self.clone() }.bounds();
+        let extent = (width..).find(|extent| extent % self.alignment == 0).unwrap();
+        Self { ends: vec![low + extent], ..self }
     }
 
     fn of<'a>(blocks: impl IntoIterator<Item = (isize, usize, &'a Naive)>) -> Self {
@@ -26,6 +37,7 @@ impl Naive {
             let extent = part.bounds().1;
             for at in (0..count as isize).map(|index| start + index * extent) {
                 all.bytes.extend(part.bytes.iter().map(|byte| at + byte));
+                all.ends.extend(part.ends.iter().map(|end| at + end));
                 all.markers.extend(part.markers.iter().map(|(low, high)| (at + low, at + high)));
                 all.alignment = all.alignment.max(part.alignment);
             }
@@ -47,7 +59,7 @@ fn subarray_cells(axes: &[(usize, usize, usize)]) -> Vec<usize> {
 fn any_type() -> impl Strategy<Value = (Datatype, Naive)> {
     let scalar = (0..5u32).prop_map(|log| {
         let size = 1 << log;
-        let naive = Naive { bytes: (0..size).collect(), markers: vec![], alignment: size };
+        let naive = Naive { bytes: (0..size).collect(), alignment: size, ..Naive::default() };
         (Datatype::scalar(size as usize, size as usize).unwrap(), naive)
     });
     scalar.prop_recursive(4, 24, 3, |inner| {
@@ -74,7 +86,7 @@ fn any_type() -> impl Strategy<Value = (Datatype, Naive)> {
         let structure = vec((-40..80isize, 0..3usize, inner.clone()), 0..4).prop_map(|fields| {
             let typed: Vec<_> = fields.iter().map(|(at, n, of)| (*at, *n, &of.0)).collect();
             let naive = Naive::of(fields.iter().map(|(at, n, of)| (*at, *n, &of.1)));
-            (Datatype::structure(&typed).unwrap(), naive)
+            (Datatype::structure(&typed).unwrap(), naive.padded())
         });
         let axes = vec((0..2usize, 0..3usize, 0..2usize), 1..4);
         let subarray =
