@@ -23,6 +23,8 @@ mod pool;
 mod process;
 mod region;
 mod ring;
+#[cfg(test)]
+mod tests;
 mod transfer;
 
 pub use component::Shm;

@@ -1,0 +1,143 @@
+//! What is particular to shared memory: single copy, its fallback, and running out.
+
+use rustix::process::{self, Resource, Rlimit};
+use std::{fs::File, slice};
+use weft_pml::{Rank, Tag, Weft, raw};
+use weft_tests::{Job, assert_payload, payload};
+
+const LARGE: usize = 8 << 20;
+
+fn job(ranks: u32) -> Job {
+    Job::new(ranks).only(&["shm"])
+}
+
+fn counter(weft: &Weft, name: &str) -> u64 {
+    let modules = weft.snapshot().counters;
+    let mut values = modules.iter().flat_map(|module| &module.values);
+    values.find(|(key, _)| key == name).expect("shm has this counter").1
+}
+
+/// Moves a checked message from rank 0's buffer to rank 1's.
+fn pass(weft: &Weft, seed: u64, buffer: &mut [u8]) {
+    if weft.rank() == Rank(0) {
+        buffer.copy_from_slice(&payload(seed, buffer.len()));
+        weft.world().send(buffer, Rank(1), Tag(0)).unwrap();
+    } else {
+        weft.world().recv(buffer, Rank(0), Tag(0)).unwrap();
+        assert_payload(seed, buffer);
+    }
+}
+
+fn descriptors() -> usize {
+    std::fs::read_dir("/proc/self/fd").unwrap().count()
+}
+
+/// Leaves this process no descriptor while the result lives.
+fn use_up_descriptors() -> Vec<File> {
+    let limit = Rlimit { current: Some(64), ..process::getrlimit(Resource::Nofile) };
+    process::setrlimit(Resource::Nofile, limit).unwrap();
+    std::iter::from_fn(|| File::open("/dev/null").ok()).collect()
+}
+
+#[test]
+fn a_large_message_is_copied_once_and_its_sender_helps() {
+    job(2).run(|weft| {
+        let (mut buffer, mut helped, mut passed) = (vec![0; LARGE], [0_u64], 0);
+        // Whether the sender gets a piece is a race, which it cannot always lose.
+        while helped == [0] {
+            assert!(passed < 1000, "the sender never helped");
+            pass(weft, passed, &mut buffer);
+            passed += 1;
+            if weft.rank() == Rank(0) {
+                helped = [counter(weft, "pieces_helped")];
+                weft.world().send(&helped, Rank(1), Tag(1)).unwrap();
+            } else {
+                weft.world().recv(&mut helped, Rank(0), Tag(1)).unwrap();
+            }
+        }
+        let mut copied = [counter(weft, "bytes_copied_by_kernel")];
+        if weft.rank() == Rank(0) {
+            weft.world().send(&copied, Rank(1), Tag(1)).unwrap();
+        } else {
+            let own = copied[0];
+            weft.world().recv(&mut copied, Rank(0), Tag(1)).unwrap();
+            assert_eq!(own + copied[0], passed * LARGE as u64);
+        }
+    });
+}
+
+#[test]
+fn where_single_copy_is_forbidden_messages_still_arrive() {
+    job(2).run(|weft| {
+        // Only CAP_SYS_PTRACE gives access to a process that is not dumpable.
+        process::set_dumpable_behavior(process::DumpableBehavior::NotDumpable).unwrap();
+        let mut sets = rustix::thread::capabilities(None).unwrap();
+        sets.effective -= rustix::thread::CapabilitySet::SYS_PTRACE;
+        rustix::thread::set_capabilities(None, sets).unwrap();
+        weft.world().barrier().unwrap();
+        (0..3).for_each(|seed| pass(weft, seed, &mut vec![0; LARGE]));
+        assert_eq!(counter(weft, "bytes_copied_by_kernel"), 0);
+    });
+}
+
+#[test]
+fn allocated_memory_is_copied_without_the_kernel_and_takes_no_descriptors() {
+    job(2).run(|weft| {
+        weft.world().barrier().unwrap();
+        let before = descriptors();
+        let small: Vec<_> = (0..500).map(|_| raw::allocate(weft, 64 << 10).unwrap()).collect();
+        let large = raw::allocate(weft, LARGE).unwrap();
+        // SAFETY: the allocation has that length, and is released only afterwards.
+        pass(weft, 1, unsafe { slice::from_raw_parts_mut(large.as_ptr(), LARGE) });
+        assert_eq!(counter(weft, "bytes_copied_by_kernel"), 0);
+        assert!(weft.rank() == Rank(0) || counter(weft, "frames_received") < 50);
+        assert_eq!(descriptors(), before);
+        for data in small.into_iter().chain([large]) {
+            // SAFETY: it is not used again.
+            unsafe { raw::release(weft, data) }.unwrap();
+        }
+    });
+}
+
+#[test]
+fn a_first_message_outlives_its_sender() {
+    let outcomes = job(2).keep_going().launch(|| {
+        let weft = Weft::init().unwrap();
+        let mut message = [7_u8; 100];
+        if weft.rank() == Rank(0) {
+            weft.world().send(&message, Rank(1), Tag(0)).unwrap();
+            process::kill_process(process::getpid(), process::Signal::KILL).unwrap();
+        }
+        std::thread::sleep(std::time::Duration::from_millis(300));
+        message.fill(0);
+        weft.world().recv(&mut message, Rank(0), Tag(0)).unwrap();
+        println!("received {}", message[99]);
+    });
+    for outcome in outcomes {
+        outcome.assert_says("received 7");
+    }
+}
+
+#[test]
+fn running_out_of_descriptors_on_either_side_names_the_limit() {
+    for starved in ["0", "1"] {
+        let job = job(2).set("pml.peer_timeout=1s").env("_WEFT_TEST_STARVED", starved);
+        let outcomes = job.run_failing(|weft| {
+            let is_starved = std::env::var("_WEFT_TEST_STARVED") == Ok(weft.rank().0.to_string());
+            let _held = is_starved.then(use_up_descriptors);
+            pass(weft, 0, &mut vec![0; LARGE]);
+        });
+        for outcome in outcomes {
+            outcome.assert_says("raise `ulimit -n`");
+        }
+    }
+}
+
+#[test]
+fn a_pool_that_cannot_grow_names_the_limit() {
+    let outcomes =
+        job(2).set("transport.shm.single_copy=false").under(&["prlimit", "--fsize=40000"]);
+    for outcome in outcomes.run_failing(|weft| pass(weft, 0, &mut vec![0; LARGE])) {
+        outcome.assert_says("raise `ulimit -f`");
+    }
+}
