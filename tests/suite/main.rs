@@ -64,3 +64,7 @@ mod typed_transfer;
 mod valgrind;
 
 mod verbs;
+
+mod shm;
+
+mod vendor;

@@ -197,7 +197,7 @@ impl Ledger {
         require!(is_fair, Rule::NoFalseFailure, "an operation with rank {peer} was aborted");
         match operation {
             Operation::Frame(payload) => spoil(payload),
-            _ => drop(self.outcomes.insert(token, (status, found.unwrap_or_default()))),
+            _ => _ = self.outcomes.insert(token, (status, found.unwrap_or_default())),
         }
         Ok(())
     }

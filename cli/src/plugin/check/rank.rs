@@ -87,7 +87,14 @@ pub(crate) fn main(args: &Args) -> anyhow::Result<ExitCode> {
     weft_conf::init_logging(Some(args.rank));
     let mut modules = Vec::new();
     let outcome = play(args, scenario, &channel, &mut modules);
+    let passed = outcome.is_ok();
     channel.report(&Report::Verdict(Verdict { outcome, modules }));
+    if !passed {
+        // Stay until the conductor ends this process, or the peers would report its exit instead.
+        loop {
+            channel.answer();
+        }
+    }
     Ok(ExitCode::SUCCESS)
 }
 

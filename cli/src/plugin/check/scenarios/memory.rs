@@ -74,7 +74,7 @@ fn start(session: &mut Session, way: Way, transfer: &raw::Transfer) -> Checked {
             drop(ledger.pending.insert(transfer.token, (peer, Operation::Transfer)))
         }
         raw::STATUS_DONE | raw::STATUS_REFUSED => {
-            drop(ledger.outcomes.insert(transfer.token, (status, Default::default())))
+            ledger.outcomes.insert(transfer.token, (status, Default::default()));
         }
         _ => {
             return Err(Stop::Broken(

@@ -1,0 +1,81 @@
+//! A vendor's job: making a plugin, checking it, and keeping it working on later hosts.
+
+use std::{fs, path::Path, process::Command};
+use weft_tests::{
+    Outcome, artifact, compile_c, repository, run_command, scratch_dir, weft_command,
+};
+
+fn check(plugin: &Path, options: &[&str]) -> Outcome {
+    run_command(weft_command().args(["plugin", "check"]).arg(plugin).args(options))
+}
+
+fn new_plugin(folder: &Path, name: &str, language: &str) -> Outcome {
+    run_command(
+        weft_command().current_dir(folder).args(["plugin", "new", name, "--lang", language]),
+    )
+}
+
+fn compile_plugin(source: &str, plugin: &Path, headers: &str, define: &str) {
+    let headers = format!("-I{}", repository().join(headers).display());
+    compile_c(source, plugin, ["-shared", "-fPIC", &headers, define]);
+}
+
+#[test]
+fn shm_conforms() {
+    check(&artifact("libweft_plugin_shm.so"), &[])
+        .assert_success()
+        .assert_says("ok       allocate");
+}
+
+#[test]
+fn tcp_conforms() {
+    check(&artifact("libweft_plugin_tcp.so"), &[]).assert_success().assert_says("ok       failure");
+}
+
+#[test]
+fn a_c_plugin_built_for_abi_1_0_conforms_on_this_host() {
+    let folder = scratch_dir();
+    let plugin = folder.path().join("libweft_plugin_old.so");
+    compile_plugin("cli/templates/c/plugin.c", &plugin, "abi/frozen/1.0", "-Wextra");
+    check(&plugin, &[]).assert_success().assert_says("19 passed");
+}
+
+#[test]
+fn a_new_c_plugin_builds_and_carries_frames() {
+    let folder = scratch_dir();
+    new_plugin(folder.path(), "acme", "c").assert_success();
+    let made = folder.path().join("acme");
+    run_command(Command::new("make").current_dir(&made)).assert_success();
+    check(&made.join("libweft_plugin_acme.so"), &["--rule", "intact"]).assert_success();
+}
+
+#[test]
+fn new_refuses_a_bad_name_and_a_folder_in_use() {
+    let folder = scratch_dir();
+    for name in ["", "../up", "Acme", "a-b", "a\"b"] {
+        new_plugin(folder.path(), name, "c")
+            .assert_failure()
+            .assert_says("cannot name a transport");
+    }
+    new_plugin(folder.path(), "acme", "C").assert_success();
+    new_plugin(folder.path(), "acme", "rust").assert_failure().assert_says("not an empty folder");
+}
+
+#[test]
+fn check_names_a_file_that_is_no_plugin() {
+    check(Path::new("/no/such.so"), &[]).assert_failure().assert_says("cannot check /no/such.so");
+    let folder = scratch_dir();
+    let text = folder.path().join("notes.so");
+    fs::write(&text, "words").unwrap();
+    check(&text, &[]).assert_failure().assert_says("not a Weft plugin");
+}
+
+#[test]
+fn the_reference_states_every_rule_that_the_kit_checks() {
+    let reference = fs::read_to_string(repository().join("docs/plugin-contract.md")).unwrap();
+    let listed = run_command(weft_command().args(["plugin", "check", "--list"]));
+    for line in listed.assert_says("no-crash").stdout.lines() {
+        let (name, statement) = line.split_once(' ').unwrap();
+        assert!(reference.contains(&format!("| `{name}` | {} |", statement.trim())), "{line}");
+    }
+}
