@@ -124,6 +124,10 @@ static void a_program_s_codes_keep_their_class_and_text(void) {
     MPI_Add_error_string(code, "mesh is folded");
     MPI_Comm_get_attr(WORLD, MPI_LASTUSEDCODE, &last, &flag);
     CHECK(class > MPI_ERR_LASTCODE && *last >= class && class_of(code) == class && says(code, "mesh is folded"));
+    REFUSED(MPI_ERR_ARG, MPI_Remove_error_class(class));
+    REFUSED(MPI_ERR_ARG, MPI_Remove_error_code(code));
+    MPI_Remove_error_string(code);
+    CHECK(MPI_Remove_error_code(code) == MPI_SUCCESS && MPI_Remove_error_class(class) == MPI_SUCCESS);
 }
 
 static void end_the_job(const char *how) {

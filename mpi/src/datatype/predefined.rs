@@ -58,7 +58,7 @@ impl Scalar {
     }
 }
 
-/// The type called `MPI_` and `name`, unless it is a pair.
+/// The type called `MPI_` or `MPIX_` and `name`, unless it is a pair.
 fn scalar(name: &str) -> Option<Scalar> {
     use Class::*;
     const LONG: u8 = size_of::<c_long>() as u8;
@@ -84,6 +84,8 @@ fn scalar(name: &str) -> Option<Scalar> {
         "COMPLEX" | "C_COMPLEX" | "C_FLOAT_COMPLEX" | "CXX_FLOAT_COMPLEX" => (Complex, 8),
         "DOUBLE_COMPLEX" | "C_DOUBLE_COMPLEX" | "CXX_DOUBLE_COMPLEX" => (Complex, 16),
         "C_LONG_DOUBLE_COMPLEX" | "CXX_LONG_DOUBLE_COMPLEX" => (LongDoubleComplex, 32),
+        "C_FLOAT16" => (Real, 2),
+        "BFLOAT16" => (Opaque, 2),
         "PACKED" => (Opaque, 1),
         "LB" | "UB" => (Opaque, 0),
         _ => [
@@ -118,7 +120,7 @@ pub(crate) fn define_predefined() -> Result<()> {
     // Some have two names, which the table lists together.
     for names in DATATYPES.chunk_by(|one, other| one.0 == other.0) {
         let (handle, name) = names[0];
-        if let Some(scalar) = scalar(&name["MPI_".len()..]) {
+        if let Some(scalar) = scalar(name.split_once('_').unwrap_or_default().1) {
             let size = usize::from(scalar.size);
             let layout = Datatype::scalar(size, (size / scalar.components()).max(1))?;
             define(handle, Recipe::scalar(scalar, layout));

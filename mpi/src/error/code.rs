@@ -132,6 +132,9 @@ pub(crate) fn remove(code: i32, is_class: bool) -> Result<()> {
     if added.iter().any(|(other, (class, _))| *class == code && *other != code) {
         fail!(ERR_ARG, "the error class {code} still has codes");
     }
+    if !added[&code].1.is_empty() {
+        fail!(ERR_ARG, "the error {code} still has a text");
+    }
     added.remove(&code);
     Ok(())
 }

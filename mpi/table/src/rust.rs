@@ -9,7 +9,7 @@ use crate::{
 /// The constants of `abi` as Rust items, named without `MPI_`, and the lists `CLASSES` and `DATATYPES`.
 pub fn constants(abi: Abi) -> String {
     let all: Vec<_> = crate::constants(abi).into_iter().filter(Constant::is_number).collect();
-    let short = |constant: &Constant| match &constant.name["MPI_".len()..] {
+    let short = |constant: &Constant| match constant.name.split_once('_').unwrap_or_default().1 {
         name if name.starts_with('2') => format!("TWO_{}", &name[1..]),
         name => name.into(),
     };

@@ -80,9 +80,15 @@ fn every_constant_and_layout_is_mpich_s() {
 #[cfg(target_arch = "x86_64")]
 fn constants_and_layouts_are_intel_mpi_s() {
     let Some(prefix) = peer("impi") else { return };
-    // Where Intel differs from MPICH: it has no such types, and promises a smaller overhead.
-    let lacking =
-        ["MPI_REAL2", "MPI_COMPLEX4", "MPI_LOGICAL16", "MPI_INTEGER16", "MPI_BSEND_OVERHEAD"];
+    // Where Intel differs from MPICH: four types that it lacks, an overhead, and an extension.
+    let lacking = [
+        "MPI_REAL2",
+        "MPI_COMPLEX4",
+        "MPI_LOGICAL16",
+        "MPI_INTEGER16",
+        "MPI_BSEND_OVERHEAD",
+        "MPIX_BFLOAT16",
+    ];
     compare_constants(&prefix, Abi::Mpich, &lacking);
     compare_constants(&prefix, Abi::Standard, &[]);
 }
