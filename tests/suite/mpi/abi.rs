@@ -90,7 +90,13 @@ fn constants_and_layouts_are_intel_mpi_s() {
         "MPIX_BFLOAT16",
     ];
     compare_constants(&prefix, Abi::Mpich, &lacking);
-    compare_constants(&prefix, Abi::Standard, &[]);
+    // Its header for the standard ABI has these in another order than MPICH's, which we follow.
+    let reordered = [
+        ["MPI_SEEK_CUR", "MPI_SEEK_END", "MPI_SEEK_SET"].as_slice(),
+        &["MPI_APPNUM", "MPI_LASTUSEDCODE", "MPI_UNIVERSE_SIZE"],
+        &["MPI_ERRORS_ABORT", "MPI_ERRORS_RETURN"],
+    ];
+    compare_constants(&prefix, Abi::Standard, &reordered.concat());
 }
 
 #[test]

@@ -49,6 +49,9 @@ fn pkg_config_gives_the_flags_of_each_abi() {
     }
     let directory = scratch_dir();
     let program = directory.path().join("ring");
+    // pkgconf does not escape a space inside a `-Wl,` flag.
+    let prefix = directory.path().join("prefix");
+    std::os::unix::fs::symlink(super::prefix(), &prefix).unwrap();
     for package in ["weft-mpi", "weft-mpi-abi"] {
         let mut build = Command::new("sh");
         build.args([
@@ -58,7 +61,7 @@ fn pkg_config_gives_the_flags_of_each_abi() {
             package,
         ]);
         build.arg(repository().join("tests/mpi/sessions.c")).arg(&program);
-        run_command(build.env("PKG_CONFIG_PATH", prefix().join("lib/pkgconfig"))).assert_success();
+        run_command(build.env("PKG_CONFIG_PATH", prefix.join("lib/pkgconfig"))).assert_success();
         runs_on_weft(&program);
     }
 }

@@ -25,13 +25,13 @@ fn exclusively<T>(name: &str, make: impl FnOnce() -> T) -> T {
     make()
 }
 
-/// Where this build's MPI libraries are installed. The space in its name is meant.
+/// Where this build is installed. The space in its name is meant.
 fn prefix() -> &'static Path {
     static PREFIX: LazyLock<PathBuf> = LazyLock::new(|| {
         let build = artifact("weft-mpi-table").parent().unwrap().to_owned();
         let prefix = build.join("mpi prefix");
         exclusively("mpi-prefix", || {
-            run_command(Command::new(repository().join("mpi/install")).arg(build).arg(&prefix))
+            run_command(Command::new(repository().join("scripts/install")).arg(build).arg(&prefix))
                 .assert_success();
         });
         prefix
