@@ -109,8 +109,17 @@ static void each_bad_argument_has_its_class(void) {
     REFUSED(MPI_ERR_ARG, MPI_Cart_create(WORLD, 1, (int[]){5}, data, 0, &grid));
 }
 
+static void reduce_scatter_in_place_writes_only_the_result(void) {
+    int *data = pattern(2 * size, 0);
+    MPI_Reduce_scatter_block(MPI_IN_PLACE, data, 2, MPI_INT, MPI_SUM, WORLD);
+    for (int i = 0; i < 2 * size; i++)
+        CHECK(data[i] == (i < 2 ? size * (2 * rank + i) : i));
+    free(data);
+}
+
 int main(void) {
     begin();
+    RUN(reduce_scatter_in_place_writes_only_the_result);
     RUN(displacements_count_elements_or_bytes);
     RUN(arguments_that_mean_nothing_here_are_not_read);
     RUN(a_persistent_reduction_keeps_its_order_operation_and_type);
