@@ -2,7 +2,7 @@
 
 use rustix::process::{Signal, getpid, kill_process};
 use std::{env, fmt::Debug, os::unix::process::CommandExt, process, thread, time::Duration};
-use weft_pml::{Comm, ErrorKind, Mode, Rank, Result, Tag, Weft};
+use weft_pml::{Comm, ErrorKind, Mode, Rank, Result, Sum, Tag, Weft};
 use weft_tests::{Flag, Job, traffic::*};
 
 /// The launcher's word, or the transport's if that comes first.
@@ -137,6 +137,25 @@ fn what_arrived_before_a_death_is_still_received_and_what_did_not_fails() {
     }) {
         outcome.assert_finished(1);
     }
+}
+
+#[test]
+fn collectives_with_a_dead_member_fail_everywhere_and_those_without_it_go_on() {
+    run(4, 3, 2, |world| {
+        let survives = world.rank() != Rank(2);
+        let survivors = world.split(survives.then_some(0), 0).unwrap();
+        let Some(survivors) = survivors else {
+            [0, 1, 3].into_iter().for_each(|rank| expect(world, rank, 0, 0));
+            die()
+        };
+        send(world, 2, 0, 0);
+        let (ones, mut sums) = (vec![1u32; 100_000], vec![0; 100_000]);
+        assert_blames(world.allreduce(&ones, &mut sums, Sum), 2);
+        assert_blames(world.barrier(), 2);
+
+        survivors.dup().unwrap().allreduce(&ones, &mut sums, Sum).unwrap();
+        assert!(sums.iter().all(|&sum| sum == 3));
+    });
 }
 
 #[test]

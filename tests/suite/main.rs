@@ -23,6 +23,8 @@ mod flow_control;
 
 mod futures;
 
+mod guarantees;
+
 mod killed_rank;
 
 mod launch;
