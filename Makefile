@@ -27,6 +27,7 @@ test: setup-test ## Run every test
 	cargo build --all-targets $(CRATES)
 	cargo test --no-fail-fast $(CRATES)
 	$(call test_over,mx)
+	$(call test_over,verbs)
 
 test-mx test-verbs: setup-test
 	cargo build --all-targets $(CRATES)
