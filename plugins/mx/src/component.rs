@@ -55,14 +55,18 @@ fn settings(host: Host) -> Result<Vec<Setting>, String> {
     } else if !devices.is_empty() {
         settings.push(required("NET_DEVICES", devices));
     }
-    let defaults = [
-        // Without these, UCX drops shared memory and single copy from endpoints that report
-        // failures. Older releases know the last without its prefix.
+    let mut defaults = vec![
+        // Without this, UCX drops shared memory from endpoints that report failures.
         ("MM_ERROR_HANDLING", "y".to_owned()),
-        ("CMA_MEMORY_INVALIDATE", "y".to_owned()),
-        ("MEMORY_INVALIDATE", "y".to_owned()),
         ("KEEPALIVE_INTERVAL", format!("{}ms", Port::watch_period(host).as_millis())),
     ];
+    if host.job().native_matching {
+        // This keeps single copy on such endpoints, but UCX only pretends to invalidate: a peer
+        // can still read a buffer that `disconnect` gave back. Fragment mode reconnects, and so
+        // cannot allow that. Older releases know the setting without its prefix.
+        let names = ["CMA_MEMORY_INVALIDATE", "MEMORY_INVALIDATE"];
+        defaults.extend(names.map(|name| (name, "y".to_owned())));
+    }
     let user_has_set = |name: &str| {
         env::vars_os().any(|(variable, _)| {
             let variable = variable.to_string_lossy();
