@@ -51,6 +51,7 @@ pub(crate) struct Pool {
 impl Pool {
     pub(crate) fn new(device: &Arc<Device>, count: usize, buffer_size: usize) -> io::Result<Self> {
         let mapping = Mapping::new(count * buffer_size)?;
+        mapping.keep_from_children()?;
         // SAFETY: the pool owns the mapping, and drops it after the registration.
         let registration = unsafe { Registration::new(device, mapping.memory(), ACCESS_LOCAL) }?;
         Ok(Self { registration, mapping, buffer_size, count })

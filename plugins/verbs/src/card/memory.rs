@@ -2,7 +2,7 @@
 
 use super::{Device, created};
 use ibverbs_sys as sys;
-use rustix::mm::{MapFlags, ProtFlags, mmap_anonymous, munmap};
+use rustix::mm::{Advice, MapFlags, ProtFlags, madvise, mmap_anonymous, munmap};
 use std::{io, ptr::NonNull, sync::Arc};
 use weft_abi::raw::{ACCESS_LOCAL, ACCESS_REMOTE_READ, ACCESS_REMOTE_WRITE};
 
@@ -22,6 +22,12 @@ impl Mapping {
         let start =
             unsafe { mmap_anonymous(std::ptr::null_mut(), len, access, MapFlags::PRIVATE) }?;
         Ok(Self(NonNull::slice_from_raw_parts(created("mmap", start)?.cast(), len)))
+    }
+
+    /// Before Linux 5.12, a write after `fork` would move us off the pages that the card uses.
+    pub(crate) fn keep_from_children(&self) -> io::Result<()> {
+        // SAFETY: the pages are ours, and the advice changes nothing in this process.
+        Ok(unsafe { madvise(self.0.as_ptr().cast(), self.0.len(), Advice::LinuxDontFork) }?)
     }
 
     #[inline]

@@ -4,6 +4,9 @@ use super::{Device, checked};
 use ibverbs_sys as sys;
 use std::{io, net::Ipv6Addr};
 
+/// `IBV_QPF_GRH_REQUIRED`, which the bindings leave out.
+const GRH_REQUIRED: u8 = 1;
+
 /// The kinds of network. Ports of different kinds cannot talk.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Link {
@@ -19,6 +22,8 @@ pub(crate) struct Port {
     pub(crate) lid: u16,
     pub(crate) gid: Ipv6Addr,
     pub(crate) gid_index: u8,
+    /// Its packets need a global route header.
+    pub(crate) global: bool,
     /// As libibverbs counts it: 1 for 256 bytes, up to 5 for 4096.
     pub(crate) mtu: u8,
     pub(crate) max_message: usize,
@@ -63,6 +68,7 @@ impl Device {
             lid: attributes.lid,
             gid,
             gid_index,
+            global: link != Link::InfiniBand || attributes.flags & GRH_REQUIRED != 0,
             mtu: attributes.active_mtu as u8,
             max_message: attributes.max_msg_sz as usize,
             megabytes_a_second: speed(attributes.active_width, attributes.active_speed),

@@ -1,6 +1,6 @@
 //! Queue pairs, the shared receive queue, and what is posted to them.
 
-use super::{Completions, Device, Link, Port, Span, checked, created, provided};
+use super::{Completions, Device, Port, Span, checked, created, provided};
 use ibverbs_sys::{
     self as sys, ibv_qp_attr_mask as Mask, ibv_qp_state as state, ibv_send_flags as Flags,
     ibv_wr_opcode as opcode,
@@ -79,7 +79,7 @@ impl Path {
             port_num: from.number,
             ..Default::default()
         };
-        if from.link != Link::InfiniBand {
+        if from.global {
             path.is_global = 1;
             path.grh.dgid.raw = gid.octets();
             path.grh.sgid_index = from.gid_index;
