@@ -65,8 +65,11 @@ fn translate(mut words: impl Iterator<Item = OsString>) -> Result<Vec<OsString>>
             "disable-auto-cleanup" => line.push("--keep-going".into()),
             "h" | "help" => line.push("--help".into()),
             "V" | "version" => return Ok(vec!["weft".into(), "--version".into()]),
-            _ if takes_value(name) => line.extend([format!("--{name}").into(), value()?]),
-            _ => line.push(format!("--{}", flag.trim_start_matches('-')).into()),
+            _ => match takes_value(name) {
+                Some(true) => line.extend([format!("--{name}").into(), value()?]),
+                Some(false) => line.push(format!("--{}", flag.trim_start_matches('-')).into()),
+                None => bail!("unknown option {flag}; see --help"),
+            },
         }
     }
     Ok(line)
@@ -84,10 +87,11 @@ fn check_hosts(list: &str) -> Result<()> {
     Ok(())
 }
 
-/// Whether `weft run` has an option of this name that takes a value.
-fn takes_value(name: &str) -> bool {
+/// Whether `weft run`'s option of this name takes a value, if it has one.
+fn takes_value(name: &str) -> Option<bool> {
     let run = <super::Args as clap::Args>::augment_args(clap::Command::new("run"));
-    run.get_arguments().any(|it| it.get_long() == Some(name) && it.get_action().takes_values())
+    let option = run.get_arguments().find(|it| it.get_long() == Some(name))?;
+    Some(option.get_action().takes_values())
 }
 
 #[cfg(test)]
@@ -117,6 +121,7 @@ mod tests {
             ("-hosts localhost,other.invalid a", "this machine only"),
             ("-f hosts a", "this machine only"),
             ("-n 1 a : -n 1 b", "one program"),
+            ("-l a", "unknown option -l;"),
             ("-n", "needs a value"),
         ] {
             assert!(translated(given).unwrap_err().to_string().contains(expected), "{given}");
