@@ -10,7 +10,9 @@ pub use crate::bootstrap::{Card, Directory, Event, Launcher, Placement, PmiLine}
 pub use crate::loader::{Component, Fault, Loaded, Plugin, Selection, Settings, load, survey};
 
 // Opened transports.
-pub use crate::transport::{Module, Transports, open, open_component};
+pub use crate::transport::{
+    Module, Transports, open, open_component, suspect_settings, tag_matcher,
+};
 
 // A running job.
 pub use crate::inspect::{InspectAddress, RouteGroup, Routes, name_ranks};

@@ -49,6 +49,21 @@ fn each_bad_setting_gets_one_error_with_its_cause_and_place() {
 }
 
 #[test]
+fn a_transport_that_does_not_open_with_the_users_settings_gets_one_warning() {
+    let outcome = with_file(&["config", "check"], "transport.tcp.congestion = \"bogus\"");
+    outcome.assert_success().assert_says("Jobs would run without tcp,");
+    assert_eq!(outcome.stderr.matches("check transport.tcp.congestion (").count(), 1, "{outcome}");
+    assert!(!outcome.stdout.contains("is valid"), "{outcome}");
+}
+
+#[test]
+fn native_matching_needs_a_transport_that_matches_tags() {
+    with_file(&["config", "check"], "transports = \"shm\"\npml.matching = \"native\"")
+        .assert_failure()
+        .assert_says("no selected transport matches tags");
+}
+
+#[test]
 fn what_this_host_lacks_may_be_configured_and_left_out() {
     with_file(&["config", "check"], "transports = [\"^acme\"]\n[transport.acme]\nwindow = 1")
         .assert_success()

@@ -40,7 +40,20 @@ pub(super) fn main(args: Args) -> anyhow::Result<ExitCode> {
             .extend(opened.unusable.iter().map(|(name, why)| format!("{name} is not used: {why}")));
         let names: Vec<_> = opened.addresses().into_iter().map(|(name, _)| name).collect();
         anyhow::ensure!(!names.is_empty(), "no transport is left: {}", notes.join("; "));
-        format!("The configuration is valid. Transports, best first: {}.", names.join(", "))
+        if loaded.settings.native_matching {
+            tools::tag_matcher(&opened.modules, &opened.unusable)?;
+        }
+        let unopened = loaded.plugins.iter().filter(|plugin| !names.contains(&plugin.name));
+        let suspects: Vec<_> = unopened
+            .filter(|plugin| tools::suspect_settings(plugin).is_some())
+            .map(|plugin| plugin.name.as_str())
+            .collect();
+        let finding = if suspects.is_empty() {
+            "The configuration is valid".to_owned()
+        } else {
+            format!("Jobs would run without {}, whose settings may be wrong", suspects.join(", "))
+        };
+        format!("{finding}. Transports, best first: {}.", names.join(", "))
     };
     let mut out = stdout().lock();
     for file in &loaded.files {

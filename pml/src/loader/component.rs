@@ -6,7 +6,7 @@ use abi_stable::{
 };
 use std::ffi::{CStr, c_char};
 use weft_abi::raw;
-use weft_conf::{Kind, Layers, Param, Setting};
+use weft_conf::{Kind, Layers, Origin, Param, Setting};
 
 const MAX_PARAMS: usize = 256;
 /// The keys that the host declares for every transport.
@@ -32,6 +32,11 @@ impl Component {
     /// Every parameter of its section.
     pub fn parameters(&self) -> impl Iterator<Item = &Setting> {
         [&self.priority, &self.eager_limit, &self.zero_copy_min].into_iter().chain(&self.declared)
+    }
+
+    /// The parameters that it declares and that the user has set.
+    pub fn set_by_user(&self) -> impl Iterator<Item = &Setting> {
+        self.declared.iter().filter(|setting| setting.origin != Origin::Default)
     }
 }
 

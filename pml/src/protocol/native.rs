@@ -7,7 +7,7 @@ use crate::{
     engine::{Core, Engine},
     envelope::{Context, Envelope},
     request::{NO_PEER, State, flag},
-    transport::Module,
+    transport::{Module, tag_matcher},
     wire::WireId,
 };
 use weft_abi::{TagMatch, raw};
@@ -32,17 +32,7 @@ impl MatchBits {
         unusable: &[(String, String)],
         size: u32,
     ) -> Result<Self> {
-        let Some(best) = modules
-            .iter()
-            .position(|module| module.capabilities.features & raw::FEATURE_TAGGED != 0)
-        else {
-            let reasons: String =
-                unusable.iter().map(|(name, why)| format!("; {name}: {why}")).collect();
-            let message = format_args!(
-                "pml.matching is \"native\", but no selected transport matches tags; name one that does in \"transports\"{reasons}"
-            );
-            return Err(Error::new(ErrorKind::Config, message));
-        };
+        let best = tag_matcher(modules, unusable)?;
         if size > MOST_RANKS {
             return Err(Error::new(
                 ErrorKind::Limit,

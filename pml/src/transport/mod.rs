@@ -9,7 +9,7 @@ pub use module::Module;
 use crate::{
     Error, ErrorKind, Result,
     bootstrap::Directory,
-    loader::{Component, Loaded, Selection, Settings},
+    loader::{Component, Loaded, Plugin, Selection, Settings},
 };
 use host::HostTable;
 use std::{cmp::Reverse, ptr::null_mut, sync::Arc};
@@ -60,7 +60,10 @@ pub fn open(loaded: &Loaded, directory: &Arc<Directory>) -> Result<Transports> {
                 return Err(Error::new(ErrorKind::Plugin, message));
             }
             (Err(why), _) => {
-                log::info!("not using {name}: {why}");
+                match suspect_settings(plugin) {
+                    Some(set) => log::log!(level, "not using {name}: {why}; check {set}"),
+                    None => log::info!("not using {name}: {why}"),
+                }
                 unusable.push((name.clone(), why));
             }
         }
@@ -68,6 +71,30 @@ pub fn open(loaded: &Loaded, directory: &Arc<Directory>) -> Result<Transports> {
     // Stable, so that every rank breaks a tie the same way: by name.
     opened.sort_by_key(|modules| Reverse(modules.iter().map(|it| it.capabilities.priority).max()));
     Ok(Transports { modules: opened.into_iter().flatten().collect(), unusable })
+}
+
+/// The place of the best module that matches tags, which native matching needs.
+pub fn tag_matcher(modules: &[Module], unusable: &[(String, String)]) -> Result<usize> {
+    let matches_tags = |module: &Module| module.capabilities.features & raw::FEATURE_TAGGED != 0;
+    modules.iter().position(matches_tags).ok_or_else(|| {
+        let reasons: String =
+            unusable.iter().map(|(name, why)| format!("; {name}: {why}")).collect();
+        let message = format!(
+            "pml.matching is \"native\", but no selected transport matches tags; name one that does in \"transports\"{reasons}"
+        );
+        Error::new(ErrorKind::Config, message)
+    })
+}
+
+/// The user's settings that may be why a selected transport did not open, each with its place.
+pub fn suspect_settings(plugin: &Plugin) -> Option<String> {
+    if matches!(plugin.selection, Selection::LeftOut(_)) {
+        return None;
+    }
+    let component = plugin.component.as_ref()?.as_ref().ok()?;
+    let set: Vec<_> =
+        component.set_by_user().map(|it| format!("{} ({})", it.param.key, it.origin)).collect();
+    (!set.is_empty()).then(|| set.join(", "))
 }
 
 /// Opens one transport, selected or not. Gives its modules, lowest latency first, or its reason
