@@ -50,6 +50,28 @@ fn a_new_c_plugin_builds_and_carries_frames() {
 }
 
 #[test]
+fn a_new_rust_plugin_builds_and_conforms() {
+    let (folder, target) =
+        (scratch_dir(), Path::new(env!("CARGO_TARGET_TMPDIR")).join("new-plugin"));
+    new_plugin(folder.path(), "acme", "rust").assert_success();
+    let made = folder.path().join("acme");
+    // The versions that this build has fetched already.
+    fs::copy(repository().join("Cargo.lock"), made.join("Cargo.lock")).unwrap();
+    let mut cargo = Command::new(env!("CARGO"));
+    cargo.current_dir(made).args([
+        "build",
+        "--quiet",
+        "--offline",
+        "--config",
+        "profile.dev.debug=false",
+    ]);
+    assert!(cargo.arg("--target-dir").arg(&target).status().unwrap().success());
+    let plugin = folder.path().join("libweft_plugin_acme.so");
+    fs::copy(target.join("debug/libweft_plugin_acme.so"), &plugin).unwrap();
+    check(&plugin, &[]).assert_success().assert_says("19 passed");
+}
+
+#[test]
 fn new_refuses_a_bad_name_and_a_folder_in_use() {
     let folder = scratch_dir();
     for name in ["", "../up", "Acme", "a-b", "a\"b"] {
@@ -68,6 +90,41 @@ fn check_names_a_file_that_is_no_plugin() {
     let text = folder.path().join("notes.so");
     fs::write(&text, "words").unwrap();
     check(&text, &[]).assert_failure().assert_says("not a Weft plugin");
+}
+
+#[test]
+fn each_broken_plugin_fails_for_its_own_reason() {
+    let faults = [
+        ("DROP", "intact", "no-loss", "never came"),
+        ("REORDER", "intact", "in-order", "came after frame"),
+        ("CORRUPT", "intact", "intact", "has changed: byte"),
+        ("COMPLETE_TWICE", "intact", "one-completion", "completed twice"),
+        ("CRASH", "intact", "no-crash", "SIGABRT"),
+        ("HANG", "intact", "no-blocking", "commit` has not returned"),
+        ("SLEEP_ON", "wake", "wake", "slept"),
+        ("NEVER_SLEEP", "idle", "idle", "woke"),
+        ("HIDE_FAILURE", "failure", "failure", "`failed`"),
+        ("GET_NOTHING", "get", "get", "after transfers"),
+    ];
+    let folder = scratch_dir();
+    // At the same time, since several of them have to wait out the time limit.
+    std::thread::scope(|scope| {
+        for (fault, scenario, rule, how) in faults {
+            let plugin = folder.path().join(format!("{fault}.so"));
+            compile_plugin(
+                "tests/plugins/broken.c",
+                &plugin,
+                "abi/include",
+                &format!("-DFAULT={fault}"),
+            );
+            scope.spawn(move || {
+                check(&plugin, &["--rule", scenario, "--time-limit", "6"])
+                    .assert_failure()
+                    .assert_says(&format!("broken rule {rule}:"))
+                    .assert_says(how);
+            });
+        }
+    });
 }
 
 #[test]
