@@ -54,8 +54,8 @@ pub(crate) struct Registry<H, T> {
 
 impl<H: Handle, T> Registry<H, T> {
     pub(crate) const fn new() -> Self {
-        // SAFETY: zero bytes are null pointers.
         Self {
+            // SAFETY: zero bytes are null pointers.
             slots: unsafe { std::mem::zeroed() },
             vacancies: Mutex::new(None),
             owns: PhantomData,

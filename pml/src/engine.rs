@@ -86,6 +86,7 @@ pub(crate) struct Core {
     /// Threads that wait for something other than a request, such as a message to probe.
     pub(crate) listeners: Vec<Waker>,
     pub(crate) members: HashMap<Context, Members>,
+    pub(crate) sweep_members_at: usize,
     /// Ranks in the order in which they failed.
     pub(crate) dead: Vec<u32>,
     pub(crate) unseen_error: Option<Error>,
@@ -134,6 +135,7 @@ impl Engine {
             jobs: VecDeque::new(),
             listeners: Vec::new(),
             members: HashMap::new(),
+            sweep_members_at: 0,
             dead: Vec::new(),
             unseen_error: None,
         };

@@ -30,7 +30,7 @@ fn main() -> weft_pml::Result<()> {
     let board = Noticeboard::default();
     let start = |rank, transports| {
         let builder = Weft::builder().launcher(board.launcher(rank, SIZE));
-        builder.set(&format!("transports={transports}")).init()
+        builder.set(format!("transports={transports}")).init()
     };
     let mut ranks = vec![start(0, "tcp")?];
     for (rank, transports) in NEIGHBOURS {

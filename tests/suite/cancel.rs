@@ -265,7 +265,7 @@ fn of_100_000_racing_cancels_each_message_is_delivered_or_cancelled_never_both()
             let race = |tag: usize| {
                 dawdle();
                 let receive = Operation::receive(&world, Rank(0), Tag(tag as i32), len(tag));
-                if (batch + tag) % 7 == 0 {
+                if (batch + tag).is_multiple_of(7) {
                     dawdle();
                     receive.cancel();
                 }
@@ -277,10 +277,10 @@ fn of_100_000_racing_cancels_each_message_is_delivered_or_cancelled_never_both()
             let mut times: Vec<u8> =
                 receives.into_iter().map(|receive| (!receive.wait().cancelled).into()).collect();
             // A send that could not be taken back may have outlived its receive.
-            for tag in 0..BATCH {
+            for (tag, delivered) in times.iter_mut().enumerate() {
                 if world.iprobe(Rank(0), Tag(tag as i32)).unwrap().is_some() {
                     expect(&world, 0, tag as i32, len(tag));
-                    times[tag] += 1;
+                    *delivered += 1;
                 }
             }
             let mut cancelled = [0u8; BATCH];
@@ -296,6 +296,59 @@ fn of_100_000_racing_cancels_each_message_is_delivered_or_cancelled_never_both()
             println!("{delivered} of {} were delivered", batches * BATCH);
             let both_happened = 0 < delivered && delivered < batches * BATCH;
             assert!(both_happened || !weft.limits().cancel_sends, "there was no race");
+        }
+    });
+}
+
+#[test]
+fn a_buffered_send_stays_complete_when_its_cancel_is_refused() {
+    with_send_cancel().run(|weft| {
+        let world = weft.world();
+        if world.rank() == Rank(0) {
+            weft.attach_buffer(LARGE).unwrap();
+            let buffered = Operation::send(&world, Mode::Buffered, 1, 0, LARGE);
+            meet(&world);
+            buffered.cancel();
+            buffered.succeed();
+            return meet(&world);
+        }
+        let message = world.mprobe(Rank(0), Tag(0)).unwrap();
+        meet(&world);
+        meet(&world);
+        let mut received = vec![0u8; LARGE];
+        message.recv(&mut received).unwrap();
+        assert!(received == contents(0, LARGE));
+    });
+}
+
+#[test]
+fn a_send_whose_handler_has_run_is_not_cancelled() {
+    Job::new(2).run(|weft| {
+        let world = weft.world();
+        if world.rank() == Rank(0) {
+            weft.attach_buffer(SMALL).unwrap();
+            let request =
+                world.isend_in(Mode::Buffered, contents(0, SMALL), Rank(1), Tag(0)).unwrap();
+            request.on_complete(|_| Ok(())).unwrap();
+            request.cancel();
+            assert!(!request.wait().1.unwrap().cancelled);
+        }
+        meet(&world);
+        if world.rank() == Rank(1) {
+            expect(&world, 0, 0, SMALL);
+        }
+    });
+}
+
+#[test]
+fn a_stale_id_cancels_no_later_request() {
+    Job::new(1).once().run(|weft| {
+        let stale = raw::manual(weft).unwrap();
+        raw::complete(weft, stale, weft_pml::Status::default()).unwrap();
+        raw::wait(weft, stale).unwrap();
+        for _ in 0..300 {
+            let _receive = weft.world().irecv(vec![0u8; 1], Rank(0), Tag(0)).unwrap();
+            assert!(raw::cancel(weft, stale).is_err());
         }
     });
 }

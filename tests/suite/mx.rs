@@ -69,7 +69,7 @@ fn in_offload_mode_ucx_matches_and_no_frame_is_sent() {
 fn ranks_that_disagree_on_the_mode_get_an_error_at_the_start() {
     for outcome in pair().only(&["mx"]).launch(|| {
         let mode = if env::var("PMI_RANK").unwrap() == "0" { "native" } else { "pml" };
-        let weft = Weft::builder().set(&format!("pml.matching={mode}")).init().unwrap();
+        let weft = Weft::builder().set(format!("pml.matching={mode}")).init().unwrap();
         weft.finalize().unwrap();
     }) {
         outcome.assert_failure().assert_says("pml.matching");

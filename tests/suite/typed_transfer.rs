@@ -107,7 +107,7 @@ fn a_request_keeps_its_datatype_alive() {
         let _in_its_place = layouts();
         meet(&world);
         assert!(raw::wait(weft, id.unwrap()).unwrap().error.is_none());
-        let sent = |i: u64| if world.rank() == Rank(0) || i % 2 == 0 { i } else { 0 };
+        let sent = |i: u64| if world.rank() == Rank(0) || i.is_multiple_of(2) { i } else { 0 };
         assert!(words.into_iter().eq((0..2 * count).map(sent)));
     });
 }

@@ -33,7 +33,7 @@ pub(crate) fn nonblocking(
 
 fn give(message: Message, handle: Out<MessageHandle>, out: StatusSlot) -> Result<()> {
     let found = message.status();
-    out.fill(&found, found.sent);
+    out.fill(found, found.sent);
     handle.give(if found.source == Rank::NULL {
         MESSAGE_NO_PROC
     } else {

@@ -38,16 +38,17 @@ impl Drop for Registration {
             if let Some(members) = core.members.get_mut(&self.1) {
                 members.freed = true;
             }
-            // A sweep, when the table is full, keeps this constant in time on average.
+            // Sweeping whenever the table has doubled takes constant time on average.
             if core.posted.is_empty() && core.native.is_none() {
                 core.members.remove(&self.1);
-            } else if core.members.len() == core.members.capacity() {
+            } else if core.members.len() >= core.sweep_members_at {
                 let used: hashbrown::HashSet<_> = core
                     .requests
                     .slots()
                     .map(|slot| core.requests[slot].envelope.context.family())
                     .collect();
                 core.members.retain(|context, members| !members.freed || used.contains(context));
+                core.sweep_members_at = 2 * core.members.len() + core.requests.slots().len();
             }
         });
     }

@@ -65,7 +65,7 @@ impl Settings {
                 Kind::Duration,
                 "10 s",
                 100 * MILLISECOND..=DAY,
-                "How long the links to a peer may be dead before the peer counts as failed.",
+                "A dead peer is reported within this time; its links are tried for a quarter of it.",
             )?),
             spin: time(get(
                 "spin",

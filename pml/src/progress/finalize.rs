@@ -12,7 +12,8 @@ impl Runtime {
     pub(crate) fn finalize(&self) -> Result<()> {
         self.with(|engine| {
             if engine.stage == Stage::Running {
-                Ok(engine.stage = Stage::Finalizing)
+                engine.stage = Stage::Finalizing;
+                Ok(())
             } else {
                 Err(finalized())
             }

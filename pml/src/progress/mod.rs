@@ -100,8 +100,14 @@ impl Runtime {
 
     fn run(&self, job: Job) {
         let outcome = match job {
-            Job::Wake(waker) => guarded("a waker", || Ok(waker.wake())),
-            Job::Drop(value) => guarded("a destructor", || Ok(drop(value))),
+            Job::Wake(waker) => guarded("a waker", || {
+                waker.wake();
+                Ok(())
+            }),
+            Job::Drop(value) => guarded("a destructor", || {
+                drop(value);
+                Ok(())
+            }),
             Job::Round(slot) => return self.run_round(slot),
             Job::Handle(slot, handler, status) => {
                 let outcome = guarded("a completion handler", || handler(&status));

@@ -129,6 +129,7 @@ impl Engine {
     /// Polls every source. `called` says that the launcher or an inspector has something.
     pub(super) fn poll_all(&mut self, now: Instant, called: bool) -> bool {
         self.pace.next_thorough = now + THOROUGH_EVERY;
+        self.timers.attend(now);
         if self.stage == Stage::Finalized {
             return false;
         }

@@ -112,7 +112,10 @@ impl Runtime {
         let called =
             descriptors[1].revents | descriptors[2].revents != 0 || engine.directory.has_events();
         engine.release_burst();
-        let worked = engine.poll_all(Instant::now(), called);
+        // Sleeping on the transports is no absence.
+        let now = Instant::now();
+        engine.timers.attended = now;
+        let worked = engine.poll_all(now, called);
         self.leave_waiting(engine);
         worked || rung
     }

@@ -137,9 +137,9 @@ unsafe extern "C" fn tagged_completed(
 }
 
 unsafe extern "C" fn failed(context: *mut Opaque, rank: u32, failure: u32, cause: *const c_char) {
+    let cause = if cause.is_null() { c"no cause was given".as_ptr() } else { cause };
     // SAFETY: the plugin passes a string, or none.
-    let cause =
-        if cause.is_null() { c"no cause was given" } else { unsafe { CStr::from_ptr(cause) } };
+    let cause = unsafe { CStr::from_ptr(cause) };
     let handler = |core: &mut Core| {
         if core.is_other_rank(rank) || rank == raw::EVERY_PEER {
             core.report(Event::Failed {

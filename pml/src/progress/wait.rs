@@ -8,7 +8,7 @@ use std::{
     sync::Arc,
     task::{Wake, Waker},
     thread::{self, Thread},
-    time::Instant,
+    time::{Duration, Instant},
 };
 
 /// What may end a wait.
@@ -137,6 +137,8 @@ impl Runtime {
     fn follow<'a>(&'a self, mut engine: Guard<'a, Engine>, interest: Interest<'_>) {
         let waker = UNPARK.with(Waker::clone);
         let core = &mut engine.core;
+        // A request wakes one thread. A second one that waits for it has to look for itself.
+        let mut is_second = false;
         match interest {
             Interest::Events
                 if core.listeners.iter().any(|listener| listener.will_wake(&waker)) => {}
@@ -144,7 +146,9 @@ impl Runtime {
             Interest::Requests(ids) => {
                 for &id in ids {
                     if let Ok(slot) = core.requests.find(id) {
-                        core.set_waker(slot, waker.clone());
+                        let known =
+                            core.requests.extras(slot).waker.get_or_insert_with(|| waker.clone());
+                        is_second |= !known.will_wake(&waker);
                     }
                 }
             }
@@ -152,7 +156,11 @@ impl Runtime {
         let me = thread::current();
         engine.seats.followers.push_back(me.clone());
         self.leave_waiting(engine);
-        thread::park();
+        if is_second {
+            thread::park_timeout(Duration::from_millis(1))
+        } else {
+            thread::park()
+        }
         self.engine.lock().seats.followers.retain(|follower| follower.id() != me.id());
     }
 }

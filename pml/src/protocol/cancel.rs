@@ -12,7 +12,9 @@ use crate::{
 impl Engine {
     pub(crate) fn cancel(&mut self, slot: u32) {
         self.release_burst();
-        self.cancel_unmatched(slot);
+        if !self.core.requests[slot].has(flag::SEALED) {
+            self.cancel_unmatched(slot);
+        }
         self.do_chores();
     }
 
@@ -52,6 +54,7 @@ impl Engine {
         {
             self.core.mirror(proxy, inner);
         }
+        self.core.resume_buffered(inner);
     }
 }
 
@@ -60,6 +63,18 @@ impl Core {
         self.requests[slot].flags |= flag::CANCELLED;
         self.withdraw_offers(slot);
         self.settle(slot);
+    }
+
+    /// A buffered send that could not be cancelled is complete again, while its copy goes on.
+    fn resume_buffered(&mut self, copy: u32) {
+        let request = &self.requests[copy];
+        let extras = request.extras.as_ref().filter(|extras| extras.block.is_some());
+        if let Some(proxy) = extras.and_then(|extras| extras.parent)
+            && !request.has(flag::REVOKING | flag::CANCELLED)
+            && self.requests[proxy].state == State::Proxy
+        {
+            self.settle(proxy);
+        }
     }
 
     /// Asks for a message back. The question holds the request until it is answered.
@@ -110,6 +125,7 @@ impl Core {
         if cancelled {
             self.cancelled(slot);
         }
+        self.resume_buffered(slot);
         self.release_hold(slot);
         Ok(())
     }

@@ -25,7 +25,10 @@ pub(crate) fn attach(weft: &Weft, buffer: Attached) -> Result<()> {
         Some(_) => {
             Err(Error::new(ErrorKind::Buffer, "a buffer is attached already; detach it first"))
         }
-        vacant => Ok(*vacant = Some(buffer)),
+        vacant => {
+            *vacant = Some(buffer);
+            Ok(())
+        }
     })
 }
 

@@ -208,11 +208,7 @@ pub fn attachment(weft: &Weft, id: RequestId) -> Result<usize> {
 
 /// Runs `handler` once, outside any lock, when the request next completes without being
 /// cancelled. Its error becomes the request's.
-pub fn on_complete(
-    weft: &Weft,
-    id: RequestId,
-    handler: Box<dyn FnOnce(&Status) -> Result<()> + Send>,
-) -> Result<()> {
+pub fn on_complete(weft: &Weft, id: RequestId, handler: request::Handler) -> Result<()> {
     let mut handler = Some(handler);
     with_request(weft, id, |engine, slot| {
         handler.take().map_or(Ok(()), |handler| engine.core.set_handler(slot, handler))

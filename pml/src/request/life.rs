@@ -87,7 +87,7 @@ impl Core {
         }
         if let Some(handler) = handler {
             let request = &mut self.requests[slot];
-            if request.has(flag::CANCELLED) {
+            if request.has(flag::CANCELLED) && !failed {
                 self.defer(Job::Drop(Box::new(handler)));
             } else {
                 request.state = State::Handling;
@@ -117,7 +117,7 @@ impl Core {
     /// Once a handler has been told of a send, it can no longer turn out cancelled.
     fn make_irrevocable(&mut self, slot: u32) {
         let request = &mut self.requests[slot];
-        request.flags &= !flag::REVOCABLE;
+        request.flags |= flag::SEALED;
         if let Some(inner) = request.extras.as_ref().and_then(|extras| extras.inner) {
             self.make_irrevocable(inner);
         }

@@ -71,6 +71,8 @@ pub(crate) mod flag {
     pub(crate) const WATCHED: u16 = 1 << 8;
     /// It was given up on purpose, so its failure is of no interest.
     pub(crate) const DISCARDED: u16 = 1 << 9;
+    /// A handler has been told of its success, so a cancel comes too late.
+    pub(crate) const SEALED: u16 = 1 << 10;
     /// It succeeded, so any error is its handler's.
     pub(crate) const DELIVERED: u16 = 1 << 10;
 }

@@ -26,6 +26,7 @@ impl Runtime {
                 ));
             };
             requests[slot].state = State::Proxy;
+            requests[slot].flags &= !flag::SEALED;
             Ok((slot, starter))
         })?;
         let started = starter();

@@ -7,17 +7,20 @@ use std::ops::{Index, IndexMut};
 const SLOT_BITS: u32 = 24;
 const SLOTS: usize = 1 << SLOT_BITS;
 
-/// Names a request. A stale id is refused, unless its slot has since been reused a multiple of
-/// 128 times.
+/// Names a request. A stale id is refused. One that has been through [`to_bits`](Self::to_bits)
+/// is too, unless its slot has since been reused a multiple of 128 times.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[repr(transparent)]
-pub struct RequestId(u32);
+pub struct RequestId {
+    bits: u32,
+    /// The slot's whole generation, or 0 if only the part in `bits` is known.
+    generation: u32,
+}
 
 impl RequestId {
     /// The id as a number, whose top bit is always set.
     #[inline(always)]
     pub const fn to_bits(self) -> u32 {
-        self.0
+        self.bits
     }
 
     /// The id with these bits, which are checked when it is used.
@@ -26,17 +29,23 @@ impl RequestId {
     /// They must not name a request of the safe interface, which alone may end its own.
     #[inline(always)]
     pub const unsafe fn from_bits(bits: u32) -> Self {
-        Self(bits)
+        Self { bits, generation: 0 }
     }
 
     #[inline(always)]
     fn new(slot: u32, generation: u32) -> Self {
-        Self(1 << 31 | generation << SLOT_BITS | slot)
+        Self { bits: 1 << 31 | generation << SLOT_BITS | slot, generation }
+    }
+
+    #[inline(always)]
+    fn names(self, request: &Request) -> bool {
+        Self::new(self.slot(), request.generation).bits == self.bits
+            && (self.generation == 0 || self.generation == request.generation)
     }
 
     #[inline(always)]
     fn slot(self) -> u32 {
-        self.0 & (SLOTS as u32 - 1)
+        self.bits & (SLOTS as u32 - 1)
     }
 }
 
@@ -140,7 +149,7 @@ impl Requests {
         let slot = id.slot();
         match self.slots.get(slot as usize) {
             Some(request)
-                if RequestId::new(slot, request.generation) == id
+                if id.names(request)
                     && request.state != State::Vacant
                     && !request.has(super::flag::FREED) =>
             {
@@ -156,7 +165,7 @@ impl Requests {
         let slot = id.slot();
         let request = self.slots.get(slot as usize)?;
         // One that was freed is reclaimed when it completes, so this is the program's.
-        if RequestId::new(slot, request.generation) != id || !request.ended_plainly() {
+        if !id.names(request) || !request.ended_plainly() {
             return None;
         }
         let status = Status::of(request.envelope, request.sent, request.sent);
@@ -166,7 +175,7 @@ impl Requests {
 
     pub(crate) fn find_freed_too(&self, id: RequestId) -> Option<u32> {
         self.get(id.slot())
-            .filter(|request| request.state != State::Vacant && self.id(id.slot()) == id)
+            .filter(|request| request.state != State::Vacant && id.names(request))
             .map(|_| id.slot())
     }
 
@@ -201,7 +210,7 @@ impl Requests {
         self.slots.extend((len..len + 64).map(|slot| Request {
             state: State::Vacant,
             flags: 0,
-            generation: 0,
+            generation: 1,
             holds: 0,
             peer: slot as u32 + 1,
             envelope: Envelope::EMPTY,
@@ -221,7 +230,7 @@ fn stale(id: RequestId) -> Error {
         ErrorKind::Request,
         format_args!(
             "request {:#x} is stale: it has been completed or freed, or never existed",
-            id.0
+            id.bits
         ),
     )
 }

@@ -114,10 +114,17 @@ impl Engine {
 
     /// Connects the rails whose time has come, or gives the peer up.
     pub(super) fn retry_rails(&mut self, rank: u32, now: Instant) {
-        let grace = self.timers.grace;
+        let (grace, returned) = (self.timers.grace, self.timers.attend(now));
         let peer = self.core.peer(rank);
         if peer.failure.is_some() {
             return;
+        }
+        // No rail was tried while the program computed, so its grace begins again, once.
+        if let Some((since, _)) = &mut peer.outage
+            && *since < returned
+            && !std::mem::replace(&mut peer.outage_was_extended, true)
+        {
+            *since = now;
         }
         let outage = peer.outage.as_ref().map(|(since, _)| *since + grace);
         let over = outage.is_some_and(|end| now >= end);

@@ -55,6 +55,7 @@ pub(crate) struct Peer {
     pub(crate) next_rail: usize,
     /// Since when no rail has been up, and the latest cause.
     outage: Option<(Instant, String)>,
+    outage_was_extended: bool,
 }
 
 pub(crate) struct Rail {

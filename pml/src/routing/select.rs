@@ -188,7 +188,7 @@ impl Engine {
         } else if features & raw::FEATURE_COALESCE == 0 && self.core.native.is_none() {
             peer.direct_below = eager_limit + 1;
         }
-        peer.outage = None;
+        (peer.outage, peer.outage_was_extended) = (None, false);
         self.core.give_work(rank);
     }
 

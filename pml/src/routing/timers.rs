@@ -25,6 +25,9 @@ pub(crate) struct Timers {
     next_watch: Instant,
     /// The ranks that probes have asked for since then.
     probed: BTreeSet<u32>,
+    /// When this rank was last seen making progress, and when it last came back from a long absence.
+    pub(crate) attended: Instant,
+    returned: Instant,
     /// What finalize reports.
     pub(crate) first_death: Option<Error>,
 }
@@ -48,12 +51,22 @@ impl Timers {
             next_watch: clock::now() + timeout / 20,
             probed,
             first_death: None,
+            attended: clock::now(),
+            returned: clock::now(),
         }
     }
 
     /// The pause before the next attempt: none at first, and at most a fifth of the timeout.
     pub(super) fn pause_after(&self, failures: u32) -> Duration {
         (Duration::from_millis(5) * ((1 << (failures - 1).min(16)) - 1)).min(self.timeout / 5)
+    }
+
+    /// Notes that the rank makes progress, and gives the end of its last long absence.
+    pub(crate) fn attend(&mut self, now: Instant) -> Instant {
+        if now > std::mem::replace(&mut self.attended, now) + self.grace / 2 {
+            self.returned = now;
+        }
+        self.returned
     }
 
     pub(super) fn retry(&mut self, rank: u32, when: Instant) {

@@ -126,8 +126,8 @@ impl Session {
         self.polls += 1;
         let thorough = self.sleeps || self.idle_polls > SPINS || self.polls.is_multiple_of(8);
         let (flags, mut worked) = (if thorough { raw::PROGRESS_THOROUGH } else { 0 }, false);
-        // SAFETY: the upcalls are the ledger's, which calls no module.
         self.each_module("progress", |module, upcalls| {
+            // SAFETY: the upcalls are the ledger's, which calls no module.
             worked |= unsafe { module.progress(upcalls, flags) }
         })?;
         Ok(worked)
