@@ -30,7 +30,7 @@ fn every_test_is_measured_on_every_transport_and_stored() {
         );
         assert_eq!(row["passes"].as_array().unwrap().len(), 2);
     }
-    assert_eq!(results["transports"][0]["config"]["pml.unexpected_limit"], "64 MiB");
+    assert_eq!(results["transports"][0]["config"]["pml.unexpected_limit"], r#""64 MiB""#);
     assert_eq!(
         fs::read_to_string(folder.path().join("a.csv")).unwrap().lines().count(),
         1 + rows.len()

@@ -36,7 +36,8 @@ fn target<T: Pod>(data: &mut [T]) -> Elements<'static> {
 /// let mut ranks = vec![0; world.size() as usize];
 /// world.allgather(&[world.rank().0], &mut ranks)?;
 /// assert!(ranks.into_iter().eq(0..world.size()));
-/// # weft.finalize()
+/// # weft.finalize()?;
+/// # Ok::<(), weft_pml::Error>(())
 /// ```
 impl Comm {
     /// Returns once every member has called it.

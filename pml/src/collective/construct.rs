@@ -73,7 +73,8 @@ impl Comm {
     /// let rank = weft.world().rank().0;
     /// let row = weft.world().split(Some(rank / 4), 0)?.expect("it has a color");
     /// assert_eq!(row.rank().0, rank % 4);
-    /// # weft.finalize()
+    /// # weft.finalize()?;
+    /// # Ok::<(), weft_pml::Error>(())
     /// ```
     pub fn split(&self, color: Option<u32>, key: i32) -> Result<Option<Comm>> {
         let color = color.map_or(-1, i64::from);
