@@ -51,8 +51,7 @@ fn ucx_tcp_path_works_and_stays_on_loopback() {
 fn in_fragment_mode_a_large_message_goes_by_ucx_rendezvous() {
     pair().only(&["mx"]).run(|weft| {
         pass(&weft.world(), 1, 4 << 20);
-        // The PML cuts a large message in eight.
-        let expected = if weft.world().rank() == Rank(0) { 8 } else { 0 };
+        let expected = if weft.world().rank() == Rank(0) { 4 } else { 0 };
         assert_eq!(live_counter(weft, "frames_sent_by_rendezvous"), expected);
     });
 }

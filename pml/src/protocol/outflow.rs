@@ -55,9 +55,13 @@ impl Outflow {
     }
 }
 
-/// The two sides' copies overlap only from one piece to the next, so a message is cut in eight.
-/// But a piece should take several times longer than a frame's fixed cost.
+/// A network overlaps the two sides by itself. Through memory their copies overlap only from one
+/// piece to the next, so there a message is cut in eight, into pieces that still take several
+/// times a frame's fixed cost.
 fn piece_len(rail: &raw::Capabilities, wanted: usize) -> usize {
+    if rail.features & raw::FEATURE_RELIABLE == 0 {
+        return rail.max_fragment;
+    }
     let in_flight = u64::from(rail.latency_ns).saturating_mul(rail.bandwidth_mbps) / 1000;
     let worthwhile = (in_flight as usize).saturating_mul(4);
     (wanted / 8)
