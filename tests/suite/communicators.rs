@@ -109,3 +109,14 @@ fn a_leaders_bad_argument_fails_its_whole_group() {
         );
     });
 }
+
+#[test]
+fn ranks_may_order_a_blocking_collective_differently_against_a_non_blocking_one() {
+    weft_tests::Job::new(2).once().run(|weft| {
+        let world = weft.world();
+        let early = (world.rank().0 == 0).then(|| world.idup().unwrap());
+        world.barrier().unwrap();
+        let (request, _pending) = early.unwrap_or_else(|| world.idup().unwrap());
+        assert!(weft_pml::raw::wait(weft, request).unwrap().error.is_none());
+    });
+}

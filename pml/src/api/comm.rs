@@ -24,7 +24,7 @@ pub struct Comm {
     local: Group,
     is_inter: bool,
     /// How many collectives it has had: passing ones, and persistent ones.
-    collective_calls: Arc<[AtomicU32; 2]>,
+    collective_calls: Arc<[AtomicU32; 3]>,
     _registration: Option<Arc<Registration>>,
 }
 
@@ -153,6 +153,13 @@ impl Comm {
     /// A persistent collective may outlive any number of others, so it has a range of its own.
     pub(crate) fn next_persistent_tag(&self) -> Tag {
         self.next_tag_of(1)
+    }
+
+    /// Blocking calls are counted apart, so that ranks may order them differently against
+    /// non-blocking ones. The standard forbids that, but MPICH allows it and programs rely on it.
+    #[inline]
+    pub(crate) fn next_blocking_tag(&self) -> Tag {
+        self.next_tag_of(2)
     }
 
     #[inline]

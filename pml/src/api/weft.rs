@@ -35,7 +35,7 @@ pub(crate) struct Shared {
     context_bits: u32,
     contexts_made: AtomicU64,
     /// The collective calls so far on the world, and on this rank's own communicator.
-    pub(super) predefined_calls: [Arc<[AtomicU32; 2]>; 2],
+    pub(super) predefined_calls: [Arc<[AtomicU32; 3]>; 2],
 }
 
 /// What holds in this job. Everything does, unless the transport matches natively.

@@ -139,7 +139,7 @@ impl Comm {
         collective.check(self)?;
         // SAFETY: callers make the buffers from slices of plain data that they borrow, and check
         // their lengths. With exact lengths, no unwritten working memory is read.
-        unsafe { collective.run_with(self, self.next_internal_tag(), true) }
+        unsafe { collective.run_with(self, self.next_blocking_tag(), true) }
     }
 
     fn root(&self, root: Rank) -> Result<Root> {

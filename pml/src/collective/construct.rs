@@ -204,7 +204,7 @@ impl Comm {
         let everyone = self.everyone();
         let own = Entry { context: everyone.propose_context(), color, key };
         let mut first = vec![own; everyone.size() as usize];
-        everyone.allgather_with(&[own], &mut first, self.next_internal_tag())?;
+        everyone.allgather_with(&[own], &mut first, self.next_blocking_tag())?;
         let context = first[0].context;
         Ok(if self.is_first_group() {
             let second = first.split_off(self.size() as usize);

@@ -119,7 +119,7 @@ impl Collective<'_> {
     pub unsafe fn run(&self, comm: &Comm) -> Result<()> {
         self.check(comm)?;
         // SAFETY: the caller's.
-        unsafe { self.run_with(comm, comm.next_internal_tag(), false) }
+        unsafe { self.run_with(comm, comm.next_blocking_tag(), false) }
     }
 
     /// With `exact`, a message shorter than its buffer is an error.
