@@ -139,7 +139,8 @@ impl Engine {
             dead: Vec::new(),
             unseen_error: None,
         };
-        let mut pace = Pace::new(modules.len());
+        // Only `weft run` says that every rank is on this host.
+        let mut pace = Pace::new(modules.len(), if directory.loopback_only() { size } else { 1 });
         if core.native.is_some() {
             pace.activate(&modules, 0);
         }

@@ -27,11 +27,22 @@ pub(super) struct Crowd {
     idle_tests: u32,
     hogged_until: Instant,
     long_yields: u32,
+    /// The job has more ranks here than there are cores, which explains any long yield.
+    oversubscribed: bool,
 }
 
 impl Crowd {
-    pub(super) fn new(now: Instant) -> Self {
-        Self { patience: SLOW_POLLS_PER_LOOK, idle_tests: 0, hogged_until: now, long_yields: 0 }
+    pub(super) fn new(now: Instant, ranks_here: u32) -> Self {
+        // SAFETY: it has no precondition.
+        let cores = unsafe { libc::sysconf(libc::_SC_NPROCESSORS_ONLN) };
+        let oversubscribed = ranks_here as libc::c_long > cores;
+        Self {
+            oversubscribed,
+            patience: if oversubscribed { 1 } else { SLOW_POLLS_PER_LOOK },
+            idle_tests: 0,
+            hogged_until: now,
+            long_yields: 0,
+        }
     }
 }
 
@@ -62,7 +73,8 @@ impl Engine {
     fn note_census(&mut self, crowded: bool) {
         let alone =
             if self.pace.is_slow(&self.modules) { SLOW_POLLS_PER_LOOK } else { POLLS_PER_LOOK };
-        self.pace.crowd.patience = if crowded { 1 } else { alone };
+        self.pace.crowd.patience =
+            if crowded || self.pace.crowd.oversubscribed { 1 } else { alone };
     }
 }
 
@@ -105,7 +117,7 @@ impl Runtime {
             let crowd = &mut engine.pace.crowd;
             // One long yield may be an interrupt, or the hypervisor.
             crowd.long_yields = if long { crowd.long_yields + 1 } else { 0 };
-            if crowd.long_yields >= 2 {
+            if crowd.long_yields >= 2 && !crowd.oversubscribed {
                 crowd.hogged_until = Instant::now() + SHUN_YIELDING_FOR;
             }
         }
