@@ -54,14 +54,6 @@ double largest(double value) {
     return theirs > value ? theirs : value;
 }
 
-static void bounce_line(void *state, long iterations) {
-    (void)state;
-    for (long i = 0; i < iterations; i++) {
-        while (atomic_load_explicit(&shared->ball, memory_order_acquire) != rank) {}
-        atomic_store_explicit(&shared->ball, 1 - rank, memory_order_release);
-    }
-}
-
 static double shm_latency(const struct row *row) {
     (void)row;
     return seconds_per_iteration(bounce_line, NULL) / 2 * 1e6;
@@ -172,6 +164,7 @@ int main(int argc, char **argv) {
     if (shared == MAP_FAILED || child < 0)
         fail("cannot start the second process");
     ranks = 2;
+    ball = &shared->ball;
     rank = child == 0;
     other = rank == 0 ? child : parent;
     stream = ends[rank];

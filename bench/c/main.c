@@ -1,9 +1,12 @@
 /* The MPI benchmark. It says which libraries are mapped, then runs the rows in its arguments. */
 #include "rows.h"
 
+#include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 enum { PAGE = 4096 };
 
@@ -86,6 +89,14 @@ static void print_mapped_libraries(void) {
     fflush(stdout);
 }
 
+static void map_ball(const char *path) {
+    int file = open(path, O_RDWR);
+    ball = mmap(NULL, PAGE, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
+    if (ranks != 2 || ball == MAP_FAILED)
+        fail("BENCH_BALL must name a page of zeros, in a job of two ranks");
+    close(file);
+}
+
 int main(int argc, char **argv) {
     MPI_Init(&argc, &argv);
     MPI_Comm_rank(WORLD, &rank);
@@ -94,6 +105,8 @@ int main(int argc, char **argv) {
         printf("ranks %d\n", ranks);
         print_mapped_libraries();
     }
+    if (getenv("BENCH_BALL"))
+        map_ball(getenv("BENCH_BALL"));
     run_rows(KINDS, argc, argv);
     MPI_Finalize();
     return 0;

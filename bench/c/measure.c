@@ -8,6 +8,7 @@
 enum { SAMPLES = 3 };
 
 int rank, ranks;
+atomic_long *ball;
 static double sample_seconds;
 static volatile uint64_t consumed;
 
@@ -45,6 +46,26 @@ double seconds_per_iteration(void (*repeat)(void *, long), void *state) {
     }
     qsort(samples, SAMPLES, sizeof *samples, ascending);
     return samples[SAMPLES / 2];
+}
+
+void bounce_line(void *unused, long iterations) {
+    (void)unused;
+    for (long i = 0; i < iterations; i++) {
+        while (atomic_load_explicit(ball, memory_order_acquire) != rank) {}
+        atomic_store_explicit(ball, 1 - rank, memory_order_release);
+    }
+}
+
+/* The nanoseconds that a cache line takes from core to core. The best of three leaves out an
+ * interrupt. */
+static double distance(void) {
+    enum { TRIPS = 200 };
+    double best = 1;
+    for (int i = 0; i < 3; i++) {
+        double seconds = time_once(bounce_line, NULL, TRIPS);
+        best = seconds < best ? seconds : best;
+    }
+    return best / (2 * TRIPS) * 1e9;
 }
 
 static uint64_t first_word(uint64_t seed) { return (seed + 1) * 0x9e3779b97f4a7c15; }
@@ -85,10 +106,13 @@ void run_rows(const struct kind *kinds, int argc, char **argv) {
         if (!kind->name)
             fail("there is no such kind of row");
 
+        double before = ball ? distance() : 0;
         double figure = kind->run(&row);
         largest(0); /* no figure is printed before every rank has checked its data */
+        double after = ball ? distance() : 0;
         if (rank == 0) {
-            printf("result %s %.6g\n", argv[i], figure);
+            printf("result %s %.6g", argv[i], figure);
+            printf(ball ? " distance %.0f %.0f\n" : "\n", before, after);
             fflush(stdout);
         }
     }

@@ -2,6 +2,7 @@
 #ifndef MEASURE_H
 #define MEASURE_H
 
+#include <stdatomic.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
@@ -20,6 +21,13 @@ struct kind {
 };
 
 extern int rank, ranks;
+
+/* A word that two ranks on cores of their own share, or null. With it, each result also says how
+ * far apart the cores were: a virtual machine's move between a shared cache and separate ones. */
+extern atomic_long *ball;
+
+/* Passes the ball there and back, `iterations` times. */
+void bounce_line(void *unused, long iterations);
 
 /* Each program brings these two. `largest` gives every rank the largest of their values. */
 double largest(double value);

@@ -29,6 +29,7 @@ def parse_arguments() -> argparse.Namespace:
     add("-p", "--passes", type=int, default=5, help="interleaved passes (default: 5)")
     add("--sample", type=positive, default=20, metavar="MS", help="a sample's length (default: 20)")
     add("--patience", type=positive, default=1, metavar="X", help="scales the cut-off times")
+    add("--split", type=positive, metavar="NS", help="a table each for near and far cores")
     add("--peers", type=Path, metavar="DIR", help="use DIR/{ompi,mpich,impi} and install nothing")
     add("--weft", type=Path, action="append", metavar="DIR", help="a build; repeat to compare")
     add("--set", action="append", default=[], metavar="KEY=VALUE", help="a parameter of Weft")
@@ -74,14 +75,15 @@ def main() -> int:
 
     measurer = Measurer(peers / "impi/bin/IMB-P2P", arguments.sample / 1e3, arguments.patience)
     results = measurer.run(chosen, columns, arguments.passes)
-    table = report.table(results, columns) + "".join(f"{note}\n" for note in measurer.notes)
+    table = report.page(results, columns, arguments.split)
+    table += "".join(f"{note}\n" for note in measurer.notes)
     print(table, end="")
     if arguments.markdown:
         arguments.markdown.write_text(table)
     if arguments.json:
         arguments.json.write_text(report.as_json(results))
     if arguments.plots:
-        plot.write_plots(results, arguments.plots)
+        plot.write_plots(results, arguments.plots, arguments.split)
 
     ours = {library.name for library in columns if library.role is Role.WEFT}
     return any(cells[name].problem for cells in results.values() for name in ours & cells.keys())

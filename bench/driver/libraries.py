@@ -73,6 +73,10 @@ def benchmark_for(prefix: Path, soname: str) -> Path:
     return compiled(f"for-{soname}", MPI_SOURCES, ["-isystem", str(prefix / "include"), *link])
 
 
+def floor_program() -> Path:
+    return compiled("floor", ("floor.c", "measure.c"), [])
+
+
 def ucx_of(prefix: Path) -> Path | None:
     return next(prefix.glob("lib/**/libucp.so.0"), None)
 
@@ -167,7 +171,7 @@ def find(peers: Path, builds: list[Path], settings: list[str]) -> list[Library]:
     found += mpich(peers / "mpich", benchmark)
     if (peers / "impi").exists():
         found += intel_mpi(peers / "impi", benchmark)
-    floor = compiled("floor", ("floor.c", "measure.c"), [])
+    floor = floor_program()
     return found + [Library("floor", Role.FLOOR, p, lambda _: [], floor) for p in ("shm", "tcp")]
 
 

@@ -1,16 +1,18 @@
 """Launches the jobs, checks which library did the work, and collects the figures."""
 
 import re
+import subprocess
 import sys
 import tempfile
 import time
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import median
 
 from .job import Job
-from .libraries import REPOSITORY, Library, two_cores
+from .libraries import REPOSITORY, Library, floor_program, two_cores
 from .rows import Program, Row, Shape
 
 CUT_OFF, FAILED = "cut off", "failed"
@@ -19,19 +21,44 @@ UCX_PATHS = re.compile(r"UCX \S+ reaches rank 1 by .*")
 IMB_RESULT = re.compile(r"\s*(\d+)\s+\d+\s+([\d.]+)\s")
 
 
+@dataclass(frozen=True)
+class Sample:
+    """A figure, and the nanoseconds that a cache line took between the cores before and after."""
+
+    figure: float
+    distances: tuple[float, ...]
+
+
 @dataclass
 class Cell:
     """One library's figures for one row, a pass each, or why it has none."""
 
-    samples: list[float] = field(default_factory=list)
+    samples: list[Sample] = field(default_factory=list)
     problem: str = ""
 
     @property
     def figure(self) -> float | None:
-        return median(self.samples) if self.samples and not self.problem else None
+        figures = [sample.figure for sample in self.samples]
+        return median(figures) if figures and not self.problem else None
 
 
 Results = dict[Row, dict[str, Cell]]
+
+
+def where(results: Results, fits: Callable[[float], bool]) -> Results:
+    """The results, less the samples at whose start or end the distance did not fit."""
+
+    def narrow(cell: Cell) -> Cell:
+        return Cell([s for s in cell.samples if all(map(fits, s.distances))], cell.problem)
+
+    return {row: {n: narrow(c) for n, c in cells.items()} for row, cells in results.items()}
+
+
+def distance_now() -> float:
+    """For a job that cannot measure the distance itself."""
+    cores = ",".join(map(str, two_cores()))
+    command = ["taskset", "-c", cores, str(floor_program()), "0.0001", "shm-latency:8"]
+    return float(subprocess.check_output(command).split()[-1])
 
 
 @dataclass
@@ -73,20 +100,27 @@ class Measurer:
                 self.results[row][library.name].problem = problem
             left = left[lost:]
 
-    def _launch(self, library: Library, rows: list[Row]) -> tuple[list[float], str]:
+    def _launch(self, library: Library, rows: list[Row]) -> tuple[list[Sample], str]:
         shape = rows[0].shape
         cores = ",".join(map(str, two_cores()[: shape.cores]))
-        figures: list[float] = []
+        figures: list[Sample] = []
         with tempfile.TemporaryDirectory() as scratch:
             command = ["taskset", "-c", cores, *self._command(library, rows, Path(scratch))]
-            with Job(command, library.environment) as job:
+            environment = dict(library.environment)
+            if shape.ranks == shape.cores == 2:
+                environment["BENCH_BALL"] = f"{scratch}/ball"
+                Path(scratch, "ball").write_bytes(bytes(4096))
+            before = distance_now()
+            with Job(command, environment) as job:
                 try:
                     self._read(job, shape, figures)
                     problem = "" if job.succeeded() else FAILED
                 except TimeoutError:
                     problem = CUT_OFF
                 if shape.program is Program.EMPTY and not problem:
-                    figures.append((time.monotonic() - job.started) * 1e3)
+                    figures.append(Sample((time.monotonic() - job.started) * 1e3, ()))
+            around = (before, distance_now())
+            figures = [Sample(sample.figure, sample.distances or around) for sample in figures]
             if figures and library.must_map and shape.program is not Program.SIMULATION:
                 assert_identity(library, shape, job.transcript, Path(scratch))
         self.notes.update(UCX_PATHS.findall("\n".join(job.transcript)))
@@ -113,14 +147,15 @@ class Measurer:
         arguments = [library.argument(row) for row in rows if shape.program is Program.OURS]
         return [*launcher, str(library.benchmark), str(self.sample_seconds), *arguments]
 
-    def _read(self, job: Job, shape: Shape, figures: list[float]) -> None:
+    def _read(self, job: Job, shape: Shape, figures: list[Sample]) -> None:
         patience = shape.patience * self.patience + 10 * self.sample_seconds
         deadline = time.monotonic() + patience
         while (line := job.line(deadline)) is not None:
             if line.startswith("result "):
-                figures.append(float(line.split()[2]))
+                words = line.split()
+                figures.append(Sample(float(words[2]), tuple(map(float, words[4:]))))
             elif shape.program is Program.IMB and (result := IMB_RESULT.match(line)):
-                figures.append(float(result[2]))
+                figures.append(Sample(float(result[2]), ()))
             else:
                 continue
             deadline = time.monotonic() + patience

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from .libraries import BUILD
-from .measure import Results
+from .measure import Results, where
 from .report import figure_of
 from .rows import Row, size_name
 
@@ -36,8 +36,8 @@ def load_matplotlib() -> Any:
     return importlib.import_module("matplotlib")
 
 
-def write_plots(results: Results, directory: Path) -> None:
-    """One file for each group of rows that differ only in size."""
+def write_plots(results: Results, directory: Path, split: float | None) -> None:
+    """One file for each group of rows that differ only in size. With `split`, it has two panels."""
     groups: dict[str, list[Row]] = defaultdict(list)
     for row in sorted(results, key=lambda row: row.size):
         if row.size:
@@ -49,18 +49,29 @@ def write_plots(results: Results, directory: Path) -> None:
     matplotlib = load_matplotlib()
     matplotlib.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "weft"})
     directory.mkdir(parents=True, exist_ok=True)
+    panels = {"": results}
+    if split is not None:
+        panels = {
+            ", near": where(results, lambda ns: ns < split),
+            ", far": where(results, lambda ns: ns >= split),
+        }
     for title, rows in groups.items():
-        figure = matplotlib.figure.Figure(figsize=(6.4, 4), layout="constrained")
-        axes = figure.subplots()
-        sizes = [row.size for row in rows]
-        for name in sorted({name for row in rows for name in results[row]}):
-            figures = [figure_of(results[row].get(name)) for row in rows]
-            style = ".:" if name == "floor" else ".-"
-            axes.plot(sizes, figures, style, label=name, color=COLOURS.get(name))
-        axes.set(title=title, xlabel="message size, bytes", ylabel=rows[0].unit, xscale="log")
-        axes.set_yscale("linear" if rows[0].higher_is_better else "log")
-        axes.set_xticks(sizes[::2], [size_name(size) for size in sizes[::2]])
-        axes.tick_params(axis="x", which="minor", bottom=False, labelbottom=False)
-        axes.grid(alpha=0.3)
-        axes.legend()
+        figure = matplotlib.figure.Figure(figsize=(5.6 * len(panels), 4), layout="constrained")
+        all_axes = figure.subplots(ncols=len(panels), sharey=True, squeeze=False)[0]
+        for axes, (suffix, shown) in zip(all_axes, panels.items(), strict=True):
+            draw(axes, title + suffix, rows, shown)
         figure.savefig(directory / f"{title}.svg", metadata={"Date": None})
+
+
+def draw(axes: Any, title: str, rows: list[Row], results: Results) -> None:
+    sizes = [row.size for row in rows]
+    for name in sorted({name for row in rows for name in results[row]}):
+        figures = [figure_of(results[row].get(name)) for row in rows]
+        style = ".:" if name == "floor" else ".-"
+        axes.plot(sizes, figures, style, label=name, color=COLOURS.get(name))
+    axes.set(title=title, xlabel="message size, bytes", ylabel=rows[0].unit, xscale="log")
+    axes.set_yscale("linear" if rows[0].higher_is_better else "log")
+    axes.set_xticks(sizes[::2], [size_name(size) for size in sizes[::2]])
+    axes.tick_params(axis="x", which="minor", bottom=False, labelbottom=False)
+    axes.grid(alpha=0.3)
+    axes.legend()

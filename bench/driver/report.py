@@ -7,7 +7,7 @@ import re
 from pathlib import Path
 
 from .libraries import Library, Role
-from .measure import Cell, Results
+from .measure import Cell, Results, where
 from .rows import Row
 
 LEGEND = (
@@ -31,8 +31,15 @@ def figure_of(cell: Cell | None) -> float:
     return math.nan if cell is None or cell.figure is None else cell.figure
 
 
+def text_of(cell: Cell) -> str:
+    return cell.problem or ("no sample" if cell.figure is None else number(cell.figure))
+
+
 def best_peer(row: Row, cells: dict[str, Cell], roles: dict[str, Role]) -> float:
-    peers = (cell for name, cell in cells.items() if roles[name] is Role.PEER)
+    peers = [cell for name, cell in cells.items() if roles[name] is Role.PEER]
+    # The one that has no sample may be the best.
+    if any(not cell.samples and not cell.problem for cell in peers):
+        return math.nan
     figures = [cell.figure for cell in peers if cell.figure is not None]
     return (max if row.higher_is_better else min)(figures, default=math.nan)
 
@@ -54,7 +61,7 @@ def table(results: Results, libraries: list[Library]) -> str:
     names.sort(key=lambda name: (roles[name].value, name))
     lines = [["row", "unit", *names, "ratio", "target"]]
     for row, cells in results.items():
-        shown = {name: cell.problem or number(figure_of(cell)) for name, cell in cells.items()}
+        shown = {name: text_of(cell) for name, cell in cells.items()}
         weft, floor = figure_of(cells.get("weft")), figure_of(cells.get("floor"))
         peer = best_peer(row, cells, roles)
         ratio = f"{weft / peer:#.3g}" if peer > 0 and not math.isnan(weft) else ""
@@ -70,12 +77,30 @@ def table(results: Results, libraries: list[Library]) -> str:
         texts = zip(line, columns, strict=True)
         return " | ".join((t.rjust if right else t.ljust)(width) for t, (width, right) in texts)
 
-    return "".join(f"| {render(line)} |\n" for line in lines) + f"\n{machine()}. {LEGEND}\n"
+    return "".join(f"| {render(line)} |\n" for line in lines)
+
+
+def page(results: Results, libraries: list[Library], split: float | None) -> str:
+    """One table, or with `split` one for the cores near each other and one for them far apart."""
+    if split is None:
+        tables = table(results, libraries)
+    else:
+        near, far = where(results, lambda ns: ns < split), where(results, lambda ns: ns >= split)
+        tables = (
+            f"Near: a cache line took under {split:g} ns from core to core.\n\n"
+            f"{table(near, libraries)}\nFar: it took longer.\n\n{table(far, libraries)}"
+        )
+    return f"{tables}\n{machine()}. {LEGEND}\n"
 
 
 def as_json(results: Results) -> str:
     def describe(cell: Cell) -> dict[str, object]:
-        return {"median": cell.figure, "samples": cell.samples, "problem": cell.problem or None}
+        return {
+            "median": cell.figure,
+            "samples": [sample.figure for sample in cell.samples],
+            "distances": [sample.distances for sample in cell.samples],
+            "problem": cell.problem or None,
+        }
 
     rows = [
         {"row": row.name, "unit": row.unit, "libraries": {n: describe(c) for n, c in cells.items()}}
