@@ -296,7 +296,8 @@ typedef struct WeftCapabilities {
   size_t max_fragment;
   // The largest payload that travels with its header at no further cost.
   size_t inline_size;
-  // The largest message best sent before it is matched: at most `max_fragment`.
+  // The largest message best sent before it is matched: at most `max_fragment`, or with
+  // `FEATURE_RELIABLE` 1 MiB, which the host then cuts into frames.
   size_t eager_limit;
   // The smallest message for which `get` beats frames.
   size_t zero_copy_min;

@@ -51,8 +51,11 @@ pub(crate) fn main(args: Args) -> Result<ExitCode> {
 fn tune(contender: &Contender, passes: u32, config: &mut String) -> Result<()> {
     let modules = open_modules(&contender.sources)?;
     let (name, capabilities) = (&modules[0].transport, modules[0].capabilities);
-    let largest_eager =
-        modules.iter().map(|module| module.capabilities.max_fragment).min().unwrap_or(0);
+    let largest_eager = modules
+        .iter()
+        .map(|module| weft_pml::tools::longest_eager(&module.capabilities))
+        .min()
+        .unwrap_or(0);
     let is_bare =
         name.chars().all(|letter| letter.is_ascii_alphanumeric() || "_-".contains(letter));
     let section =

@@ -70,11 +70,15 @@ impl<H: Handle, T> Registry<H, T> {
     /// The object, for the length of this MPI call. What must outlive the call is cloned.
     #[inline(always)]
     pub(crate) fn get(&self, handle: H) -> Result<&T> {
+        self.lookup(handle).ok_or_else(|| invalid(handle))
+    }
+
+    /// As `get`, with no word on what is wrong.
+    #[inline(always)]
+    pub(crate) fn lookup(&self, handle: H) -> Option<&T> {
         // SAFETY: entries are boxes, freed only by `remove`; a program may not free a handle that it is still using.
-        match unsafe { self.slot(handle).load(Ordering::Acquire).as_ref() } {
-            Some(entry) if entry.handle == handle => Ok(&entry.object),
-            _ => Err(invalid(handle)),
-        }
+        let entry = unsafe { self.slot(handle).load(Ordering::Acquire).as_ref() }?;
+        (entry.handle == handle).then_some(&entry.object)
     }
 
     /// Gives a predefined handle its object.

@@ -49,7 +49,7 @@ impl From<&mut CStatus> for StatusSlot {
 impl StatusSlot {
     /// Null is ignored too, in the ABI where the marker is 1.
     #[inline(always)]
-    fn is_ignored(self) -> bool {
+    pub(crate) fn is_ignored(self) -> bool {
         self.0.addr() <= 1
     }
 

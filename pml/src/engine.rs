@@ -51,7 +51,7 @@ pub(crate) enum Stage {
 
 /// Reasons to leave the fast paths. In the usual job none is set.
 pub(crate) mod detour {
-    /// A module holds the tail of a burst.
+    /// The tail of a burst is being held.
     pub(crate) const HELD: u8 = 1;
     pub(crate) const DEAD_PEERS: u8 = 1 << 1;
     pub(crate) const NATIVE: u8 = 1 << 2;

@@ -94,8 +94,9 @@ impl Envelope {
     #[inline(always)]
     pub(crate) fn takes(&self, message: &Self) -> bool {
         self.context == message.context
-            && (self.source == message.source || self.source == Rank::ANY)
-            && (self.tag == message.tag || (self.tag == Tag::ANY && message.tag.0 >= 0))
+            && (self.address() == message.address()
+                || ((self.source == message.source || self.source == Rank::ANY)
+                    && (self.tag == message.tag || (self.tag == Tag::ANY && message.tag.0 >= 0))))
     }
 
     /// The source and the tag in one word.
@@ -104,8 +105,14 @@ impl Envelope {
         u64::from(self.source.0) | u64::from(self.tag.0 as u32) << 32
     }
 
+    /// For a call from a fast path: a pair is passed in registers, where a struct is not.
     #[inline(always)]
-    pub(crate) fn from_words(context: u64, address: u64) -> Self {
+    pub(crate) fn to_words(self) -> (u64, u64) {
+        (self.context.0, self.address())
+    }
+
+    #[inline(always)]
+    pub(crate) fn from_words((context, address): (u64, u64)) -> Self {
         Self {
             context: Context(context),
             source: Rank(address as u32),

@@ -11,7 +11,7 @@ pub use crate::loader::{Component, Fault, Loaded, Plugin, Selection, Settings, l
 
 // Opened transports.
 pub use crate::transport::{
-    Module, Transports, open, open_component, suspect_settings, tag_matcher,
+    Module, Transports, longest_eager, open, open_component, suspect_settings, tag_matcher,
 };
 
 // A running job.

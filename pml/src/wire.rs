@@ -9,6 +9,9 @@
 //! | eager | context, source and tag | data |
 //! | synchronous | context, source and tag | send, data |
 //! | announce | context, source and tag | send, length, and perhaps an address and a key |
+//! | batch | context, source | per eager message: length and tag, then data padded to words |
+//! | lead | context, source and tag | length |
+//! | part | | data |
 //! | matched, finish, cancelled, refused | send | |
 //! | accept | send, receive | wanted, from, pull |
 //! | taken | send, serial | |
@@ -18,7 +21,8 @@
 //! | data | receive, offset | data |
 //! | offer | receive, offset | length, serial, address, key |
 //!
-//! Ack, farewell, data and offer have no sequence number. The last two go on the bulk lane.
+//! Ack, farewell, data and offer have no sequence number. The last two go on the bulk lane. A
+//! batch takes a number for each of its messages.
 
 use crate::envelope::{Envelope, Rank, Tag};
 use weft_abi::{Header, raw::MAX_KEY};
@@ -27,6 +31,8 @@ use weft_abi::{Header, raw::MAX_KEY};
 pub(crate) const VERSION: u16 = 1;
 pub(crate) const SEQUENCE_MASK: u64 = (1 << 28) - 1;
 const RETAINED: u64 = 0x80;
+/// What a message takes in a batch, beside its data.
+pub(crate) const BATCH_ENTRY: usize = 8;
 
 pub(crate) mod kind {
     pub(crate) const EAGER: u8 = 1;
@@ -41,6 +47,9 @@ pub(crate) mod kind {
     pub(super) const REFUSED: u8 = 10;
     pub(super) const CREDIT: u8 = 11;
     pub(super) const RAIL_LOST: u8 = 12;
+    pub(crate) const LEAD: u8 = 13;
+    pub(crate) const PART: u8 = 14;
+    pub(crate) const BATCH: u8 = 15;
     pub(crate) const ACK: u8 = 64;
     pub(crate) const FAREWELL: u8 = 65;
     pub(crate) const DATA: u8 = 66;
@@ -112,7 +121,7 @@ impl Words {
     /// The envelope, unless it holds a wildcard, which no message may.
     #[inline(always)]
     pub(crate) fn envelope(&self) -> Option<Envelope> {
-        let envelope = Envelope::from_words(self.0[1], self.0[2]);
+        let envelope = Envelope::from_words((self.0[1], self.0[2]));
         (envelope.source < Rank::NULL && envelope.tag != Tag::ANY).then_some(envelope)
     }
 }
@@ -225,9 +234,35 @@ impl<'a> Body<'a> {
     }
 }
 
+/// Small eager messages that share a frame.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Batch<'a> {
+    sender: Envelope,
+    /// What has not been read. Anything that is left after the last message is a fault.
+    pub(crate) rest: &'a [u8],
+}
+
+impl<'a> Iterator for Batch<'a> {
+    type Item = (Envelope, &'a [u8]);
+
+    #[inline(always)]
+    fn next(&mut self) -> Option<Self::Item> {
+        let (entry, rest) = self.rest.split_first_chunk()?;
+        let entry = u64::from_le_bytes(*entry);
+        let (len, tag) = (entry as u32 as usize, Tag((entry >> 32) as i32));
+        let (padded, rest) = rest.split_at_checked((len + 7) & !7).filter(|_| tag != Tag::ANY)?;
+        self.rest = rest;
+        Some((Envelope { tag, ..self.sender }, &padded[..len]))
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Frame<'a> {
     Message(Envelope, Body<'a>),
+    Batch(Batch<'a>),
+    /// A message of this length follows in parts.
+    Lead(Envelope, usize),
+    Part(&'a [u8]),
     Control(Control),
     Ack,
     /// The sender has declared this rank dead.
@@ -259,6 +294,11 @@ impl<'a> Frame<'a> {
             kind @ (kind::EAGER | kind::SYNCHRONOUS | kind::ANNOUNCE) => {
                 return Ok(Self::Message(envelope()?, Body::parse(kind, payload)?));
             }
+            kind::LEAD => return Ok(Self::Lead(envelope()?, reader.length()?)),
+            kind::BATCH if !words.is_retained() => {
+                return Ok(Self::Batch(Batch { sender: envelope()?, rest: payload }));
+            }
+            kind::PART => return Ok(Self::Part(payload)),
             kind::ACK => return Ok(Self::Ack),
             kind::FAREWELL => return Ok(Self::Farewell),
             kind::DATA => {

@@ -63,7 +63,8 @@ pub struct Capabilities {
     pub max_fragment: usize,
     /// The largest payload that travels with its header at no further cost.
     pub inline_size: usize,
-    /// The largest message best sent before it is matched: at most `max_fragment`.
+    /// The largest message best sent before it is matched: at most `max_fragment`, or with
+    /// `FEATURE_RELIABLE` 1 MiB, which the host then cuts into frames.
     pub eager_limit: usize,
     /// The smallest message for which `get` beats frames.
     pub zero_copy_min: usize,

@@ -86,6 +86,11 @@ pub(crate) fn get(handle: CommHandle) -> Result<&'static Comm> {
     }
 }
 
+#[inline(always)]
+pub(crate) fn lookup(handle: CommHandle) -> Option<&'static Comm> {
+    COMMS.lookup(handle)?.comm.get()
+}
+
 /// Gives the program a communicator made from `parent`, or `MPI_COMM_NULL` for `None`.
 pub(crate) fn give(
     parent: CommHandle,

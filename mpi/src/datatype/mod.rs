@@ -110,7 +110,14 @@ pub(crate) fn get(handle: DatatypeHandle) -> Result<&'static Type> {
     Ok(&TYPES.get(handle)?.object)
 }
 
-/// Checks the three arguments that describe a buffer. Every message passes here.
+/// The length of a buffer that is one run of a predefined type.
+#[inline(always)]
+pub(crate) fn plain_len(data: Address, count: i64, handle: DatatypeHandle) -> Option<usize> {
+    let datatype = &TYPES.lookup(handle)?.object;
+    datatype.is_plain(data, count).then(|| count as usize * datatype.plain_size as usize)
+}
+
+/// Checks the three arguments that describe a buffer.
 #[inline(always)]
 pub(crate) fn buffer(data: Address, count: i64, handle: DatatypeHandle) -> Result<Buffer<'static>> {
     let datatype = get(handle)?;

@@ -143,8 +143,13 @@ impl Requests<'_> {
         let Self::Wait(handles) = self else { return 0 };
         let ids = handles[first..].iter().map(|&handle| handle.into());
         let fill = |position, status: &Status| out.at(position).fill(status, status.delivered);
-        // SAFETY: neither calls Weft.
-        let taken = unsafe { raw::take_complete(weft, ids, fill) };
+        // SAFETY: none of these calls Weft.
+        let taken = unsafe {
+            match out.is_ignored() {
+                false => raw::take_complete(weft, ids, fill),
+                true => raw::take_complete(weft, ids, |_, _| {}),
+            }
+        };
         handles[first..][..taken].fill(REQUEST_NULL);
         taken
     }

@@ -1,10 +1,11 @@
-//! Point-to-point communication. The plain sends and receives are here, and are the library's hot path.
+//! Point-to-point communication.
 
 pub(crate) mod buffered;
 pub(crate) mod exchange;
 pub(crate) mod partitioned;
 pub(crate) mod persistent;
 pub(crate) mod probe;
+pub(crate) mod quick;
 
 use weft_pml::{
     Comm, Datatype, Mode, Rank, Tag,

@@ -4,7 +4,10 @@
 //! never depends on the other, its helper, except to finish a piece that the helper holds.
 
 use crate::lines::AtomicU64;
-use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
+use std::{
+    ops::Range,
+    sync::atomic::Ordering::{AcqRel, Acquire, Release},
+};
 
 /// How many transfers may be shared with one peer at a time.
 pub(crate) const SLOTS: usize = 4;
@@ -79,9 +82,16 @@ impl Claims<'_> {
         });
     }
 
-    /// Leaves the helper nothing more to take.
-    pub(crate) fn revoke(&self) {
-        self.update(|state| Some(State { front: state.back, ..state }));
+    /// The first unclaimed piece.
+    pub(crate) fn next(&self) -> Option<usize> {
+        let state = State::unpack(self.word.load(Acquire));
+        (state.generation == self.generation && state.front < state.back).then_some(state.front)
+    }
+
+    /// Leaves the helper nothing more to take. Gives the pieces that were unclaimed.
+    pub(crate) fn revoke(&self) -> Range<usize> {
+        let before = self.update(|state| Some(State { front: state.back, ..state }));
+        before.map_or(0..0, |state| state.front..state.back.max(state.front))
     }
 
     /// Whether there is nothing to do but wait for the helper.

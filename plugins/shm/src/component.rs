@@ -36,8 +36,8 @@ impl Component for Shm {
         Param::new(
             c"pool_size",
             PARAM_SIZE,
-            c"4 MiB",
-            c"Room for payloads over 2 KiB that all peers share, beyond 64 KiB for each.",
+            c"8 MiB",
+            c"Room for payloads over 1 KiB that all peers share, beyond 36 KiB for each.",
         ),
         Param::new(
             c"single_copy",

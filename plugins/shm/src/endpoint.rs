@@ -2,6 +2,7 @@
 
 use crate::{
     address::Address,
+    holding::Holding,
     inlet::Inlet,
     limit::explain,
     lines::{Lines, SMALLEST_SEGMENT},
@@ -11,6 +12,7 @@ use crate::{
     outlet::Outlet,
     process::Process,
     ring::{Consumer, LINE},
+    transfer::Ways,
 };
 use rustix::{fd::AsFd, io::Errno};
 use std::{
@@ -27,6 +29,8 @@ const DISCONNECTED: &str = "it has closed the connection";
 pub(crate) struct Endpoint {
     /// Missing until the host connects and the peer's mailbox has taken the ring.
     pub(crate) outlet: Option<Outlet>,
+    pub(crate) holding: Holding,
+    pub(crate) ways: Ways,
     pub(crate) address: Address,
     pub(crate) process: Process,
     /// The number of the last invitation sent.
@@ -81,6 +85,8 @@ impl ShmModule {
             self.peers.push(peer);
             Endpoint {
                 outlet: None,
+                holding: Holding::default(),
+                ways: Ways::default(),
                 address,
                 process: Process::watch(address.pid, &self.epoll, peer.into()),
                 invitations: 0,
@@ -122,6 +128,7 @@ impl ShmModule {
         match posted {
             Ok(lines) => {
                 endpoint.outlet = Some(Outlet::new(lines));
+                self.join_rings(peer);
                 self.tell(News::Connected(peer));
             }
             Err(_) if endpoint.process.has_ended() => self.fail(peer, Failure::Exited, EXITED),
@@ -173,11 +180,10 @@ impl ShmModule {
         };
         let inlet = File::adopt(ring).and_then(|ring| {
             let window = Window::open(&File::adopt(heap)?)?;
-            let ring = Consumer::new(Lines::map(&ring)?);
-            Ok(Inlet { ring, window, peer, frames: 0, frames_seen: 0 })
+            Ok((Inlet::new(Consumer::new(Lines::map(&ring)?), peer), window))
         });
         match inlet {
-            Ok(inlet) => self.adopt(inlet, address, upcalls),
+            Ok((inlet, window)) => self.adopt(inlet, window, address, upcalls),
             Err(error) => {
                 self.endpoint(peer, address);
                 self.fail(peer, Failure::Unreachable, &explain("map its ring", error));
@@ -185,9 +191,9 @@ impl ShmModule {
         }
     }
 
-    fn adopt(&mut self, inlet: Inlet, address: Address, upcalls: &mut Upcalls<'_>) {
+    fn adopt(&mut self, inlet: Inlet, window: Window, address: Address, upcalls: &mut Upcalls<'_>) {
         let (peer, closed) = (inlet.peer, is_closed(inlet.ring.lines()));
-        if closed && inlet.ring.peek().is_none() {
+        if closed && !inlet.ring.has_entry() {
             return;
         }
         let has_inlet = self.poll_set.find(peer).is_some();
@@ -195,12 +201,22 @@ impl ShmModule {
         if has_inlet || endpoint.reported || (endpoint.is_closed_by_peer() && !closed) {
             // The peer has connected anew, and our host has not yet let go of the old endpoint.
             self.fail(peer, Failure::Broken, DISCONNECTED);
-            return self.parked.push((inlet, address));
+            return self.parked.push((inlet, window, address));
         }
+        endpoint.holding.window = Some(window);
         self.announce(peer, upcalls);
         self.poll_set.insert(inlet);
+        self.join_rings(peer);
         if closed {
             self.fail(peer, Failure::Broken, DISCONNECTED);
+        }
+    }
+
+    /// Called when either ring of a pair has been made, it acts on the second.
+    fn join_rings(&mut self, peer: u32) {
+        let outlet = self.endpoints.get_mut(peer).and_then(|endpoint| endpoint.outlet.as_mut());
+        if let (Some(outlet), Some(index)) = (outlet, self.poll_set.find(peer)) {
+            outlet.ring.join(&mut self.poll_set.inlets[index].ring, self.rank < peer);
         }
     }
 
@@ -237,7 +253,7 @@ impl ShmModule {
         self.tell(News::Failed(peer, failure, cause.to_owned()));
     }
 
-    /// Takes back idle peers' chunks, and finds the failures that raise no event.
+    /// Takes back idle peers' blocks, and finds the failures that raise no event.
     pub(crate) fn sweep(&mut self) {
         for index in 0..self.peers.len() {
             let peer = self.peers[index];
@@ -246,10 +262,8 @@ impl ShmModule {
             else {
                 continue;
             };
-            if let Some(outlet) =
-                endpoint.outlet.as_mut().filter(|outlet| !outlet.holding.is_empty())
-            {
-                self.pool.reclaim(&mut outlet.holding, outlet.ring.refresh());
+            if let Some(outlet) = &mut endpoint.outlet {
+                endpoint.holding.give_back_if_idle(&mut self.pool, &mut outlet.ring);
             }
             if !endpoint.process.is_watched() && endpoint.process.has_ended() {
                 self.note_exit(peer);
@@ -286,13 +300,13 @@ impl ShmModule {
     fn drain(&mut self, peer: u32, upcalls: &mut Upcalls<'_>) {
         self.collect_mail(upcalls);
         // Nothing is released meanwhile, so a peer that lives can add at most one lap.
-        let entries = |inlet: &Inlet| inlet.ring.lines().capacity() / LINE;
         let Some(index) = self.poll_set.find(peer) else { return };
-        let inlet = &mut self.poll_set.inlets[index];
-        for _ in 0..entries(inlet) {
-            let read = inlet.read_inline(|frames| upcalls.deliver(peer, frames))
-                || inlet.read_indirect(|frames| upcalls.deliver(peer, frames)).is_ok();
-            if !read || inlet.ring.peek().is_none() {
+        for _ in 0..=self.poll_set.inlets[index].ring.lines().capacity() / LINE {
+            let inlet = &mut self.poll_set.inlets[index];
+            let read = inlet.read_baton(|frames| upcalls.deliver(peer, frames))
+                || inlet.read_inline(|frames| upcalls.deliver(peer, frames))
+                || self.read_indirect(index, upcalls).is_ok();
+            if !read || !self.poll_set.inlets[index].ring.has_entry() {
                 break;
             }
         }
@@ -313,13 +327,17 @@ impl ShmModule {
         self.news.retain(|(News::Connected(other) | News::Failed(other, ..))| *other != peer);
         self.unposted.retain(|&other| other != peer);
         self.blocked.retain(|&(other, _)| other != peer);
+        self.stagings.retain(|&(other, _)| other != peer);
         self.peers.retain(|&other| other != peer);
         let Some(mut endpoint) = self.endpoints.remove(peer) else { return };
         let may_read = !endpoint.has_exited() && !endpoint.is_closed_by_peer();
         if let Some(outlet) = &mut endpoint.outlet {
             outlet.ring.lines().flags().closed.store(1, Release);
-            self.pool.reclaim(&mut outlet.holding, outlet.ring.refresh());
-            self.pool.close(&mut outlet.holding, may_read);
+            std::mem::take(&mut endpoint.holding).close(
+                &mut self.pool,
+                outlet.ring.refresh(),
+                may_read,
+            );
         }
         endpoint.process.unwatch(&self.epoll);
         self.doorbell.ring(&endpoint.address);
@@ -329,8 +347,8 @@ impl ShmModule {
 
     /// Adopts the rings that waited for an old endpoint to be closed.
     pub(crate) fn unpark(&mut self, upcalls: &mut Upcalls<'_>) {
-        for (inlet, address) in std::mem::take(&mut self.parked) {
-            self.adopt(inlet, address, upcalls);
+        for (inlet, window, address) in std::mem::take(&mut self.parked) {
+            self.adopt(inlet, window, address, upcalls);
         }
     }
 }

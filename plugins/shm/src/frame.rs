@@ -3,7 +3,8 @@
 //! | Label | After the stamp |
 //! |---|---|
 //! | a length up to [`MAX_INLINE`] | the header, then the payload |
-//! | a length up to [`MAX_FRAGMENT`] | the header, then the payload's offset in the sender's heap |
+//! | a length up to [`MAX_FRAGMENT`] | the header, then the [`Ticket`] of the payload's block |
+//! | [`PIECE`] | a [`Piece`] in the header's place, then its [`Ticket`] |
 //! | [`INVITATION`] | an [`Invitation`] |
 
 use crate::{region::Place, ring::LINE};
@@ -14,9 +15,10 @@ pub(crate) const HEADER_AT: usize = 8;
 pub(crate) const PAYLOAD_AT: usize = HEADER_AT + size_of::<Header>();
 /// The longest payload that shares the stamp's line.
 pub(crate) const MAX_TINY: usize = LINE - PAYLOAD_AT;
-pub(crate) const MAX_INLINE: usize = 2048;
+pub(crate) const MAX_INLINE: usize = 1024;
 pub(crate) const MAX_FRAGMENT: usize = 32 << 10;
 pub(crate) const INVITATION: u32 = u32::MAX;
+pub(crate) const PIECE: u32 = u32::MAX - 1;
 /// The length of the longest entry.
 pub(crate) const LONGEST: usize = entry_len(MAX_INLINE);
 
@@ -26,7 +28,27 @@ pub(crate) const fn entry_len(len: usize) -> usize {
     if len > MAX_INLINE { LINE } else { (PAYLOAD_AT + len + LINE - 1) & !(LINE - 1) }
 }
 
-/// Asks the owner of a region to write some of it into the inviter's memory.
+/// Names a block.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub(crate) struct Ticket {
+    pub(crate) offset: u64,
+    pub(crate) generation: u64,
+    /// 1, or 0 for a block in the receiver's heap.
+    pub(crate) in_senders_heap: u64,
+}
+
+/// A staged part of a region.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub(crate) struct Piece {
+    /// That of the invitation which it answers.
+    pub(crate) generation: u32,
+    pub(crate) index: u32,
+    pub(crate) len: u32,
+}
+
+/// Asks the owner of a region to help with reading it.
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub(crate) struct Invitation {
@@ -37,9 +59,12 @@ pub(crate) struct Invitation {
     pub(crate) source: u64,
     pub(crate) len: u64,
     pub(crate) destination: Place,
+    /// Unless this is 0 the owner is to stage pieces, not to write them to the destination.
+    pub(crate) staged: u64,
 }
 
 const _: () = assert!(HEADER_AT + size_of::<Invitation>() <= LINE);
+const _: () = assert!(PAYLOAD_AT + size_of::<Ticket>() <= LINE);
 
 /// Writes the header into an entry.
 ///

@@ -1,11 +1,13 @@
 //! Reads frames from the ring of one peer, and checks every length and offset in it.
 
 use crate::{
+    cache::prefetch,
     frame::{
         self, HEADER_AT, INVITATION, Invitation, MAX_FRAGMENT, MAX_INLINE, MAX_TINY, PAYLOAD_AT,
+        PIECE, Piece, Ticket,
     },
+    holding::Holding,
     limit::explain,
-    memory::Window,
     ring::{Consumer, LINE},
 };
 use rustix::io::Errno;
@@ -17,8 +19,6 @@ const BATCH: usize = 32;
 
 pub(crate) struct Inlet {
     pub(crate) ring: Consumer,
-    /// The peer's heap.
-    pub(crate) window: Window,
     pub(crate) peer: u32,
     /// The frames read so far.
     pub(crate) frames: u64,
@@ -26,7 +26,30 @@ pub(crate) struct Inlet {
     pub(crate) frames_seen: u64,
 }
 
+/// An entry that is not a frame for the host.
+pub(crate) enum Notice {
+    Invitation(Invitation),
+    /// Its bytes stay until the entry is released.
+    Piece(Piece, *const u8),
+}
+
 impl Inlet {
+    pub(crate) fn new(ring: Consumer, peer: u32) -> Self {
+        Self { ring, peer, frames: 0, frames_seen: 0 }
+    }
+
+    /// Delivers the frame in the baton if that is next, and returns whether it was.
+    #[inline(always)]
+    pub(crate) fn read_baton(&mut self, deliver: impl FnOnce(&[Fragment<'_>])) -> bool {
+        let Some(len) = self.ring.peek_baton() else { return false };
+        let line = self.ring.baton().baton_line();
+        self.ring.take_baton();
+        self.frames += 1;
+        // SAFETY: the frame is inside the line, which stays until this side writes it.
+        deliver(&[unsafe { fragment(line, line.add(PAYLOAD_AT), MAX_TINY.min(len as usize)) }]);
+        true
+    }
+
     /// Delivers the frames at the head of the ring that lie in it, and returns whether there
     /// were any. Other entries are for `read_indirect`.
     #[inline(always)]
@@ -56,32 +79,48 @@ impl Inlet {
         count > 0
     }
 
-    /// Reads one entry that refers to other memory: delivers a frame, or returns an invitation.
-    /// An error says what is wrong with it.
+    /// Reads one entry that refers to other memory: delivers a frame, or returns a notice. An
+    /// error says what is wrong with it.
     pub(crate) fn read_indirect(
         &mut self,
+        holding: &mut Holding,
         deliver: impl FnOnce(&[Fragment<'_>]),
-    ) -> Result<Option<Invitation>, String> {
+    ) -> Result<Option<Notice>, String> {
         let Some((offset, label)) = self.ring.peek() else { return Ok(None) };
-        let (line, len) = (self.ring.lines().line(offset), label as usize);
+        let line = self.ring.lines().line(offset);
         if label == INVITATION {
             self.ring.advance(LINE);
             // SAFETY: it fits the line, and any bytes make one.
-            return Ok(Some(unsafe { line.add(HEADER_AT).cast::<Invitation>().read_volatile() }));
+            let invitation = unsafe { line.add(HEADER_AT).cast::<Invitation>().read_volatile() };
+            return Ok(Some(Notice::Invitation(invitation)));
         }
-        if !(MAX_INLINE + 1..=MAX_FRAGMENT).contains(&len) {
+        // SAFETY: as above.
+        let (piece, ticket) = unsafe {
+            (
+                line.add(HEADER_AT).cast::<Piece>().read_volatile(),
+                line.add(PAYLOAD_AT).cast::<Ticket>().read_volatile(),
+            )
+        };
+        let (len, least) = if label == PIECE { (piece.len, 1) } else { (label, MAX_INLINE + 1) };
+        let len = len as usize;
+        if !(least..=MAX_FRAGMENT).contains(&len) {
             return Err(format!("its ring holds a frame with the impossible length {len}"));
         }
-        // SAFETY: the word is aligned and inside the line.
-        let at = unsafe { line.add(PAYLOAD_AT).cast::<u64>().read_volatile() };
-        let payload = self.window.reach(at, len).map_err(|error| match error {
-            Errno::RANGE => format!("its ring holds a frame with the impossible offset {at}"),
+        let payload = holding.receive(ticket, len).map_err(|error| match error {
+            Errno::RANGE => {
+                format!("its ring holds a frame with the impossible offset {}", ticket.offset)
+            }
             error => explain("map its pool", error),
         })?;
-        prefetch(payload, MAX_INLINE / 2);
+        prefetch(payload, len.min(1024));
         self.ring.advance(LINE);
+        // The sender is usually a piece ahead.
+        prefetch(self.ring.lines().line(self.ring.offset()), LINE);
         self.frames += 1;
-        // SAFETY: the window holds the payload, which stays until the entry is released.
+        if label == PIECE {
+            return Ok(Some(Notice::Piece(piece, payload)));
+        }
+        // SAFETY: the block holds the payload, which stays until the entry is released.
         deliver(&[unsafe { fragment(line, payload, len) }]);
         Ok(None)
     }
@@ -97,42 +136,28 @@ unsafe fn fragment<'a>(line: *const u8, payload: *const u8, len: usize) -> Fragm
     }
 }
 
-/// Starts fetching a payload, so that it travels while the host matches its header.
-#[inline]
-fn prefetch(data: *const u8, len: usize) {
-    for line in (0..len).step_by(LINE).map(|at| data.wrapping_add(at)) {
-        #[cfg(target_arch = "x86_64")]
-        // SAFETY: a prefetch is only a hint, and every x86-64 processor has it.
-        unsafe {
-            std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(line.cast());
-        }
-        #[cfg(not(target_arch = "x86_64"))]
-        let _ = line;
-    }
-}
-
-/// The lines of a ring, each given by its first five words. What is delivered must be readable.
+/// The lines of a ring, each given by its first seven words. What is delivered must be readable.
 #[cfg(fuzzing)]
 pub fn fuzz(data: &[u8]) {
     use crate::{
         lines::{Lines, SMALLEST_SEGMENT},
-        memory::File,
+        memory::{File, Window},
     };
     let (lines, _) = Lines::create(SMALLEST_SEGMENT).unwrap();
     let offsets = (0..lines.capacity()).step_by(LINE);
-    for (offset, start) in offsets.zip(data.chunks(PAYLOAD_AT + 8)) {
+    for (offset, start) in offsets.zip(data.chunks(PAYLOAD_AT + size_of::<Ticket>())) {
         // SAFETY: the line is mapped, and longer than its start.
         unsafe { lines.line(offset).copy_from(start.as_ptr(), start.len()) };
     }
-    let window = Window::open(&File::create("weft-heap", 3 << 20).unwrap()).unwrap();
-    let mut inlet =
-        Inlet { ring: Consumer::new(lines), window, peer: 1, frames: 0, frames_seen: 0 };
+    let mut holding = Holding::default();
+    holding.window = Window::open(&File::create("weft-heap", 3 << 20).unwrap()).ok();
+    let mut inlet = Inlet::new(Consumer::new(lines), 1);
     let touch = |frames: &[Fragment<'_>]| {
         for payload in frames.iter().map(Fragment::payload) {
             std::hint::black_box((payload.first().copied(), payload.last().copied()));
         }
     };
     while inlet.ring.peek().is_some()
-        && (inlet.read_inline(touch) || inlet.read_indirect(touch).is_ok())
+        && (inlet.read_inline(touch) || inlet.read_indirect(&mut holding, touch).is_ok())
     {}
 }

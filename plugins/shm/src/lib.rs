@@ -1,16 +1,20 @@
 //! Weft's shared-memory transport. [`Shm`] is the component; read `ring` and `module` first.
 //!
 //! A sender makes one `ring` per peer and passes it through the peer's `mailbox`. Its `outlet`
-//! writes frames there, with long payloads in its `pool`, and the peer's `inlet` reads them.
-//! A `transfer` moves a large message with one copy, which both sides share.
+//! writes frames there, and the peer's `inlet` reads them. Long payloads go in blocks from the
+//! `pool`, which the pair's `holding` passes to and fro. A `transfer` moves a large message with
+//! one copy that both sides share or, if that proves quicker, by `staging` it in blocks.
 
 mod address;
+mod cache;
+mod choice;
 mod claims;
 mod component;
 mod doorbell;
 mod endpoint;
 mod frame;
 mod heap;
+mod holding;
 mod inlet;
 mod limit;
 mod lines;
@@ -23,6 +27,7 @@ mod pool;
 mod process;
 mod region;
 mod ring;
+mod staging;
 #[cfg(test)]
 mod tests;
 mod transfer;

@@ -11,6 +11,7 @@ use rustix::{
     io::{Errno, Result},
     mm::MapFlags,
 };
+use std::sync::Arc;
 pub(crate) use std::sync::atomic::{AtomicU64, fence};
 
 pub(crate) const SMALLEST_SEGMENT: usize = 8 << 10;
@@ -33,11 +34,19 @@ pub(crate) struct Flags {
 struct Words {
     flags: Apart<Flags>,
     consumed: Apart<AtomicU64>,
+    baton: Apart<[AtomicU64; LINE / 8]>,
     claims: [Apart<AtomicU64>; SLOTS],
 }
 
 /// One side's mapping of a segment.
-pub(crate) struct Lines(Mapping);
+#[derive(Clone)]
+pub(crate) struct Lines {
+    base: *mut u8,
+    mapping: Arc<Mapping>,
+}
+
+// SAFETY: the pointer is the mapping's, which belongs to the process.
+unsafe impl Send for Lines {}
 
 impl Lines {
     pub(crate) fn create(len: usize) -> Result<(Self, File)> {
@@ -51,19 +60,20 @@ impl Lines {
         if !(SMALLEST_SEGMENT..=LARGEST_SEGMENT).contains(&len) || !len.is_multiple_of(LINE) {
             return Err(Errno::INVAL);
         }
-        file.map(0, len, MapFlags::POPULATE).map(Self)
+        file.map(0, len, MapFlags::POPULATE)
+            .map(|it| Self { base: it.base(), mapping: Arc::new(it) })
     }
 
     /// The bytes in one lap.
     pub(crate) fn capacity(&self) -> usize {
-        self.0.len() - size_of::<Words>() - LONGEST
+        self.mapping.len() - size_of::<Words>() - LONGEST
     }
 
     /// The line at `offset`. A frame of any length fits at every offset below the capacity.
     #[inline]
     pub(crate) fn line(&self, offset: usize) -> *mut u8 {
         debug_assert!(offset < self.capacity() && offset.is_multiple_of(LINE));
-        self.0.base().wrapping_add(size_of::<Words>() + offset)
+        self.base.wrapping_add(size_of::<Words>() + offset)
     }
 
     /// The first word of a line.
@@ -87,6 +97,17 @@ impl Lines {
         &self.words().consumed.0
     }
 
+    /// The first word of the baton's line.
+    #[inline]
+    pub(crate) fn baton(&self) -> &AtomicU64 {
+        &self.words().baton.0[0]
+    }
+
+    #[inline]
+    pub(crate) fn baton_line(&self) -> *mut u8 {
+        self.base.wrapping_add(std::mem::offset_of!(Words, baton))
+    }
+
     /// The word through which both sides share a transfer that the producer began.
     pub(crate) fn claims(&self, slot: usize) -> Option<&AtomicU64> {
         self.words().claims.get(slot).map(|word| &word.0)
@@ -95,6 +116,6 @@ impl Lines {
     #[inline]
     fn words(&self) -> &Words {
         // SAFETY: the mapping is page-aligned and longer than the words, which are all atomic.
-        unsafe { &*self.0.base().cast() }
+        unsafe { &*self.base.cast() }
     }
 }

@@ -84,6 +84,8 @@ pub(crate) struct Mapping {
 
 // SAFETY: a mapping belongs to the process, not to a thread.
 unsafe impl Send for Mapping {}
+// SAFETY: a shared mapping gives only its address and its length.
+unsafe impl Sync for Mapping {}
 
 impl Mapping {
     #[inline]

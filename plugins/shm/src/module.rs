@@ -5,11 +5,13 @@ use crate::{
     component::Settings,
     doorbell::Doorbell,
     endpoint::{Endpoint, News},
-    frame::{MAX_FRAGMENT, MAX_TINY},
+    frame::{Invitation, MAX_FRAGMENT, MAX_INLINE, MAX_TINY},
     heap::Heap,
-    inlet::Inlet,
+    holding::Room,
+    inlet::{Inlet, Notice},
     limit::explain,
     mailbox::{MAIL, Mailbox, watch},
+    memory::Window,
     outlet::{self, Outlet},
     poll_set::PollSet,
     pool::Pool,
@@ -47,6 +49,7 @@ pub(crate) struct Counters {
     pub(crate) busy: u64,
     pub(crate) kernel_bytes: u64,
     pub(crate) mapped_bytes: u64,
+    pub(crate) staged_bytes: u64,
     pub(crate) pieces_helped: u64,
     pub(crate) postponed_rings: u64,
     pub(crate) strangers: u64,
@@ -72,9 +75,11 @@ pub struct ShmModule {
     /// Peers that had no room, each with its position at the time.
     pub(crate) blocked: Vec<(u32, u64)>,
     /// New rings from peers whose old endpoint is still open.
-    pub(crate) parked: Vec<(Inlet, Address)>,
+    pub(crate) parked: Vec<(Inlet, Window, Address)>,
     pub(crate) may_unpark: bool,
     pub(crate) shared_gets: Vec<SharedGet>,
+    /// The peers that have asked us to stage a region, oldest first.
+    pub(crate) stagings: Vec<(u32, Invitation)>,
     pub(crate) completions: Vec<(u64, Status)>,
     pub(crate) news: VecDeque<News>,
     /// `progress` has more to do than poll the rings.
@@ -122,6 +127,7 @@ impl ShmModule {
             parked: Vec::new(),
             may_unpark: false,
             shared_gets: Vec::new(),
+            stagings: Vec::new(),
             completions: Vec::new(),
             news: VecDeque::new(),
             needs_attention: false,
@@ -151,13 +157,36 @@ impl ShmModule {
 
     #[inline(never)]
     fn send_any(&mut self, peer: u32, flags: SendFlags, header: &Header, payload: &[u8]) -> Status {
-        let Some(room) = self.reserve(peer, flags, payload.len()) else { return Status::Busy };
-        outlet::fill(room, payload);
+        if payload.len() <= MAX_INLINE {
+            let Some(room) = self.reserve(peer, flags, payload.len()) else { return Status::Busy };
+            outlet::fill(room, payload);
+        } else {
+            let Some(room) = self.reserve_block(peer, flags, payload.len()) else {
+                return Status::Busy;
+            };
+            // SAFETY: the room has just been reserved for this length.
+            unsafe { self.outlet(peer).expect("it gave the room").fill_block(&room, payload) };
+        }
         self.commit(peer, flags, header, payload.len(), 0)
     }
 
+    fn reserve_block(&mut self, peer: u32, flags: SendFlags, len: usize) -> Option<Room> {
+        assert!(len <= MAX_FRAGMENT, "the host sent a frame over max_fragment");
+        let endpoint = self.endpoints.get_mut(peer).filter(|endpoint| !endpoint.has_failed())?;
+        let outlet = endpoint.outlet.as_mut()?;
+        match outlet.reserve_block(&mut self.pool, &mut endpoint.holding, len, flags.is_bulk()) {
+            Ok(Some(room)) => return Some(room),
+            Ok(None) => {
+                let consumed = outlet.ring.consumed();
+                self.note_blocked(peer, consumed);
+            }
+            Err(error) => self.fail(peer, Failure::Broken, &explain("grow the shm pool", error)),
+        }
+        None
+    }
+
     #[cold]
-    fn note_blocked(&mut self, peer: u32, consumed: u64) {
+    pub(crate) fn note_blocked(&mut self, peer: u32, consumed: u64) {
         self.counters.busy += 1;
         match self.blocked.iter_mut().find(|(other, _)| *other == peer) {
             Some(entry) => entry.1 = consumed,
@@ -171,8 +200,12 @@ impl ShmModule {
         loop {
             let inlet = &mut self.poll_set.inlets[index];
             let peer = inlet.peer;
-            if !inlet.read_inline(|frames| upcalls.deliver(peer, frames)) {
-                self.read_indirect(index, upcalls);
+            if inlet.read_baton(|frames| upcalls.deliver(peer, frames)) {
+                if let Some(outlet) = self.outlet(peer) {
+                    outlet.receive_baton();
+                }
+            } else if !inlet.read_inline(|frames| upcalls.deliver(peer, frames)) {
+                self.read_and_release(index, upcalls);
             } else if inlet.ring.release(false) {
                 self.wake(peer);
             }
@@ -185,18 +218,35 @@ impl ShmModule {
     }
 
     #[inline(never)]
-    fn read_indirect(&mut self, index: usize, upcalls: &mut Upcalls<'_>) {
-        let inlet = &mut self.poll_set.inlets[index];
-        let peer = inlet.peer;
-        match inlet.read_indirect(|frames| upcalls.deliver(peer, frames)) {
+    fn read_and_release(&mut self, index: usize, upcalls: &mut Upcalls<'_>) {
+        let peer = self.poll_set.inlets[index].peer;
+        match self.read_indirect(index, upcalls) {
             Ok(invitation) => {
-                if inlet.ring.release(invitation.is_none()) {
+                if self.poll_set.inlets[index].ring.release(invitation.is_none()) {
                     self.wake(peer);
                 }
                 invitation.and_then(|invitation| self.help(index, &invitation));
             }
             Err(cause) => self.fail(peer, Failure::Broken, &cause),
         }
+    }
+
+    /// Acts on an entry that refers to other memory, but only returns an invitation.
+    pub(crate) fn read_indirect(
+        &mut self,
+        index: usize,
+        upcalls: &mut Upcalls<'_>,
+    ) -> Result<Option<Invitation>, String> {
+        let inlet = &mut self.poll_set.inlets[index];
+        let peer = inlet.peer;
+        let holding = &mut self.endpoints.get_mut(peer).expect("an inlet has its endpoint").holding;
+        match inlet.read_indirect(holding, |frames| upcalls.deliver(peer, frames))? {
+            Some(Notice::Invitation(invitation)) => return Ok(Some(invitation)),
+            // SAFETY: the entry has not been released.
+            Some(Notice::Piece(piece, data)) => unsafe { self.receive_piece(peer, piece, data) },
+            None => {}
+        }
+        Ok(None)
     }
 
     #[cold]
@@ -220,10 +270,11 @@ impl ShmModule {
         } else if self.poll_set.has_cold() {
             self.poll_set.sample_cold();
         }
+        worked |= self.advance_stagings();
         self.advance_shared_gets();
         worked |= self.report_completions(upcalls);
         worked |= self.report_news(upcalls);
-        self.needs_attention = !self.shared_gets.is_empty();
+        self.needs_attention = !self.shared_gets.is_empty() || !self.stagings.is_empty();
         worked
     }
 
@@ -260,6 +311,12 @@ impl ShmModule {
                 }
             }
         }
+        for inlet in self.poll_set.hot() {
+            let endpoint = self.endpoints.get_mut(inlet.peer);
+            if let Some(outlet) = endpoint.and_then(|endpoint| endpoint.outlet.as_mut()) {
+                outlet.pick_up_baton();
+            }
+        }
         self.poll_set.cool_idle();
         self.poll_set.heat_ready();
     }
@@ -287,6 +344,7 @@ impl ShmModule {
         self.blocked.len() < blocked
             || self.poll_set.next_ready(0).is_some()
             || self.shared_gets.iter().any(|get| !self.awaits_helper(get))
+            || self.stagings.iter().any(|(peer, _)| self.blocked.iter().all(|(it, _)| it != peer))
             || !self.completions.is_empty()
             || !self.news.is_empty()
             || self.may_unpark
@@ -310,7 +368,7 @@ impl Module for ShmModule {
                 bandwidth_mbps: 20_000,
                 max_fragment: MAX_FRAGMENT,
                 inline_size: MAX_TINY,
-                eager_limit: 16 << 10,
+                eager_limit: 256 << 10,
                 zero_copy_min: 64 << 10,
                 max_transfer: 4 << 20,
             },
@@ -332,19 +390,21 @@ impl Module for ShmModule {
 
     #[inline]
     fn reserve(&mut self, peer: u32, flags: SendFlags, len: usize) -> Option<&mut [u8]> {
-        assert!(len <= MAX_FRAGMENT, "the host sent a frame over max_fragment");
-        let endpoint = self.endpoints.get_mut(peer).filter(|endpoint| !endpoint.has_failed())?;
-        let outlet = endpoint.outlet.as_mut()?;
-        match outlet.reserve(&mut self.pool, len, flags.is_bulk()) {
-            // SAFETY: the room is mapped, and the peer leaves it alone until it is committed.
-            Ok(Some(room)) => return Some(unsafe { std::slice::from_raw_parts_mut(room, len) }),
-            Ok(None) => {
+        let room = if len > MAX_INLINE {
+            self.reserve_block(peer, flags, len)?.data
+        } else {
+            let endpoint =
+                self.endpoints.get_mut(peer).filter(|endpoint| !endpoint.has_failed())?;
+            let outlet = endpoint.outlet.as_mut()?;
+            let Some(room) = outlet.reserve_inline(len, flags.is_bulk()) else {
                 let consumed = outlet.ring.consumed();
                 self.note_blocked(peer, consumed);
-            }
-            Err(error) => self.fail(peer, Failure::Broken, &explain("grow the shm pool", error)),
-        }
-        None
+                return None;
+            };
+            room
+        };
+        // SAFETY: the room is mapped, and the peer leaves it alone until it is committed.
+        Some(unsafe { std::slice::from_raw_parts_mut(room, len) })
     }
 
     #[inline]
@@ -404,6 +464,7 @@ impl Module for ShmModule {
         emit("sends_busy", self.counters.busy);
         emit("bytes_copied_by_kernel", self.counters.kernel_bytes);
         emit("bytes_copied_by_mapping", self.counters.mapped_bytes);
+        emit("bytes_staged", self.counters.staged_bytes);
         emit("pieces_helped", self.counters.pieces_helped);
         emit("doorbells_rung", self.doorbell.rung);
         emit("rings_postponed", self.counters.postponed_rings);

@@ -22,7 +22,11 @@ impl PollSet {
     #[inline(always)]
     pub(crate) fn next_ready(&self, start: usize) -> Option<usize> {
         let hot = self.inlets.get(start..self.hot)?;
-        hot.iter().position(|inlet| inlet.ring.peek().is_some()).map(|index| start + index)
+        hot.iter().position(|inlet| inlet.ring.has_entry()).map(|index| start + index)
+    }
+
+    pub(crate) fn hot(&self) -> &[Inlet] {
+        &self.inlets[..self.hot]
     }
 
     #[inline(always)]
@@ -35,7 +39,7 @@ impl PollSet {
         for _ in 0..COLD_PER_CALL {
             let next = self.turn + 1;
             self.turn = if (self.hot..self.inlets.len()).contains(&next) { next } else { self.hot };
-            if self.inlets.get(self.turn).is_some_and(|inlet| inlet.ring.peek().is_some()) {
+            if self.inlets.get(self.turn).is_some_and(|inlet| inlet.ring.has_entry()) {
                 return self.heat_ready();
             }
         }
@@ -44,7 +48,7 @@ impl PollSet {
     /// Makes hot every inlet that has an entry.
     pub(crate) fn heat_ready(&mut self) {
         for index in self.hot..self.inlets.len() {
-            if self.inlets[index].ring.peek().is_some() {
+            if self.inlets[index].ring.has_entry() {
                 self.inlets.swap(index, self.hot);
                 self.hot += 1;
             }

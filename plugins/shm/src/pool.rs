@@ -1,109 +1,75 @@
-//! The sender's room for payloads that are too long for a ring.
-//!
-//! The pool lends chunks to peers, and payloads are packed into a chunk one after another. Every
-//! peer may hold one chunk whatever the others hold, so stalled receivers starve nobody.
+//! The blocks that carry payloads too long for a ring, and the budget that all peers share.
 
 use crate::{
+    frame::MAX_FRAGMENT,
     heap::{Block, Heap},
-    ring::{LINE, Producer},
+    ring::LINE,
 };
 use rustix::{io::Result, param::page_size};
-use std::collections::VecDeque;
 
-pub(crate) const CHUNK: usize = 64 << 10;
-/// The most chunks that one peer may hold. Bulk frames leave some for control frames.
-const QUOTA: usize = 8;
-const BULK_QUOTA: usize = 4;
+/// The payload that a block of each class holds.
+pub(crate) const CAPACITIES: [usize; 2] = [4 << 10, MAX_FRAGMENT];
+/// A block starts with its generation, on lines of its own. It stays a block for good, so a peer
+/// that remembers it can always look at that word.
+pub(crate) const PAYLOAD_AT: usize = 2 * LINE;
 
-struct Chunk {
-    block: Block,
-    /// How much of it has memory behind it.
-    backed: usize,
-    /// It is in use until the consumer has passed this position.
-    last_frame: u64,
+#[inline]
+pub(crate) fn class_of(len: usize) -> usize {
+    usize::from(len > CAPACITIES[0])
 }
 
-/// The chunks that one peer holds, oldest first.
-#[derive(Default)]
-pub(crate) struct Holding {
-    chunks: VecDeque<Chunk>,
-    /// How much of the newest is used.
-    filled: usize,
-}
-
-impl Holding {
-    pub(crate) fn is_empty(&self) -> bool {
-        self.chunks.is_empty()
-    }
+pub(crate) const fn block_len(class: usize) -> usize {
+    PAYLOAD_AT + CAPACITIES[class]
 }
 
 pub(crate) struct Pool {
     pub(crate) heap: Heap,
-    free: Vec<Chunk>,
-    /// How many more chunks may be lent to peers that hold one already.
-    spare: usize,
+    free: [Vec<Block>; 2],
+    /// Pages set aside for new blocks, and how many bytes of them are left.
+    slab: Option<(Block, usize)>,
+    size: usize,
+    /// The payload that the blocks on loan can hold.
+    pub(crate) lent: usize,
 }
 
 impl Pool {
     pub(crate) fn new(heap: Heap, size: usize) -> Self {
-        // Under a limit on a file's size, each peer's first chunk comes before anyone's second.
+        // Under a limit on a file's size, each peer's first block comes before anyone's second.
         let size = size.min((heap.file().len() / 8) as usize);
-        Self { heap, free: Vec::new(), spare: size / CHUNK }
+        Self { heap, free: Default::default(), slab: None, size, lent: 0 }
     }
 
-    /// Room for the payload of the next frame of `ring`, or `None` until its consumer moves.
-    pub(crate) fn take(
-        &mut self,
-        holding: &mut Holding,
-        ring: &mut Producer,
-        len: usize,
-        bulk: bool,
-    ) -> Result<Option<Block>> {
-        if holding.is_empty() || holding.filled + len > CHUNK {
-            self.reclaim(holding, ring.refresh());
-            let quota = if bulk { BULK_QUOTA } else { QUOTA };
-            let is_extra = !holding.is_empty();
-            if is_extra && (holding.chunks.len() >= quota || self.spare == 0) {
-                return Ok(None);
-            }
-            let chunk = match self.free.pop() {
-                Some(chunk) => chunk,
-                None => match self.heap.reserve(CHUNK) {
-                    Ok(block) => Chunk { block, backed: 0, last_frame: 0 },
-                    Err(_) if is_extra => return Ok(None),
-                    Err(error) => return Err(error),
-                },
-            };
-            self.spare -= usize::from(is_extra);
-            holding.chunks.push_back(chunk);
-            holding.filled = 0;
-        }
-        let Some(chunk) = holding.chunks.back_mut() else { return Ok(None) };
-        let (start, end) = (holding.filled, holding.filled + len);
-        if end > chunk.backed {
-            let backed = end.next_multiple_of(page_size());
-            self.heap
-                .file()
-                .back(chunk.block.offset + chunk.backed as u64, backed - chunk.backed)?;
-            chunk.backed = backed;
-        }
-        chunk.last_frame = ring.position();
-        holding.filled = end.next_multiple_of(2 * LINE);
-        let Block { data, offset } = chunk.block;
-        Ok(Some(Block { data: data.wrapping_add(start), offset: offset + start as u64 }))
+    /// Whether a peer that has to wait otherwise may have one more block.
+    pub(crate) fn has_spare(&self) -> bool {
+        self.lent < self.size
     }
 
-    /// Takes back the chunks that a consumer at position `consumed` is done with.
-    pub(crate) fn reclaim(&mut self, holding: &mut Holding, consumed: u64) {
-        while holding.chunks.front().is_some_and(|chunk| chunk.last_frame < consumed) {
-            self.free.extend(holding.chunks.pop_front());
-            self.spare += usize::from(!holding.is_empty());
-        }
+    /// Whether a peer that could do without may have one more.
+    pub(crate) fn has_plenty(&self) -> bool {
+        self.lent < self.size / 2
     }
 
-    /// Ends a holding. A peer that `may_read` its chunks yet keeps them for good.
-    pub(crate) fn close(&mut self, holding: &mut Holding, may_read: bool) {
-        self.spare += holding.chunks.len().saturating_sub(1);
-        self.free.extend(holding.chunks.drain(..).filter(|_| !may_read));
+    pub(crate) fn lend(&mut self, class: usize) -> Result<Block> {
+        let block = self.free[class].pop().map_or_else(|| self.carve(block_len(class)), Ok)?;
+        self.lent += CAPACITIES[class];
+        Ok(block)
+    }
+
+    /// Ends a loan. Without `block`, a peer may still use that, and keeps it for good.
+    pub(crate) fn take_back(&mut self, class: usize, block: Option<Block>) {
+        self.lent -= CAPACITIES[class];
+        self.free[class].extend(block);
+    }
+
+    fn carve(&mut self, len: usize) -> Result<Block> {
+        let slab_len = (2 * block_len(1)).next_multiple_of(page_size());
+        let (block, left) = match self.slab.filter(|&(_, left)| left >= len) {
+            Some(slab) => slab,
+            None => *self.slab.insert((self.heap.reserve(slab_len)?, slab_len)),
+        };
+        self.heap.file().back(block.offset, len)?;
+        let rest = Block { data: block.data.wrapping_add(len), offset: block.offset + len as u64 };
+        self.slab = Some((rest, left - len));
+        Ok(block)
     }
 }

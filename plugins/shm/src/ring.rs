@@ -5,6 +5,11 @@
 //! entry costs one transfer between caches. An entry may run past the end of the ring; the next
 //! one then starts a new lap.
 //!
+//! The two rings of a pair also share one line, the baton. Whoever read it last may write the
+//! next one-line entry there. That saves a transfer when messages go to and fro, since the line
+//! is in the writer's cache. Its stamp names the place in the ring that it comes before, and
+//! passing it flips a bit in the ring's stamps, so neither overtakes the other.
+//!
 //! To sleep, a side raises its flag, calls [`before_last_look`] and looks again. The other side
 //! reads the flag after each write with no fence between, so it can miss a flag raised in the
 //! same instant. The sleeper must therefore look once more, a moment after raising a flag.
@@ -16,6 +21,13 @@ use std::sync::atomic::{
 };
 
 pub(crate) const LINE: usize = 64;
+
+/// The bit of a lap's number that passing the baton flips.
+const PASSES: u32 = 2;
+/// A baton's stamp is a position, with the label in its low bits, and these.
+const BATON_PASSES: u64 = 1 << 61;
+const BATON_BY_GUEST: u64 = 1 << 62;
+const BATON_WRITTEN: u64 = 1 << 63;
 
 /// Orders the raising of sleep flags before the look that follows.
 pub(crate) fn before_last_look() {
@@ -43,11 +55,30 @@ struct Cursor {
     lap: u32,
     /// The bytes in all earlier laps.
     lap_start: u64,
+    /// The segment with the baton, and the high bits of the next stamp there.
+    baton: (Lines, u64),
 }
 
 impl Cursor {
     fn new(lines: &Lines) -> Self {
-        Self { offset: 0, capacity: lines.capacity(), lap: 1, lap_start: 0 }
+        let baton = (lines.clone(), BATON_WRITTEN);
+        Self { offset: 0, capacity: lines.capacity(), lap: 1, lap_start: 0, baton }
+    }
+
+    /// From now on, uses the baton in the segment of the opposite ring.
+    fn visit(&mut self, opposite: &Lines) {
+        self.baton = (opposite.clone(), self.baton.1 | BATON_BY_GUEST);
+    }
+
+    #[inline]
+    fn baton_stamp(&self) -> u64 {
+        self.position() | self.baton.1
+    }
+
+    #[inline]
+    fn pass_baton(&mut self) {
+        self.lap ^= PASSES;
+        self.baton.1 ^= BATON_PASSES;
     }
 
     #[inline]
@@ -68,7 +99,7 @@ impl Cursor {
         let wraps = self.offset >= self.capacity;
         if wraps {
             self.offset = 0;
-            self.lap = self.lap.wrapping_add(2);
+            self.lap = self.lap.wrapping_add(2 * PASSES);
             self.lap_start += self.capacity as u64;
         }
         wraps
@@ -84,12 +115,39 @@ pub(crate) struct Producer {
     consumed: u64,
     /// For this many laps, a line may still start with payload instead of an old stamp.
     laps_with_payload: u8,
+    pub(crate) holds_baton: bool,
 }
 
 impl Producer {
     pub(crate) fn new(lines: Lines) -> Self {
         let cursor = Cursor::new(&lines);
-        Self { free_below: cursor.capacity, cursor, lines, consumed: 0, laps_with_payload: 0 }
+        let free_below = cursor.capacity;
+        Self { free_below, cursor, lines, consumed: 0, laps_with_payload: 0, holds_baton: false }
+    }
+
+    /// Joins the two rings of a pair, once. The side that `hosts` the baton holds it first.
+    pub(crate) fn join(&mut self, opposite: &mut Consumer, hosts: bool) {
+        if hosts {
+            opposite.cursor.visit(&self.lines);
+            self.holds_baton = true;
+        } else {
+            self.cursor.visit(&opposite.lines);
+        }
+    }
+
+    #[inline]
+    pub(crate) fn baton(&self) -> &Lines {
+        &self.cursor.baton.0
+    }
+
+    /// As `publish`, for the baton, which this side must hold. The label is below [`LINE`].
+    #[inline(always)]
+    #[must_use]
+    pub(crate) fn pass_baton(&mut self, label: u32) -> bool {
+        self.baton().baton().store(self.cursor.baton_stamp() | u64::from(label), Release);
+        self.cursor.pass_baton();
+        self.holds_baton = false;
+        lower(&self.lines.flags().consumer_sleeps)
     }
 
     #[inline]
@@ -148,7 +206,7 @@ impl Producer {
         } else if self.laps_with_payload != 0 {
             // The consumer looks here next. Reading first leaves the line in both caches.
             let next = self.cursor.stamp(&self.lines);
-            if next.load(Relaxed) as u32 == lap {
+            if next.load(Relaxed) as u32 | PASSES == lap | PASSES {
                 next.store(0, Relaxed);
             }
         }
@@ -180,11 +238,40 @@ impl Consumer {
         &self.lines
     }
 
+    /// Where the next entry is, or will be.
+    #[inline]
+    pub(crate) fn offset(&self) -> usize {
+        self.cursor.offset
+    }
+
     /// The next entry's offset and label.
     #[inline]
     pub(crate) fn peek(&self) -> Option<(usize, u32)> {
         let stamp = self.cursor.stamp(&self.lines).load(Acquire);
         (stamp as u32 == self.cursor.lap).then_some((self.cursor.offset, (stamp >> 32) as u32))
+    }
+
+    /// The baton's label, if it is the next entry.
+    #[inline]
+    pub(crate) fn peek_baton(&self) -> Option<u32> {
+        let label = self.baton().baton().load(Acquire) ^ self.cursor.baton_stamp();
+        (label < LINE as u64).then_some(label as u32)
+    }
+
+    #[inline]
+    pub(crate) fn has_entry(&self) -> bool {
+        self.peek_baton().is_some() || self.peek().is_some()
+    }
+
+    #[inline]
+    pub(crate) fn baton(&self) -> &Lines {
+        &self.cursor.baton.0
+    }
+
+    /// Moves past the baton, which the opposite producer may hold once it has been read.
+    #[inline]
+    pub(crate) fn take_baton(&mut self) {
+        self.cursor.pass_baton();
     }
 
     /// Moves past an entry, which stays readable until it is released.

@@ -3,15 +3,16 @@
 use crate::{
     address::Address,
     doorbell::socket,
-    frame::{MAX_FRAGMENT, MAX_INLINE, PAYLOAD_AT},
+    frame::{MAX_FRAGMENT, MAX_INLINE, PAYLOAD_AT, Ticket},
     heap::Heap,
+    holding::{Holding, Warmth},
     inlet::Inlet,
     lines::{Lines, SMALLEST_SEGMENT},
     mailbox::{self, Mailbox},
     memory::{File, Window},
     outlet::Outlet,
     poll_set::PollSet,
-    pool::{CHUNK, Pool},
+    pool::Pool,
     region::{Key, Place, Regions},
     ring::{Consumer, LINE},
 };
@@ -22,85 +23,168 @@ fn pool(size: usize) -> Pool {
     Pool::new(Heap::new().unwrap(), size)
 }
 
-fn link(pool: &Pool, peer: u32, size: usize) -> (Outlet, Inlet) {
-    let (lines, file) = Lines::create(size).unwrap();
-    let ring = Consumer::new(Lines::map(&file).unwrap());
-    let window = Window::open(pool.heap.file()).unwrap();
-    (Outlet::new(lines), Inlet { ring, window, peer, frames: 0, frames_seen: 0 })
+const BLOCK: usize = crate::pool::block_len(1);
+
+/// One rank's end of a pair.
+struct End {
+    outlet: Outlet,
+    inlet: Inlet,
+    holding: Holding,
 }
 
-fn send(outlet: &mut Outlet, pool: &mut Pool, payload: &[u8], bulk: bool) -> bool {
-    let Some(room) = outlet.reserve(pool, payload.len(), bulk).unwrap() else { return false };
+fn link(pools: [&Pool; 2], peer: u32, size: usize) -> [End; 2] {
+    let rings = [(); 2].map(|()| Lines::create(size).unwrap());
+    [0, 1].map(|side| {
+        let lines = |side: usize| Lines::map(&rings[side].1).unwrap();
+        let mut holding = Holding::default();
+        holding.window = Some(Window::open(pools[1 - side].heap.file()).unwrap());
+        let inlet = Inlet::new(Consumer::new(lines(1 - side)), peer);
+        End { outlet: Outlet::new(lines(side)), inlet, holding }
+    })
+}
+
+/// Gives the warmth of the room that it got.
+fn send(end: &mut End, pool: &mut Pool, payload: &[u8], bulk: bool) -> Option<Warmth> {
+    let (room, warmth) = if payload.len() <= MAX_INLINE {
+        (end.outlet.reserve_inline(payload.len(), bulk)?, Warmth::Unknown)
+    } else {
+        let room =
+            end.outlet.reserve_block(pool, &mut end.holding, payload.len(), bulk).unwrap()?;
+        (room.data, room.warmth)
+    };
     // SAFETY: the room has that length.
     unsafe { room.copy_from(payload.as_ptr(), payload.len()) };
-    outlet.commit(&Header::default(), payload.len());
-    true
+    end.outlet.commit(&Header::default(), payload.len());
+    Some(warmth)
 }
 
-fn receive(inlet: &mut Inlet) -> Result<Vec<Vec<u8>>, String> {
+fn receive(inlet: &mut Inlet, holding: &mut Holding) -> Result<Vec<Vec<u8>>, String> {
     let mut payloads = Vec::new();
     let mut keep =
         |frames: &[Fragment<'_>]| payloads.extend(frames.iter().map(|it| it.payload().to_vec()));
     while inlet.ring.peek().is_some() {
         let inline = inlet.read_inline(&mut keep);
         if !inline {
-            inlet.read_indirect(&mut keep)?;
+            inlet.read_indirect(holding, &mut keep)?;
         }
         let _ = inlet.ring.release(!inline);
     }
     Ok(payloads)
 }
 
+impl End {
+    fn receive(&mut self) -> Vec<Vec<u8>> {
+        receive(&mut self.inlet, &mut self.holding).unwrap()
+    }
+}
+
+fn memory_of(pool: &Pool) -> usize {
+    fs::fstat(pool.heap.file()).unwrap().st_blocks as usize * 512
+}
+
+#[test]
+fn answers_go_in_the_blocks_that_were_just_read() {
+    let mut pools = [pool(8 << 20), pool(8 << 20)];
+    let mut ends = link([&pools[0], &pools[1]], 1, SMALLEST_SEGMENT);
+    for turn in 0..20 {
+        for _ in 0..8 {
+            let payload = vec![turn as u8; MAX_FRAGMENT];
+            let warmth = send(&mut ends[turn % 2], &mut pools[turn % 2], &payload, false);
+            assert!(turn < 3 || warmth == Some(Warmth::Ours), "turn {turn}");
+            assert_eq!(ends[1 - turn % 2].receive(), [payload]);
+        }
+    }
+    assert!(memory_of(&pools[0]) + memory_of(&pools[1]) <= 10 * BLOCK);
+}
+
+#[test]
+fn no_block_is_written_while_a_frame_needs_it_and_none_is_lost() {
+    // Rank 0 shares its pool between two peers, and both of each pair send, read and give back.
+    let mut pools = [(); 3].map(|()| pool(16 * MAX_FRAGMENT));
+    let mut pairs = [1, 2].map(|peer| link([&pools[0], &pools[peer]], 1, SMALLEST_SEGMENT));
+    let mut unread: [[Vec<Vec<u8>>; 2]; 2] = Default::default();
+    let mut random = 1u64;
+    for step in 0..30_000 {
+        random = random.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
+        let [pair, side, action, ..] = (random >> 32).to_le_bytes().map(usize::from);
+        let (pair, side) = (pair % 2, side % 2);
+        let (end, pool) = (&mut pairs[pair][side], &mut pools[side * (pair + 1)]);
+        match action % 8 {
+            0 => end.holding.give_back_if_idle(pool, &mut end.outlet.ring),
+            1..=3 => assert!(end.receive() == std::mem::take(&mut unread[pair][side])),
+            _ => {
+                let payload = vec![step as u8; [3000, 5000][action / 8 % 2]];
+                match send(end, pool, &payload, step % 3 == 0) {
+                    Some(_) => unread[pair][1 - side].push(payload),
+                    None => assert!(!unread[pair][1 - side].is_empty(), "it waits for nothing"),
+                }
+            }
+        }
+    }
+    pairs.iter_mut().flatten().for_each(|end| _ = end.receive());
+    for (pair, side) in [(0, 0), (0, 1), (1, 0), (1, 1)].repeat(2) {
+        let end = &mut pairs[pair][side];
+        end.holding.give_back_if_idle(&mut pools[side * (pair + 1)], &mut end.outlet.ring);
+    }
+    assert_eq!(pools.map(|pool| pool.lent), [0; 3]);
+}
+
 #[test]
 fn payloads_that_look_like_the_next_stamps_pass_unchanged() {
-    let mut pool = pool(4 * CHUNK);
-    let (mut outlet, mut inlet) = link(&pool, 1, SMALLEST_SEGMENT);
-    let capacity = outlet.ring.lines().capacity() as u64;
+    let mut pool = pool(8 * BLOCK);
+    let [mut from, mut to] = link([&pool; 2], 1, SMALLEST_SEGMENT);
+    let capacity = from.outlet.ring.lines().capacity() as u64;
     for step in 0..20_000 {
         let len = step * 7919 % [33, 33, 33, 200, MAX_INLINE + 2, 33, MAX_FRAGMENT + 1][step % 7];
-        let next_lap = outlet.ring.position() / capacity * 2 + 3;
+        let next_lap = from.outlet.ring.position() / capacity * 4 + 5;
         let payload: Vec<_> = next_lap.to_ne_bytes().into_iter().cycle().take(len).collect();
-        assert!(send(&mut outlet, &mut pool, &payload, step % 5 == 0), "an empty ring has room");
-        assert_eq!(receive(&mut inlet).unwrap(), [payload]);
+        assert!(send(&mut from, &mut pool, &payload, step % 5 == 0).is_some(), "it has room");
+        assert_eq!(to.receive(), [payload]);
     }
 }
 
 #[test]
 fn bulk_frames_leave_room_for_control_frames() {
     for len in [0, MAX_INLINE, MAX_FRAGMENT] {
-        let mut pool = pool(64 * CHUNK);
-        let (mut outlet, _inlet) = link(&pool, 1, 32 << 10);
-        while send(&mut outlet, &mut pool, &vec![0; len], true) {}
-        assert!(send(&mut outlet, &mut pool, &vec![0; len], false));
+        let mut pool = pool(128 * BLOCK);
+        let [mut end, _] = link([&pool; 2], 1, 32 << 10);
+        while send(&mut end, &mut pool, &vec![0; len], true).is_some() {}
+        assert!(send(&mut end, &mut pool, &vec![0; len], false).is_some());
     }
 }
 
 #[test]
 fn stalled_receivers_do_not_starve_one_that_reads() {
-    let (mut pool, payload) = (pool(4 * CHUNK), vec![7; MAX_FRAGMENT]);
-    let mut links: Vec<_> = (0..20).map(|peer| link(&pool, peer, SMALLEST_SEGMENT)).collect();
-    let (mut outlet, mut inlet) = links.remove(0);
-    for (stalled, _) in &mut links {
-        while send(stalled, &mut pool, &payload, false) {}
+    let (mut pool, payload) = (pool(8 * MAX_FRAGMENT), vec![7; MAX_FRAGMENT]);
+    let mut links: Vec<_> = (0..20).map(|peer| link([&pool; 2], peer, SMALLEST_SEGMENT)).collect();
+    let [mut from, mut to] = links.remove(0);
+    for [stalled, _] in &mut links {
+        while send(stalled, &mut pool, &payload, false).is_some() {}
     }
     for _ in 0..100 {
-        assert!(send(&mut outlet, &mut pool, &payload, true));
-        assert_eq!(receive(&mut inlet).unwrap(), [&payload[..]]);
+        assert!(send(&mut from, &mut pool, &payload, true).is_some());
+        assert_eq!(to.receive(), [&payload[..]]);
     }
-    let used = fs::fstat(pool.heap.file()).unwrap().st_blocks as usize * 512;
-    assert!(used <= (4 + 20) * CHUNK, "the pool took {used} bytes");
+    let used = memory_of(&pool);
+    assert!(used <= (8 + 20) * (BLOCK + 4096), "the pool took {used} bytes");
 }
 
 #[test]
 fn an_impossible_length_or_offset_is_an_error() {
-    for (len, offset, named) in
-        [(MAX_FRAGMENT + 1, 0, "length"), (4096, u64::MAX - 8, "offset"), (4096, 1 << 42, "offset")]
-    {
-        let (mut outlet, mut inlet) = link(&pool(0), 1, SMALLEST_SEGMENT);
-        // SAFETY: the word is inside the first line.
-        unsafe { outlet.ring.lines().line(0).add(PAYLOAD_AT).cast::<u64>().write(offset) };
-        let _ = outlet.ring.publish(LINE, len as u32);
-        assert!(receive(&mut inlet).unwrap_err().contains(named));
+    for (len, offset, in_senders_heap, named) in [
+        (MAX_FRAGMENT + 1, 0, 1, "length"),
+        (4096, u64::MAX - 7, 1, "offset"),
+        (4096, 1 << 42, 1, "offset"),
+        (4096, 1, 1, "offset"),
+        // The receiver has lent no such block.
+        (4096, 0, 0, "offset"),
+    ] {
+        let [mut from, mut to] = link([&pool(0); 2], 1, SMALLEST_SEGMENT);
+        let ticket = Ticket { offset, generation: 1, in_senders_heap };
+        // SAFETY: the ticket is inside the first line.
+        unsafe { from.outlet.ring.lines().line(0).add(PAYLOAD_AT).cast::<Ticket>().write(ticket) };
+        let _ = from.outlet.ring.publish(LINE, len as u32);
+        assert!(receive(&mut to.inlet, &mut to.holding).unwrap_err().contains(named));
     }
 }
 
@@ -115,19 +199,19 @@ fn a_segment_that_could_shrink_or_is_too_short_is_refused() {
 fn idle_rings_are_not_polled_on_every_call_and_are_still_heard() {
     let (mut pool, mut set, mut outlets) = (pool(0), PollSet::default(), Vec::new());
     for peer in 0..255 {
-        let (outlet, inlet) = link(&pool, peer, SMALLEST_SEGMENT);
-        outlets.push(outlet);
-        set.insert(inlet);
+        let [from, to] = link([&pool; 2], peer, SMALLEST_SEGMENT);
+        outlets.push(from);
+        set.insert(to.inlet);
     }
     let mut heard_at_once = 0;
     for (peer, outlet) in (0..).zip(&mut outlets) {
         (0..2).for_each(|_| set.cool_idle());
-        assert!(send(outlet, &mut pool, b"x", false));
+        assert!(send(outlet, &mut pool, b"x", false).is_some());
         heard_at_once += usize::from(set.next_ready(0).is_some());
         (0..128).for_each(|_| set.sample_cold());
         let ready = set.next_ready(0).expect("its turn has come");
         assert_eq!(set.inlets[ready].peer, peer);
-        receive(&mut set.inlets[ready]).unwrap();
+        receive(&mut set.inlets[ready], &mut Holding::default()).unwrap();
     }
     assert!(heard_at_once <= 8, "{heard_at_once} idle rings were hot");
 }

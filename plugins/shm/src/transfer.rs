@@ -1,20 +1,59 @@
-//! Single copy: `get`, `put`, and the help that a region's owner gives with a large `get`.
+//! Single copy: `get`, `put`, and the help that a region's owner gives with a large `get`. Where
+//! two copies prove quicker, a `get` is staged instead.
 //!
 //! The lower rank always starts from the front and the higher from the back, so that each half
 //! of a buffer stays in one core's cache from one transfer to the next, in either direction.
 
 use crate::{
+    choice::Choice,
     claims::{Claims, MOST_PIECES, SLOTS},
     frame::Invitation,
     module::ShmModule,
     process::Direction,
     region::{Key, Place},
+    staging::Arrivals,
 };
-use std::{ops::Range, ptr, time::Duration};
+use std::{
+    ops::Range,
+    ptr,
+    time::{Duration, Instant},
+};
 use weft_abi::{Status, Transfer, Upcalls, raw};
 
 /// Shorter pieces cost more system calls; longer ones leave one side idle at the end.
 const LONGEST_PIECE: usize = 512 << 10;
+
+/// After one copy, the program's own writes and reads of the buffers miss the cache more often,
+/// which the copy's time does not show. So staging may take this much longer, and still win.
+const STAGING_BAR: f32 = 1.25;
+
+/// How the gets from one peer go.
+pub(crate) struct Ways {
+    /// Whether to stage them: from its ordinary memory, and from its heap.
+    stages: [Choice; 2],
+    /// When the last one ended. The next one's time counts from then at the earliest.
+    ended: Option<Instant>,
+    /// The peer's last get from us was staged.
+    peer_stages: bool,
+}
+
+impl Default for Ways {
+    fn default() -> Self {
+        Self { stages: [STAGING_BAR; 2].map(Choice::new), ended: None, peer_stages: false }
+    }
+}
+
+impl Ways {
+    fn choice(&mut self, source: Place) -> &mut Choice {
+        &mut self.stages[usize::from(source.heap_offset().is_some())]
+    }
+
+    fn record(&mut self, get: &SharedGet) {
+        let now = Instant::now();
+        let time = now - self.ended.replace(now).map_or(get.began, |ended| ended.max(get.began));
+        self.choice(get.source).record(get.arrivals.is_some(), time, get.invitation.len as usize);
+    }
+}
 
 /// How a transfer is cut up. Both sides work it out from its length.
 struct Pieces {
@@ -43,8 +82,11 @@ impl Pieces {
 pub(crate) struct SharedGet {
     pub(crate) peer: u32,
     token: u64,
-    invitation: Invitation,
-    source: Place,
+    pub(crate) invitation: Invitation,
+    pub(crate) source: Place,
+    /// Only if it is staged.
+    pub(crate) arrivals: Option<Arrivals>,
+    began: Instant,
     refused: bool,
 }
 
@@ -67,8 +109,13 @@ impl ShmModule {
             |key: Key| Some((key, key.locate(access, transfer.remote, transfer.len as u64)?));
         let Some((key, remote)) = key.and_then(locate) else { return Status::Refused };
         let shares = direction == Direction::Read && transfer.len >= self.settings.share_min;
+        let staged = |get: &&SharedGet| get.peer == peer && get.arrivals.is_some();
+        // Two keep the owner busy. More would only go the way that was best some time ago.
+        if shares && self.shared_gets.iter().filter(staged).count() >= 2 {
+            return Status::Busy;
+        }
         if shares && let Some(mut get) = self.invite(peer, key.handle, remote, transfer) {
-            return self.advance(&mut get).unwrap_or_else(|| {
+            return self.advance(&mut get, true).unwrap_or_else(|| {
                 self.shared_gets.push(get);
                 self.needs_attention = true;
                 Status::Pending
@@ -98,6 +145,8 @@ impl ShmModule {
             return None;
         }
         endpoint.invitations = endpoint.invitations.wrapping_add(1);
+        let stages = endpoint.ways.choice(source).takes_second();
+        let (arrivals, pieces) = Arrivals::of(transfer.len).filter(|_| stages).unzip();
         let invitation = Invitation {
             slot: taken.iter().position(|&taken| !taken)? as u32,
             generation: endpoint.invitations,
@@ -108,20 +157,35 @@ impl ShmModule {
                 transfer.local,
                 self.pool.heap.offset_of(transfer.local, transfer.len),
             ),
+            staged: arrivals.is_some().into(),
         };
-        let get = SharedGet { peer, token: transfer.token, invitation, source, refused: false };
-        self.own_claims(&get)?.open(Pieces::of(transfer.len).count());
+        let (token, began) = (transfer.token, Instant::now());
+        let get = SharedGet { peer, token, invitation, source, arrivals, began, refused: false };
+        self.own_claims(peer, &invitation)?
+            .open(pieces.unwrap_or(Pieces::of(transfer.len).count()));
         if self.outlet(peer)?.invite(invitation)? {
             self.wake(peer);
         }
         Some(get)
     }
 
+    /// Does what can be done for a get, and gives its outcome if it has ended.
+    fn advance(&mut self, get: &mut SharedGet, waits: bool) -> Option<Status> {
+        let outcome = match get.arrivals {
+            Some(_) => self.advance_staged(get, waits),
+            None => self.advance_single_copy(get),
+        };
+        if outcome == Some(Status::Done) {
+            self.endpoints.get_mut(get.peer)?.ways.record(get);
+        }
+        outcome
+    }
+
     /// Copies every piece that is unclaimed. Gives the outcome, unless the helper holds a piece.
-    fn advance(&mut self, get: &mut SharedGet) -> Option<Status> {
+    fn advance_single_copy(&mut self, get: &mut SharedGet) -> Option<Status> {
         let pieces = Pieces::of(get.invitation.len as usize);
         while !get.refused
-            && let Some(index) = self.own_claims(get)?.take(false)
+            && let Some(index) = self.own_claims(get.peer, &get.invitation)?.take(false)
         {
             get.refused = !pieces.get(index).is_some_and(|piece| {
                 let local =
@@ -131,7 +195,7 @@ impl ShmModule {
                 unsafe { self.copy(get.peer, Direction::Read, local, source, piece.len()) }
             });
         }
-        let claims = self.own_claims(get)?;
+        let claims = self.own_claims(get.peer, &get.invitation)?;
         if get.refused {
             claims.revoke();
         }
@@ -140,17 +204,25 @@ impl ShmModule {
 
     /// Moves the shared gets that have ended to `completions`.
     pub(crate) fn advance_shared_gets(&mut self) {
-        let mut gets = std::mem::take(&mut self.shared_gets);
-        gets.retain_mut(|get| {
-            let outcome = self.advance(get);
-            self.completions.extend(outcome.map(|status| (get.token, status)));
-            outcome.is_none()
-        });
-        self.shared_gets = gets;
+        let mut index = 0;
+        while let Some(mut get) = self.shared_gets.get(index).copied() {
+            let waits = self.shared_gets[..index].iter().any(|earlier| earlier.peer == get.peer);
+            if let Some(status) = self.advance(&mut get, waits) {
+                self.completions.push((get.token, status));
+                self.shared_gets.remove(index);
+            } else {
+                self.shared_gets[index] = get;
+                index += 1;
+            }
+        }
     }
 
+    /// Whether nothing can be done for a get until its helper has finished a piece.
     pub(crate) fn awaits_helper(&self, get: &SharedGet) -> bool {
-        self.own_claims(get).is_some_and(|claims| claims.awaits_helper())
+        self.own_claims(get.peer, &get.invitation).is_some_and(|claims| match get.arrivals {
+            Some(arrivals) => claims.next().is_none() && !arrivals.are_complete(),
+            None => claims.awaits_helper(),
+        })
     }
 
     /// Ends the shared gets from `peer`. A piece that it is writing cannot be called back, so
@@ -159,8 +231,8 @@ impl ShmModule {
         let gets: Vec<_> = self.shared_gets.extract_if(.., |get| get.peer == peer).collect();
         let Some(endpoint) = self.endpoints.get(peer) else { return };
         for get in gets {
-            self.own_claims(&get).inspect(|claims| claims.revoke());
-            while self.awaits_helper(&get) && !endpoint.has_exited() {
+            self.own_claims(peer, &get.invitation).inspect(|claims| _ = claims.revoke());
+            while get.arrivals.is_none() && self.awaits_helper(&get) && !endpoint.has_exited() {
                 std::thread::sleep(Duration::from_micros(50));
             }
             self.completions.push((get.token, Status::Aborted));
@@ -178,6 +250,19 @@ impl ShmModule {
     /// Writes pieces of one of our regions to the peer of an inlet, while any are unclaimed.
     pub(crate) fn help(&mut self, inlet: usize, invitation: &Invitation) -> Option<()> {
         let peer = self.poll_set.inlets[inlet].peer;
+        let (ways, staged) = (&mut self.endpoints.get_mut(peer)?.ways, invitation.staged != 0);
+        // In an exchange, staging pays only if both sides do it.
+        if staged & !std::mem::replace(&mut ways.peer_stages, staged) {
+            ways.stages.iter_mut().for_each(Choice::try_second);
+        }
+        if staged {
+            // A slot is reused only once its get has ended.
+            self.stagings.retain(|(other, it)| (*other, it.slot) != (peer, invitation.slot));
+            self.stagings.push((peer, *invitation));
+            self.advance_stagings();
+            self.needs_attention = true;
+            return Some(());
+        }
         let key = self.regions.get(invitation.region).filter(|key| key.peer == peer)?;
         key.locate(raw::ACCESS_REMOTE_READ, invitation.source, invitation.len)?;
         let endpoint = self.endpoints.get(peer).filter(|endpoint| !endpoint.has_failed())?;
@@ -205,14 +290,10 @@ impl ShmModule {
         Some(())
     }
 
-    fn own_claims(&self, get: &SharedGet) -> Option<Claims<'_>> {
-        let lines = self.endpoints.get(get.peer)?.outlet.as_ref()?.ring.lines();
-        let word = lines.claims(get.invitation.slot as usize)?;
-        Some(Claims {
-            word,
-            generation: get.invitation.generation,
-            from_front: self.rank < get.peer,
-        })
+    pub(crate) fn own_claims(&self, peer: u32, invitation: &Invitation) -> Option<Claims<'_>> {
+        let lines = self.endpoints.get(peer)?.outlet.as_ref()?.ring.lines();
+        let word = lines.claims(invitation.slot as usize)?;
+        Some(Claims { word, generation: invitation.generation, from_front: self.rank < peer })
     }
 
     fn helper_claims(&self, inlet: usize, invitation: &Invitation) -> Option<Claims<'_>> {
@@ -225,7 +306,7 @@ impl ShmModule {
     ///
     /// # Safety
     /// `local` must be valid for `len` bytes, for writing if the peer is read.
-    unsafe fn copy(
+    pub(crate) unsafe fn copy(
         &mut self,
         peer: u32,
         direction: Direction,
@@ -234,8 +315,7 @@ impl ShmModule {
         len: usize,
     ) -> bool {
         let mapped = remote.heap_offset().and_then(|offset| {
-            let inlet = self.poll_set.find(peer)?;
-            self.poll_set.inlets[inlet].window.reach(offset, len).ok()
+            self.endpoints.get_mut(peer)?.holding.window.as_mut()?.reach(offset, len).ok()
         });
         if let Some(mapped) = mapped {
             let (from, to) =

@@ -24,6 +24,7 @@ mod lines {
     struct Segment {
         flags: Flags,
         consumed: AtomicU64,
+        baton: (AtomicU64, UnsafeCell<u32>),
         /// Each line's first word and its rest, with one line past the end.
         lines: [(AtomicU64, UnsafeCell<u32>); COUNT + 1],
     }
@@ -44,6 +45,14 @@ mod lines {
             &self.0.lines[offset / LINE]
         }
 
+        pub(crate) fn baton(&self) -> &AtomicU64 {
+            &self.0.baton.0
+        }
+
+        pub(crate) fn baton_rest(&self) -> &UnsafeCell<u32> {
+            &self.0.baton.1
+        }
+
         pub(crate) fn flags(&self) -> &Flags {
             &self.0.flags
         }
@@ -61,7 +70,7 @@ use ring::{Consumer, LINE, Producer};
 use std::{rc::Rc, sync::atomic::Ordering::Relaxed};
 
 /// Payload that equals a stamp of the second lap.
-const FALSE_STAMP: u64 = 99 << 32 | 3;
+const FALSE_STAMP: u64 = 99 << 32 | 5;
 
 fn pair() -> (Producer, Consumer) {
     let lines = Lines::default();
@@ -126,6 +135,73 @@ fn passes(counts: &'static [usize]) {
             written = produce(&mut producer, written);
         }
         assert_eq!((read, consumer.peek()), (counts.len(), None));
+    });
+}
+
+/// One side of a pair, which sends and receives entries numbered from 0.
+struct Side {
+    producer: Producer,
+    consumer: Consumer,
+    sent: u32,
+    received: u32,
+}
+
+impl Side {
+    fn send(&mut self, may_pass: bool) {
+        let label = self.sent;
+        if may_pass && self.producer.holds_baton {
+            // SAFETY: loom fails the test if this races.
+            self.producer.baton().baton_rest().with_mut(|rest| unsafe { *rest = label });
+            let _ = self.producer.pass_baton(label);
+        } else {
+            push(&mut self.producer, label, 1).unwrap();
+        }
+        self.sent += 1;
+    }
+
+    /// It looks at the ring first, which is the order that could let an entry overtake.
+    fn receive_what_came(&mut self) {
+        loop {
+            if pop(&mut self.consumer, self.received, 1).is_none() {
+                let Some(label) = self.consumer.peek_baton() else { return };
+                // SAFETY: loom fails the test if this races.
+                let rest = self.consumer.baton().baton_rest().with(|rest| unsafe { *rest });
+                assert_eq!((label, rest), (self.received, self.received));
+                self.consumer.take_baton();
+                self.producer.holds_baton = true;
+            }
+            self.received += 1;
+        }
+    }
+}
+
+#[test]
+fn the_baton_keeps_its_place_among_the_entries_in_both_directions() {
+    loom::model(|| {
+        let ((to_guest, from_host), (to_host, from_guest)) = (pair(), pair());
+        let side = |mut producer: Producer, mut consumer, hosts| {
+            producer.join(&mut consumer, hosts);
+            Side { producer, consumer, sent: 0, received: 0 }
+        };
+        let (mut host, mut guest) =
+            (side(to_guest, from_guest, true), side(to_host, from_host, false));
+        host.send(false);
+        let other = thread::spawn(move || {
+            host.send(true);
+            host.send(true);
+            host.receive_what_came();
+            host.send(true);
+            host
+        });
+        guest.receive_what_came();
+        thread::yield_now();
+        guest.receive_what_came();
+        guest.send(true);
+        let mut host = other.join().unwrap();
+        host.receive_what_came();
+        guest.receive_what_came();
+        assert_eq!((host.received, guest.received), (1, 4));
+        assert!(host.producer.holds_baton != guest.producer.holds_baton);
     });
 }
 

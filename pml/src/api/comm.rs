@@ -139,6 +139,7 @@ impl Comm {
     }
 
     /// The group that can be sent to.
+    #[inline(always)]
     pub fn remote_group(&self) -> &Group {
         &self.peers
     }
@@ -171,8 +172,18 @@ impl Comm {
     }
 
     #[inline(always)]
+    pub(crate) fn is_users_tag(&self, tag: Tag) -> bool {
+        tag.0 as u32 <= self.max_tag
+    }
+
+    #[inline(always)]
+    pub(crate) fn envelope(&self, source: Rank, tag: Tag) -> Envelope {
+        Envelope { context: self.context, source, tag }
+    }
+
+    #[inline(always)]
     pub(crate) fn check_tag(&self, tag: Tag) -> Result<()> {
-        if tag.0 as u32 <= self.max_tag { Ok(()) } else { Err(self.bad_tag(tag)) }
+        if self.is_users_tag(tag) { Ok(()) } else { Err(self.bad_tag(tag)) }
     }
 
     #[inline(always)]
@@ -191,7 +202,7 @@ impl Comm {
             None if to == Rank::NULL => to.0,
             None => return Err(self.bad_rank(to)),
         };
-        Ok(Addressed { envelope: Envelope { context: self.context, source: self.rank, tag }, peer })
+        Ok(Addressed { envelope: self.envelope(self.rank, tag), peer })
     }
 
     #[inline(always)]
@@ -201,7 +212,7 @@ impl Comm {
             None if from >= Rank::NULL => from.0,
             None => return Err(self.bad_rank(from)),
         };
-        Ok(Addressed { envelope: Envelope { context: self.context, source: from, tag }, peer })
+        Ok(Addressed { envelope: self.envelope(from, tag), peer })
     }
 
     #[cold]

@@ -101,7 +101,7 @@ fn awaited(state: State) -> Option<(&'static str, bool)> {
         State::Announced => ("waits for a receive", false),
         State::Posted => ("waits for a message", false),
         State::Native => ("is with the transport", false),
-        State::Sending | State::Receiving => ("is moving its data", true),
+        State::Sending | State::Receiving | State::Assembling => ("is moving its data", true),
         State::Settled => ("waits for a last frame or answer", true),
         _ => return None,
     })

@@ -1,119 +1,124 @@
-use super::{
-    FORMS, form_of, key_in_form, key_of,
-    list::{Bins, Linked, Links, List},
-};
+use super::{FORMS, bins::Bins, form_of, key_in_form, key_of};
 use crate::envelope::Envelope;
-
-#[derive(Clone)]
-struct Node {
-    pattern: Envelope,
-    links: Links,
-    /// Its turn among the receives in bins, or 0 while it is fresh.
-    turn: u64,
-}
-
-impl Linked for Node {
-    #[inline(always)]
-    fn links(&mut self, _: usize) -> &mut Links {
-        &mut self.links
-    }
-}
+use std::collections::VecDeque;
 
 /// Receives that wait for a message, each named by its request's slot.
 #[derive(Default)]
 pub(crate) struct Posted {
-    nodes: Vec<Node>,
     /// Those that no message has passed over. All of them are younger than any in a bin.
-    fresh: List,
+    fresh: VecDeque<(Envelope, u32)>,
     bins: Bins,
     binned_by_form: [u32; FORMS],
-    turns: u64,
+    /// A bit for each form that has receives in the bins.
+    forms: u8,
+    /// By slot, a binned receive's turn.
+    turns: Vec<u64>,
+    last_turn: u64,
 }
 
 impl Posted {
     /// Whether `push` would need no allocation.
     #[inline(always)]
-    pub(crate) fn has_room_for(&self, slot: u32) -> bool {
-        (slot as usize) < self.nodes.len()
+    pub(crate) fn has_room(&self) -> bool {
+        self.fresh.len() != self.fresh.capacity()
     }
 
     #[inline(always)]
     pub(crate) fn push(&mut self, slot: u32, pattern: Envelope) {
-        if !self.has_room_for(slot) {
-            self.grow(slot);
-        }
-        let node = &mut self.nodes[slot as usize];
-        (node.pattern, node.turn) = (pattern, 0);
-        self.fresh.push(&mut self.nodes, 0, slot);
+        self.fresh.push_back((pattern, slot));
     }
 
     /// Removes the earliest receive that takes `message`.
     #[inline(always)]
     pub(crate) fn take(&mut self, message: &Envelope) -> Option<u32> {
-        let head = self.fresh.head;
-        if self.bins.is_empty() && self.nodes.get(head as usize)?.pattern.takes(message) {
-            self.fresh.remove(&mut self.nodes, 0, head);
-            return Some(head);
+        if self.forms == 0 {
+            let &(pattern, slot) = self.fresh.front()?;
+            if pattern.takes(message) {
+                self.fresh.pop_front();
+                return Some(slot);
+            }
         }
-        self.search(message)
+        self.search(message.to_words())
     }
 
     /// Removes a receive that is posted.
     pub(crate) fn remove(&mut self, slot: u32) {
-        let Node { pattern, turn, .. } = self.nodes[slot as usize];
-        if turn == 0 {
-            self.fresh.remove(&mut self.nodes, 0, slot);
-        } else {
-            self.binned_by_form[form_of(&pattern)] -= 1;
-            self.bins.remove(key_of(&pattern), &mut self.nodes, 0, slot);
+        if self.fresh.back().is_some_and(|&(_, newest)| newest == slot) {
+            self.fresh.pop_back();
+            return;
         }
+        while let Some((pattern, slot)) = self.fresh.pop_front() {
+            self.bin(&pattern, slot);
+        }
+        self.unbin(slot, form_of(&Envelope::from_words(self.bins.key(slot))));
     }
 
     pub(crate) fn is_empty(&self) -> bool {
-        self.bins.is_empty() && self.nodes.get(self.fresh.head as usize).is_none()
+        self.bins.is_empty() && self.fresh.is_empty()
     }
 
     #[inline(never)]
-    fn search(&mut self, message: &Envelope) -> Option<u32> {
-        if let Some(slot) = self.take_binned(message) {
-            return Some(slot);
-        }
-        loop {
-            let slot = self.fresh.head;
-            let pattern = self.nodes.get(slot as usize)?.pattern;
-            self.fresh.remove(&mut self.nodes, 0, slot);
-            if pattern.takes(message) {
-                return Some(slot);
+    fn search(&mut self, message: (u64, u64)) -> Option<u32> {
+        let message = Envelope::from_words(message);
+        // With one form in use, as is usual, there is nothing to compare.
+        let binned = match self.forms {
+            0 => None,
+            1 => self.first_in_form(&message, 0),
+            _ => self.earliest_binned(&message),
+        };
+        match binned {
+            Some((slot, form)) => {
+                self.unbin(slot, form);
+                Some(slot)
             }
-            self.turns += 1;
-            self.nodes[slot as usize].turn = self.turns;
-            self.binned_by_form[form_of(&pattern)] += 1;
-            self.bins.push(key_of(&pattern), &mut self.nodes, 0, slot);
+            None => self.search_fresh(&message),
         }
     }
 
     #[inline(always)]
-    fn take_binned(&mut self, message: &Envelope) -> Option<u32> {
-        let mut in_use = (0..FORMS).filter(|&form| self.binned_by_form[form] != 0);
-        let mut form = in_use.next()?;
-        // With one form in use, as is usual, there is nothing to compare.
-        if in_use.clone().next().is_some() {
-            let turn = |form| {
-                Some((
-                    self.nodes[self.bins.first(key_in_form(message, form)?)? as usize].turn,
-                    form,
-                ))
-            };
-            form = in_use.chain([form]).filter_map(turn).min()?.1;
-        }
-        let slot = self.bins.pop(key_in_form(message, form)?, &mut self.nodes, 0)?;
-        self.binned_by_form[form] -= 1;
-        Some(slot)
+    fn first_in_form(&self, message: &Envelope, form: usize) -> Option<(u32, usize)> {
+        Some((self.bins.first(key_in_form(message, form)?)?, form))
     }
 
-    #[cold]
-    fn grow(&mut self, slot: u32) {
-        let unused = Node { pattern: Envelope::EMPTY, links: Links::LOOSE, turn: 0 };
-        self.nodes.resize(slot as usize + 1, unused);
+    #[inline(never)]
+    fn earliest_binned(&self, message: &Envelope) -> Option<(u32, usize)> {
+        if self.forms.is_power_of_two() {
+            return self.first_in_form(message, self.forms.trailing_zeros() as usize);
+        }
+        let in_use = (0..FORMS).filter(|&form| self.forms & 1 << form != 0);
+        let firsts = in_use.filter_map(|form| self.first_in_form(message, form));
+        firsts.min_by_key(|&(slot, _)| self.turns[slot as usize])
+    }
+
+    #[inline(never)]
+    fn search_fresh(&mut self, message: &Envelope) -> Option<u32> {
+        loop {
+            let (pattern, slot) = self.fresh.pop_front()?;
+            if pattern.takes(message) {
+                return Some(slot);
+            }
+            self.bin(&pattern, slot);
+        }
+    }
+
+    #[inline(always)]
+    fn bin(&mut self, pattern: &Envelope, slot: u32) {
+        if slot as usize >= self.turns.len() {
+            self.turns.resize((slot as usize + 1).next_multiple_of(64), 0);
+        }
+        self.last_turn += 1;
+        self.turns[slot as usize] = self.last_turn;
+        self.binned_by_form[form_of(pattern)] += 1;
+        self.forms |= 1 << form_of(pattern);
+        self.bins.push(key_of(pattern), slot);
+    }
+
+    #[inline(always)]
+    fn unbin(&mut self, slot: u32, form: usize) {
+        self.bins.remove(slot);
+        self.binned_by_form[form] -= 1;
+        if self.binned_by_form[form] == 0 {
+            self.forms &= !(1 << form);
+        }
     }
 }

@@ -1,52 +1,44 @@
 use super::{
-    FORMS, form_of, key_in_form, key_of,
-    list::{Bins, Key, Linked, Links, List, NONE},
+    FORMS,
+    bins::{Bins, Key, NONE},
+    form_of, key_in_form, key_of,
 };
 use crate::envelope::Envelope;
 
 /// The index by sender and sequence number, which serves cancel. The forms come before it.
 const BY_SEQUENCE: usize = FORMS;
 const INDEXES: usize = FORMS + 1;
-/// The lane of the list in order of arrival.
-const ARRIVALS: usize = INDEXES;
 
 struct Node<T> {
     envelope: Envelope,
     sequence: u64,
     peer: u32,
-    /// A bit per index that has passed over it.
+    /// Its neighbours in order of arrival. In a vacant node, `next` is the next vacant one.
+    previous: u32,
+    next: u32,
+    /// A bit per index that has passed over it, and per index that then put it in a bin.
     passed: u8,
-    links: [Links; INDEXES + 1],
+    binned: u8,
     message: Option<T>,
 }
 
 impl<T> Node<T> {
-    #[inline]
+    #[inline(always)]
     fn key(&self, index: usize) -> Option<Key> {
         if index == BY_SEQUENCE {
-            Some(sequence_key(self.peer, self.sequence))
+            Some((self.peer.into(), self.sequence))
         } else {
             key_in_form(&self.envelope, index)
         }
     }
 }
 
-impl<T> Linked for Node<T> {
-    #[inline(always)]
-    fn links(&mut self, lane: usize) -> &mut Links {
-        &mut self.links[lane]
-    }
-}
-
-fn sequence_key(peer: u32, sequence: u64) -> Key {
-    u128::from(peer) << 64 | u128::from(sequence)
-}
-
 /// Messages that wait for a receive.
 pub(crate) struct Unexpected<T> {
     nodes: Vec<Node<T>>,
-    vacant: Vec<u32>,
-    arrivals: List,
+    vacant: u32,
+    oldest: u32,
+    newest: u32,
     bins: [Bins; INDEXES],
     /// Per index, the latest message that it has passed over, as it has all earlier ones.
     last_passed: [u32; INDEXES],
@@ -56,8 +48,9 @@ impl<T> Default for Unexpected<T> {
     fn default() -> Self {
         Self {
             nodes: Vec::new(),
-            vacant: Vec::new(),
-            arrivals: List::default(),
+            vacant: NONE,
+            oldest: NONE,
+            newest: NONE,
             bins: Default::default(),
             last_passed: [NONE; INDEXES],
         }
@@ -70,48 +63,66 @@ impl<T> Unexpected<T> {
 
     #[inline(always)]
     pub(crate) fn is_empty(&self) -> bool {
-        self.arrivals.head == NONE
+        self.oldest == NONE
     }
 
     #[inline(always)]
-    pub(crate) fn push(&mut self, envelope: Envelope, peer: u32, sequence: u64, message: T) {
-        let node = Node {
-            envelope,
-            sequence,
-            peer,
+    pub(crate) fn push(
+        &mut self,
+        envelope: Envelope,
+        peer: u32,
+        sequence: u64,
+        message: T,
+    ) -> &mut T {
+        if self.vacant == NONE {
+            self.grow();
+        }
+        let slot = self.vacant;
+        let previous = std::mem::replace(&mut self.newest, slot);
+        match self.nodes.get_mut(previous as usize) {
+            Some(node) => node.next = slot,
+            None => self.oldest = slot,
+        }
+        let node = &mut self.nodes[slot as usize];
+        self.vacant = std::mem::replace(&mut node.next, NONE);
+        (node.envelope, node.sequence, node.peer, node.previous) =
+            (envelope, sequence, peer, previous);
+        (node.passed, node.binned) = (0, 0);
+        node.message.insert(message)
+    }
+
+    #[cold]
+    fn grow(&mut self) {
+        let slots = self.nodes.len() as u32..self.nodes.len() as u32 + 16;
+        self.vacant = slots.start;
+        self.nodes.extend(slots.clone().map(|slot| Node {
+            envelope: Envelope::EMPTY,
+            sequence: 0,
+            peer: 0,
+            previous: NONE,
+            next: if slot + 1 == slots.end { NONE } else { slot + 1 },
             passed: 0,
-            links: [Links::LOOSE; INDEXES + 1],
-            message: Some(message),
-        };
-        let slot = match self.vacant.pop() {
-            Some(slot) => {
-                self.nodes[slot as usize] = node;
-                slot
-            }
-            None => {
-                self.nodes.push(node);
-                self.nodes.len() as u32 - 1
-            }
-        };
-        self.arrivals.push(&mut self.nodes, ARRIVALS, slot);
+            binned: 0,
+            message: None,
+        }));
     }
 
     /// The slot of the earliest message that `pattern` takes.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn find(&mut self, pattern: &Envelope) -> Option<u32> {
-        let head = self.arrivals.head;
-        if pattern.takes(&self.nodes.get(head as usize)?.envelope) {
-            return Some(head);
+        if pattern.takes(&self.nodes.get(self.oldest as usize)?.envelope) {
+            return Some(self.oldest);
         }
         self.search(form_of(pattern), key_of(pattern))
     }
 
     /// The slot of message number `sequence` from `peer`.
     pub(crate) fn find_sent(&mut self, peer: u32, sequence: u64) -> Option<u32> {
-        self.search(BY_SEQUENCE, sequence_key(peer, sequence))
+        self.search(BY_SEQUENCE, (peer.into(), sequence))
     }
 
     /// The envelope, the sender and the message in a slot that was just found.
+    #[inline(always)]
     pub(crate) fn get(&self, slot: u32) -> (Envelope, u32, &T) {
         let node = &self.nodes[slot as usize];
         (node.envelope, node.peer, node.message.as_ref().expect("the slot was just found"))
@@ -120,50 +131,61 @@ impl<T> Unexpected<T> {
     /// Takes out what [`get`](Self::get) shows.
     #[inline(always)]
     pub(crate) fn remove(&mut self, slot: u32) -> (Envelope, u32, T) {
-        let node = &self.nodes[slot as usize];
-        let (previous, mut passed) = (node.links[ARRIVALS].previous, node.passed);
+        let node = &mut self.nodes[slot as usize];
+        let Node { envelope, peer, previous, next, mut passed, binned, .. } = *node;
+        let message = node.message.take().expect("the slot was just found");
+        node.next = std::mem::replace(&mut self.vacant, slot);
         while passed != 0 {
             let index = passed.trailing_zeros() as usize;
             passed &= passed - 1;
-            if let Some(key) = self.nodes[slot as usize].key(index) {
-                self.bins[index].remove(key, &mut self.nodes, index, slot);
+            if binned & 1 << index != 0 {
+                self.bins[index].remove(slot);
             }
             if self.last_passed[index] == slot {
                 self.last_passed[index] = previous;
             }
         }
-        self.arrivals.remove(&mut self.nodes, ARRIVALS, slot);
-        self.vacant.push(slot);
-        let node = &mut self.nodes[slot as usize];
-        (node.envelope, node.peer, node.message.take().expect("the slot was just found"))
+        match self.nodes.get_mut(previous as usize) {
+            Some(node) => node.next = next,
+            None => self.oldest = next,
+        }
+        match self.nodes.get_mut(next as usize) {
+            Some(node) => node.previous = previous,
+            None => self.newest = previous,
+        }
+        (envelope, peer, message)
     }
 
     /// Every message, in order of arrival.
     pub(crate) fn iter(&self) -> impl Iterator<Item = (Envelope, u32, &T)> {
-        let next =
-            |&slot: &u32| self.nodes.get(slot as usize).map(|node| node.links[ARRIVALS].next);
-        std::iter::successors(Some(self.arrivals.head), next)
+        let next = |&slot: &u32| self.nodes.get(slot as usize).map(|node| node.next);
+        std::iter::successors(Some(self.oldest), next)
             .take_while(|&slot| slot != NONE)
             .map(|slot| self.get(slot))
     }
 
+    #[inline(always)]
     fn search(&mut self, index: usize, wanted: Key) -> Option<u32> {
-        if let Some(slot) = self.bins[index].first(wanted) {
-            return Some(slot);
-        }
+        self.bins[index].first(wanted).or_else(|| self.search_on(index, wanted))
+    }
+
+    /// Searches the messages that the index has not passed over yet.
+    #[inline(never)]
+    fn search_on(&mut self, index: usize, wanted: Key) -> Option<u32> {
+        let (last_passed, bins) = (&mut self.last_passed[index], &mut self.bins[index]);
+        let mut slot = self.nodes.get(*last_passed as usize).map_or(self.oldest, |last| last.next);
         loop {
-            let last = self.nodes.get(self.last_passed[index] as usize);
-            let slot = last.map_or(self.arrivals.head, |last| last.links[ARRIVALS].next);
             let node = self.nodes.get_mut(slot as usize)?;
-            let key = node.key(index);
-            if key == Some(wanted) {
-                return Some(slot);
+            match node.key(index) {
+                Some(key) if key == wanted => return Some(slot),
+                Some(key) => {
+                    node.binned |= 1 << index;
+                    bins.push(key, slot);
+                }
+                None => {}
             }
             node.passed |= 1 << index;
-            self.last_passed[index] = slot;
-            if let Some(key) = key {
-                self.bins[index].push(key, &mut self.nodes, index, slot);
-            }
+            (*last_passed, slot) = (slot, node.next);
         }
     }
 }

@@ -32,6 +32,12 @@ pub(super) struct Crowd {
 }
 
 impl Crowd {
+    /// Polls before a wait begins in earnest: none on a shared core, or else enough for an answer.
+    #[inline(always)]
+    pub(super) fn brief_polls(&self) -> u32 {
+        (self.patience - 1) * 4
+    }
+
     pub(super) fn new(now: Instant, ranks_here: u32) -> Self {
         // SAFETY: it has no precondition.
         let cores = unsafe { libc::sysconf(libc::_SC_NPROCESSORS_ONLN) };

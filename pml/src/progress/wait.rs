@@ -2,7 +2,11 @@
 //! driver leaves, and are woken one by one.
 
 use super::{Runtime, lock::Guard, sleep::Asleep};
-use crate::{engine::Engine, request::RequestId};
+use crate::{
+    engine::Engine,
+    envelope::Envelope,
+    request::{RequestId, State},
+};
 use std::{
     collections::VecDeque,
     sync::Arc,
@@ -53,6 +57,25 @@ struct Waiter {
 }
 
 impl Runtime {
+    /// The fast path: the only thread polls for a moment, and the request ends plainly. Gives its
+    /// envelope and its length.
+    #[inline(always)]
+    pub(crate) fn wait_briefly(&self, id: RequestId) -> Option<(Envelope, usize)> {
+        let mut engine = self.engine.lock_as_owner()?;
+        engine.release_burst();
+        let mut polls = engine.pace.crowd.brief_polls();
+        // Jobs are for the full wait to run.
+        while !engine.core.duties_after_unlock {
+            let state = engine.core.requests.get(id.slot())?.state;
+            if matches!(state, State::Complete | State::Inactive | State::Vacant) {
+                return engine.core.requests.take_plain(id);
+            }
+            polls = polls.checked_sub(1)?;
+            engine.poll();
+        }
+        None
+    }
+
     /// Makes progress until `answer` gives something.
     #[inline(always)]
     pub(crate) fn wait_until<R>(

@@ -82,6 +82,12 @@ impl Account {
         self.owed > self.window / 4
     }
 
+    /// What `consume` would say.
+    #[inline(always)]
+    pub(super) fn is_due_after(&self, len: usize) -> bool {
+        self.owed + charge(len) > self.window / 4
+    }
+
     pub(crate) fn filled(&self) -> usize {
         self.filled
     }

@@ -3,9 +3,10 @@
 use super::Token;
 use crate::{
     engine::Core,
+    envelope::Envelope,
     request::{State, flag},
     routing::{Event, Peer},
-    wire::{BadFrame, Control, Frame, SEQUENCE_MASK, WireId, Words, kind},
+    wire::{BadFrame, Batch, Control, Frame, SEQUENCE_MASK, WireId, Words, kind},
 };
 use weft_abi::{Fragment, raw};
 
@@ -33,33 +34,67 @@ impl Peer {
 impl Core {
     #[inline(always)]
     pub(crate) fn receive_frames(&mut self, rank: u32, frames: &[Fragment<'_>]) {
-        for frame in frames {
-            let (words, payload) = (Words::read(frame.header()), frame.payload());
-            // The fast path: an eager message from a reliable rail, and its receive is posted.
-            if let Some(peer) = self.peers.get_mut(rank)
-                && words.is_plain_eager(peer.received)
-                && peer.failure.is_none()
-                && !peer.retains
-                && let Some(envelope) = words.envelope()
-            {
-                peer.received += 1;
-                match self.posted.take(&envelope) {
-                    Some(slot) => {
-                        let credit_is_due = peer.account.consume(payload.len());
-                        self.deliver_whole(slot, rank, envelope, payload);
-                        if credit_is_due {
-                            self.return_credit(rank);
-                        }
-                    }
-                    None => {
-                        if let Err(fault) = self.shelve(rank, envelope, kind::EAGER, payload) {
-                            self.reject(rank, fault);
-                        }
-                    }
-                }
-            } else if let Err(fault) = self.receive_frame(rank, &words, payload) {
+        let mut frames = frames;
+        loop {
+            self.receive_eager(rank, |peer| {
+                let (frame, rest) = frames.split_first().filter(|_| !peer.retains)?;
+                let words = Words::read(frame.header());
+                let envelope = words.envelope().filter(|_| words.is_plain_eager(peer.received))?;
+                frames = rest;
+                Some((envelope, frame.payload()))
+            });
+            let Some(frame) = frames.split_off_first() else { return };
+            let words = Words::read(frame.header());
+            if let Err(fault) = self.receive_frame(rank, &words, frame.payload()) {
                 self.reject(rank, fault);
             }
+        }
+    }
+
+    /// The fast path: takes in eager messages for as long as `next` has one that is in turn.
+    #[inline(always)]
+    fn receive_eager<'a>(
+        &mut self,
+        rank: u32,
+        mut next: impl FnMut(&Peer) -> Option<(Envelope, &'a [u8])>,
+    ) {
+        while let Some(peer) = self.peers.get_mut(rank).filter(|peer| peer.failure.is_none()) {
+            loop {
+                let Some((envelope, data)) = next(peer) else { return };
+                peer.received += 1;
+                let Some(slot) = self.posted.take(&envelope) else {
+                    break self.shelve_eager(rank, envelope.to_words(), data);
+                };
+                if peer.account.is_due_after(data.len())
+                    || !self.requests[slot].end_plainly(rank, envelope, data)
+                {
+                    break self.accept_eager(slot, rank, envelope.to_words(), data);
+                }
+                peer.account.consume(data.len());
+            }
+        }
+    }
+
+    #[inline(never)]
+    fn receive_batch(&mut self, rank: u32, batch: &Batch<'_>) -> Result<(), BadFrame> {
+        let mut batch = *batch;
+        // The frame's number is its first message's.
+        self.peer(rank).received -= 1;
+        self.receive_eager(rank, |_| batch.next());
+        if batch.rest.is_empty() { Ok(()) } else { Err("a batch that is garbled") }
+    }
+
+    #[inline(never)]
+    fn accept_eager(&mut self, slot: u32, rank: u32, envelope: (u64, u64), data: &[u8]) {
+        self.deliver_whole(slot, rank, Envelope::from_words(envelope), data);
+        self.payload_consumed(rank, data.len());
+    }
+
+    #[inline(never)]
+    fn shelve_eager(&mut self, rank: u32, envelope: (u64, u64), data: &[u8]) {
+        let envelope = Envelope::from_words(envelope);
+        if let Err(fault) = self.shelve(rank, envelope, kind::EAGER, data) {
+            self.reject(rank, fault);
         }
     }
 
@@ -87,6 +122,9 @@ impl Core {
                 Some(slot) => self.accept(slot, rank, self.calling_module, envelope, body),
                 None => self.shelve(rank, envelope, words.kind(), payload)?,
             },
+            Frame::Batch(batch) => self.receive_batch(rank, &batch)?,
+            Frame::Lead(envelope, len) => self.receive_lead(rank, envelope, len)?,
+            Frame::Part(data) => self.receive_part(rank, data)?,
             Frame::Control(control) => self.receive_control(rank, control)?,
             Frame::Ack => {}
             Frame::Farewell => {
@@ -187,6 +225,7 @@ impl Core {
         let slot = match token {
             Token::Nothing => return,
             Token::Pull(entry) => return self.pull_ended(entry, status),
+            Token::Batch(slot) => return self.batch_ended(slot, status),
             Token::Frame(slot) | Token::Bulk(slot) => slot,
         };
         let Some(request) = self.requests.get(slot).filter(|request| request.holds != 0) else {

@@ -1,16 +1,15 @@
 //! The receiver's side of a rendezvous. Pieces may come in any order, and after a lost rail
 //! more than once.
 
-use super::{Registration, Token, shelf::Stored};
+use super::{Registration, Token, outflow::blank_region, shelf::Stored};
 use crate::{
     engine::{Core, Engine},
     request::{Requests, State},
     wire::{BadFrame, Control, Window, WireId, Words, kind},
 };
 use std::ops::Range;
-use weft_abi::{
-    Region,
-    raw::{self, STATUS_ABORTED, STATUS_BUSY, STATUS_DONE, STATUS_PENDING, STATUS_REFUSED},
+use weft_abi::raw::{
+    self, STATUS_ABORTED, STATUS_BUSY, STATUS_DONE, STATUS_PENDING, STATUS_REFUSED,
 };
 
 #[derive(Default)]
@@ -321,7 +320,7 @@ impl Engine {
             Some(handle) => handle,
             None => {
                 module.connect(rank);
-                let mut region = Region { handle: 0, key_len: 0, key: [0; raw::MAX_KEY] };
+                let mut region = blank_region();
                 // SAFETY: the buffer is lent, and the pull holds the request until it is deregistered.
                 if !unsafe { module.register(rank, raw::ACCESS_LOCAL, local, len, &mut region) } {
                     return STATUS_REFUSED;

@@ -1,6 +1,7 @@
 //! What ranks say to each other. [`wire`](crate::wire) has the frames.
 
 mod buffered;
+mod burst;
 mod cancel;
 mod credit;
 mod incoming;
@@ -9,19 +10,23 @@ mod local;
 mod native;
 mod outflow;
 mod outgoing;
+mod parts;
 mod receive;
 mod replay;
 mod send;
 mod shelf;
 
 pub(crate) use buffered::Attached;
+pub(crate) use burst::Burst;
 pub(crate) use credit::{Account, CreditPool};
 pub(crate) use inflow::{Inflow, Pull, Pulls};
 pub(crate) use native::{MatchBits, NATIVE_MAX_TAG};
-pub(crate) use outflow::Outflow;
-pub(crate) use outgoing::{Burst, Outbound};
+pub(crate) use outflow::{Outflow, piece_len};
+pub(crate) use outgoing::Outbound;
+pub(crate) use parts::Assembly;
 pub(crate) use receive::{Arrival, Claimed};
 pub(crate) use replay::Replay;
+pub(crate) use send::Call;
 pub(crate) use shelf::Shelf;
 
 use crate::envelope::Envelope;
@@ -52,6 +57,8 @@ pub(crate) enum Token {
     Bulk(u32),
     /// An entry of [`Pulls`].
     Pull(u32),
+    /// A batch that holds this request and those linked from it.
+    Batch(u32),
 }
 
 impl Token {
@@ -62,6 +69,7 @@ impl Token {
             Self::Frame(slot) => 1 << 32 | u64::from(slot),
             Self::Bulk(slot) => 2 << 32 | u64::from(slot),
             Self::Pull(entry) => 3 << 32 | u64::from(entry),
+            Self::Batch(slot) => 4 << 32 | u64::from(slot),
         }
     }
 
@@ -70,6 +78,7 @@ impl Token {
             1 => Self::Frame(bits as u32),
             2 => Self::Bulk(bits as u32),
             3 => Self::Pull(bits as u32),
+            4 => Self::Batch(bits as u32),
             _ => Self::Nothing,
         }
     }

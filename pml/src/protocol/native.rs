@@ -6,7 +6,7 @@ use crate::{
     buffer::Buffer,
     engine::{Core, Engine},
     envelope::{Context, Envelope},
-    request::{NO_PEER, State, flag},
+    request::{NO_PEER, RequestId, State, flag},
     transport::{Module, tag_matcher},
     wire::WireId,
 };
@@ -53,6 +53,12 @@ impl MatchBits {
 
     fn source_mask(self) -> u64 {
         ((1 << self.source_bits) - 1) << TAG_BITS
+    }
+
+    #[inline(always)]
+    fn encode_message(self, envelope: &Envelope) -> u64 {
+        let sender = envelope.context.0 << self.source_bits | u64::from(envelope.source.0);
+        sender << TAG_BITS | envelope.tag.0 as u64 & ((1 << TAG_BITS) - 1)
     }
 
     /// The bits of an envelope or a pattern, and which of them count.
@@ -156,6 +162,55 @@ impl Core {
 }
 
 impl Engine {
+    /// As `send_direct`, to a peer that is engaged.
+    #[inline(never)]
+    pub(super) fn send_native_direct(
+        &mut self,
+        peer: u32,
+        envelope: (u64, u64),
+        (data, len): (*mut u8, usize),
+        needs_request: bool,
+    ) -> Option<Option<RequestId>> {
+        let (envelope, buffer) = (Envelope::from_words(envelope), Buffer::bytes(data, len));
+        let bits = self.core.native.filter(|_| !buffer.is_too_long())?.encode_message(&envelope);
+        let mut vacancy = self.core.requests.vacancy()?;
+        let message = raw::Tagged { bits, mask: u64::MAX, data, len, token: vacancy.wire_id().0 };
+        // SAFETY: the buffer is lent, and a request lasts until the transport ends it.
+        let status = unsafe { self.modules.first_mut()?.tagged_send(peer, 0, &message) };
+        if status == raw::STATUS_DONE && !needs_request {
+            return Some(None);
+        }
+        vacancy.describe(flag::SEND, Addressed { envelope, peer }, buffer);
+        let is_done = status == raw::STATUS_DONE;
+        let id = vacancy.occupy(if is_done { State::Complete } else { State::Native });
+        if !is_done && status != raw::STATUS_PENDING {
+            self.core.end_native(id.slot(), status, &TagMatch::default());
+        }
+        Some(Some(id))
+    }
+
+    /// As `post_direct`.
+    #[inline(never)]
+    pub(super) fn post_native_direct(
+        &mut self,
+        peer: u32,
+        envelope: (u64, u64),
+        (data, len): (*mut u8, usize),
+    ) -> Option<RequestId> {
+        let (envelope, buffer) = (Envelope::from_words(envelope), Buffer::bytes(data, len));
+        let (bits, mask) = self.core.native.filter(|_| !buffer.is_too_long())?.encode(&envelope);
+        let (module, mut vacancy) = (self.modules.first_mut()?, self.core.requests.vacancy()?);
+        let message = raw::Tagged { bits, mask, data, len, token: vacancy.wire_id().0 };
+        vacancy.describe(0, Addressed { envelope, peer }, buffer);
+        let (id, mut found) = (vacancy.occupy(State::Native), TagMatch::default());
+        // SAFETY: the buffer is lent, and the request lasts until the transport ends it.
+        let status = unsafe { module.tagged_receive(&message, 0, &mut found) };
+        if status != raw::STATUS_PENDING {
+            self.core.end_native(id.slot(), status, &found);
+        }
+        Some(id)
+    }
+
     #[inline]
     pub(super) fn send_natively(&mut self, slot: u32) {
         let rank = self.core.requests[slot].peer;

@@ -56,22 +56,22 @@ impl Outflow {
 }
 
 /// A network overlaps the two sides by itself. Through memory their copies overlap only from one
-/// piece to the next, so there a message is cut in eight, into pieces that still take several
-/// times a frame's fixed cost.
-fn piece_len(rail: &raw::Capabilities, wanted: usize) -> usize {
+/// piece to the next, so there a message is cut into `pieces`, which still take several times a
+/// frame's fixed cost.
+pub(crate) fn piece_len(rail: &raw::Capabilities, wanted: usize, pieces: usize) -> usize {
     if rail.features & raw::FEATURE_RELIABLE == 0 {
         return rail.max_fragment;
     }
     let in_flight = u64::from(rail.latency_ns).saturating_mul(rail.bandwidth_mbps) / 1000;
     let worthwhile = (in_flight as usize).saturating_mul(4);
-    (wanted / 8)
+    (wanted / pieces)
         .max(worthwhile)
         .clamp(1, rail.max_fragment)
         .next_multiple_of(4096)
         .min(rail.max_fragment)
 }
 
-fn blank_region() -> Region {
+pub(super) fn blank_region() -> Region {
     Region { handle: 0, key_len: 0, key: [0; raw::MAX_KEY] }
 }
 
@@ -305,7 +305,7 @@ impl Engine {
         let mut len = outflow
             .rest
             .len()
-            .min(piece_len(&module.capabilities, outflow.rest.end))
+            .min(piece_len(&module.capabilities, outflow.rest.end, 8))
             .min(if stripes { STRIPE } else { usize::MAX });
         let header = Words::new(kind::DATA, receive.0, offset as u64).stamp(0, 0, false);
         let request = &self.core.requests[slot];

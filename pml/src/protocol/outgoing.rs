@@ -2,7 +2,7 @@
 
 use super::Token;
 use crate::{
-    engine::{Core, Engine, detour},
+    engine::{Core, Engine},
     request::State,
     routing::{NO_MODULE, Peer},
     transport::Module,
@@ -15,6 +15,8 @@ use weft_abi::raw::{self, SEND_MORE, STATUS_BUSY, STATUS_DONE};
 pub(crate) enum Outbound {
     /// A queued send. If it has been cancelled meanwhile, it is passed over.
     Envelope(WireId),
+    /// The rest of a long eager message, from this offset on.
+    Parts(WireId, usize),
     /// It holds the request in the slot, which must not complete while an answer is owed.
     Control(Control, Option<u32>),
 }
@@ -25,19 +27,6 @@ pub(super) enum Payload<'a> {
     /// So many bytes, written straight into the transport's buffer.
     Packed(usize, &'a mut dyn FnMut(&mut [u8])),
 }
-
-/// Non-blocking sends to one peer, with no other call between them.
-#[derive(Default)]
-pub(crate) struct Burst {
-    peer: u32,
-    length: u32,
-    module: u8,
-}
-
-/// A burst's first sends leave one by one: only a long burst may hold its tail.
-const SENT_AT_ONCE: u32 = 4;
-/// Above this, a message gains little from sharing a system call.
-const LARGEST_HELD: usize = 8 << 10;
 
 impl Peer {
     #[inline]
@@ -136,6 +125,9 @@ impl Engine {
         {
             let flags = if peer.outbox.len() > 1 { SEND_MORE } else { 0 };
             held |= flags != 0;
+            // A message that leaves only in part puts its rest at the front.
+            peer.outbox.pop_front();
+            let mut left = next;
             let taken = match next {
                 Outbound::Envelope(id) => match self.core.requests.find_live(id) {
                     Some(slot) if self.core.requests[slot].state == State::Queued => {
@@ -143,14 +135,20 @@ impl Engine {
                     }
                     _ => true,
                 },
+                Outbound::Parts(id, from) => {
+                    let stopped = self.transmit_parts(id, from);
+                    (left, moved) =
+                        (Outbound::Parts(id, stopped.unwrap_or(0)), moved || stopped != Some(from));
+                    stopped.is_none()
+                }
                 Outbound::Control(control, holds) => {
                     self.transmit_control(rank, control, holds, flags)
                 }
             };
             if !taken {
+                self.core.peer(rank).outbox.push_front(left);
                 break;
             }
-            self.core.peer(rank).outbox.pop_front();
             moved = true;
         }
         if held {
@@ -187,42 +185,5 @@ impl Engine {
             self.core.release_hold(slot);
         }
         status != STATUS_BUSY
-    }
-
-    /// Counts a send into the burst, and gives the flags to send it with.
-    #[inline]
-    pub(super) fn continue_burst(&mut self, rank: u32, len: usize, may_hold: bool) -> u32 {
-        let module = self.core.peer(rank).control;
-        let coalesces = may_hold
-            && len <= LARGEST_HELD
-            && module != NO_MODULE
-            && self.offers(module, raw::FEATURE_COALESCE);
-        if !coalesces || self.core.burst.peer != rank {
-            self.release_burst();
-        }
-        let length = self.core.burst.length.saturating_add(coalesces.into());
-        self.core.burst = Burst { peer: rank, length, module };
-        if length <= SENT_AT_ONCE {
-            return 0;
-        }
-        self.core.detours |= detour::HELD;
-        SEND_MORE
-    }
-
-    /// Ends a burst. Every call but one more send of the burst does this first.
-    #[inline(always)]
-    pub(crate) fn release_burst(&mut self) {
-        self.core.burst.length = 0;
-        if self.core.detours & detour::HELD != 0 {
-            self.flush_burst();
-        }
-    }
-
-    #[inline(never)]
-    fn flush_burst(&mut self) {
-        self.core.detours &= !detour::HELD;
-        if let Some(module) = self.modules.get_mut(usize::from(self.core.burst.module)) {
-            module.flush();
-        }
     }
 }

@@ -6,7 +6,7 @@ use crate::{
     buffer::Buffer,
     engine::{Core, Engine, detour},
     envelope::Envelope,
-    request::{Job, NO_PEER, State},
+    request::{Job, NO_PEER, RequestId, State},
     wire::{BadFrame, Body, Control, kind},
 };
 
@@ -48,16 +48,20 @@ impl Engine {
 
     /// The fast path: a plain receive, with no unexpected message to look through.
     #[inline(always)]
-    pub(crate) fn post_direct(&mut self, from: Addressed, buffer: Buffer<'_>) -> Option<u32> {
-        let core = &mut self.core;
-        let slot = core.requests.next_slot().filter(|&slot| core.posted.has_room_for(slot))?;
-        let plain = from.peer != Rank::NULL.0 && buffer.datatype.is_none() && !buffer.is_too_long();
-        if !plain || core.detours != 0 || !core.unexpected.is_empty() {
-            return None;
+    pub(crate) fn post_direct(&mut self, from: Addressed, buffer: Buffer<'_>) -> Option<RequestId> {
+        let Core { requests, posted, unexpected, detours, burst, .. } = &mut self.core;
+        if *detours != 0 || !unexpected.is_empty() || !posted.has_room() || buffer.is_too_long() {
+            let (envelope, bytes) = (from.envelope.to_words(), (buffer.data, buffer.len));
+            return match *detours == detour::NATIVE {
+                true => self.post_native_direct(from.peer, envelope, bytes),
+                false => None,
+            };
         }
-        core.posted.push(slot, from.envelope);
-        core.requests.occupy(slot, State::Posted, 0, from, buffer);
-        Some(slot)
+        let mut vacancy = requests.vacancy()?;
+        burst.length = 0;
+        posted.push(vacancy.slot(), from.envelope);
+        vacancy.describe(0, from, buffer);
+        Some(vacancy.occupy(State::Posted))
     }
 
     /// A blocking receive whose eager message has arrived needs no request. Gives its envelope
@@ -72,6 +76,7 @@ impl Engine {
         if core.detours != 0 || buffer.is_too_long() {
             return None;
         }
+        core.burst.length = 0;
         let found = core.unexpected.find(pattern)?;
         let (envelope, rank, Arrival::Frame { kind: kind::EAGER, payload, .. }) =
             core.unexpected.get(found)
@@ -85,8 +90,11 @@ impl Engine {
         if let Arrival::Frame { payload, .. } = core.unexpected.remove(found).2 {
             core.shelf.recycle(payload);
         }
-        core.peer(rank).account.drain(len);
-        core.payload_consumed(rank, len);
+        let account = &mut core.peers.get_mut(rank).expect("it sent the message").account;
+        account.drain(len);
+        if account.consume(len) && rank != core.rank {
+            core.return_credit(rank);
+        }
         self.do_chores();
         Some((envelope, len))
     }
@@ -199,7 +207,7 @@ fn from_null(pattern: Envelope) -> Envelope {
 
 impl Core {
     /// Keeps the message that has just arrived, for which no receive is posted.
-    #[inline(never)]
+    #[inline(always)]
     pub(super) fn shelve(
         &mut self,
         rank: u32,
@@ -207,23 +215,30 @@ impl Core {
         kind: u8,
         payload: &[u8],
     ) -> Result<(), BadFrame> {
-        let peer = self.peer(rank);
+        let peer = self.peers.get_mut(rank).ok_or("a message before any contact")?;
         let sequence = peer.received - 1;
         if kind != kind::ANNOUNCE && !peer.account.fill(payload.len()) {
             return Err("more eager messages than it had credit for");
         }
-        let arrival = Arrival::Frame {
-            kind,
-            module: self.calling_module,
-            payload: self.shelf.store(payload),
-        };
-        self.unexpected.push(envelope, rank, sequence, arrival);
+        let arrival = Arrival::Frame { kind, module: self.calling_module, payload: Stored::EMPTY };
+        if let Arrival::Frame { payload: place, .. } =
+            self.unexpected.push(envelope, rank, sequence, arrival)
+        {
+            self.shelf.store_in(place, payload);
+        }
         self.wake_listeners();
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn wake_listeners(&mut self) {
+        if !self.listeners.is_empty() {
+            self.wake_each_listener();
+        }
+    }
+
+    #[cold]
+    fn wake_each_listener(&mut self) {
         while let Some(waker) = self.listeners.pop() {
             self.defer(Job::Wake(waker));
         }

@@ -4,19 +4,19 @@ use super::{Addressed, Outbound, Token, credit::charge, outgoing::Payload};
 use crate::{
     Mode, Rank, Result,
     buffer::Buffer,
-    engine::{Engine, detour},
-    request::{NO_PEER, State, flag},
+    engine::{Core, Engine, detour},
+    request::{NO_PEER, RequestId, State, flag},
     wire::{Words, kind, put_words},
 };
 use weft_abi::raw::{self, STATUS_BUSY, STATUS_DONE};
 
-/// A message that took the fast path.
-#[derive(Clone, Copy)]
-pub(crate) struct Direct {
-    /// The slot that its request will have.
-    slot: u32,
-    sequence: u64,
-    pub(crate) pending: bool,
+/// How a send was asked for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Call {
+    /// If it is done at once, it needs no request.
+    Blocking,
+    Alone,
+    InBurst,
 }
 
 impl Engine {
@@ -30,61 +30,80 @@ impl Engine {
         mode: Mode,
         may_hold: bool,
     ) -> Result<u32> {
-        match self.send_direct(to, buffer, mode) {
-            Some(sent) => Ok(self.record_direct(to, buffer, sent)),
+        let call = if may_hold { Call::InBurst } else { Call::Alone };
+        let plain = matches!(mode, Mode::Standard | Mode::Ready) && buffer.datatype.is_none();
+        match plain.then(|| self.send_direct(to, buffer, call)).flatten().flatten() {
+            Some(request) => Ok(request.slot()),
             None => self.start_send_in_full(to, buffer, mode, may_hold),
         }
     }
 
-    /// The fast path: an eager message, straight to a reliable transport. One that is not
-    /// pending needs no request.
+    /// The fast path: a standard send of plain bytes, straight to a reliable transport.
     #[inline(always)]
     pub(crate) fn send_direct(
         &mut self,
         to: Addressed,
         buffer: Buffer<'_>,
-        mode: Mode,
-    ) -> Option<Direct> {
-        let slot = self.core.requests.next_slot()?;
-        let peer = self.core.peers.get_mut(to.peer)?;
-        let plain = matches!(mode, Mode::Standard | Mode::Ready) && buffer.datatype.is_none();
-        if !plain
-            || buffer.len >= peer.direct_below
-            || !peer.outbox.is_empty()
-            || self.core.detours & detour::HELD != 0
-        {
-            return None;
+        call: Call,
+    ) -> Option<Option<RequestId>> {
+        let Core { peers, requests, burst, detours, .. } = &mut self.core;
+        let (peer, needs_request) = (peers.get_mut(to.peer)?, call != Call::Blocking);
+        if buffer.len >= peer.direct.below || !peer.outbox.is_empty() {
+            let (envelope, bytes) = (to.envelope.to_words(), (buffer.data, buffer.len));
+            return match *detours == detour::NATIVE && peer.engaged {
+                true => self.send_native_direct(to.peer, envelope, bytes, needs_request),
+                false => None,
+            };
         }
         let credit = peer.account.credit.checked_sub(charge(buffer.len))?;
-        let frame = raw::Outgoing {
-            header: Words::with_envelope(kind::EAGER, &to.envelope).stamp(
-                peer.sent,
-                peer.received,
-                false,
-            ),
-            payload: raw::Bytes { data: buffer.data, len: buffer.len },
-            token: Token::Frame(slot).to_bits(),
-        };
-        // SAFETY: the buffer is lent, and if the frame is pending, the request in `slot` is held.
-        let status =
-            unsafe { self.modules.get_mut(usize::from(peer.control))?.send(to.peer, 0, &frame) };
-        if status == STATUS_BUSY {
+        let mut vacancy = requests.vacancy()?;
+        if call == Call::InBurst && burst.batches(to.peer, buffer.len) {
+            (peer.account.credit, *detours) = (credit, *detours | detour::HELD);
+            vacancy.describe(flag::SEND, to, buffer);
+            let request = vacancy.occupy(State::Queued);
+            if burst.hold(request.slot()) {
+                self.flush_burst();
+            }
+            return Some(Some(request));
+        }
+        if *detours & detour::HELD != 0 {
             return None;
         }
+        // All that can be is written before the call, so that little has to be kept across it.
+        match call {
+            Call::InBurst => burst.count(to.peer),
+            _ => burst.length = 0,
+        }
+        if needs_request {
+            vacancy.describe(flag::SEND | flag::REVOCABLE, to, buffer).sequence = peer.sent;
+        }
+        let words = Words::with_envelope(kind::EAGER, &to.envelope);
+        let frame = raw::Outgoing {
+            header: words.stamp(peer.sent, peer.received, false),
+            payload: raw::Bytes { data: buffer.data, len: buffer.len },
+            token: Token::Frame(vacancy.slot()).to_bits(),
+        };
         peer.account.credit = credit;
-        peer.sent += 1;
-        Some(Direct { slot, sequence: peer.sent - 1, pending: status != STATUS_DONE })
-    }
-
-    /// The request of a message that `send_direct` has just sent.
-    #[inline(always)]
-    pub(crate) fn record_direct(&mut self, to: Addressed, buffer: Buffer<'_>, sent: Direct) -> u32 {
-        let state = if sent.pending { State::Settled } else { State::Complete };
-        let buffer = Buffer::bytes(buffer.data, buffer.len);
-        let flags = flag::SEND | flag::REVOCABLE;
-        let request = self.core.requests.occupy(sent.slot, state, flags, to, buffer);
-        (request.sequence, request.holds) = (sent.sequence, sent.pending.into());
-        sent.slot
+        // SAFETY: the module is open while a peer names it. The buffer is lent, and if the frame
+        // is pending, the request in the vacancy is held.
+        match unsafe { peer.direct.send(to.peer, &frame) } {
+            STATUS_DONE => {
+                peer.sent += 1;
+                Some(needs_request.then(|| vacancy.occupy(State::Complete)))
+            }
+            STATUS_BUSY => {
+                peer.account.credit += charge(frame.payload.len);
+                None
+            }
+            _ => {
+                if !needs_request {
+                    vacancy.describe(flag::SEND, to, buffer);
+                }
+                vacancy.hold();
+                peer.sent += 1;
+                Some(Some(vacancy.occupy(State::Settled)))
+            }
+        }
     }
 
     #[inline(never)]
@@ -163,6 +182,9 @@ impl Engine {
         if len > peer.eager_limit || peer.account.credit < charge(len) {
             return self.announce(slot, flags);
         }
+        if len > peer.whole_limit {
+            return if synchronous { self.announce(slot, flags) } else { self.transmit_lead(slot) };
+        }
         let mut pack = |room: &mut [u8]| {
             request.load(0, if synchronous { put_words(room, &[id.0]) } else { room })
         };
@@ -187,7 +209,7 @@ impl Engine {
     }
 }
 
-impl crate::engine::Core {
+impl Core {
     #[inline]
     pub(super) fn envelope_left(&mut self, slot: u32, sequence: u64, status: u32) {
         let request = &mut self.requests[slot];

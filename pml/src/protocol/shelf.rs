@@ -11,7 +11,9 @@ pub(crate) enum Stored {
 }
 
 impl Stored {
-    #[inline]
+    pub(crate) const EMPTY: Self = Self::Inline(0, [0; INLINE]);
+
+    #[inline(always)]
     pub(crate) fn bytes(&self) -> &[u8] {
         match self {
             Self::Inline(len, bytes) => &bytes[..usize::from(*len)],
@@ -28,14 +30,27 @@ pub(crate) struct Shelf {
 }
 
 impl Shelf {
-    #[inline]
     pub(crate) fn store(&mut self, data: &[u8]) -> Stored {
-        if data.len() <= INLINE {
-            let mut bytes = [0; INLINE];
-            // SAFETY: the array has room, as was just checked.
-            unsafe { crate::buffer::copy(data, bytes.as_mut_ptr()) };
-            return Stored::Inline(data.len() as u8, bytes);
+        let mut stored = Stored::EMPTY;
+        self.store_in(&mut stored, data);
+        stored
+    }
+
+    /// Stores `data` where it is to stay, which spares reading bytes that were only just written.
+    #[inline(always)]
+    pub(crate) fn store_in(&mut self, place: &mut Stored, data: &[u8]) {
+        match place {
+            Stored::Inline(len, bytes) if data.len() <= INLINE => {
+                *len = data.len() as u8;
+                // SAFETY: the array has room, as was just checked.
+                unsafe { crate::buffer::copy(data, bytes.as_mut_ptr()) };
+            }
+            _ => *place = self.store_in_block(data),
         }
+    }
+
+    #[inline(never)]
+    fn store_in_block(&mut self, data: &[u8]) -> Stored {
         let mut block = self.block(data.len());
         block.extend_from_slice(data);
         Stored::Block(block)
@@ -48,11 +63,16 @@ impl Shelf {
         spare.inspect(|_| self.spare_bytes -= size).unwrap_or_else(|| Vec::with_capacity(size))
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn recycle(&mut self, stored: Stored) {
-        if let Stored::Block(mut block) = stored
-            && self.spare_bytes + block.capacity() <= SPARE_LIMIT
-        {
+        if let Stored::Block(block) = stored {
+            self.recycle_block(block);
+        }
+    }
+
+    #[inline(never)]
+    pub(crate) fn recycle_block(&mut self, mut block: Vec<u8>) {
+        if self.spare_bytes + block.capacity() <= SPARE_LIMIT {
             block.clear();
             let class = block.capacity().ilog2();
             self.spare_bytes += 1 << class;

@@ -9,6 +9,7 @@
 //! that this module gave out: the safe interface relies on being the only one to end its own.
 
 pub(crate) mod memory;
+mod quick;
 mod requests;
 mod transfer;
 
@@ -18,5 +19,6 @@ pub use crate::{
     request::{RequestId, chain::Chain},
 };
 pub use memory::{allocate, attach_buffer, detach_buffer, flush_buffer, release};
+pub use quick::Plain;
 pub use requests::*;
 pub use transfer::*;

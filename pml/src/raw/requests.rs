@@ -36,21 +36,15 @@ fn collect(engine: &mut Engine, id: RequestId) -> Option<Result<Status>> {
 /// request gives the empty status.
 #[inline(always)]
 pub fn wait(weft: &Weft, id: RequestId) -> Result<Status> {
-    let complete = weft.runtime.alone(
-        #[inline(always)]
-        |engine| {
-            engine.release_burst();
-            engine.core.requests.take_plain(id)
-        },
-    );
+    let complete = weft.runtime.wait_briefly(id);
     match complete {
-        Some(status) => Ok(status),
+        Some((envelope, len)) => Ok(Status::of(envelope, len, len)),
         None => wait_in_full(weft, id),
     }
 }
 
 #[inline(never)]
-pub(super) fn wait_in_full(weft: &Weft, id: RequestId) -> Result<Status> {
+fn wait_in_full(weft: &Weft, id: RequestId) -> Result<Status> {
     weft.runtime.wait_until(
         Interest::Requests(&[id]),
         #[inline(always)]
@@ -67,14 +61,13 @@ pub(super) fn wait_in_full(weft: &Weft, id: RequestId) -> Result<Status> {
 pub unsafe fn take_complete(
     weft: &Weft,
     ids: impl Iterator<Item = RequestId>,
-    mut each: impl FnMut(usize, &Status),
+    each: impl FnMut(usize, &Status),
 ) -> usize {
     weft.runtime.with(
         #[inline(always)]
         |engine| {
             engine.release_burst();
-            let statuses = ids.map_while(|id| engine.core.requests.take_plain(id));
-            statuses.enumerate().map(|(position, status)| each(position, &status)).count()
+            engine.core.requests.take_each_plain(ids, each)
         },
     )
 }
@@ -103,7 +96,10 @@ pub fn state(weft: &Weft, id: RequestId) -> Result<State> {
 /// The iterator runs under Weft's lock, and must not call Weft.
 #[inline]
 pub unsafe fn check(weft: &Weft, mut ids: impl Iterator<Item = RequestId>) -> Result<()> {
-    weft.runtime.with(|engine| ids.try_for_each(|id| engine.core.requests.find(id).map(drop)))
+    weft.runtime.with(|engine| {
+        let requests = &engine.core.requests;
+        ids.find(|&id| !requests.is_owned(id)).map_or(Ok(()), |id| requests.find(id).map(drop))
+    })
 }
 
 #[inline]

@@ -4,7 +4,7 @@
 //! struct passed whole would be built on the stack in the fast path too, and a wide read of
 //! narrow stores there waits until the last message has left this core's cache.
 
-use super::{Buffer, Chain, RequestId};
+use super::{Buffer, Chain, Plain, RequestId};
 use crate::{Comm, Datatype, Message, Mode, Rank, Result, Status, Tag, Weft};
 use std::sync::Arc;
 
@@ -43,7 +43,11 @@ pub unsafe fn isend(
     mode: Mode,
 ) -> Result<RequestId> {
     comm.check_tag(tag)?;
-    start_send(comm, buffer, to, tag, mode, true)
+    // SAFETY: the caller lends the buffer.
+    match plain_send(comm, buffer, to, tag, mode).and_then(|plain| unsafe { plain.isend() }) {
+        Some(request) => Ok(request),
+        None => send_in_full(comm, (buffer.data, buffer.len), buffer.datatype, to, tag, mode, true),
+    }
 }
 
 /// Starts a receive.
@@ -102,19 +106,8 @@ pub(crate) unsafe fn begin_send_internal(
     tag: Tag,
     mode: Mode,
 ) -> Result<Option<RequestId>> {
-    let destination = comm.destination(to, tag)?;
-    let direct = comm.weft.runtime.alone(
-        #[inline(always)]
-        |engine| {
-            let sent = engine.send_direct(destination, buffer, mode)?;
-            let slot = sent.pending.then(
-                #[inline(always)]
-                || engine.record_direct(destination, buffer, sent),
-            );
-            Some(slot.map(|slot| engine.core.requests.id(slot)))
-        },
-    );
-    match direct {
+    // SAFETY: the caller lends the buffer.
+    match plain_send(comm, buffer, to, tag, mode).and_then(|plain| unsafe { plain.send() }) {
         Some(request) => Ok(request),
         None => {
             send_in_full(comm, (buffer.data, buffer.len), buffer.datatype, to, tag, mode, false)
@@ -135,8 +128,9 @@ pub(crate) unsafe fn recv_internal(
     from: Rank,
     tag: Tag,
 ) -> Result<Status> {
-    match post_direct(comm, buffer, from, tag)? {
-        Some(request) => super::requests::wait_in_full(&comm.weft, request),
+    // SAFETY: the caller lends the buffer.
+    match Plain::of(comm, buffer, from, tag).and_then(|plain| unsafe { plain.irecv() }) {
+        Some(request) => super::wait(&comm.weft, request),
         None => receive_and_wait(comm, (buffer.data, buffer.len), buffer.datatype, from, tag),
     }
 }
@@ -149,49 +143,23 @@ fn receive_and_wait(
     from: Rank,
     tag: Tag,
 ) -> Result<Status> {
-    let (pattern, buffer) = (comm.origin(from, tag)?.envelope, Buffer { data, len, datatype });
-    match comm.weft.runtime.with(
-        #[inline(always)]
-        |engine| engine.receive_arrived(&pattern, buffer),
-    ) {
-        Some((envelope, len)) => Ok(Status::of(envelope, len, len)),
+    let plain = Plain::of(comm, Buffer { data, len, datatype }, from, tag);
+    // SAFETY: the caller of `recv_internal` lends the buffer.
+    match plain.and_then(|plain| unsafe { plain.recv_arrived() }) {
+        Some(status) => Ok(status),
         None => super::wait(&comm.weft, receive_in_full(comm, (data, len), datatype, from, tag)?),
     }
 }
 
 #[inline(always)]
-fn post_direct(comm: &Comm, buffer: Buffer<'_>, from: Rank, tag: Tag) -> Result<Option<RequestId>> {
-    let origin = comm.origin(from, tag)?;
-    Ok(comm.weft.runtime.alone(
-        #[inline(always)]
-        |engine| engine.post_direct(origin, buffer).map(|slot| engine.core.requests.id(slot)),
-    ))
-}
-
-#[inline(always)]
-fn start_send(
-    comm: &Comm,
+fn plain_send<'c>(
+    comm: &'c Comm,
     buffer: Buffer<'_>,
     to: Rank,
     tag: Tag,
     mode: Mode,
-    may_hold: bool,
-) -> Result<RequestId> {
-    let destination = comm.destination(to, tag)?;
-    let direct = comm.weft.runtime.alone(
-        #[inline(always)]
-        |engine| {
-            let sent = engine.send_direct(destination, buffer, mode)?;
-            let slot = engine.record_direct(destination, buffer, sent);
-            Some(engine.core.requests.id(slot))
-        },
-    );
-    match direct {
-        Some(request) => Ok(request),
-        None => {
-            send_in_full(comm, (buffer.data, buffer.len), buffer.datatype, to, tag, mode, may_hold)
-        }
-    }
+) -> Option<Plain<'c>> {
+    Plain::of(comm, buffer, to, tag).filter(|_| matches!(mode, Mode::Standard | Mode::Ready))
 }
 
 #[cold]
@@ -218,7 +186,8 @@ pub(crate) unsafe fn irecv_internal(
     from: Rank,
     tag: Tag,
 ) -> Result<RequestId> {
-    match post_direct(comm, buffer, from, tag)? {
+    // SAFETY: the caller lends the buffer.
+    match Plain::of(comm, buffer, from, tag).and_then(|plain| unsafe { plain.irecv() }) {
         Some(request) => Ok(request),
         None => receive_in_full(comm, (buffer.data, buffer.len), buffer.datatype, from, tag),
     }

@@ -37,6 +37,8 @@ pub(crate) enum State {
     Posted,
     /// A matched receive that lacks bytes.
     Receiving,
+    /// A matched receive whose parts are arriving unasked.
+    Assembling,
     /// The transport matches it.
     Native,
     /// It ends when its inner request does.
@@ -84,7 +86,9 @@ pub(crate) struct Request {
     generation: u32,
     /// Frames, registrations, answers and children that must end before it completes.
     pub(crate) holds: u32,
-    /// The other side's rank in the job. In a vacant slot, the next vacant one.
+    /// The next vacant slot, or the next send of a pending batch.
+    pub(crate) link: u32,
+    /// The other side's rank in the job.
     pub(crate) peer: u32,
     /// A receive's pattern, until a message replaces it.
     pub(crate) envelope: Envelope,
@@ -145,7 +149,21 @@ impl Request {
         debug_assert!(!self.has(flag::SEND));
         let room = self.len.saturating_sub(offset).min(data.len());
         // SAFETY: a receive's buffer is lent until it completes, and the range is inside it.
-        unsafe { self.buffer().write(offset, &data[..room]) }
+        unsafe { self.buffer().write(offset.min(self.len), &data[..room]) }
+    }
+
+    /// Ends a posted receive with a whole message, if that takes no more than a copy.
+    #[inline(always)]
+    pub(crate) fn end_plainly(&mut self, rank: u32, envelope: Envelope, data: &[u8]) -> bool {
+        debug_assert!(self.state == State::Posted && self.holds == 0);
+        let is_plain = self.extras.is_none() && !self.has(flag::FREED) && data.len() <= self.len;
+        if is_plain {
+            (self.state, self.envelope, self.peer, self.sent) =
+                (State::Complete, envelope, rank, data.len());
+            // SAFETY: a receive's buffer is lent until it completes, and has room.
+            unsafe { crate::buffer::copy(data, self.data) };
+        }
+        is_plain
     }
 
     /// Fills `out` with message bytes from `offset` on.
@@ -190,8 +208,7 @@ impl Request {
 
     /// Makes `status` this request's own. It must have no buffer.
     pub(crate) fn adopt(&mut self, status: &Status) {
-        self.envelope =
-            Envelope { context: status.context, source: status.source, tag: status.tag };
+        self.envelope = status.envelope();
         (self.sent, self.len) = (status.sent, status.delivered);
         if status.error.as_ref().is_some_and(|error| error.truncation().is_none()) {
             self.len = self.sent;

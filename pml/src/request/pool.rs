@@ -39,12 +39,12 @@ impl RequestId {
 
     #[inline(always)]
     fn names(self, request: &Request) -> bool {
-        Self::new(self.slot(), request.generation).bits == self.bits
+        (request.generation as u8 | 0x80) == (self.bits >> SLOT_BITS) as u8
             && (self.generation == 0 || self.generation == request.generation)
     }
 
     #[inline(always)]
-    fn slot(self) -> u32 {
+    pub(crate) fn slot(self) -> u32 {
         self.bits & (SLOTS as u32 - 1)
     }
 }
@@ -58,6 +58,60 @@ pub(crate) struct Requests {
     spare_extras: Vec<Box<Extras>>,
 }
 
+impl Request {
+    #[inline(always)]
+    fn vacate(&mut self, next_vacant: u32) {
+        debug_assert!(self.extras.is_none() && self.holds == 0);
+        (self.state, self.link) = (State::Vacant, next_vacant);
+        self.generation = self.generation.wrapping_add(1);
+    }
+}
+
+/// The next vacant slot. It stays vacant until it is occupied.
+pub(crate) struct Vacancy<'a> {
+    request: &'a mut Request,
+    head: &'a mut u32,
+}
+
+impl Vacancy<'_> {
+    #[inline(always)]
+    pub(crate) fn slot(&self) -> u32 {
+        *self.head
+    }
+
+    #[inline(always)]
+    pub(crate) fn wire_id(&self) -> WireId {
+        wire_id(*self.head, self.request)
+    }
+
+    /// Fills in all but the buffer's datatype.
+    #[inline(always)]
+    pub(crate) fn describe(
+        &mut self,
+        flags: u16,
+        with: Addressed,
+        buffer: Buffer<'_>,
+    ) -> &mut Request {
+        let request = &mut *self.request;
+        (request.flags, request.peer, request.envelope) = (flags, with.peer, with.envelope);
+        (request.data, request.len) = (buffer.data, buffer.len);
+        request.sent = if flags & super::flag::SEND != 0 { buffer.len } else { 0 };
+        request
+    }
+
+    #[inline(always)]
+    pub(crate) fn hold(&mut self) {
+        self.request.holds = 1;
+    }
+
+    #[inline(always)]
+    pub(crate) fn occupy(self, state: State) -> RequestId {
+        self.request.state = state;
+        let slot = std::mem::replace(self.head, self.request.link);
+        RequestId::new(slot, self.request.generation)
+    }
+}
+
 impl Requests {
     pub(crate) fn new() -> Self {
         Self { slots: Vec::new(), vacant: 0, spare_extras: Vec::new() }
@@ -65,8 +119,8 @@ impl Requests {
 
     /// The slot that the next request gets, if that needs no growth.
     #[inline(always)]
-    pub(crate) fn next_slot(&self) -> Option<u32> {
-        ((self.vacant as usize) < self.slots.len()).then_some(self.vacant)
+    pub(crate) fn vacancy(&mut self) -> Option<Vacancy<'_>> {
+        Some(Vacancy { request: self.slots.get_mut(self.vacant as usize)?, head: &mut self.vacant })
     }
 
     /// A request for `buffer`, which is lent to it until it completes.
@@ -79,34 +133,16 @@ impl Requests {
         envelope: Envelope,
         buffer: Buffer<'_>,
     ) -> Result<u32> {
-        if self.next_slot().is_none() {
+        if self.vacancy().is_none() {
             self.grow()?;
         }
-        let slot = self.vacant;
-        self.occupy(slot, state, flags, Addressed { envelope, peer }, buffer);
+        let mut vacancy = self.vacancy().expect("there is one now");
+        vacancy.describe(flags, Addressed { envelope, peer }, buffer);
+        let slot = vacancy.occupy(state).slot();
         if let Some(datatype) = buffer.datatype {
             self.extras(slot).datatype = Some(datatype.clone());
         }
         Ok(slot)
-    }
-
-    /// As `create`, in the slot that `next_slot` gave, for a buffer with no datatype.
-    #[inline(always)]
-    pub(crate) fn occupy(
-        &mut self,
-        slot: u32,
-        state: State,
-        flags: u16,
-        with: Addressed,
-        buffer: Buffer<'_>,
-    ) -> &mut Request {
-        let request = &mut self.slots[slot as usize];
-        self.vacant = request.peer;
-        (request.state, request.flags, request.peer, request.envelope) =
-            (state, flags, with.peer, with.envelope);
-        (request.data, request.len) = (buffer.data, buffer.len);
-        request.sent = if flags & super::flag::SEND != 0 { buffer.len } else { 0 };
-        request
     }
 
     /// A request that moves no bytes itself.
@@ -117,11 +153,7 @@ impl Requests {
     /// Frees a slot that has no extras and no holds.
     #[inline(always)]
     pub(crate) fn vacate(&mut self, slot: u32) {
-        let request = &mut self.slots[slot as usize];
-        debug_assert!(request.extras.is_none() && request.holds == 0);
-        request.state = State::Vacant;
-        request.generation = request.generation.wrapping_add(1);
-        request.peer = std::mem::replace(&mut self.vacant, slot);
+        self.slots[slot as usize].vacate(std::mem::replace(&mut self.vacant, slot));
     }
 
     #[inline(never)]
@@ -146,31 +178,45 @@ impl Requests {
     /// The slot of a request that the program still owns.
     #[inline(always)]
     pub(crate) fn find(&self, id: RequestId) -> Result<u32> {
-        let slot = id.slot();
-        match self.slots.get(slot as usize) {
-            Some(request)
-                if id.names(request)
-                    && request.state != State::Vacant
-                    && !request.has(super::flag::FREED) =>
-            {
-                Ok(slot)
-            }
-            _ => Err(stale(id)),
-        }
+        if self.is_owned(id) { Ok(id.slot()) } else { Err(stale(id)) }
     }
 
-    /// Reclaims a request that has ended plainly, and gives its status.
+    /// Reclaims a request that has ended plainly, and gives its envelope and its length.
     #[inline(always)]
-    pub(crate) fn take_plain(&mut self, id: RequestId) -> Option<Status> {
-        let slot = id.slot();
-        let request = self.slots.get(slot as usize)?;
-        // One that was freed is reclaimed when it completes, so this is the program's.
-        if !id.names(request) || !request.ended_plainly() {
-            return None;
+    pub(crate) fn take_plain(&mut self, id: RequestId) -> Option<(Envelope, usize)> {
+        let mut taken = None;
+        self.take_each_plain([id].into_iter(), |_, status| {
+            taken = Some((status.envelope(), status.sent))
+        });
+        taken
+    }
+
+    /// As `take_plain` for the requests from the first on, until one has not. Gives their number.
+    #[inline(always)]
+    pub(crate) fn take_each_plain(
+        &mut self,
+        ids: impl Iterator<Item = RequestId>,
+        mut each: impl FnMut(usize, &Status),
+    ) -> usize {
+        let (slots, mut vacant, mut taken) = (&mut self.slots[..], self.vacant, 0);
+        for id in ids {
+            // One that was freed is reclaimed when it completes, so this is the program's.
+            let is_plain = |request: &&mut Request| id.names(request) && request.ended_plainly();
+            let Some(request) = slots.get_mut(id.slot() as usize).filter(is_plain) else { break };
+            each(taken, &Status::of(request.envelope, request.sent, request.sent));
+            request.vacate(std::mem::replace(&mut vacant, id.slot()));
+            taken += 1;
         }
-        let status = Status::of(request.envelope, request.sent, request.sent);
-        self.vacate(slot);
-        Some(status)
+        self.vacant = vacant;
+        taken
+    }
+
+    /// Whether the program still owns a request of this id.
+    #[inline(always)]
+    pub(crate) fn is_owned(&self, id: RequestId) -> bool {
+        self.slots.get(id.slot() as usize).is_some_and(|request| {
+            id.names(request) && request.state != State::Vacant && !request.has(super::flag::FREED)
+        })
     }
 
     pub(crate) fn find_freed_too(&self, id: RequestId) -> Option<u32> {
@@ -180,7 +226,7 @@ impl Requests {
     }
 
     pub(crate) fn wire_id(&self, slot: u32) -> WireId {
-        WireId(u64::from(self[slot].generation) << 32 | u64::from(slot))
+        wire_id(slot, &self[slot])
     }
 
     /// The slot of a live request, whether or not the program still owns it.
@@ -212,7 +258,8 @@ impl Requests {
             flags: 0,
             generation: 1,
             holds: 0,
-            peer: slot as u32 + 1,
+            link: slot as u32 + 1,
+            peer: NO_PEER,
             envelope: Envelope::EMPTY,
             data: std::ptr::null_mut(),
             len: 0,
@@ -222,6 +269,11 @@ impl Requests {
         }));
         Ok(())
     }
+}
+
+#[inline(always)]
+fn wire_id(slot: u32, request: &Request) -> WireId {
+    WireId(u64::from(request.generation) << 32 | u64::from(slot))
 }
 
 #[cold]

@@ -51,6 +51,11 @@ impl Status {
         }
     }
 
+    #[inline(always)]
+    pub(crate) fn envelope(&self) -> Envelope {
+        Envelope { context: self.context, source: self.source, tag: self.tag }
+    }
+
     #[inline]
     pub(crate) fn into_result(mut self) -> Result<Self> {
         self.error.take().map_or(Ok(self), Err)

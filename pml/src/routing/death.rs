@@ -20,17 +20,15 @@ impl Core {
             return None;
         }
         let failure = |rank| self.peers.get(rank).and_then(|peer| peer.failure.clone());
-        let senders = || {
-            self.members.get(&operation.envelope.context.family()).map(|members| &members.senders)
-        };
+        let members = self.members.get(&operation.envelope.context.family());
         if let Some(error) = failure(operation.peer) {
             Some(error)
         } else if operation.envelope.tag.is_internal() {
             // A collective needs every member, and its survivors must not wait for each other.
-            let members = self.members.get(&operation.envelope.context.family())?;
+            let members = members?;
             self.dead.iter().find(|&&rank| members.includes(rank)).and_then(|&rank| failure(rank))
         } else if operation.peer == Rank::ANY.0 {
-            let others = senders()?.iter().filter(|&rank| rank != self.rank);
+            let others = members?.senders.iter().filter(|&rank| rank != self.rank);
             let last = others.map(failure).try_fold(None, |_, error| error.map(Some))??;
             Some(Error::new(
                 ErrorKind::PeerFailed,
@@ -87,8 +85,9 @@ impl Engine {
         }
         self.deregister_spent();
         let peer = self.core.peer(rank);
-        (peer.control, peer.direct_below, peer.engaged) = (NO_MODULE, 0, true);
+        (peer.control, peer.direct, peer.engaged) = (NO_MODULE, Default::default(), true);
         peer.rails.iter_mut().for_each(|rail| rail.link = Link::Gone);
+        peer.assembly = None;
         (peer.outbox, peer.replay, peer.awaiting_replay, peer.outflows) = Default::default();
     }
 
@@ -106,6 +105,7 @@ impl Engine {
             | State::Announced
             | State::Sending
             | State::Receiving
+            | State::Assembling
             | State::Settled => {
                 request.holds = 0;
                 request.flags &= !(flag::REVOCABLE | flag::REVOKING);

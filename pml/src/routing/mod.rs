@@ -12,7 +12,8 @@ pub(crate) use timers::Timers;
 use crate::{
     Error,
     engine::{Core, Engine},
-    protocol::{Account, Outbound, Pull, Replay},
+    protocol::{Account, Assembly, Outbound, Pull, Replay},
+    transport::Direct,
     wire::WireId,
 };
 use std::{collections::VecDeque, time::Instant};
@@ -22,8 +23,8 @@ pub(crate) const NO_MODULE: u8 = u8::MAX;
 /// All that this rank knows of another. It exists only once the two have talked.
 #[derive(Default)]
 pub(crate) struct Peer {
-    /// Messages shorter than this may take the fast path: 0 unless the control rail is reliable.
-    pub(crate) direct_below: usize,
+    /// It takes no message unless the control rail is reliable.
+    pub(crate) direct: Direct,
     /// The number of the next control frame to it, and of the next one from it.
     pub(crate) sent: u64,
     pub(crate) received: u64,
@@ -43,6 +44,9 @@ pub(crate) struct Peer {
     /// More than one rail carries bulk frames.
     pub(crate) stripes: bool,
     pub(crate) eager_limit: usize,
+    /// An eager message longer than this goes in parts.
+    pub(crate) whole_limit: usize,
+    pub(crate) assembly: Option<Assembly>,
     /// What it keeps for replay that we have not acked.
     pub(crate) unacked: usize,
     pub(crate) replay: Replay,

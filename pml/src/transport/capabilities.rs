@@ -4,9 +4,16 @@ use crate::loader::Component;
 use weft_abi::raw::{self, Capabilities};
 use weft_conf::format_size;
 
+/// The most that `eager_limit` may be. Only a rail that cannot fail carries a message in parts.
+pub fn longest_eager(capabilities: &Capabilities) -> usize {
+    let is_reliable = capabilities.features & raw::FEATURE_RELIABLE != 0;
+    capabilities.max_fragment.max(if is_reliable { 1 << 20 } else { 0 })
+}
+
 /// Checks what the PML relies on without looking again.
 pub(super) fn check(info: &raw::ModuleInfo, table: &raw::ComponentV1_0) -> Result<(), String> {
     let Capabilities { features, max_fragment, eager_limit, max_transfer, .. } = info.capabilities;
+    let longest = longest_eager(&info.capabilities);
     let (memory, tagged) = (&table.zero_copy, &table.tagged);
     let registers = memory.register_region.is_some() && memory.deregister_region.is_some();
     let matches = tagged.send.is_some()
@@ -25,8 +32,8 @@ pub(super) fn check(info: &raw::ModuleInfo, table: &raw::ComponentV1_0) -> Resul
         Err(format!("it claims FEATURE_{name} and lacks a function for it"))
     } else if max_fragment < raw::MIN_FRAGMENT {
         Err(format!("its max_fragment of {max_fragment} is below {}", raw::MIN_FRAGMENT))
-    } else if eager_limit > max_fragment {
-        Err(format!("its eager_limit of {eager_limit} is above its max_fragment of {max_fragment}"))
+    } else if eager_limit > longest {
+        Err(format!("its eager_limit of {eager_limit} is above the {longest} that it can carry"))
     } else if features & (raw::FEATURE_GET | raw::FEATURE_PUT) != 0 && max_transfer == 0 {
         Err("it claims zero copy with a max_transfer of 0".into())
     } else if info.address.len > raw::MAX_ADDRESS {
@@ -54,11 +61,11 @@ pub(super) fn apply_overrides(
     }
     let setting = &component.eager_limit;
     if let Some(limit) = setting.number() {
-        if limit as usize > capabilities.max_fragment {
+        if limit as usize > longest_eager(capabilities) {
             return Err(setting.origin.error(format_args!(
-                "{:?} takes at most {}, the transport's largest fragment, not {}",
+                "{:?} takes at most {}, the most that this transport sends unasked, not {}",
                 setting.param.key,
-                format_size(capabilities.max_fragment as u64),
+                format_size(longest_eager(capabilities) as u64),
                 format_size(limit as u64),
             )));
         }

@@ -4,6 +4,8 @@ mod capabilities;
 mod host;
 mod module;
 
+pub use capabilities::longest_eager;
+pub(crate) use module::Direct;
 pub use module::Module;
 
 use crate::{

@@ -40,7 +40,43 @@ pub struct Module {
 // SAFETY: the contract lets any thread call a module, and `&mut self` serialises the calls.
 unsafe impl Send for Module {}
 
+/// A module's `send`, for a peer to keep at hand.
+#[derive(Clone, Copy)]
+pub(crate) struct Direct {
+    /// Messages shorter than this may take the fast path.
+    pub(crate) below: usize,
+    handle: *mut Opaque,
+    send: unsafe extern "C" fn(*mut Opaque, u32, u32, *const raw::Outgoing) -> u32,
+}
+
+// SAFETY: as for the module, whose calls the engine's lock serialises.
+unsafe impl Send for Direct {}
+
+impl Default for Direct {
+    fn default() -> Self {
+        extern "C" fn busy(_: *mut Opaque, _: u32, _: u32, _: *const raw::Outgoing) -> u32 {
+            raw::STATUS_BUSY
+        }
+        Self { below: 0, handle: ptr::null_mut(), send: busy }
+    }
+}
+
+impl Direct {
+    /// # Safety
+    /// As for [`Module::send`]. The module must still be open, and in no other call.
+    #[inline(always)]
+    pub(crate) unsafe fn send(&self, peer: u32, frame: &raw::Outgoing) -> u32 {
+        // SAFETY: the caller's.
+        unsafe { (self.send)(self.handle, peer, 0, frame) }
+    }
+}
+
 impl Module {
+    /// The way to send messages shorter than `below` with no look-up, if it has a `send`.
+    pub(crate) fn direct(&self, below: usize) -> Direct {
+        self.send.map_or_else(Direct::default, |send| Direct { below, handle: self.handle, send })
+    }
+
     /// Takes a module over, or closes it and says how it breaks the contract.
     ///
     /// # Safety

@@ -1,0 +1,101 @@
+//! The usual cases of the transfer calls, for a binding to try first.
+//!
+//! Each takes plain bytes, and either does all its work inline or changes nothing and gives
+//! `None`, as it does for a bad argument. With no error to build and no other path to keep its
+//! arguments for, a caller that inlines one needs few registers and no stack.
+
+use super::{Buffer, RequestId};
+use crate::{
+    Comm, Rank, Status, Tag,
+    protocol::{Addressed, Call},
+};
+
+/// A message and its other end.
+#[derive(Clone, Copy)]
+pub struct Plain<'c> {
+    comm: &'c Comm,
+    buffer: Buffer<'static>,
+    peer: Rank,
+    tag: Tag,
+}
+
+impl<'c> Plain<'c> {
+    /// `len` bytes at `data`, to or from `peer`. It gives `None` for a tag that no user may send.
+    #[inline(always)]
+    pub fn new(comm: &'c Comm, data: *mut u8, len: usize, peer: Rank, tag: Tag) -> Option<Self> {
+        comm.is_users_tag(tag).then_some(Self { comm, buffer: Buffer::bytes(data, len), peer, tag })
+    }
+
+    /// As `new`, with any tag.
+    #[inline(always)]
+    pub(crate) fn of(comm: &'c Comm, buffer: Buffer<'_>, peer: Rank, tag: Tag) -> Option<Self> {
+        let plain = Self { comm, buffer: Buffer::bytes(buffer.data, buffer.len), peer, tag };
+        buffer.datatype.is_none().then_some(plain)
+    }
+
+    #[inline(always)]
+    fn addressed(&self, source: Rank) -> Option<Addressed> {
+        let peer = self.comm.remote_group().world_rank(self.peer)?;
+        Some(Addressed { envelope: self.comm.envelope(source, self.tag), peer })
+    }
+
+    #[inline(always)]
+    fn origin(&self) -> Option<Addressed> {
+        let any =
+            Addressed { envelope: self.comm.envelope(Rank::ANY, self.tag), peer: Rank::ANY.0 };
+        self.addressed(self.peer).or((self.peer == Rank::ANY).then_some(any))
+    }
+
+    /// Starts a standard send, and gives its request unless it is done already.
+    ///
+    /// # Safety
+    /// See the [module](super).
+    #[inline(always)]
+    pub unsafe fn send(self) -> Option<Option<RequestId>> {
+        let to = self.addressed(self.comm.rank())?;
+        self.comm.weft.runtime.alone(
+            #[inline(always)]
+            |engine| engine.send_direct(to, self.buffer, Call::Blocking),
+        )
+    }
+
+    /// Starts a standard send.
+    ///
+    /// # Safety
+    /// See the [module](super).
+    #[inline(always)]
+    pub unsafe fn isend(self) -> Option<RequestId> {
+        let to = self.addressed(self.comm.rank())?;
+        self.comm.weft.runtime.alone(
+            #[inline(always)]
+            |engine| engine.send_direct(to, self.buffer, Call::InBurst)?,
+        )
+    }
+
+    /// Starts a receive.
+    ///
+    /// # Safety
+    /// See the [module](super).
+    #[inline(always)]
+    pub unsafe fn irecv(self) -> Option<RequestId> {
+        let from = self.origin()?;
+        self.comm.weft.runtime.alone(
+            #[inline(always)]
+            |engine| engine.post_direct(from, self.buffer),
+        )
+    }
+
+    /// Receives a message that has arrived.
+    ///
+    /// # Safety
+    /// See the [module](super).
+    #[inline(always)]
+    pub unsafe fn recv_arrived(self) -> Option<Status> {
+        let pattern = self.origin()?.envelope;
+        let (envelope, len) = self.comm.weft.runtime.with(
+            #[inline(always)]
+            |engine| engine.receive_arrived(&pattern, self.buffer),
+        )?;
+        Some(Status::of(envelope, len, len))
+    }
+}
