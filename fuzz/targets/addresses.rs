@@ -20,5 +20,6 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| weft_fuzz::dispatch(
         weft_plugin_verbs::fuzz::address,
         weft_plugin_verbs::fuzz::key,
         weft_optional_mx::fuzz::address,
+        weft_optional_mx::fuzz::bulletin,
     ],
 ));

@@ -1,28 +1,30 @@
 //! A rank that is killed, at any moment, hangs no one and leaves nothing behind.
 
-use crate::tcp::swap;
 use rustix::process::{Signal, getpid, kill_process};
 use std::{env, fs, path::Path, thread, time::Duration};
 use weft_pml::{Comm, Rank, Result, Tag, Weft};
-use weft_tests::{Job, assert_payload, payload, repeats, scratch_dir};
+use weft_tests::{Job, Setup, assert_payload, payload, repeats, scratch_dir};
 
 const RANKS: u32 = 3;
+const CUT_OFF: &str = "the other survivor is lost";
+
+fn swap(world: &Comm, peer: u32, seed: u64, len: usize) -> Result<()> {
+    let sending = world.isend(payload(seed, len), Rank(peer), Tag(1))?;
+    let mut message = vec![0u8; len];
+    let received = world.recv(&mut message, Rank(peer), Tag(1));
+    // The send must end too, whatever became of the receive.
+    let (_, sent) = sending.wait();
+    received?;
+    assert_payload(seed, &message);
+    sent.map(drop)
+}
 
 /// Swaps messages of every protocol with each peer in turn, until one fails.
 fn talk(world: &Comm, peers: &[u32], seed: u64) -> Result<()> {
     let mut random = fastrand::Rng::with_seed(seed);
     loop {
         let len = [0, 40, 3000, 60_000, 400_000, 3 << 20][random.usize(..6)];
-        for &peer in peers {
-            let sending = world.isend(payload(seed, len), Rank(peer), Tag(1))?;
-            let mut message = vec![0u8; len];
-            let received = world.recv(&mut message, Rank(peer), Tag(1));
-            // The send must end too, whatever became of the receive.
-            let (_, sent) = sending.wait();
-            received?;
-            assert_payload(seed, &message);
-            sent?;
-        }
+        peers.iter().try_for_each(|&peer| swap(world, peer, seed, len))?;
     }
 }
 
@@ -45,7 +47,12 @@ fn survive(seed: u64, victim: u32, other: u32) {
         Err(error) => error,
         Ok(weft) => {
             let error = talk(&weft.world(), &[victim], seed).unwrap_err();
-            swap(&weft.world(), other, seed, 500_000);
+            if let Err(error) = swap(&weft.world(), other, seed, 500_000) {
+                // Offload mode cannot replay what a blocked queue holds.
+                assert_eq!(Setup::current().name, "mx-native", "{error}");
+                assert!(error.to_string().contains(&format!("rank {other} ")), "{error}");
+                println!("{CUT_OFF}");
+            }
             // It may report the death again, but it must return.
             let _ = weft.finalize();
             error
@@ -58,6 +65,12 @@ fn shared_segments() -> Vec<String> {
     let names = fs::read_dir("/dev/shm").into_iter().flatten().flatten();
     let names = names.map(|entry| entry.file_name().to_string_lossy().into_owned());
     names.filter(|name| name.contains("weft")).collect()
+}
+
+/// Whether the process made a System V segment that still exists. UCX uses those.
+fn left_a_segment(pid: &str) -> bool {
+    let table = fs::read_to_string("/proc/sysvipc/shm").unwrap_or_default();
+    table.lines().any(|row| row.split_whitespace().nth(4) == Some(pid))
 }
 
 #[test]
@@ -79,8 +92,12 @@ fn a_rank_killed_at_a_random_moment_hangs_no_survivor_and_leaves_nothing() {
             }
         }) {
             outcome.assert_failure().assert_says("SIGKILL").assert_finished(RANKS - 1);
+            if outcome.stdout.contains(CUT_OFF) {
+                outcome.assert_says("shared-memory queue in UCX is blocked");
+            }
             let processes = outcome.stdout.lines().filter_map(|line| line.strip_prefix("process "));
-            let gone = processes.filter(|pid| !Path::new("/proc").join(pid).exists());
+            let gone = processes
+                .filter(|pid| !Path::new("/proc").join(pid).exists() && !left_a_segment(pid));
             assert_eq!(gone.count(), RANKS as usize, "{outcome}");
             assert_eq!(fs::read_dir(files).unwrap().count(), 0, "a file is left\n{outcome}");
             assert_eq!(shared_segments(), segments);

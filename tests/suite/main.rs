@@ -38,6 +38,7 @@ mod modes;
 mod mpi;
 
 mod mx;
+mod mx_deaths;
 
 mod operating;
 

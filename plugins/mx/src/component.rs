@@ -2,6 +2,7 @@
 
 use crate::{
     module::Port,
+    tagged::RENDEZVOUS_FROM,
     ucx::{self, Setting},
 };
 use std::{env, ffi::CStr};
@@ -59,6 +60,10 @@ fn settings(host: Host) -> Result<Vec<Setting>, String> {
         // Without this, UCX drops shared memory from endpoints that report failures.
         ("MM_ERROR_HANDLING", "y".to_owned()),
         ("KEEPALIVE_INTERVAL", format!("{}ms", Port::watch_period(host).as_millis())),
+        // A blocking connect that is refused while UCX takes over the socket of a dead caller
+        // makes it free an endpoint that is in use. Older releases know it without its prefix.
+        ("TCP_CONN_NB", "y".to_owned()),
+        ("CONN_NB", "y".to_owned()),
     ];
     if host.job().native_matching {
         // This keeps single copy on such endpoints, but UCX only pretends to invalidate: a peer
@@ -66,6 +71,8 @@ fn settings(host: Host) -> Result<Vec<Setting>, String> {
         // cannot allow that. Older releases know the setting without its prefix.
         let names = ["CMA_MEMORY_INVALIDATE", "MEMORY_INVALIDATE"];
         defaults.extend(names.map(|name| (name, "y".to_owned())));
+        // A receive that has matched part of an eager message never ends if the sender dies.
+        defaults.push(("RNDV_THRESH", RENDEZVOUS_FROM.to_string()));
     }
     let user_has_set = |name: &str| {
         env::vars_os().any(|(variable, _)| {

@@ -104,6 +104,12 @@ pub(crate) struct Endpoint {
     pub(crate) their_session: u32,
     pub(crate) lanes: [Lane; 2],
     pub(crate) waiting: VecDeque<(Label, Kept)>,
+    /// That of the peer's latest bulletin.
+    pub(crate) generation: u32,
+    /// It replaces the published one.
+    pub(crate) new_address: Option<Vec<u8>>,
+    /// The peer or this rank, if its queue is blocked for good.
+    pub(crate) blocked_rank: Option<u32>,
 }
 
 impl Endpoint {

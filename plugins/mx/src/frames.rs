@@ -100,13 +100,15 @@ impl Port {
     /// `upcalls`; otherwise it waits for `attend`.
     #[inline]
     pub(crate) fn pump(&mut self, mut upcalls: Option<&mut Upcalls<'_>>) -> bool {
-        let Self { worker, endpoints, host, counts, attention, strays, .. } = self;
+        let Self { worker, endpoints, host, counts, attention, strays, probe, .. } = self;
         worker.progress(&mut |label, arrival| {
             let job = host.job();
-            let label = Label::parse(label)
-                .filter(|label| label.rank() < job.size && label.rank() != job.rank);
-            let Some(label) = label else {
-                counts.frames_rejected += 1;
+            let parsed = Label::parse(label).filter(|label| label.rank() < job.size);
+            let Some(label) = parsed.filter(|label| label.rank() != job.rank) else {
+                match parsed {
+                    Some(own) => probe.note_arrival(&own),
+                    None => counts.frames_rejected += 1,
+                }
                 if let Arrival::Offered(offer) = arrival {
                     strays.push(offer);
                 }

@@ -2,16 +2,21 @@
 //!
 //! In fragment mode the host matches, and frames travel as active messages (`frames`). In
 //! offload mode UCX matches tags and owns each transfer (`tagged`). Read `module` first. All
-//! calls into UCX are in `ucx`.
+//! calls into UCX are in `ucx`. `probe`, `recovery` and `bulletin` deal with a queue that a dead
+//! rank has blocked.
 
 mod address;
+mod bulletin;
 mod component;
 mod endpoint;
 mod frames;
 mod module;
 mod operations;
+mod probe;
+mod recovery;
 mod tagged;
 mod ucx;
+mod wait_set;
 
 weft_abi::export!(component::Mx);
 
@@ -21,6 +26,11 @@ pub mod fuzz {
     /// A published address.
     pub fn address(data: &[u8]) {
         let _ = crate::address::unwrap(data);
+    }
+
+    /// A datagram from another process on the host.
+    pub fn bulletin(data: &[u8]) {
+        crate::bulletin::Bulletin::open(data, &[0; weft_abi::raw::SECRET_LEN]);
     }
 
     /// The label of an active message.

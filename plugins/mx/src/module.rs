@@ -2,14 +2,17 @@
 
 use crate::{
     address,
+    bulletin::Board,
     endpoint::{BULK, CLOSED, Endpoint, OPENED, State},
     frames::lane_of,
     operations::{Operations, Task},
+    probe::Probe,
+    recovery::blocked,
     ucx::{self, Code, Event, Link, Offer, Setting, Worker},
+    wait_set::WaitSet,
 };
 use std::{
     fmt,
-    os::fd::RawFd,
     time::{Duration, Instant},
 };
 use weft_abi::{
@@ -23,6 +26,8 @@ use weft_abi::{
 const CLOSING: (usize, Duration) = (1000, Duration::from_millis(100));
 /// UCX looks at its keepalive timer only once in 32 calls.
 const CALLS_FOR_KEEPALIVE: usize = 64;
+/// Nothing wakes us when a reader has room for our bulletin again.
+const BULLETIN_RETRY: Duration = Duration::from_millis(20);
 
 #[derive(Default)]
 pub(crate) struct Counts {
@@ -50,7 +55,17 @@ pub(crate) struct Port {
     next_watch: Option<Instant>,
     pub(crate) host: Host,
     address: Vec<u8>,
-    wait_fd: RawFd,
+    pub(crate) wait_set: WaitSet,
+    pub(crate) probe: Probe,
+    pub(crate) board: Board,
+    /// How many workers have been found blocked.
+    pub(crate) generation: u32,
+    /// The present one is among them.
+    pub(crate) is_deaf: bool,
+    /// The present one is not the one that was published.
+    pub(crate) has_moved: bool,
+    /// Peers that have been cut off, until their links are closed.
+    pub(crate) being_cut_off: Vec<u32>,
     fragment: usize,
     pub(crate) rendezvous_min: usize,
     pub(crate) counts: Counts,
@@ -58,8 +73,8 @@ pub(crate) struct Port {
     _last_words: LastWords,
 }
 
-// SAFETY: the worker was made for serialised use from any thread, and every pointer here is
-// into it or into memory that the module owns.
+// SAFETY: the workers were made for serialised use from any thread, only they share their
+// context, and every pointer here is into them or into memory that the module owns.
 unsafe impl Send for Port {}
 
 /// Logs what UCX says while it closes, which is about messages that nobody will receive.
@@ -89,15 +104,12 @@ impl fmt::Display for Paths<'_> {
 impl Port {
     pub(crate) fn open(host: Host, settings: &[Setting]) -> Result<Self, String> {
         let worker = Worker::new(settings, host.job().size)?;
-        let address = address::wrap(&worker.address()?);
-        if address.len() > raw::MAX_ADDRESS {
-            return Err(format!(
-                "UCX's address takes {} bytes, more than {}: name fewer devices in transport.mx.devices",
-                address.len(),
-                raw::MAX_ADDRESS
-            ));
-        }
-        let wait_fd = worker.wait_fd()?;
+        let address = Self::address_of(&worker)?;
+        let board =
+            Board::new(&address).map_err(|error| format!("opening a Unix socket: {error}"))?;
+        let wait_set = WaitSet::new()?;
+        wait_set.add(worker.wait_fd()?)?;
+        wait_set.add(&board)?;
         relay_log(host, log::Level::Warn);
         Ok(Self {
             worker,
@@ -110,12 +122,30 @@ impl Port {
             next_watch: None,
             host,
             address,
-            wait_fd,
+            wait_set,
+            probe: Probe::default(),
+            board,
+            generation: 0,
+            is_deaf: false,
+            has_moved: false,
+            being_cut_off: Vec::new(),
             fragment: host.size("fragment_size"),
             rendezvous_min: host.size("rendezvous_min"),
             counts: Counts::default(),
             _last_words: LastWords(host),
         })
+    }
+
+    pub(crate) fn address_of(worker: &Worker) -> Result<Vec<u8>, String> {
+        let address = address::wrap(&worker.address()?);
+        if address.len() > raw::MAX_ADDRESS {
+            return Err(format!(
+                "UCX's address takes {} bytes, more than {}: name fewer devices in transport.mx.devices",
+                address.len(),
+                raw::MAX_ADDRESS
+            ));
+        }
+        Ok(address)
     }
 
     /// How often UCX checks that its peers are alive.
@@ -128,11 +158,22 @@ impl Port {
     }
 
     fn worker_address(&self, peer: u32) -> Result<Vec<u8>, String> {
-        let published = match peer == self.host.job().rank {
-            true => Some(&self.address[..]),
-            false => self.host.peer(peer).and_then(|peer| peer.addresses.first().copied()),
+        let (rank, endpoint) = (self.host.job().rank, self.endpoints.get(peer));
+        if let Some(rank) = endpoint.and_then(|endpoint| endpoint.blocked_rank) {
+            return Err(blocked(rank));
+        }
+        let address = match endpoint.and_then(|endpoint| endpoint.new_address.as_deref()) {
+            Some(address) => Some(address),
+            None if peer == rank => Some(&self.address[..]),
+            None => match self.host.peer(peer) {
+                // No bulletin tells it of our new worker.
+                Some(far) if !far.same_host && self.has_moved => {
+                    return Err(blocked(rank));
+                }
+                published => published.and_then(|peer| peer.addresses.first().copied()),
+            },
         };
-        address::unwrap(published.ok_or("it has not opened mx")?).map(<[u8]>::to_vec)
+        address::unwrap(address.ok_or("it has not opened mx")?).map(<[u8]>::to_vec)
     }
 
     /// Gives the endpoint a link, unless it has one.
@@ -158,6 +199,7 @@ impl Port {
 
     /// Opens the endpoint if it is closed. UCX queues what is sent while it connects.
     pub(crate) fn begin(&mut self, peer: u32) {
+        self.read_bulletins();
         let endpoint = self.endpoint(peer);
         if endpoint.state != State::Closed {
             return;
@@ -202,7 +244,8 @@ impl Port {
     ) {
         match task {
             Task::TaggedReceive { token, cancel_asked } => {
-                return upcalls.tagged_completed(token, code.of_receive(cancel_asked), found);
+                let status = self.end_of_receive(code, found, cancel_asked);
+                return upcalls.tagged_completed(token, status, found);
             }
             Task::TaggedSend { token, .. } => {
                 upcalls.tagged_completed(token, code.of_send(), found)
@@ -233,7 +276,7 @@ impl Port {
     }
 
     #[inline]
-    fn handle_events(&mut self, upcalls: &mut Upcalls<'_>) {
+    pub(crate) fn handle_events(&mut self, upcalls: &mut Upcalls<'_>) {
         self.worker.swap_events(&mut self.events);
         for index in 0..self.events.len() {
             match self.events[index] {
@@ -286,6 +329,9 @@ impl Port {
         if ucx::has_log() {
             relay_log(self.host, log::Level::Warn);
         }
+        self.read_bulletins();
+        self.board.retry();
+        self.check_queue(upcalls);
         if let Some(due) = self.next_watch
             && let now = Instant::now()
             && due <= now
@@ -344,7 +390,7 @@ impl Module for Port {
                 zero_copy_min: 0,
                 max_transfer: 0,
             },
-            wait_fd: Some(self.wait_fd),
+            wait_fd: Some(self.wait_set.fd()),
         }
     }
 
@@ -357,6 +403,10 @@ impl Module for Port {
     }
 
     fn disconnect(&mut self, peer: u32, upcalls: &mut Upcalls<'_>) {
+        // Even a peer that we have not heard of may have begun to write.
+        if !self.is_deaf {
+            self.probe.want();
+        }
         let Some(endpoint) = self.endpoints.get_mut(peer).filter(|e| e.state != State::Closed)
         else {
             return;
@@ -370,6 +420,7 @@ impl Module for Port {
         self.drop_stale(peer);
         link.into_iter().for_each(|link| self.worker.close(link));
         self.drain(peer, upcalls);
+        self.being_cut_off.retain(|&other| other != peer);
         self.failures.retain(|&(failed, ..)| failed != peer);
         let endpoint = self.endpoint(peer);
         (endpoint.state, endpoint.broken, endpoint.lanes) =
@@ -436,7 +487,9 @@ impl Module for Port {
         if self.has_chores() || !self.worker.arm() {
             return Sleep::No;
         }
-        self.next_watch.map_or(Sleep::UntilReadable, |due| {
+        let retry = self.board.must_retry().then(|| Instant::now() + BULLETIN_RETRY);
+        let due = [self.next_watch, self.probe.due(), retry].into_iter().flatten().min();
+        due.map_or(Sleep::UntilReadable, |due| {
             Sleep::AtMost(due.saturating_duration_since(Instant::now()))
         })
     }

@@ -1,7 +1,14 @@
 //! Offload mode: the host's tagged operations as UCX's.
 
-use crate::{module::Port, operations::Task, ucx::Started};
+use crate::{
+    module::Port,
+    operations::Task,
+    ucx::{Code, Started},
+};
 use weft_abi::{Status, TagMatch, raw::Tagged};
+
+/// A shorter message fits one of UCX's buffers, and so arrives whole or not at all.
+pub(crate) const RENDEZVOUS_FROM: usize = 8000;
 
 impl Port {
     #[inline]
@@ -61,11 +68,25 @@ impl Port {
         };
         if let Some(ended) = self.worker.just_ended(number) {
             *found = ended.found;
-            return ended.code.of_receive(false);
+            return self.end_of_receive(ended.code, found, false);
         }
         self.operations
             .occupy(Task::TaggedReceive { token: message.token, cancel_asked: false }, request);
         Status::Pending
+    }
+
+    /// What the host is told of a receive that UCX has ended.
+    #[inline]
+    pub(crate) fn end_of_receive(
+        &mut self,
+        code: Code,
+        found: &TagMatch,
+        cancel_asked: bool,
+    ) -> Status {
+        if found.len >= RENDEZVOUS_FROM && self.may_have_read_a_returned_buffer() {
+            return Status::Aborted;
+        }
+        code.of_receive(cancel_asked)
     }
 
     /// Closing a link ends its matched receives as cancelled, though bytes may have arrived.

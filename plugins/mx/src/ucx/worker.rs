@@ -1,12 +1,13 @@
-//! A UCX context with its one worker, and that worker's endpoints.
+//! A UCX worker with its context and its endpoints.
 
 use super::{Code, Ended};
 use std::{
     cell::{Cell, RefCell},
     ffi::{CString, c_void},
-    os::fd::RawFd,
+    os::fd::BorrowedFd,
     panic::{AssertUnwindSafe, catch_unwind},
     ptr::{NonNull, null, null_mut},
+    rc::Rc,
 };
 use weft_abi::raw::Bytes;
 use weft_ucx_sys as sys;
@@ -138,7 +139,7 @@ impl Context {
 
 impl Drop for Context {
     fn drop(&mut self) {
-        // SAFETY: its worker has been destroyed.
+        // SAFETY: its workers have been destroyed.
         unsafe { sys::ucp_cleanup(self.0.as_ptr()) }
     }
 }
@@ -147,7 +148,7 @@ impl Drop for Context {
 pub(crate) struct Worker {
     pub(super) raw: sys::ucp_worker_h,
     pub(super) mailbox: Box<Mailbox>,
-    _context: Context,
+    context: Rc<Context>,
 }
 
 unsafe extern "C" fn on_message(
@@ -189,7 +190,15 @@ unsafe extern "C" fn on_failure(
 
 impl Worker {
     pub(crate) fn new(settings: &[Setting], ranks: u32) -> Result<Self, String> {
-        let context = Context::new(settings, ranks)?;
+        Self::within(Rc::new(Context::new(settings, ranks)?))
+    }
+
+    /// Another worker with the same settings, and with queues and an address of its own.
+    pub(crate) fn sibling(&self) -> Result<Self, String> {
+        Self::within(self.context.clone())
+    }
+
+    fn within(context: Rc<Context>) -> Result<Self, String> {
         let parameters = sys::ucp_worker_params_t {
             field_mask: sys::UCP_WORKER_PARAM_FIELD_THREAD_MODE.into(),
             thread_mode: sys::UCS_THREAD_MODE_SERIALIZED,
@@ -199,7 +208,7 @@ impl Worker {
         // SAFETY: the context is live.
         let status = unsafe { sys::ucp_worker_create(context.0.as_ptr(), &parameters, &mut raw) };
         Code::check(status, "ucp_worker_create")?;
-        let worker = Self { raw, mailbox: Box::default(), _context: context };
+        let worker = Self { raw, mailbox: Box::default(), context };
         let handler = sys::ucp_am_handler_param_t {
             field_mask: (sys::UCP_AM_HANDLER_PARAM_FIELD_ID
                 | sys::UCP_AM_HANDLER_PARAM_FIELD_FLAGS
@@ -237,11 +246,13 @@ impl Worker {
     }
 
     /// Readable after `arm` once there is work.
-    pub(crate) fn wait_fd(&self) -> Result<RawFd, String> {
+    pub(crate) fn wait_fd(&self) -> Result<BorrowedFd<'_>, String> {
         let mut fd = -1;
-        // SAFETY: the worker is live.
-        Code::check(unsafe { sys::ucp_worker_get_efd(self.raw, &mut fd) }, "ucp_worker_get_efd")
-            .map(|()| fd)
+        // SAFETY: the worker is live, and keeps the descriptor open as long as it is.
+        unsafe {
+            Code::check(sys::ucp_worker_get_efd(self.raw, &mut fd), "ucp_worker_get_efd")?;
+            Ok(BorrowedFd::borrow_raw(fd))
+        }
     }
 
     /// Whether it is safe to sleep.
