@@ -120,3 +120,24 @@ fn ranks_may_order_a_blocking_collective_differently_against_a_non_blocking_one(
         assert!(weft_pml::raw::wait(weft, request).unwrap().error.is_none());
     });
 }
+
+fn resident_bytes() -> usize {
+    let sizes = std::fs::read_to_string("/proc/self/statm").unwrap();
+    let pages: usize = sizes.split(' ').nth(1).unwrap().parse().unwrap();
+    pages * rustix::param::page_size()
+}
+
+#[test]
+fn freed_communicators_take_no_memory_while_a_receive_is_posted() {
+    Job::new(1).once().run(|weft| {
+        let world = weft.world();
+        let _posted = world.irecv(vec![0u8], Rank(0), Tag(0)).unwrap();
+        // Several at a time, so that no table is exactly full when one is freed.
+        let churn = |rounds| (0..rounds).for_each(|_| drop([(); 3].map(|()| world.dup().unwrap())));
+        churn(1000);
+        let before = resident_bytes();
+        churn(50_000);
+        let growth = resident_bytes().saturating_sub(before);
+        assert!(growth < 1 << 20, "it grew by {growth} bytes");
+    });
+}

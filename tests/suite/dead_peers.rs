@@ -1,7 +1,9 @@
 //! Every request that needs a dead rank fails, and says which rank and why.
 
 use rustix::process::{Signal, getpid, kill_process};
-use std::{env, fmt::Debug, os::unix::process::CommandExt, process, thread, time::Duration};
+use std::{
+    env, fmt::Debug, os::unix::process::CommandExt, process, sync::mpsc, thread, time::Duration,
+};
 use weft_pml::{Comm, ErrorKind, Mode, Rank, Result, Sum, Tag, Weft};
 use weft_tests::{Flag, Job, traffic::*};
 
@@ -75,6 +77,27 @@ fn pending_and_later_requests_name_the_dead_rank_and_the_cause() {
             assert_blames(world.iprobe(Rank(1), Tag(4)), 1);
         });
     }
+}
+
+#[test]
+fn the_handler_of_a_receive_that_a_death_fails_runs_with_the_error() {
+    run(2, 1, 1, |world| {
+        if world.rank() == Rank(1) {
+            die_after("posted");
+        }
+        let (tell, told) = mpsc::channel();
+        let receive = world.irecv(vec![0u8], Rank(1), Tag(0)).unwrap();
+        let handled = receive.on_complete(move |status| {
+            tell.send(status.clone()).unwrap();
+            Ok(())
+        });
+        handled.unwrap();
+        Flag::new("posted").raise();
+        assert_blames(receive.wait().1, 1);
+        let status = told.try_recv().expect("the handler has run");
+        assert!(!status.cancelled, "{status:?}");
+        assert_blames(status.error.map_or(Ok(()), Err), 1);
+    });
 }
 
 #[test]

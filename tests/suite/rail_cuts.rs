@@ -1,8 +1,11 @@
 //! A simulated rail is cut at every step of every protocol, and the program sees nothing of it.
 
-use std::panic::{self, AssertUnwindSafe};
+use std::{
+    panic::{self, AssertUnwindSafe},
+    time::Duration,
+};
 use weft_abi::raw::{FEATURE_FREE_REGISTRATION, FEATURE_GET};
-use weft_pml::Mode;
+use weft_pml::{Mode, Rank, Tag};
 use weft_tests::{
     program::{Message, Pattern, Program, Step, Style},
     simulation::{Cut, Fabric, Simulation},
@@ -101,4 +104,34 @@ fn the_quicker_of_two_rails_dies_at_every_step() {
 #[test]
 fn the_slower_of_two_rails_dies_at_every_step() {
     cut_at_every_step(2, 1, true);
+}
+
+#[test]
+fn a_rank_that_computes_through_a_short_outage_does_not_give_its_peer_up() {
+    for seed in 0..20 {
+        let simulation = Simulation::start(seed, 2, Fabric { rails: 1, features: 0 }, &[]);
+        let [sender, receiver] = [0, 1].map(|rank| simulation.ranks[rank].world());
+        let start = |byte: u8| {
+            let sending = sender.isend_in(Mode::Synchronous, vec![byte], Rank(1), Tag(0)).unwrap();
+            (sending, receiver.irecv(vec![0u8], Rank(0), Tag(0)).unwrap())
+        };
+        let first = start(1);
+        simulation.settle();
+        assert!(first.0.test());
+
+        simulation.cut(Cut { step: simulation.steps(), rail: 0, for_good: true });
+        let (sending, receiving) = start(2);
+        simulation.settle();
+        assert!(!sending.test(), "the rail is down");
+        simulation.mend();
+        // Far longer than `pml.peer_timeout`.
+        simulation.compute(Duration::from_secs(60));
+        simulation.settle();
+
+        assert!(sending.test() && receiving.test(), "seed {seed}");
+        sending.wait().1.unwrap();
+        assert_eq!(receiving.wait().0, [2]);
+        drop(first);
+        simulation.finish();
+    }
 }

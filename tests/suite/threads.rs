@@ -1,7 +1,7 @@
 //! Any number of threads may send, receive and wait at once.
 
 use std::{sync::Mutex, thread, time::Duration};
-use weft_pml::{Mode, Rank, Tag, Weft};
+use weft_pml::{Mode, Rank, Tag, Weft, raw};
 use weft_tests::{Flag, Job, scaled, traffic::*};
 
 const THREADS: i32 = 8;
@@ -138,5 +138,31 @@ fn the_progress_thread_moves_a_large_message_while_the_program_computes() {
             operation.succeed();
             done.raise();
         }
+    });
+}
+
+#[test]
+fn two_threads_that_wait_for_one_request_both_wake() {
+    threaded().run(|weft| {
+        let world = weft.world();
+        if world.rank() == Rank(1) {
+            Flag::new("waiting").wait();
+            send(&world, 0, 0, SMALL);
+            Flag::new("woken").wait();
+            return send(&world, 0, 1, SMALL);
+        }
+        let shared = Operation::receive(&world, Rank(1), Tag(0), SMALL);
+        let settle = || thread::sleep(Duration::from_millis(50));
+        thread::scope(|scope| {
+            // This one drives progress throughout, so the others depend on being woken.
+            scope.spawn(|| expect(&world, 1, 1, SMALL));
+            settle();
+            let waiters = [(); 2].map(|()| scope.spawn(|| raw::wait_for_any(weft, &[shared.id])));
+            settle();
+            Flag::new("waiting").raise();
+            waiters.into_iter().for_each(|waiter| waiter.join().unwrap().unwrap());
+            Flag::new("woken").raise();
+        });
+        shared.succeed();
     });
 }

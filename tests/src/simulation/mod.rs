@@ -87,6 +87,17 @@ impl Simulation {
         self.network().cuts.push(cut);
     }
 
+    /// Lets connections be made again on the rails that were cut for good.
+    pub fn mend(&self) {
+        self.network().mend();
+    }
+
+    /// Lets time pass with no call into any rank, as when the program computes.
+    pub fn compute(&self, time: Duration) {
+        self.time.set(self.time.get() + time);
+        self.tick();
+    }
+
     /// Slips a frame in behind those that `from` has on their way to `to`, on the first rail.
     /// It is lost if `to` has no endpoint there.
     pub fn forge(&self, from: u32, to: u32, header: Header, payload: Vec<u8>) {

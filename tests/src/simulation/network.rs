@@ -137,6 +137,10 @@ impl Network {
         self.steps += 1;
     }
 
+    pub(super) fn mend(&mut self) {
+        self.dead_rails.clear();
+    }
+
     pub(super) fn connect(&mut self, end: End) {
         self.endpoints.entry(end).or_default();
     }
