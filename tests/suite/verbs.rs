@@ -289,6 +289,11 @@ fn traffic_fails_over_to_tcp_when_the_ports_go_down_and_returns_with_them() {
             set_rails("up");
         }
         bursts_until(&|reads| reads > 0);
+        // Each broken queue pair is kept until it has drained, or for a bounded time.
+        while live_counter(&weft, "pairs_closing") > 0 {
+            weft.progress().unwrap();
+        }
+        assert!(live_counter(&weft, "pairs_drained") + live_counter(&weft, "pairs_timed_out") > 0);
         weft.finalize().unwrap();
     });
     set_rails("up");
@@ -303,8 +308,11 @@ fn the_plugin_passes_the_conformance_kit() {
     {
         let mut check = weft_command();
         check.args(["plugin", "check"]).arg(artifact(setup.plugin));
-        // Not `run_command`: under emulation the whole kit takes longer than a test may, and it
-        // limits the time of each rule itself.
+        if setup.name == "verbs" && env::var_os("_WEFT_RDMA_GUEST").is_some() {
+            // The two devices are alike, and each takes half a minute.
+            check.args(["--set", "transport.verbs.devices=rxe0"]);
+        }
+        // Not `run_command`: the kit limits the time of each rule itself.
         let output = check.output().unwrap();
         assert!(
             output.status.success(),

@@ -63,17 +63,17 @@ impl Watch {
         self.next_hellos = Some(self.next_hellos.map_or(time, |earlier| earlier.min(time)));
     }
 
-    pub(crate) fn sleep(&mut self) -> Sleep {
+    pub(crate) fn sleep(&mut self, next_reaping: Option<Instant>) -> Sleep {
         // An event may be what ends the sleep.
         self.next_events = None;
         if !self.failures.is_empty() {
             return Sleep::No;
         }
-        if self.ranks.is_empty() {
-            return Sleep::UntilReadable;
-        }
-        let wake = self.next_hellos.map_or(self.next_probes, |time| time.min(self.next_probes));
-        Sleep::AtMost(wake.saturating_duration_since(Instant::now()))
+        let timers = self.next_hellos.into_iter().chain([self.next_probes]);
+        let wake = timers.filter(|_| !self.ranks.is_empty()).chain(next_reaping).min();
+        wake.map_or(Sleep::UntilReadable, |wake| {
+            Sleep::AtMost(wake.saturating_duration_since(Instant::now()))
+        })
     }
 }
 
@@ -187,7 +187,8 @@ impl Rail {
         let reopened = self.datagrams.pair.open_datagram(&self.port, &self.tuning);
         self.poll_all();
         self.backlog.retain(|completion| {
-            matches!(Purpose::of(completion.wr_id()), Purpose::Receive(_) | Purpose::Send(_))
+            let purpose = Purpose::of(completion.wr_id());
+            !matches!(purpose, Purpose::DatagramIn(_) | Purpose::DatagramOut(_))
         });
         if let Err(error) = reopened.and_then(|()| self.datagrams.restock()) {
             self.watch.fail_module(error.to_string());
@@ -306,7 +307,7 @@ impl Rail {
         }
     }
 
-    /// Destroys the endpoint, and gives the tokens of its unfinished transfers.
+    /// Closes the endpoint, and gives the tokens of its unfinished transfers.
     pub(crate) fn end(&mut self, rank: u32) -> Vec<u64> {
         self.watch.failures.retain(|&(failed, ..)| failed != rank);
         let Some(peer) = self.peers.get_mut(rank) else { return Vec::new() };
@@ -315,21 +316,7 @@ impl Rail {
         (peer.failed, peer.wanted) = (false, false);
         let Some(endpoint) = peer.endpoint.take() else { return Vec::new() };
         self.watch.ranks.retain(|&other| other != rank);
-        // Some providers drop a pair's completions with it, which would lose shared buffers.
-        endpoint.pair.halt();
-        self.poll_all();
-        let number = endpoint.pair.number;
-        let tokens = self.sender.destroy(endpoint);
-        // Others keep them, and they must not be taken for a later endpoint's.
-        self.poll_all();
-        self.backlog.retain(|completion| match Purpose::of(completion.wr_id()) {
-            Purpose::Receive(buffer) if completion.qp_num == number => {
-                self.spent.push(buffer);
-                false
-            }
-            purpose => purpose != Purpose::Send(rank),
-        });
-        self.replenish();
+        let tokens = self.retire(endpoint, theirs != 0);
         if theirs != 0 {
             self.greet(rank, Kind::Closed, theirs);
         }
@@ -423,6 +410,7 @@ impl Rail {
             let cause = format!("the card reports \"{words}\"");
             match event {
                 Event::QueuePair(number) => self.fail_pair(number, cause),
+                Event::Drained(number) => self.note_drained(number),
                 Event::Fatal => self.watch.fail_module(cause),
                 Event::PortDown(number) if number == self.port.number => {
                     for rank in self.watch.ranks.clone() {

@@ -70,6 +70,10 @@ pub(crate) struct Endpoint {
     pub(crate) unsignalled: usize,
     /// The send buffers that it holds.
     pub(crate) buffers: usize,
+    /// Transfers that the card has ended with an error, and that are still among the receipts.
+    pub(crate) failed_transfers: usize,
+    /// The card says that it takes no more from the shared receive queue.
+    pub(crate) drained: bool,
 }
 
 impl Endpoint {
@@ -82,6 +86,8 @@ impl Endpoint {
             requests: 0,
             unsignalled: 0,
             buffers: 0,
+            failed_transfers: 0,
+            drained: false,
         }
     }
 }

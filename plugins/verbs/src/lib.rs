@@ -6,6 +6,7 @@
 
 mod address;
 mod card;
+mod closing;
 mod component;
 mod connection;
 mod datagram;

@@ -6,6 +6,7 @@ use crate::{
         Completion, Completions, Device, Port, QueuePair, SharedQueue, Span, Tuning, Work,
         failure_of,
     },
+    closing::Closing,
     component::explain,
     connection::Watch,
     datagram::Datagrams,
@@ -33,12 +34,15 @@ pub(crate) struct Counts {
     failed_registrations: u64,
     pub(crate) probes: u64,
     pub(crate) rejected_datagrams: u64,
+    pub(crate) pairs_drained: u64,
+    pub(crate) pairs_timed_out: u64,
 }
 
 /// The fields are dropped in order: each queue before the memory that is posted to it.
 pub(crate) struct Rail {
     pub(crate) datagrams: Datagrams,
     pub(crate) peers: PeerTable<Peer>,
+    pub(crate) closing: Vec<Closing>,
     pub(crate) shared: Arc<SharedQueue>,
     receive_pool: Pool,
     pub(crate) sender: Sender,
@@ -120,6 +124,7 @@ impl Rail {
             regions: Regions::new(&device, address.id, allowance),
             datagrams,
             peers: PeerTable::default(),
+            closing: Vec::new(),
             shared,
             receive_pool,
             completions,
@@ -188,14 +193,20 @@ impl Rail {
                     self.receive(buffer, &completion, upcalls);
                     self.spent.push(buffer);
                 }
-                Purpose::Send(peer) if completion.is_valid() => {
+                purpose @ (Purpose::Send(peer) | Purpose::Transfer(peer)) => {
                     let endpoint = self.peers.get_mut(peer).and_then(|peer| peer.endpoint.as_mut());
-                    if let Some(token) = endpoint.and_then(|endpoint| self.sender.retire(endpoint))
-                    {
+                    // That of a pair which is closing concerns no one.
+                    let Some(endpoint) = endpoint.filter(|it| it.pair.number == completion.qp_num)
+                    else {
+                        continue;
+                    };
+                    if !completion.is_valid() {
+                        endpoint.failed_transfers += usize::from(purpose != Purpose::Send(peer));
+                        self.fail_by_card(peer, failure_of(&completion));
+                    } else if let Some(token) = self.sender.retire(endpoint) {
                         upcalls.completed(token, Status::Done);
                     }
                 }
-                Purpose::Send(peer) => self.fail_by_card(peer, failure_of(&completion)),
                 Purpose::DatagramIn(_) | Purpose::DatagramOut(_) if !completion.is_valid() => {
                     self.datagrams.stalled = true
                 }
@@ -272,7 +283,7 @@ impl Rail {
         else {
             return Status::Refused;
         };
-        let work = work(Purpose::Send(rank).id(), transfer.remote, remote_key);
+        let work = work(Purpose::Transfer(rank).id(), transfer.remote, remote_key);
         let span = Span { addr: transfer.local as u64, length: transfer.len as u32, lkey };
         // SAFETY: the host lends the memory until the completion.
         unsafe { self.sender.transfer(rank, endpoint, work, span, transfer.token) };
@@ -363,13 +374,15 @@ impl Module for Rail {
         }
         self.flush();
         self.poll(POLL);
-        let worked = !(self.backlog.is_empty() && self.sender.finished.is_empty());
+        let mut worked = !(self.backlog.is_empty() && self.sender.finished.is_empty());
         if worked {
             self.report_finished(upcalls);
             self.handle(upcalls);
         }
         if thorough {
-            self.patrol(Instant::now());
+            let now = Instant::now();
+            self.patrol(now);
+            worked |= self.reap(now);
         }
         self.report_failures(upcalls) || worked
     }
@@ -387,7 +400,7 @@ impl Module for Rail {
         }
         self.poll(POLL);
         if self.backlog.is_empty() && self.sender.finished.is_empty() {
-            self.watch.sleep()
+            self.watch.sleep(self.next_reaping())
         } else {
             Sleep::No
         }
@@ -413,6 +426,9 @@ impl Module for Rail {
         emit("registrations_reused", self.regions.reuses);
         emit("registrations_failed", counts.failed_registrations);
         emit("datagrams_rejected", counts.rejected_datagrams);
+        emit("pairs_closing", self.closing.len() as u64);
+        emit("pairs_drained", counts.pairs_drained);
+        emit("pairs_timed_out", counts.pairs_timed_out);
     }
 
     fn register(

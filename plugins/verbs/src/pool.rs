@@ -9,8 +9,10 @@ use weft_abi::raw::ACCESS_LOCAL;
 pub(crate) enum Purpose {
     /// To receive a frame in this buffer.
     Receive(u32),
-    /// Anything on this peer's send queue.
+    /// A frame or a probe for this peer.
     Send(u32),
+    /// A read or a write between the host's memory and this peer.
+    Transfer(u32),
     /// To receive a datagram in this buffer.
     DatagramIn(u32),
     /// To send a datagram from this buffer.
@@ -25,6 +27,7 @@ impl Purpose {
             Self::Send(peer) => (1, peer),
             Self::DatagramIn(buffer) => (2, buffer),
             Self::DatagramOut(buffer) => (3, buffer),
+            Self::Transfer(peer) => (4, peer),
         };
         kind << 32 | u64::from(index)
     }
@@ -35,7 +38,8 @@ impl Purpose {
             0 => Self::Receive(id as u32),
             1 => Self::Send(id as u32),
             2 => Self::DatagramIn(id as u32),
-            _ => Self::DatagramOut(id as u32),
+            3 => Self::DatagramOut(id as u32),
+            _ => Self::Transfer(id as u32),
         }
     }
 }

@@ -231,11 +231,10 @@ impl Sender {
         receipt.token
     }
 
-    /// Destroys an endpoint, and gives the tokens of its unfinished transfers.
-    pub(crate) fn destroy(&mut self, endpoint: Endpoint) -> Vec<u64> {
+    /// Destroys an endpoint, and takes back its places and buffers.
+    pub(crate) fn destroy(&mut self, endpoint: Endpoint) {
         drop(endpoint.pair);
         self.places_left += endpoint.requests;
         self.free.extend(endpoint.receipts.iter().filter_map(|receipt| receipt.buffer));
-        endpoint.receipts.iter().filter_map(|receipt| receipt.token).collect()
     }
 }

@@ -24,6 +24,8 @@ impl Drop for Context {
 pub(crate) enum Event {
     /// The queue pair of this number has broken.
     QueuePair(u32),
+    /// The halted queue pair of this number takes no more from the shared receive queue.
+    Drained(u32),
     /// This port has gone down.
     PortDown(u8),
     /// The device, the completion queue or the shared receive queue is beyond use.
@@ -108,6 +110,7 @@ impl Device {
                 sys::IBV_EVENT_QP_FATAL
                 | sys::IBV_EVENT_QP_REQ_ERR
                 | sys::IBV_EVENT_QP_ACCESS_ERR => Event::QueuePair((*raw.element.qp).qp_num),
+                sys::IBV_EVENT_QP_LAST_WQE_REACHED => Event::Drained((*raw.element.qp).qp_num),
                 sys::IBV_EVENT_PORT_ERR => Event::PortDown(raw.element.port_num as u8),
                 sys::IBV_EVENT_DEVICE_FATAL | sys::IBV_EVENT_CQ_ERR | sys::IBV_EVENT_SRQ_ERR => {
                     Event::Fatal
