@@ -98,7 +98,7 @@ impl Port {
 
     /// Lets UCX work. A frame is delivered from UCX's own buffer if it is due and there are
     /// `upcalls`; otherwise it waits for `attend`.
-    #[inline]
+    #[inline(never)]
     pub(crate) fn pump(&mut self, mut upcalls: Option<&mut Upcalls<'_>>) -> bool {
         let Self { worker, endpoints, host, counts, attention, strays, probe, .. } = self;
         worker.progress(&mut |label, arrival| {

@@ -66,6 +66,7 @@ pub(crate) struct Port {
     pub(crate) has_moved: bool,
     /// Peers that have been cut off, until their links are closed.
     pub(crate) being_cut_off: Vec<u32>,
+    offloads: bool,
     fragment: usize,
     pub(crate) rendezvous_min: usize,
     pub(crate) counts: Counts,
@@ -129,6 +130,7 @@ impl Port {
             is_deaf: false,
             has_moved: false,
             being_cut_off: Vec::new(),
+            offloads: host.job().native_matching,
             fragment: host.size("fragment_size"),
             rendezvous_min: host.size("rendezvous_min"),
             counts: Counts::default(),
@@ -302,6 +304,7 @@ impl Port {
         }
     }
 
+    #[inline]
     fn has_chores(&self) -> bool {
         !(self.attention.is_empty() && self.failures.is_empty() && self.strays.is_empty())
     }
@@ -341,6 +344,20 @@ impl Port {
                 self.pump(Some(upcalls));
             }
         }
+    }
+
+    /// The part of `progress` that a short message does not need.
+    #[inline(never)]
+    fn follow_up(&mut self, upcalls: &mut Upcalls<'_>, thorough: bool) -> bool {
+        if thorough {
+            self.watch(upcalls);
+        }
+        let worked = self.worker.has_events() || self.has_chores();
+        self.handle_events(upcalls);
+        if self.has_chores() {
+            self.do_chores(upcalls);
+        }
+        worked
     }
 
     fn tasks_of(&mut self, peer: u32) -> impl Iterator<Item = (usize, &mut Task)> {
@@ -466,19 +483,14 @@ impl Module for Port {
         unsafe { self.send_frame(peer, lane_of(flags), header, payload, token) }
     }
 
-    #[inline]
+    #[inline(always)]
     fn progress(&mut self, upcalls: &mut Upcalls<'_>, thorough: bool) -> bool {
-        let mut worked = self.pump(Some(upcalls));
-        if thorough {
-            self.watch(upcalls);
-        }
-        if self.worker.has_events() {
-            self.handle_events(upcalls);
-            worked = true;
-        }
-        if self.has_chores() {
-            self.do_chores(upcalls);
-            worked = true;
+        let worked = match self.offloads && !self.probe.is_on_its_way() {
+            true => self.pump_tagged(upcalls),
+            false => self.pump(Some(upcalls)),
+        };
+        if thorough || self.worker.has_events() || self.has_chores() {
+            return self.follow_up(upcalls, thorough) | worked;
         }
         worked
     }

@@ -63,14 +63,19 @@ impl Probe {
         self.arrived = self.arrived.max(label.session());
     }
 
+    #[inline]
+    pub(crate) fn is_on_its_way(&self) -> bool {
+        self.arrived < self.sent
+    }
+
     /// When `begin_round` is next needed.
     pub(crate) fn due(&self) -> Option<Instant> {
-        if self.arrived < self.sent { self.next_round } else { self.wanted }
+        if self.is_on_its_way() { self.next_round } else { self.wanted }
     }
 
     /// Lets the scout work. The caller then lets `target` work, and calls `end_round`.
     pub(crate) fn begin_round(&mut self, target: &Worker, rank: u32) -> Result<(), String> {
-        if self.arrived >= self.sent {
+        if !self.is_on_its_way() {
             self.wanted = None;
             let scout = match &mut self.scout {
                 Some(scout) => scout,
@@ -89,7 +94,7 @@ impl Probe {
     /// Whether the queue is blocked: the message has not come in `patience` with nothing to do.
     pub(crate) fn end_round(&mut self, worked: bool, patience: Duration) -> bool {
         self.idle_rounds += u32::from(!worked);
-        self.arrived < self.sent
+        self.is_on_its_way()
             && self.idle_rounds >= FEWEST_ROUNDS
             && ROUND * self.idle_rounds >= patience
     }

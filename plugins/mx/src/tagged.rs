@@ -1,18 +1,36 @@
 //! Offload mode: the host's tagged operations as UCX's.
 
 use crate::{
+    endpoint::Endpoint,
     module::Port,
     operations::Task,
     ucx::{Code, Started},
 };
-use weft_abi::{Status, TagMatch, raw::Tagged};
+use weft_abi::{Status, TagMatch, Upcalls, raw::Tagged};
 
 /// A shorter message fits one of UCX's buffers, and so arrives whole or not at all.
 pub(crate) const RENDEZVOUS_FROM: usize = 8000;
 
+/// None of UCX's paths takes much more than this without a request.
+const LONGEST_AT_ONCE: usize = 256;
+
 impl Port {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn send_tagged(&mut self, peer: u32, synchronous: bool, message: &Tagged) -> Status {
+        if !synchronous
+            && message.len <= LONGEST_AT_ONCE
+            && let Some(Endpoint { broken: false, link: Some(link), .. }) = self.endpoints.get(peer)
+            // SAFETY: the host lends the message.
+            && unsafe { self.worker.try_send_tagged(link, message) }
+        {
+            self.counts.tagged_sends += 1;
+            return Status::Done;
+        }
+        self.send_with_request(peer, synchronous, message)
+    }
+
+    #[inline(never)]
+    fn send_with_request(&mut self, peer: u32, synchronous: bool, message: &Tagged) -> Status {
         let usable = self.endpoints.get(peer).filter(|endpoint| !endpoint.broken);
         let Some(link) = usable.and_then(|endpoint| endpoint.link.as_ref()) else {
             return self.send_unlinked(peer, synchronous, message);
@@ -39,7 +57,7 @@ impl Port {
             return Status::Aborted;
         }
         match self.link(peer) {
-            Ok(()) => self.send_tagged(peer, synchronous, message),
+            Ok(()) => self.send_with_request(peer, synchronous, message),
             Err(cause) => {
                 self.host.log(
                     log::Level::Error,
@@ -73,6 +91,21 @@ impl Port {
         self.operations
             .occupy(Task::TaggedReceive { token: message.token, cancel_asked: false }, request);
         Status::Pending
+    }
+
+    /// Lets UCX work, and completes short receives from inside it. The rest become events.
+    #[inline(always)]
+    pub(crate) fn pump_tagged(&mut self, upcalls: &mut Upcalls<'_>) -> bool {
+        let operations = &mut self.operations;
+        self.worker.progress_tagged(&mut |number, found| {
+            if found.len >= RENDEZVOUS_FROM {
+                return false;
+            }
+            if let Some(Task::TaggedReceive { token, .. }) = operations.finish(number) {
+                upcalls.tagged_completed(token, Status::Done, found);
+            }
+            true
+        })
     }
 
     /// What the host is told of a receive that UCX has ended.

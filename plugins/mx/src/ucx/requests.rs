@@ -2,9 +2,13 @@
 
 use super::{
     Code, Event, Link, Offer, Worker,
-    worker::{MESSAGE_ID, Mailbox},
+    worker::{MESSAGE_ID, Mailbox, Taker},
 };
-use std::{ffi::c_void, ptr::NonNull};
+use std::{
+    ffi::c_void,
+    panic::{AssertUnwindSafe, catch_unwind},
+    ptr::NonNull,
+};
 use weft_abi::{TagMatch, raw::Tagged};
 use weft_ucx_sys as sys;
 
@@ -55,7 +59,7 @@ impl Started {
 
 /// # Safety
 /// `ticket` must be the one that the request was started with.
-#[inline]
+#[inline(never)]
 unsafe fn report(ticket: *mut c_void, status: sys::ucs_status_t, found: TagMatch) {
     // SAFETY: the ticket outlives its request, and the mailbox the worker.
     let (ticket, mailbox) = unsafe {
@@ -90,15 +94,23 @@ unsafe extern "C" fn on_received(
     info: *const sys::ucp_tag_recv_info_t,
     ticket: *mut c_void,
 ) {
-    let matched = status == sys::UCS_OK || status == sys::UCS_ERR_MESSAGE_TRUNCATED;
-    // SAFETY: UCX passes the request's own ticket, and describes a message that it matched.
+    // SAFETY: UCX passes the request's own ticket, and describes a message that it matched. The
+    // mailbox holds a taker only while `progress_tagged` borrows one.
     unsafe {
-        let found = if matched {
-            TagMatch { bits: (*info).sender_tag, len: (*info).length, claim: 0 }
-        } else {
-            TagMatch::default()
-        };
-        report(ticket, status, found);
+        let found = || TagMatch { bits: (*info).sender_tag, len: (*info).length, claim: 0 };
+        let Ticket { mailbox, number } = ticket.cast::<Ticket>().read();
+        if status == sys::UCS_OK
+            && let Some(taker) = (*mailbox).taker.get()
+        {
+            let taker = taker.cast::<Taker<'_>>().as_mut();
+            match catch_unwind(AssertUnwindSafe(|| taker(number, &found()))) {
+                Ok(true) => return,
+                Ok(false) => {}
+                Err(_) => return (*mailbox).panicked.set(true),
+            }
+        }
+        let matched = status == sys::UCS_OK || status == sys::UCS_ERR_MESSAGE_TRUNCATED;
+        report(ticket, status, if matched { found() } else { TagMatch::default() });
     }
 }
 
@@ -173,6 +185,20 @@ impl Worker {
     pub(crate) fn decline(&mut self, offer: Offer) {
         // SAFETY: the offer is this worker's, and is used once.
         unsafe { sys::ucp_am_data_release(self.raw, offer.descriptor.as_ptr()) }
+    }
+
+    /// Sends a message if UCX can do so at once, with no request, and says whether it has.
+    #[inline]
+    pub(crate) unsafe fn try_send_tagged(&mut self, link: &Link, message: &Tagged) -> bool {
+        const AT_ONCE: &sys::ucp_request_param_t = &sys::ucp_request_param_t {
+            op_attr_mask: sys::UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL,
+            // SAFETY: its fields are numbers and pointers that may be null.
+            ..unsafe { std::mem::zeroed() }
+        };
+        let Tagged { bits, data, len, .. } = *message;
+        // SAFETY: the link is open, and the caller vouches for the memory.
+        unsafe { sys::ucp_tag_send_nbx(link.endpoint.as_ptr(), data.cast(), len, bits, AT_ONCE) }
+            .is_null()
     }
 
     #[inline]

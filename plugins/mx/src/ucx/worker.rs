@@ -9,7 +9,7 @@ use std::{
     ptr::{NonNull, null, null_mut},
     rc::Rc,
 };
-use weft_abi::raw::Bytes;
+use weft_abi::{TagMatch, raw::Bytes};
 use weft_ucx_sys as sys;
 
 /// The one active message that we use.
@@ -37,13 +37,18 @@ pub(crate) enum Arrival<'a> {
 
 type Receiver<'a> = &'a mut dyn FnMut(&[u8], Arrival<'_>);
 
+/// Given the ticket of a tagged receive that has succeeded, says whether it has dealt with it.
+pub(super) type Taker<'a> = &'a mut dyn FnMut(usize, &TagMatch) -> bool;
+
 /// What the callbacks reach. It never moves.
 #[derive(Default)]
 pub(super) struct Mailbox {
     pub(super) events: RefCell<Vec<Event>>,
     /// A [`Receiver`], while `progress` runs.
     receiver: Cell<Option<NonNull<c_void>>>,
-    panicked: Cell<bool>,
+    /// A [`Taker`], while `progress_tagged` runs.
+    pub(super) taker: Cell<Option<NonNull<c_void>>>,
+    pub(super) panicked: Cell<bool>,
 }
 
 /// A UCX endpoint. Give it to `close`.
@@ -269,7 +274,19 @@ impl Worker {
         // SAFETY: the worker is live, and the receiver cannot reach it.
         let count = unsafe { sys::ucp_worker_progress(self.raw) };
         self.mailbox.receiver.set(None);
-        assert!(!self.mailbox.panicked.take(), "the handler of an active message panicked");
+        assert!(!self.mailbox.panicked.get(), "the handler of an active message panicked");
+        count != 0
+    }
+
+    /// As `progress`, when no active message is expected. What `taker` takes makes no event.
+    #[inline]
+    pub(crate) fn progress_tagged(&mut self, mut taker: Taker<'_>) -> bool {
+        let mailbox = &*self.mailbox;
+        mailbox.taker.set(Some(NonNull::from(&mut taker).cast()));
+        // SAFETY: the worker is live, and the taker cannot reach it.
+        let count = unsafe { sys::ucp_worker_progress(self.raw) };
+        mailbox.taker.set(None);
+        assert!(!mailbox.panicked.get(), "the handler of a tagged receive panicked");
         count != 0
     }
 
