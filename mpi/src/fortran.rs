@@ -4,7 +4,7 @@ use std::sync::{Mutex, OnceLock};
 
 use crate::{
     abi::{CStatus, InfoHandle, constants::*},
-    argument::{Address, Out},
+    argument::{Address, Out, Text},
     error::{Result, fail},
     info::{self, Pairs},
     registry::lock,
@@ -16,6 +16,12 @@ pub(crate) fn copy_status(from: impl Into<StatusSlot>, to: impl Into<StatusSlot>
     let status: CStatus = *from.into().required()?;
     *to.into().required()? = status;
     Ok(())
+}
+
+/// `MPIR_Err_return_comm`, by which the Fortran library of MPICH 3 raises an error of its own.
+pub(crate) fn report(function: Text, code: i32) -> Result<()> {
+    let function = function.get()?;
+    fail!(code, "the Fortran binding of {function} failed")
 }
 
 static PROPERTIES: OnceLock<Pairs> = OnceLock::new();

@@ -73,6 +73,8 @@ fn start() -> Result<&'static Weft> {
         let weft = Weft::init()?;
         datatype::define_predefined()?;
         group::define_empty();
+        #[cfg(not(standard_abi))]
+        crate::abi::prepare_bindings();
         WEFT.get_or_init(|| weft);
         lock(&LIFE).process = std::process::id();
         // SAFETY: the library is linked so that it is never unloaded.

@@ -9,7 +9,7 @@
 #define LENGTH(array) ((int)(sizeof(array) / sizeof *(array)))
 
 #define CHECK(condition) ((condition) ? (void)0 : fail(__func__, __LINE__, #condition))
-#define REFUSED(class, call) CHECK(class_of(call) == (class))
+#define REFUSED(kind, call) CHECK(class_of(call) == (kind))
 #define RUN(rule) (rule(), MPI_Barrier(WORLD))
 
 /* This process, and its neighbours in a ring. */
@@ -21,9 +21,9 @@ static inline void fail(const char *rule, int line, const char *condition) {
 }
 
 static inline int class_of(int code) {
-    int class;
-    MPI_Error_class(code, &class);
-    return class;
+    int kind;
+    MPI_Error_class(code, &kind);
+    return kind;
 }
 
 static inline int count_of(const MPI_Status *status, MPI_Datatype datatype) {
@@ -39,7 +39,7 @@ static inline int was_cancelled(const MPI_Status *status) {
 }
 
 static inline int *pattern(int count, int seed) {
-    int *data = malloc(sizeof *data * (count + 1));
+    int *data = (int *)malloc(sizeof *data * (count + 1));
     for (int i = 0; i < count; i++)
         data[i] = seed * 1000003 + i;
     return data;

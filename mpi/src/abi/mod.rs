@@ -4,6 +4,8 @@
 #[cfg_attr(not(standard_abi), path = "mpich.rs")]
 mod encoding;
 
+#[cfg(not(standard_abi))]
+pub(crate) use encoding::prepare_bindings;
 pub(crate) use encoding::{CStatus, RawHandle, UNWEIGHTED, VERSION, WEIGHTS_EMPTY, is_dup_fn};
 
 /// `mpi.h`'s constants, without `MPI_` (`MPI_2INT` is `TWO_INT`). `CLASSES` lists the error classes, and `DATATYPES`

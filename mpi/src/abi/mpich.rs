@@ -1,6 +1,6 @@
 //! MPICH's ABI: handles are `int`s, and some constants are variables of the library.
 
-use std::sync::atomic::{AtomicI32, AtomicPtr, AtomicUsize};
+use std::sync::atomic::{AtomicI32, AtomicPtr, AtomicUsize, Ordering};
 
 use crate::argument::Callback;
 
@@ -61,6 +61,18 @@ static MPI_F_STATUSES_IGNORE: AtomicUsize = AtomicUsize::new(0);
 static FORTRAN_TRUE: AtomicI32 = AtomicI32::new(1);
 #[unsafe(export_name = "MPIR_fortran_false")]
 static FORTRAN_FALSE: AtomicI32 = AtomicI32::new(0);
+
+// Before MPICH 4.1, the `mpi_f08` module has these two as well, unset. The loader may choose its copies.
+#[unsafe(no_mangle)]
+static MPIR_C_MPI_UNWEIGHTED: AtomicUsize = AtomicUsize::new(0);
+#[unsafe(no_mangle)]
+static MPIR_C_MPI_WEIGHTS_EMPTY: AtomicUsize = AtomicUsize::new(0);
+
+/// Sets the variables that the bindings expect the library to set when it starts.
+pub(crate) fn prepare_bindings() {
+    MPIR_C_MPI_UNWEIGHTED.store(UNWEIGHTED, Ordering::Relaxed);
+    MPIR_C_MPI_WEIGHTS_EMPTY.store(WEIGHTS_EMPTY, Ordering::Relaxed);
+}
 
 // The `mpi_f08` module knows these two statuses by their addresses.
 #[unsafe(no_mangle)]

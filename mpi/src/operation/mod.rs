@@ -3,7 +3,7 @@
 mod predefined;
 pub(crate) mod wide;
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use weft_pml::raw::Operation;
 
@@ -15,10 +15,13 @@ use crate::{
     registry::Registry,
 };
 
+type IntFunction = extern "C" fn(*const u8, *mut u8, &mut i32, &mut DatatypeHandle);
+type Proxy = extern "C" fn(*const u8, *mut u8, i32, DatatypeHandle, IntFunction);
+
 /// The signatures that a program's function may have.
 #[derive(Clone, Copy)]
 enum Function {
-    Int(extern "C" fn(*const u8, *mut u8, &mut i32, &mut DatatypeHandle)),
+    Int(IntFunction),
     Count(extern "C" fn(*const u8, *mut u8, &mut i64, &mut DatatypeHandle)),
     WithState(extern "C" fn(*const u8, *mut u8, i64, DatatypeHandle, Address)),
 }
@@ -29,6 +32,8 @@ struct Custom {
     commutative: bool,
     state: Address,
     destructor: Option<extern "C" fn(Address)>,
+    /// What calls `function` for the C++ library of MPICH before 4.3.
+    proxy: OnceLock<Proxy>,
 }
 
 impl Drop for Custom {
@@ -53,12 +58,12 @@ impl Custom {
                 for first in (0..count).step_by(i32::MAX as usize) {
                     let (offset, mut len) =
                         (first as isize * extent, (count - first).min(i32::MAX as usize) as i32);
-                    function(
-                        left.wrapping_offset(offset),
-                        right.wrapping_offset(offset),
-                        &mut len,
-                        &mut { handle },
-                    );
+                    let (left, right) =
+                        (left.wrapping_offset(offset), right.wrapping_offset(offset));
+                    match self.proxy.get() {
+                        Some(proxy) => proxy(left, right, len, handle, function),
+                        None => function(left, right, &mut len, &mut { handle }),
+                    }
                 }
             }
             Function::Count(function) => {
@@ -121,6 +126,7 @@ fn give(
         commutative: commute != 0,
         state,
         destructor,
+        proxy: OnceLock::new(),
     }))?)
 }
 
@@ -144,6 +150,14 @@ pub(crate) fn create_with_state(
     // SAFETY: they are an `MPIX_User_function_x` and an `MPIX_Destructor_function`.
     let (function, destructor) = unsafe { (function.cast(), destructor.cast()) };
     give(function.map(Function::WithState), commute, state, destructor, out)
+}
+
+/// `MPII_Op_set_cxx`, which has no way to report an error.
+pub(crate) fn set_proxy(op: OpHandle, proxy: Callback) {
+    // SAFETY: the type that MPICH's C++ library gives it.
+    if let (Ok(custom), Some(proxy)) = (CUSTOM.get(op), unsafe { proxy.cast() }) {
+        custom.proxy.get_or_init(|| proxy);
+    }
 }
 
 pub(crate) fn free(out: Out<OpHandle>) -> Result<()> {

@@ -2,17 +2,9 @@
 
 use std::{fs, path::Path, process::Command};
 
-use weft_tests::{Job, repository, run_command, scratch_dir, skip};
+use weft_tests::{Job, repository, run_command, scratch_dir};
 
-use super::prefix;
-
-fn has(tool: &str) -> bool {
-    let found = Command::new(tool).arg("--version").output().is_ok();
-    if !found {
-        skip(&format!("{tool} is not installed"));
-    }
-    found
-}
+use super::{has, prefix};
 
 fn runs_on_weft(program: &Path) {
     for outcome in Job::new(2).once().launch_program(program, [""; 0]) {

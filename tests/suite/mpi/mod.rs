@@ -1,6 +1,7 @@
 //! The MPI libraries, as C programs meet them: installed, compiled with `mpicc`, and started by `weft run`.
 
 mod abi;
+mod bindings;
 mod build_systems;
 mod intel_benchmarks;
 mod programs;
@@ -39,9 +40,10 @@ fn prefix() -> &'static Path {
     &PREFIX
 }
 
-/// Compiles `source`, which is relative to the repository, with the `mpicc` of `abi`.
+/// Compiles `source`, which is relative to the repository, with the `mpicc` or `mpicxx` of `abi`.
 pub(crate) fn compile(source: &str, abi: Abi) -> PathBuf {
-    let wrapper = if abi == Abi::Mpich { "bin/mpicc" } else { "bin/mpicc_abi" };
+    let language = if source.ends_with(".cc") { "cxx" } else { "cc" };
+    let wrapper = format!("bin/mpi{language}{}", if abi == Abi::Mpich { "" } else { "_abi" });
     let program =
         prefix().join(format!("{}-{abi:?}", Path::new(source).file_stem().unwrap().display()));
     let mut compiler = Command::new(prefix().join(wrapper));
@@ -52,6 +54,15 @@ pub(crate) fn compile(source: &str, abi: Abi) -> PathBuf {
         .arg(&program);
     run_command(&mut compiler).assert_success();
     program
+}
+
+/// Whether `tool` is installed. If not, the calling test is skipped.
+fn has(tool: &str) -> bool {
+    let found = Command::new(tool).arg("--version").output().is_ok();
+    if !found {
+        skip(&format!("{tool} is not installed"));
+    }
+    found
 }
 
 /// Where another MPI (`mpich` or `impi`) is installed. Without it, the calling test is skipped.
