@@ -206,6 +206,9 @@ impl From<Array<i64>> for Counts {
 
 impl Counts {
     pub(crate) fn to_vec(self, len: usize) -> Result<Vec<i64>> {
+        if len > isize::MAX as usize / size_of::<i64>() {
+            fail!(ERR_COUNT, "an array of {len} elements exceeds the address space");
+        }
         Ok(match self {
             Self::Small(array) => array.slice(len)?.iter().map(|&count| count.into()).collect(),
             Self::Large(array) => array.slice(len)?.to_vec(),

@@ -10,6 +10,7 @@ static int says(int code, const char *words) {
 
 static void each_bad_argument_has_its_class_and_sends_nothing(void) {
     int value = 0, found;
+    MPI_Count one = 1;
     MPI_Datatype pair, freed_pair;
     MPI_Comm comm, freed_comm;
     MPI_Request request;
@@ -26,6 +27,7 @@ static void each_bad_argument_has_its_class_and_sends_nothing(void) {
     REFUSED(MPI_ERR_COMM, MPI_Send(&value, 1, MPI_INT, next, 0, freed_comm));
     REFUSED(MPI_ERR_COUNT, MPI_Send(&value, -1, MPI_INT, next, 0, WORLD));
     REFUSED(MPI_ERR_COUNT, MPI_Send_c(&value, (MPI_Count)1 << 62, MPI_INT, next, 0, WORLD));
+    REFUSED(MPI_ERR_COUNT, MPI_Type_indexed_c((MPI_Count)1 << 62, &one, &one, MPI_INT, &pair));
     REFUSED(MPI_ERR_BUFFER, MPI_Send(NULL, 1, MPI_INT, next, 0, WORLD));
     REFUSED(MPI_ERR_BUFFER, MPI_Bsend(&value, 1, MPI_INT, next, 0, WORLD));
     REFUSED(MPI_ERR_RANK, MPI_Send(&value, 1, MPI_INT, size, 0, WORLD));
