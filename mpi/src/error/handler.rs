@@ -1,6 +1,6 @@
 //! Error handlers, and the choice of the one that hears of an error.
 
-use std::sync::{Mutex, OnceLock};
+use std::sync::{Mutex, Once, OnceLock};
 
 use super::{Error, Result, Scope, code, fail};
 use crate::{
@@ -28,11 +28,11 @@ struct Function {
     call: Callback,
     /// The state and its destructor, for the form that MPICH's Fortran and C++ libraries use.
     closure: Option<(Address, Callback)>,
-    /// What calls it for the C++ library of MPICH 4.0, which numbers the kinds of object as [`Target`] does.
+    /// What calls it for the C++ library of MPICH before 4.3, which numbers the kinds of object as [`Target`] does.
     proxy: OnceLock<Callback>,
 }
 
-type Proxy<H> = unsafe extern "C" fn(i32, *mut H, *mut i32, Callback);
+type Proxy<H> = unsafe extern "C-unwind" fn(i32, *mut H, *mut i32, Callback);
 
 impl Drop for Function {
     fn drop(&mut self) {
@@ -94,11 +94,13 @@ impl Handler {
             if let Some(proxy) = function.proxy.get().and_then(|proxy| proxy.cast::<Proxy<H>>()) {
                 proxy(function.target as i32, &raw mut object, &raw mut code, function.call);
             } else if let Some((state, _)) = function.closure {
-                if let Some(call) = function.call.cast::<unsafe extern "C" fn(H, i32, Address)>() {
+                if let Some(call) =
+                    function.call.cast::<unsafe extern "C-unwind" fn(H, i32, Address)>()
+                {
                     call(object, code, state);
                 }
             } else if let Some(call) =
-                function.call.cast::<unsafe extern "C" fn(*mut H, *mut i32, ...)>()
+                function.call.cast::<unsafe extern "C-unwind" fn(*mut H, *mut i32, ...)>()
             {
                 call(&raw mut object, &raw mut code);
             }
@@ -134,10 +136,15 @@ fn release(handle: ErrhandlerHandle) -> Result<()> {
 #[cold]
 #[inline(never)]
 pub(crate) fn raise(function: &'static str, scope: Scope, error: Error) -> i32 {
-    let code = error.code(function);
+    let code = if error.0.requested { error.0.class } else { error.code(function) };
     let last_words = || format!("{function}: {} ({})", error.0.cause, code::class_name(code));
+    if matches!(scope, Scope::File) && file_handler().0 == ERRORS_RETURN {
+        // Files are not fatal by default, so a program that checks no codes would lose its output unawares.
+        static WARNING: Once = Once::new();
+        WARNING.call_once(|| log::warn!(target: "weft_mpi", "{}", last_words()));
+    }
     dispatch(error.0.scope.unwrap_or(scope), code, last_words);
-    code
+    if error.0.requested { SUCCESS } else { code }
 }
 
 fn dispatch(scope: Scope, code: i32, last_words: impl FnOnce() -> String) {
@@ -168,16 +175,18 @@ fn file_handler() -> Handler {
     lock(&FOR_FILES).clone()
 }
 
-/// `MPI_Comm_call_errhandler` and its kin.
+/// `MPI_Comm_call_errhandler` and its kin. [`raise`] calls the handler, where no guard stops its exceptions.
 pub(crate) fn call(scope: Scope, code: i32) -> Result<()> {
     match scope {
         Scope::Comm(handle) => drop(comm::handler(handle)?),
         Scope::Session(handle) => drop(session::handler(handle)?),
         _ => {}
     }
-    let text = || String::from_utf8_lossy(&code::text(code).unwrap_or_default()).into_owned();
-    dispatch(scope, code, || format!("the program raised {}: {}", code::class_name(code), text()));
-    Ok(())
+    let text = code::text(code).unwrap_or_default();
+    let cause = format!("the program raised {:?}", String::from_utf8_lossy(&text));
+    let mut error = Error::new(code, cause).within(scope);
+    error.0.requested = true;
+    Err(error)
 }
 
 pub(crate) fn create(

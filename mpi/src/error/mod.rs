@@ -34,6 +34,8 @@ struct Details {
     class: i32,
     cause: String,
     scope: Option<Scope>,
+    /// The program asked for its handler to be called, so the call itself succeeds.
+    requested: bool,
 }
 
 /// Returns an error of `class`, keeping the formatting off the caller's path.
@@ -53,7 +55,7 @@ pub(crate) fn out_of_line(make: impl FnOnce() -> Error) -> Error {
 impl Error {
     #[cold]
     pub(crate) fn new(class: i32, cause: impl fmt::Display) -> Self {
-        Self(Box::new(Details { class, cause: cause.to_string(), scope: None }))
+        Self(Box::new(Details { class, cause: cause.to_string(), scope: None, requested: false }))
     }
 
     /// Sends the error to another handler than the one that the function's arguments name.

@@ -38,6 +38,8 @@ pub fn constants(abi: Abi) -> String {
 }
 
 /// Every function: its body once, and for each of its names in `abi` an exported jump to that body.
+///
+/// They may unwind, since a program's error handler may throw a C++ exception.
 pub fn entry_points(abi: Abi) -> String {
     functions().map(|function| entry_point(&function, abi)).collect()
 }
@@ -49,14 +51,14 @@ fn entry_point(function: &Function, abi: Abi) -> String {
     let returns = function.returns.map_or("i32".into(), value_type);
     let signature = format!("({}) -> {returns}", declared.join(", "));
     let mut code = format!(
-        "#[inline(never)]\nextern \"C\" fn shared_{name}{signature} {{ {} }}\n",
+        "#[inline(never)]\nextern \"C-unwind\" fn shared_{name}{signature} {{ {} }}\n",
         body(function)
     );
     if function.is_in(abi) {
         let arguments = names(&function.parameters);
         for symbol in function.symbols() {
             code += &format!(
-                "#[unsafe(no_mangle)]\nextern \"C\" fn {symbol}{signature} {{ shared_{name}({arguments}) }}\n"
+                "#[unsafe(no_mangle)]\nextern \"C-unwind\" fn {symbol}{signature} {{ shared_{name}({arguments}) }}\n"
             );
         }
     }

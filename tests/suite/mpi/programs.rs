@@ -1,4 +1,4 @@
-//! Our own C programs, in both ABIs. Their cases are in tests/mpi.
+//! Our own C and C++ programs, in both ABIs. Their cases are in tests/mpi.
 
 use weft_tests::Job;
 
@@ -6,7 +6,7 @@ use super::{ABIS, compile};
 
 fn passes(program: &str, jobs: &[(u32, Job)]) {
     for abi in ABIS {
-        let program = compile(&format!("tests/mpi/{program}.c"), abi);
+        let program = compile(&format!("tests/mpi/{program}"), abi);
         for (ranks, job) in jobs {
             for outcome in job.launch_program(&program, [""; 0]) {
                 outcome.assert_success().assert_says(&format!("{ranks} ranks on Weft"));
@@ -17,23 +17,23 @@ fn passes(program: &str, jobs: &[(u32, Job)]) {
 
 #[test]
 fn every_kind_of_transfer_delivers() {
-    passes("transfers", &[(1, Job::new(1).once()), (3, Job::new(3))]);
+    passes("transfers.c", &[(1, Job::new(1).once()), (3, Job::new(3))]);
 }
 
 #[test]
 fn requests_complete_cancel_and_restart() {
     // A transport that matches natively cannot take a send back.
-    passes("requests", &[(2, Job::new(2).except(&["mx-native"]))]);
+    passes("requests.c", &[(2, Job::new(2).except(&["mx-native"]))]);
 }
 
 #[test]
 fn groups_communicators_attributes_and_info_follow_the_standard() {
-    passes("objects", &[(3, Job::new(3).once())]);
+    passes("objects.c", &[(3, Job::new(3).once())]);
 }
 
 #[test]
 fn sessions_work_without_init_and_a_profiler_can_interpose() {
-    passes("sessions", &[(2, Job::new(2).once())]);
+    passes("sessions.c", &[(2, Job::new(2).once())]);
 }
 
 #[test]
@@ -43,6 +43,7 @@ fn bad_input_reaches_the_error_handler_and_the_default_one_ends_the_job() {
         let program = compile("tests/mpi/errors.c", abi);
         for outcome in job.launch_program(&program, [""; 0]) {
             outcome.assert_success().assert_says("2 ranks on Weft");
+            outcome.assert_says("MPI_File_open: Weft does not support this function");
         }
         for outcome in job.launch_program(&program, ["fatal"]) {
             outcome
@@ -65,11 +66,16 @@ fn bad_input_reaches_the_error_handler_and_the_default_one_ends_the_job() {
 }
 
 #[test]
+fn an_error_handler_may_throw() {
+    passes("exceptions.cc", &[(2, Job::new(2).once())]);
+}
+
+#[test]
 fn datatypes_pack_and_reduce_as_the_standard_says() {
-    passes("datatypes", &[(1, Job::new(1).once())]);
+    passes("datatypes.c", &[(1, Job::new(1).once())]);
 }
 
 #[test]
 fn collectives_and_topologies_read_their_arguments_as_the_standard_says() {
-    passes("collectives", &[(4, Job::new(4).once())]);
+    passes("collectives.c", &[(4, Job::new(4).once())]);
 }
