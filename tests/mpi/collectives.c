@@ -82,6 +82,13 @@ static void dimensions_are_as_even_as_can_be(void) {
     MPI_Dims_create(72, 2, two);
     MPI_Dims_create(21, 3, three);
     CHECK(two[0] == 9 && two[1] == 8 && three[0] == 7 && three[1] == 3 && three[2] == 1);
+    /* 36 x 36 x 19 has a smaller first size, but a wider spread. */
+    memset(three, 0, sizeof three);
+    MPI_Dims_create(24624, 3, three);
+    CHECK(three[0] == 38 && three[1] == 27 && three[2] == 24);
+    int many[40] = {0};
+    MPI_Dims_create(2095133040, 40, many);
+    CHECK(many[0] == 19 && many[13] == 2 && many[14] == 1 && many[39] == 1);
 }
 
 static void an_edge_that_one_rank_names_reaches_both_ends(void) {

@@ -15,7 +15,7 @@ pub(crate) struct Grid {
     periodic: Vec<i32>,
 }
 
-fn dimensions(count: i32) -> Result<usize> {
+pub(super) fn dimensions(count: i32) -> Result<usize> {
     let Ok(count) = usize::try_from(count) else {
         fail!(ERR_DIMS, "the number of dimensions is {count}")
     };
@@ -23,7 +23,7 @@ fn dimensions(count: i32) -> Result<usize> {
 }
 
 /// The product of `sizes`, if all are positive and it fits.
-fn product<'a>(sizes: impl IntoIterator<Item = &'a i32>) -> Option<i32> {
+pub(super) fn product<'a>(sizes: impl IntoIterator<Item = &'a i32>) -> Option<i32> {
     sizes.into_iter().try_fold(1i32, |nodes, &size| nodes.checked_mul(size).filter(|_| size > 0))
 }
 
@@ -179,52 +179,4 @@ pub(crate) fn sub(comm: CommHandle, keep: Array<i32>, out: Out<CommHandle>) -> R
         Some(Arc::new(Topology::Cartesian(part))),
         out,
     )
-}
-
-/// `MPI_Dims_create`.
-pub(crate) fn balance(nodes: i32, count: i32, sizes: ArrayMut<i32>) -> Result<()> {
-    let sizes = sizes.slice(dimensions(count)?)?;
-    let fixed = product(sizes.iter().filter(|&&size| size != 0))
-        .filter(|fixed| nodes > 0 && nodes % fixed == 0);
-    let free = sizes.iter().filter(|&&size| size == 0).count();
-    let Some(factors) =
-        fixed.and_then(|fixed| factors(nodes / fixed, free, &divisors(nodes / fixed)))
-    else {
-        let sizes = &*sizes;
-        fail!(ERR_DIMS, "no grid of {nodes} nodes has the sizes {sizes:?}")
-    };
-    let chosen = factors.into_iter().rev().chain(std::iter::repeat(1));
-    sizes
-        .iter_mut()
-        .filter(|size| **size == 0)
-        .zip(chosen)
-        .for_each(|(size, factor)| *size = factor);
-    Ok(())
-}
-
-/// In rising order, without 1.
-fn divisors(number: i32) -> Vec<i32> {
-    let low = (1..=number.isqrt()).filter(|divisor| number % divisor == 0);
-    let mut all: Vec<_> = low
-        .flat_map(|divisor| [divisor, number / divisor])
-        .filter(|&divisor| divisor > 1)
-        .collect();
-    all.sort_unstable();
-    all.dedup();
-    all
-}
-
-/// At most `count` of `allowed`, in rising order, whose product is `number`. The greatest is as
-/// small as it can be, then the next, and so on.
-fn factors(number: i32, count: usize, allowed: &[i32]) -> Option<Vec<i32>> {
-    if number == 1 {
-        return Some(Vec::new());
-    }
-    allowed.iter().enumerate().find_map(|(index, &greatest)| {
-        let can_reach = greatest.saturating_pow(count.min(31) as u32) >= number;
-        let mut rest = (can_reach && number % greatest == 0)
-            .then(|| factors(number / greatest, count - 1, &allowed[..=index]))??;
-        rest.push(greatest);
-        Some(rest)
-    })
 }

@@ -1,5 +1,6 @@
 //! Process topologies. Ranks are never reordered.
 
+pub(crate) mod balance;
 pub(crate) mod cartesian;
 pub(crate) mod distributed;
 pub(crate) mod graph;
