@@ -13,6 +13,18 @@ fn runs_on_weft(program: &Path) {
 }
 
 #[test]
+fn the_wrappers_take_the_compiler_as_mpich_s_do() {
+    for (wrapper, variable, flag) in
+        [("mpicc", "MPICH_CC", "-cc=second"), ("mpic++", "MPICH_CXX", "-cxx=second")]
+    {
+        let mut command = Command::new(prefix().join("bin").join(wrapper));
+        command.env_remove("MPI_CC").env_remove("MPI_CXX").env(variable, "first").arg("-show");
+        run_command(&mut command).assert_success().assert_says("first -I");
+        run_command(command.arg(flag)).assert_success().assert_says("second -I");
+    }
+}
+
+#[test]
 fn cmake_finds_weft_for_c_and_cxx() {
     if !has("cmake") {
         return;
