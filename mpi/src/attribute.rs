@@ -156,12 +156,14 @@ impl Attributes {
         Ok(())
     }
 
-    /// Copies `owner`'s attributes to its duplicate.
-    pub(crate) fn copy_to<H: Handle>(&self, owner: H, duplicate: &Self) -> Result<()> {
+    /// Copies `owner`'s attributes to its duplicate. If one callback fails, the copies so far are deleted.
+    pub(crate) fn copy_to<H: Owner>(&self, owner: H, duplicate: H) -> Result<()> {
+        let copies = duplicate.attributes()?;
         let keys: Vec<_> = lock(&self.0).iter().map(|attribute| attribute.key).collect();
         for value in keys.into_iter().filter_map(|key| self.find(key)) {
-            let copy = value.copy(owner)?;
-            lock(&duplicate.0).extend(copy);
+            // The first failure is the one to report.
+            let copy = value.copy(owner).inspect_err(|_| drop(copies.clear(duplicate)))?;
+            lock(&copies.0).extend(copy);
         }
         Ok(())
     }
@@ -235,11 +237,11 @@ pub(crate) fn create_key<H: Handle>(
     key.give(KEYVALS.insert_counted(keyval)?.0)
 }
 
+/// As in MPICH, a key that attributes keep alive may be freed again: some delete callbacks free their own key.
 pub(crate) fn free_key<H: Handle>(key: Out<i32>) -> Result<()> {
-    if keyval::<H>(key.get())?.freed.swap(true, Ordering::Relaxed) {
-        fail!(ERR_KEYVAL, "the attribute key {:#x} was freed", key.get());
+    if !keyval::<H>(key.get())?.freed.swap(true, Ordering::Relaxed) {
+        KEYVALS.release(KeyvalHandle(key.get()))?;
     }
-    KEYVALS.release(KeyvalHandle(key.get()))?;
     key.give(KEYVAL_INVALID)
 }
 

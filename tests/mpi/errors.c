@@ -30,6 +30,7 @@ static void each_bad_argument_has_its_class_and_sends_nothing(void) {
     REFUSED(MPI_ERR_COUNT, MPI_Type_indexed_c((MPI_Count)1 << 62, &one, &one, MPI_INT, &pair));
     REFUSED(MPI_ERR_BUFFER, MPI_Send(NULL, 1, MPI_INT, next, 0, WORLD));
     REFUSED(MPI_ERR_BUFFER, MPI_Bsend(&value, 1, MPI_INT, next, 0, WORLD));
+    REFUSED(MPI_ERR_BUFFER, MPI_Reduce_local(&value, &value, 1, MPI_INT, MPI_SUM));
     REFUSED(MPI_ERR_RANK, MPI_Send(&value, 1, MPI_INT, size, 0, WORLD));
     REFUSED(MPI_ERR_RANK, MPI_Send(&value, 1, MPI_INT, MPI_ANY_SOURCE, 0, WORLD));
     REFUSED(MPI_ERR_RANK, MPI_Recv_init(&value, 1, MPI_INT, size, 0, WORLD, &request));
@@ -132,6 +133,31 @@ static void a_program_s_codes_keep_their_class_and_text(void) {
     CHECK(MPI_Remove_error_code(code) == MPI_SUCCESS && MPI_Remove_error_class(class) == MPI_SUCCESS);
 }
 
+static int deletions;
+
+static int refuse_to_copy(MPI_Datatype datatype, int key, void *state, void *value, void *copy, int *flag) {
+    return MPI_ERR_OTHER;
+}
+
+static int free_own_key(MPI_Datatype datatype, int key, void *value, void *state) {
+    deletions++;
+    return MPI_Type_free_keyval(&key);
+}
+
+static void a_failed_copy_deletes_the_others_and_a_key_in_use_survives_frees(void) {
+    int kept, refused;
+    MPI_Datatype original, copy;
+    MPI_Type_dup(MPI_INT, &original);
+    MPI_Type_create_keyval(MPI_TYPE_DUP_FN, free_own_key, &kept, NULL);
+    MPI_Type_create_keyval(refuse_to_copy, MPI_TYPE_NULL_DELETE_FN, &refused, NULL);
+    MPI_Type_set_attr(original, kept, NULL);
+    MPI_Type_set_attr(original, refused, NULL);
+    REFUSED(MPI_ERR_OTHER, MPI_Type_dup(original, &copy));
+    CHECK(deletions == 1 && MPI_Type_free(&original) == MPI_SUCCESS && deletions == 2);
+    REFUSED(MPI_ERR_KEYVAL, MPI_Type_free_keyval(&kept));
+    MPI_Type_free_keyval(&refused);
+}
+
 static void end_the_job(const char *how) {
     if (rank == size - 1 && strcmp(how, "abort") == 0)
         MPI_Abort(WORLD, 42);
@@ -154,5 +180,6 @@ int main(int argc, char **argv) {
     RUN(truncation_reaches_the_handler_of_the_request_s_communicator);
     RUN(an_unsupported_function_names_itself);
     RUN(a_program_s_codes_keep_their_class_and_text);
+    RUN(a_failed_copy_deletes_the_others_and_a_key_in_use_survives_frees);
     return MPI_Finalize();
 }

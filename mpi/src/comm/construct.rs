@@ -17,10 +17,7 @@ use crate::{
 fn duplicate(parent: CommHandle, comm: Option<Comm>) -> Result<CommHandle> {
     let original = object(parent)?;
     let handle = COMMS.insert(original.child(comm, original.topology.clone()))?;
-    let attributes = &object(handle)?.attributes;
-    if let Err(error) = original.attributes.copy_to(parent, attributes) {
-        // The first failure is the one to report.
-        attributes.clear(handle).ok();
+    if let Err(error) = original.attributes.copy_to(parent, handle) {
         COMMS.remove(handle)?;
         return Err(error);
     }

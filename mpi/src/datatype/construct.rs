@@ -50,9 +50,12 @@ pub(crate) fn dup(handle: DatatypeHandle, out: New) -> Result<()> {
     let layout = Datatype::contiguous(1, &old.layout)?;
     let recipe =
         Recipe { kind: old.kind, ..made_of(old, COMBINER_DUP, Arguments::default(), layout) };
-    let new = Type::new(Arc::new(recipe), old.committed.load(Relaxed));
-    old.attributes.copy_to(handle, &new.attributes)?;
-    out.give(TYPES.insert_counted(new)?)
+    let new = TYPES.insert_counted(Type::new(Arc::new(recipe), old.committed.load(Relaxed)))?;
+    if let Err(error) = old.attributes.copy_to(handle, new) {
+        TYPES.release(new)?;
+        return Err(error);
+    }
+    out.give(new)
 }
 
 pub(crate) fn contiguous(count: i64, old: DatatypeHandle, out: New, large: bool) -> Result<()> {

@@ -187,6 +187,9 @@ pub(crate) fn reduce_local(
     datatype.elements(left, count).and(datatype.elements(right, count))?;
     let operation = resolve(op, handle, datatype)?;
     if count > 0 {
+        if left == right {
+            fail!(ERR_BUFFER, "the two buffers are the same");
+        }
         // SAFETY: the caller's promise covers both buffers, and the operation is their type's.
         unsafe { operation.apply(left.0, right.0, count as usize) };
     }
