@@ -2,21 +2,25 @@
 
 use std::{fs, path::Path, process::Command};
 
-use weft_tests::{Job, repository, run_command, scratch_dir, skip};
+use weft_tests::{Job, repository, run_command, scratch_dir};
 
-use super::prefix;
-
-fn has(tool: &str) -> bool {
-    let found = Command::new(tool).arg("--version").output().is_ok();
-    if !found {
-        skip(&format!("{tool} is not installed"));
-    }
-    found
-}
+use super::{has, prefix};
 
 fn runs_on_weft(program: &Path) {
     for outcome in Job::new(2).once().launch_program(program, [""; 0]) {
         outcome.assert_success().assert_says("2 ranks on Weft");
+    }
+}
+
+#[test]
+fn the_wrappers_take_the_compiler_as_mpich_s_do() {
+    for (wrapper, variable, flag) in
+        [("mpicc", "MPICH_CC", "-cc=second"), ("mpic++", "MPICH_CXX", "-cxx=second")]
+    {
+        let mut command = Command::new(prefix().join("bin").join(wrapper));
+        command.env_remove("MPI_CC").env_remove("MPI_CXX").env(variable, "first").arg("-show");
+        run_command(&mut command).assert_success().assert_says("first -I");
+        run_command(command.arg(flag)).assert_success().assert_says("second -I");
     }
 }
 
