@@ -56,7 +56,7 @@ fn random_frames_harm_no_one_but_their_sender() {
     for seed in 0..500 {
         // Mostly known kinds, early numbers and small ids, to get past the first checks.
         let mut random = fastrand::Rng::with_seed(seed);
-        let kind = if random.bool() { random.u64(1..13) } else { random.u64(..256) };
+        let kind = if random.bool() { random.u64(1..16) } else { random.u64(..256) };
         let (stamp, words) = (kind | random.u64(..3) << 8, random.usize(..5));
         let mut word = || match random.u32(..4) {
             0 => random.u64(..),
@@ -68,4 +68,14 @@ fn random_frames_harm_no_one_but_their_sender() {
         refused += u32::from(survive(seed, header, payload));
     }
     assert!((1..500).contains(&refused), "{refused} were refused");
+}
+
+#[test]
+fn a_garbled_batch_and_a_part_of_nothing_fail_their_sender() {
+    // Whichever number is next, one of these has it, and the others are out of order.
+    for sequence in 0..3 {
+        let too_long = 9u64.to_le_bytes().repeat(2);
+        assert!(survive(0, [15 | sequence << 8, 0, 1], too_long));
+        assert!(survive(0, [14 | sequence << 8, 0, 0], vec![0; 8]));
+    }
 }

@@ -5,6 +5,8 @@ mod bench_tool;
 
 mod bad_frames;
 
+mod bursts;
+
 mod cancel;
 
 mod chains;

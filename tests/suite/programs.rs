@@ -51,7 +51,7 @@ fn play(weft: &Weft, program: &Program) {
 pub(crate) fn play_random_programs(job: Job, count: usize) {
     job.run(|weft| {
         let mut thresholds = thresholds();
-        thresholds.retain(|&size| size <= 128 << 10);
+        thresholds.retain(|&size| size <= 256 << 10);
         for seed in seeds(count) {
             if weft.rank() == Rank(0) {
                 println!("seed {seed}");
@@ -83,7 +83,10 @@ fn simulate(seed: u64, cuts: u32) {
 
     let run = || {
         let limit = format!("pml.unexpected_limit={limit}");
-        let simulation = Simulation::start(seed, program.ranks(), fabric, &[&limit]);
+        // Several fragments long, so that eager messages go in parts.
+        let in_parts = "transport.simulated.eager_limit=2500";
+        let settings = &[&limit, in_parts][..if reliable != 0 && seed % 2 == 0 { 2 } else { 1 }];
+        let simulation = Simulation::start(seed, program.ranks(), fabric, settings);
         for _ in 0..cuts {
             let rail = random.usize(..fabric.rails);
             simulation.cut(Cut {

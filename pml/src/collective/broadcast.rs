@@ -1,7 +1,11 @@
 //! Barrier and broadcast.
 
-use super::{Elements, Schedule, exchange, memory::NOTHING, tree::Tree, worth_sharing};
+use super::{Elements, FEW, Schedule, exchange, memory::NOTHING, tree::Tree, worth_sharing};
 use crate::{Comm, raw::Buffer};
+
+/// Within a host, a longer message is fetched by its receiver. Several can do that at once, at no
+/// cost to the sender.
+const FETCHED: usize = 256 << 10;
 
 #[inline]
 pub(super) fn barrier(s: &mut Schedule, comm: &Comm) {
@@ -21,11 +25,21 @@ pub(super) fn barrier(s: &mut Schedule, comm: &Comm) {
 
 #[inline]
 pub(super) fn broadcast(s: &mut Schedule, comm: &Comm, buffer: Buffer<'_>, root: u32) {
-    if comm.size() > 2 && worth_sharing(buffer.len / 4, comm) {
-        scatter_and_allgather(s, comm, buffer, root);
-    } else {
+    if comm.size() <= 2 || !worth_sharing(buffer.len / 4, comm) {
         down_the_tree(s, comm, Tree::new(comm, root, buffer.len), buffer);
+    } else if buffer.len > FETCHED && comm.size() <= FEW && is_on_one_host(comm) {
+        // The tree for the shortest messages is flat.
+        down_the_tree(s, comm, Tree::new(comm, root, 0), buffer);
+    } else {
+        scatter_and_allgather(s, comm, buffer, root);
     }
+}
+
+/// Every member finds the same.
+fn is_on_one_host(comm: &Comm) -> bool {
+    let directory = &comm.weft.runtime.directory;
+    let is_here = |rank| directory.card(rank).is_ok_and(|card| card.host_id == directory.host_id());
+    directory.loopback_only() || comm.group().iter().all(is_here)
 }
 
 #[inline]

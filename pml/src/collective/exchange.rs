@@ -9,6 +9,9 @@ const WINDOW: u32 = 32;
 /// The longest alltoall block that is worth forwarding several times to save messages.
 const FORWARDED: usize = 256;
 
+/// The longest alltoall block that is worth sending through one member, to save messages.
+const SORTED: usize = 64;
+
 /// The powers of two below `size`.
 pub(super) fn doublings(size: u32) -> impl Iterator<Item = u32> {
     (0..u32::BITS).map(|bit| 1 << bit).take_while(move |&distance| distance < size)
@@ -84,6 +87,11 @@ pub(super) fn alltoall(s: &mut Schedule, comm: &Comm, send: Option<Blocks<'_>>, 
         (_, Blocks::Even(first)) if size > 2 * FEW && first.len() <= FORWARDED => {
             alltoall_by_forwarding(s, comm, send.unwrap_or(recv), recv, first.len());
         }
+        (None, Blocks::Even(recv @ send)) | (Some(Blocks::Even(send)), Blocks::Even(recv))
+            if comm.weft.runtime.oversubscribed && size > 4 && recv.len() <= SORTED =>
+        {
+            alltoall_through_one(s, comm, send, recv);
+        }
         (None, _) => alltoall_in_place(s, comm, recv),
         (Some(send), Blocks::Even(_)) if size == 2 => {
             s.send(comm, send.get(1 - rank), 1 - rank);
@@ -105,6 +113,35 @@ pub(super) fn alltoall(s: &mut Schedule, comm: &Comm, send: Option<Blocks<'_>>, 
                 }
             }
             s.copy(send.get(rank), recv.get(rank));
+        }
+    }
+}
+
+/// Where ranks share cores, the work of them all counts, not the longest path. So each sends all
+/// its blocks to rank 0, which sorts them.
+fn alltoall_through_one(s: &mut Schedule, comm: &Comm, send: Elements<'_>, recv: Elements<'_>) {
+    let (size, len) = (comm.size(), recv.len());
+    let [send, recv] =
+        [send, recv].map(|first| first.slice(0, first.count * size as usize).buffer());
+    if comm.rank().0 != 0 {
+        s.send(comm, send, 0);
+        s.wait();
+        return s.recv_and_wait(comm, recv, 0);
+    }
+    let [by_sender, by_receiver] = [(); 2].map(|()| s.bytes((size * size) as usize * len));
+    let blocks = |area: Elements<'static>, row: u32, column: u32, count: u32| {
+        area.slice((row * size + column) as usize * len, count as usize * len).buffer()
+    };
+    (1..size).for_each(|from| s.recv(comm, blocks(by_sender, from, 0, size), from));
+    s.copy(send, blocks(by_sender, 0, 0, size));
+    s.wait();
+    for to in (0..size).rev() {
+        for from in 0..size {
+            s.copy(blocks(by_sender, from, to, 1), blocks(by_receiver, to, from, 1));
+        }
+        match to {
+            0 => s.copy(blocks(by_receiver, 0, 0, size), recv),
+            _ => s.send(comm, blocks(by_receiver, to, 0, size), to),
         }
     }
 }

@@ -9,6 +9,9 @@ use super::{
 };
 use crate::{Comm, Error, ErrorKind, Result};
 
+/// What one member combines at a time, of a long allreduce among four or more.
+const SEGMENT_SHARE: usize = 64 << 10;
+
 /// The operands of one combination, in order: this member's own, and the others' by rank.
 struct Operands<'t, F> {
     count: u32,
@@ -18,12 +21,14 @@ struct Operands<'t, F> {
 }
 
 /// Receives the operands, ends the round, and combines them into `result`, which may be `own`.
-fn fold(
+/// `room` keeps the working memory, for a later fold that differs only in being no longer.
+fn fold<'t>(
     s: &mut Schedule,
     comm: &Comm,
     operation: &Operation,
-    Operands { count, own, own_index, rank }: Operands<'_, impl Fn(u32) -> u32>,
-    result: Elements<'_>,
+    Operands { count, own, own_index, rank }: Operands<'t, impl Fn(u32) -> u32>,
+    result: Elements<'t>,
+    room: &mut Option<Elements<'t>>,
 ) {
     let (last, in_place) = (count - 1, own.data == result.data);
     // An operation overwrites its right operand, so the others are combined into the last one.
@@ -33,9 +38,11 @@ fn fold(
         true if own_index == last => 0,
         _ => last,
     };
-    let total = if in_place && base != own_index { s.like(own) } else { result };
-    let spares = count - 1 - u32::from(base != own_index);
-    let spare = s.like(own.slice(0, own.count * spares as usize));
+    let spares = (count - 1 - u32::from(base != own_index)) as usize;
+    let needs_total = in_place && base != own_index;
+    let whole = own.slice(0, own.count * (spares + usize::from(needs_total)));
+    let spare = *room.get_or_insert_with(|| s.like(whole));
+    let total = if needs_total { spare.slice(own.count * spares, own.count) } else { result };
     let operand = |index: u32| {
         let skipped = u32::from(index > base) + u32::from(index > own_index && base != own_index);
         spare.slice(own.count * (index - skipped) as usize, own.count)
@@ -67,7 +74,7 @@ fn up_the_tree<'t>(
         let result = *room.get_or_insert_with(|| s.like(own));
         let rank = |number| tree.child(level, number).rank;
         let operands = Operands { count: tree.width(level) + 1, own, own_index: 0, rank };
-        fold(s, comm, operation, operands, result);
+        fold(s, comm, operation, operands, result, &mut None);
         own = result;
     }
     if let Some(parent) = tree.parent() {
@@ -82,14 +89,15 @@ fn combine_shares<'t>(
     comm: &Comm,
     operation: &Operation,
     share: impl Fn(u32) -> Elements<'t>,
-    result: Elements<'_>,
+    result: Elements<'t>,
+    room: &mut Option<Elements<'t>>,
 ) {
     let (rank, size) = (comm.rank().0, comm.size());
     for to in (1..size).map(|step| after(rank, step, size)) {
         s.send(comm, share(to).buffer(), to);
     }
     let operands = Operands { count: size, own: share(rank), own_index: rank, rank: |rank| rank };
-    fold(s, comm, operation, operands, result);
+    fold(s, comm, operation, operands, result, room);
 }
 
 pub(super) fn reduce<'t>(
@@ -104,7 +112,7 @@ pub(super) fn reduce<'t>(
     if worth_sharing(send.len() / 4, comm) {
         let own =
             if rank == root { recv.share(rank, size) } else { s.like(send.share(rank, size)) };
-        combine_shares(s, comm, operation, |rank| send.share(rank, size), own);
+        combine_shares(s, comm, operation, |rank| send.share(rank, size), own, &mut None);
         if rank != root {
             return s.send(comm, own.buffer(), root);
         }
@@ -137,10 +145,7 @@ pub(super) fn allreduce<'t>(
 ) {
     let (rank, size) = (comm.rank().0, comm.size());
     if worth_sharing(send.len(), comm) {
-        let own = recv.share(rank, size);
-        combine_shares(s, comm, operation, |rank| send.share(rank, size), own);
-        let share = |rank| recv.share(rank, size).buffer();
-        exchange::circulate(s, comm, (rank, size), |rank| rank, own.buffer(), share);
+        allreduce_by_shares(s, comm, operation, send, recv);
     } else if size == 2 {
         s.send(comm, send.buffer(), 1 - rank);
         let theirs = if rank == 0 && send.data != recv.data { recv } else { s.like(send) };
@@ -160,6 +165,27 @@ pub(super) fn allreduce<'t>(
             s.assign(result, recv);
         }
         broadcast::down_the_tree(s, comm, tree, recv.buffer());
+    }
+}
+
+/// Among a few members the data goes in segments, each of which stays in the cache while it is
+/// worked on. One's results travel in the same round as the next one's operands.
+fn allreduce_by_shares<'t>(
+    s: &mut Schedule,
+    comm: &Comm,
+    operation: &Operation,
+    send: Elements<'t>,
+    recv: Elements<'t>,
+) {
+    let (rank, size, mut room) = (comm.rank().0, comm.size(), None);
+    let most = if size <= FEW { (send.count / size as usize).clamp(1, 1 << 16) } else { 1 };
+    let segments = send.len().div_ceil(SEGMENT_SHARE * size.max(4) as usize).min(most) as u32;
+    for segment in 0..segments {
+        let (send, recv) = (send.share(segment, segments), recv.share(segment, segments));
+        let own = recv.share(rank, size);
+        combine_shares(s, comm, operation, |rank| send.share(rank, size), own, &mut room);
+        let share = |rank| recv.share(rank, size).buffer();
+        exchange::circulate(s, comm, (rank, size), |rank| rank, own.buffer(), share);
     }
 }
 
@@ -204,7 +230,7 @@ pub(super) fn reduce_scatter(
     // Programs also expect the rest of it to stay as it was.
     let own = share(rank);
     let result = if recv == send.data && own.data != recv { s.like(own) } else { own.at(recv) };
-    combine_shares(s, comm, operation, share, result);
+    combine_shares(s, comm, operation, share, result, &mut None);
     s.assign(result, result.at(recv));
 }
 

@@ -28,7 +28,7 @@ pub(super) struct Crowd {
     hogged_until: Instant,
     long_yields: u32,
     /// The job has more ranks here than there are cores, which explains any long yield.
-    oversubscribed: bool,
+    pub(super) oversubscribed: bool,
 }
 
 impl Crowd {
@@ -114,7 +114,11 @@ impl Runtime {
             }
             return;
         }
+        let is_oversubscribed = engine.pace.crowd.oversubscribed;
         self.leave_waiting(engine);
+        if is_oversubscribed {
+            return std::thread::yield_now();
+        }
         let census = yield_and_count();
         let long = now.elapsed() > LONG_YIELD;
         if long || census.is_some() {
@@ -123,7 +127,7 @@ impl Runtime {
             let crowd = &mut engine.pace.crowd;
             // One long yield may be an interrupt, or the hypervisor.
             crowd.long_yields = if long { crowd.long_yields + 1 } else { 0 };
-            if crowd.long_yields >= 2 && !crowd.oversubscribed {
+            if crowd.long_yields >= 2 {
                 crowd.hogged_until = Instant::now() + SHUN_YIELDING_FOR;
             }
         }

@@ -29,6 +29,8 @@ pub(crate) struct Runtime {
     bells: Bells,
     background: Mutex<Option<JoinHandle<()>>>,
     pub(crate) directory: Arc<Directory>,
+    /// Every rank is known to be on this host, and they outnumber its cores.
+    pub(crate) oversubscribed: bool,
 }
 
 thread_local! {
@@ -40,6 +42,7 @@ impl Runtime {
     pub(crate) fn new(engine: Engine) -> Result<Arc<Self>> {
         let (directory, threaded) = (engine.directory.clone(), engine.settings.progress_thread);
         let runtime = Arc::new(Self {
+            oversubscribed: engine.pace.crowd.oversubscribed,
             engine: BiasedLock::new(engine),
             bells: Bells::new()?,
             background: Mutex::new(None),

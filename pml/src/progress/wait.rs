@@ -50,6 +50,8 @@ thread_local! {
 #[derive(Default)]
 struct Waiter {
     idle_polls: u32,
+    /// Its last poll found something.
+    worked: bool,
     drives: bool,
     /// It has taken part in the seating, so it must leave it in order.
     seated: bool,
@@ -99,10 +101,15 @@ impl Runtime {
             } else if waiter.idle_polls < engine.pace.crowd.patience {
                 // Alone, a thread keeps the lock between polls. It lets go within its patience.
                 waiter.idle_polls += 1;
-                if engine.poll() {
+                waiter.worked = engine.poll();
+                if waiter.worked {
                     waiter.idle_since = None;
                 }
                 continue;
+            } else if waiter.worked {
+                // More may be there, so the core is not given up yet.
+                waiter.idle_polls = 0;
+                drop(engine);
             } else {
                 self.take_a_break(engine, &mut waiter);
             }
