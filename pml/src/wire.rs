@@ -33,6 +33,7 @@ pub(crate) const SEQUENCE_MASK: u64 = (1 << 28) - 1;
 const RETAINED: u64 = 0x80;
 /// What a message takes in a batch, beside its data.
 pub(crate) const BATCH_ENTRY: usize = 8;
+pub(crate) const LARGEST_BATCHED: usize = 56;
 
 pub(crate) mod kind {
     pub(crate) const EAGER: u8 = 1;
@@ -250,9 +251,10 @@ impl<'a> Iterator for Batch<'a> {
         let (entry, rest) = self.rest.split_first_chunk()?;
         let entry = u64::from_le_bytes(*entry);
         let (len, tag) = (entry as u32 as usize, Tag((entry >> 32) as i32));
-        let (padded, rest) = rest.split_at_checked((len + 7) & !7).filter(|_| tag != Tag::ANY)?;
-        self.rest = rest;
-        Some((Envelope { tag, ..self.sender }, &padded[..len]))
+        let (padded, after) = rest.split_at_checked((len + 7) & !7)?;
+        let data = padded.get(..len).filter(|_| tag != Tag::ANY && len <= LARGEST_BATCHED)?;
+        self.rest = after;
+        Some((Envelope { tag, ..self.sender }, data))
     }
 }
 

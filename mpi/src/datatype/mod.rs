@@ -114,7 +114,9 @@ pub(crate) fn get(handle: DatatypeHandle) -> Result<&'static Type> {
 #[inline(always)]
 pub(crate) fn plain_len(data: Address, count: i64, handle: DatatypeHandle) -> Option<usize> {
     let datatype = &TYPES.lookup(handle)?.object;
-    datatype.is_plain(data, count).then(|| count as usize * datatype.plain_size as usize)
+    let is_empty = || count == 0 && datatype.plain_size != 0;
+    (datatype.is_plain(data, count) || is_empty())
+        .then(|| count as usize * datatype.plain_size as usize)
 }
 
 /// Checks the three arguments that describe a buffer.

@@ -10,7 +10,7 @@ use std::{
 };
 
 /// How many transfers may be shared with one peer at a time.
-pub(crate) const SLOTS: usize = 4;
+pub(crate) const SLOTS: usize = 2;
 pub(crate) const MOST_PIECES: usize = (1 << 15) - 1;
 
 /// The pieces `front..back` are unclaimed.

@@ -109,9 +109,7 @@ impl ShmModule {
             |key: Key| Some((key, key.locate(access, transfer.remote, transfer.len as u64)?));
         let Some((key, remote)) = key.and_then(locate) else { return Status::Refused };
         let shares = direction == Direction::Read && transfer.len >= self.settings.share_min;
-        let staged = |get: &&SharedGet| get.peer == peer && get.arrivals.is_some();
-        // Two keep the owner busy. More would only go the way that was best some time ago.
-        if shares && self.shared_gets.iter().filter(staged).count() >= 2 {
+        if shares && self.is_busy_with(peer) {
             return Status::Busy;
         }
         if shares && let Some(mut get) = self.invite(peer, key.handle, remote, transfer) {
@@ -128,6 +126,15 @@ impl ShmModule {
         }
     }
 
+    /// Whether a further shared get must wait. If it ran ahead of a helper that is still copying,
+    /// it would take the helper's half, and so move that out of the helper's cache. Two staged
+    /// ones keep their owner busy.
+    fn is_busy_with(&mut self, peer: u32) -> bool {
+        self.advance_shared_gets();
+        let load = |get: &SharedGet| if get.arrivals.is_some() { 1 } else { 2 };
+        self.shared_gets.iter().filter(|get| get.peer == peer).map(load).sum::<u32>() >= 2
+    }
+
     fn invite(
         &mut self,
         peer: u32,
@@ -135,7 +142,6 @@ impl ShmModule {
         source: Place,
         transfer: &Transfer<'_>,
     ) -> Option<SharedGet> {
-        self.advance_shared_gets();
         let mut taken = [false; SLOTS];
         for get in self.shared_gets.iter().filter(|get| get.peer == peer) {
             taken[get.invitation.slot as usize] = true;

@@ -41,6 +41,15 @@ impl Posted {
         self.search(message.to_words())
     }
 
+    /// Removes some of the earliest receives, as long as `ends` each. Gives their number.
+    #[inline(always)]
+    pub(crate) fn take_while(&mut self, mut ends: impl FnMut(&Envelope, u32) -> bool) -> usize {
+        let earliest = if self.forms == 0 { self.fresh.as_slices().0 } else { &[] };
+        let count = earliest.iter().take_while(|(pattern, slot)| ends(pattern, *slot)).count();
+        self.fresh.drain(..count);
+        count
+    }
+
     /// Removes a receive that is posted.
     pub(crate) fn remove(&mut self, slot: u32) {
         if self.fresh.back().is_some_and(|&(_, newest)| newest == slot) {

@@ -9,13 +9,17 @@ use crate::envelope::Envelope;
 const BY_SEQUENCE: usize = FORMS;
 const INDEXES: usize = FORMS + 1;
 
+/// A message's neighbours in order of arrival. In a vacant slot, `next` is the next vacant one.
+#[derive(Clone, Copy)]
+struct Link {
+    previous: u32,
+    next: u32,
+}
+
 struct Node<T> {
     envelope: Envelope,
     sequence: u64,
     peer: u32,
-    /// Its neighbours in order of arrival. In a vacant node, `next` is the next vacant one.
-    previous: u32,
-    next: u32,
     /// A bit per index that has passed over it, and per index that then put it in a bin.
     passed: u8,
     binned: u8,
@@ -36,6 +40,8 @@ impl<T> Node<T> {
 /// Messages that wait for a receive.
 pub(crate) struct Unexpected<T> {
     nodes: Vec<Node<T>>,
+    /// Apart from the nodes, so that those of a long queue stay in the cache.
+    links: Vec<Link>,
     vacant: u32,
     oldest: u32,
     newest: u32,
@@ -48,6 +54,7 @@ impl<T> Default for Unexpected<T> {
     fn default() -> Self {
         Self {
             nodes: Vec::new(),
+            links: Vec::new(),
             vacant: NONE,
             oldest: NONE,
             newest: NONE,
@@ -59,7 +66,7 @@ impl<T> Default for Unexpected<T> {
 
 impl<T> Unexpected<T> {
     /// The memory that one message takes, before it is indexed.
-    pub(crate) const NODE_SIZE: usize = size_of::<Node<T>>();
+    pub(crate) const NODE_SIZE: usize = size_of::<Node<T>>() + size_of::<Link>();
 
     #[inline(always)]
     pub(crate) fn is_empty(&self) -> bool {
@@ -79,14 +86,14 @@ impl<T> Unexpected<T> {
         }
         let slot = self.vacant;
         let previous = std::mem::replace(&mut self.newest, slot);
-        match self.nodes.get_mut(previous as usize) {
-            Some(node) => node.next = slot,
+        match self.links.get_mut(previous as usize) {
+            Some(link) => link.next = slot,
             None => self.oldest = slot,
         }
+        let link = Link { previous, next: NONE };
+        self.vacant = std::mem::replace(&mut self.links[slot as usize], link).next;
         let node = &mut self.nodes[slot as usize];
-        self.vacant = std::mem::replace(&mut node.next, NONE);
-        (node.envelope, node.sequence, node.peer, node.previous) =
-            (envelope, sequence, peer, previous);
+        (node.envelope, node.sequence, node.peer) = (envelope, sequence, peer);
         (node.passed, node.binned) = (0, 0);
         node.message.insert(message)
     }
@@ -95,12 +102,12 @@ impl<T> Unexpected<T> {
     fn grow(&mut self) {
         let slots = self.nodes.len() as u32..self.nodes.len() as u32 + 16;
         self.vacant = slots.start;
-        self.nodes.extend(slots.clone().map(|slot| Node {
+        let next = (slots.start + 1..slots.end).chain([NONE]);
+        self.links.extend(next.map(|next| Link { previous: NONE, next }));
+        self.nodes.extend(slots.map(|_| Node {
             envelope: Envelope::EMPTY,
             sequence: 0,
             peer: 0,
-            previous: NONE,
-            next: if slot + 1 == slots.end { NONE } else { slot + 1 },
             passed: 0,
             binned: 0,
             message: None,
@@ -128,13 +135,28 @@ impl<T> Unexpected<T> {
         (node.envelope, node.peer, node.message.as_ref().expect("the slot was just found"))
     }
 
+    /// As [`get`](Self::get), to change the message.
+    #[inline(always)]
+    pub(crate) fn get_mut(&mut self, slot: u32) -> (Envelope, u32, &mut T) {
+        let node = &mut self.nodes[slot as usize];
+        (node.envelope, node.peer, node.message.as_mut().expect("the slot was just found"))
+    }
+
     /// Takes out what [`get`](Self::get) shows.
     #[inline(always)]
     pub(crate) fn remove(&mut self, slot: u32) -> (Envelope, u32, T) {
+        self.discard(slot);
         let node = &mut self.nodes[slot as usize];
-        let Node { envelope, peer, previous, next, mut passed, binned, .. } = *node;
-        let message = node.message.take().expect("the slot was just found");
-        node.next = std::mem::replace(&mut self.vacant, slot);
+        (node.envelope, node.peer, node.message.take().expect("the slot was just found"))
+    }
+
+    /// Takes a message out of the queue. It is dropped when its slot is used again.
+    #[inline(always)]
+    pub(crate) fn discard(&mut self, slot: u32) {
+        let Node { mut passed, binned, .. } = self.nodes[slot as usize];
+        let link = &mut self.links[slot as usize];
+        let Link { previous, next } = *link;
+        link.next = std::mem::replace(&mut self.vacant, slot);
         while passed != 0 {
             let index = passed.trailing_zeros() as usize;
             passed &= passed - 1;
@@ -145,20 +167,19 @@ impl<T> Unexpected<T> {
                 self.last_passed[index] = previous;
             }
         }
-        match self.nodes.get_mut(previous as usize) {
-            Some(node) => node.next = next,
+        match self.links.get_mut(previous as usize) {
+            Some(link) => link.next = next,
             None => self.oldest = next,
         }
-        match self.nodes.get_mut(next as usize) {
-            Some(node) => node.previous = previous,
+        match self.links.get_mut(next as usize) {
+            Some(link) => link.previous = previous,
             None => self.newest = previous,
         }
-        (envelope, peer, message)
     }
 
     /// Every message, in order of arrival.
     pub(crate) fn iter(&self) -> impl Iterator<Item = (Envelope, u32, &T)> {
-        let next = |&slot: &u32| self.nodes.get(slot as usize).map(|node| node.next);
+        let next = |&slot: &u32| self.links.get(slot as usize).map(|link| link.next);
         std::iter::successors(Some(self.oldest), next)
             .take_while(|&slot| slot != NONE)
             .map(|slot| self.get(slot))
@@ -173,7 +194,7 @@ impl<T> Unexpected<T> {
     #[inline(never)]
     fn search_on(&mut self, index: usize, wanted: Key) -> Option<u32> {
         let (last_passed, bins) = (&mut self.last_passed[index], &mut self.bins[index]);
-        let mut slot = self.nodes.get(*last_passed as usize).map_or(self.oldest, |last| last.next);
+        let mut slot = self.links.get(*last_passed as usize).map_or(self.oldest, |last| last.next);
         loop {
             let node = self.nodes.get_mut(slot as usize)?;
             match node.key(index) {
@@ -185,7 +206,7 @@ impl<T> Unexpected<T> {
                 None => {}
             }
             node.passed |= 1 << index;
-            (*last_passed, slot) = (slot, node.next);
+            (*last_passed, slot) = (slot, self.links[slot as usize].next);
         }
     }
 }

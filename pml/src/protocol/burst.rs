@@ -4,14 +4,14 @@
 //! itself. For one that takes the fast path, small messages are held here, and then share a
 //! frame, and so its cache lines.
 
-use super::{Outbound, Token, credit::charge};
+use super::{Addressed, Outbound, Token, credit::charge};
 use crate::{
-    buffer,
+    buffer::{self, Buffer},
     engine::{Core, Engine, detour},
-    envelope::Envelope,
-    request::{Requests, flag},
+    envelope::{Context, Rank},
+    request::{RequestId, State, flag},
     routing::NO_MODULE,
-    wire::{BATCH_ENTRY, Words, kind},
+    wire::{BATCH_ENTRY, LARGEST_BATCHED, Words, kind},
 };
 use weft_abi::raw::{self, SEND_MORE, STATUS_BUSY, STATUS_DONE};
 
@@ -19,40 +19,51 @@ use weft_abi::raw::{self, SEND_MORE, STATUS_BUSY, STATUS_DONE};
 const SENT_AT_ONCE: u32 = 4;
 /// Above this, a message gains little from sharing a system call.
 const LARGEST_HELD: usize = 8 << 10;
-const BATCH: usize = 16;
-/// So that a batch fits any transport's frame.
-const LARGEST_BATCHED: usize = raw::MIN_FRAGMENT / BATCH - BATCH_ENTRY;
+/// The messages in a batch, which then fits any transport's frame.
+const BATCH: usize = raw::MIN_FRAGMENT / (BATCH_ENTRY + LARGEST_BATCHED);
 
 #[derive(Default)]
 pub(crate) struct Burst {
     peer: u32,
     pub(super) length: u32,
     module: u8,
-    /// The first `held` are queued sends, whose credit has been taken.
-    batch: [u32; BATCH],
-    held: usize,
+    /// Its sends are queued, and credit for a full one has been taken.
+    batch: Batch,
+}
+
+struct Batch {
+    /// Messages shorter than this may join it: 0 unless it is open.
+    below: usize,
+    context: Context,
+    source: Rank,
+    /// The number that its first message will have.
+    sequence: u64,
+    count: usize,
+    slots: [u32; BATCH],
+    len: usize,
+    bytes: [u8; raw::MIN_FRAGMENT],
+}
+
+impl Default for Batch {
+    fn default() -> Self {
+        let (context, source, slots, bytes) = (Context(0), Rank(0), [0; _], [0; _]);
+        Self { below: 0, context, source, sequence: 0, count: 0, slots, len: 0, bytes }
+    }
 }
 
 impl Burst {
-    /// Whether a fast send of `len` bytes to `peer` joins the batch.
+    /// Whether a send can join the open batch.
     #[inline(always)]
-    pub(super) fn batches(&self, peer: u32, len: usize) -> bool {
-        self.length >= SENT_AT_ONCE && self.peer == peer && len <= LARGEST_BATCHED
+    pub(super) fn takes(&self, to: &Addressed, len: usize) -> bool {
+        len < self.batch.below && self.peer == to.peer && self.batch.context == to.envelope.context
     }
 
-    /// Counts a fast send that has left.
+    /// Counts a fast send, and says whether a batch should follow it.
     #[inline(always)]
-    pub(super) fn count(&mut self, peer: u32) {
+    pub(super) fn count(&mut self, peer: u32, len: usize) -> bool {
         self.length = if self.peer == peer { self.length.wrapping_add(1) } else { 1 };
         self.peer = peer;
-    }
-
-    /// Adds a send to the batch, and says whether that is full.
-    #[inline(always)]
-    pub(super) fn hold(&mut self, slot: u32) -> bool {
-        self.batch[self.held % BATCH] = slot;
-        self.held += 1;
-        self.held == BATCH
+        self.length >= SENT_AT_ONCE && len <= LARGEST_BATCHED
     }
 }
 
@@ -88,82 +99,99 @@ impl Engine {
     }
 
     #[inline(never)]
-    pub(super) fn flush_burst(&mut self) {
+    fn flush_burst(&mut self) {
         self.core.detours &= !detour::HELD;
-        let (batch, held) = (self.core.burst.batch, std::mem::take(&mut self.core.burst.held));
-        if held != 0 {
-            self.send_batches(&batch[..held]);
+        if self.core.burst.batch.below != 0 {
+            self.close_batch();
         } else if let Some(module) = self.modules.get_mut(usize::from(self.core.burst.module)) {
             module.flush();
         }
     }
 
-    fn send_batches(&mut self, mut slots: &[u32]) {
-        let rank = self.core.burst.peer;
-        while let Some(sent) = self.send_batch(rank, slots) {
-            slots = &slots[sent..];
-        }
-        for &slot in slots {
-            let (id, len) = (self.core.requests.wire_id(slot), self.core.requests[slot].len);
-            let peer = self.core.peer(rank);
-            peer.account.credit += charge(len);
-            peer.outbox.push_back(Outbound::Envelope(id));
-            self.core.give_work(rank);
+    /// Lets the burst's next sends on this communicator join a batch, if there is credit for one.
+    #[inline(never)]
+    pub(super) fn open_batch(&mut self, context: Context, source: Rank) {
+        let Core { peers, burst, detours, .. } = &mut self.core;
+        if let Some(peer) = peers.get_mut(burst.peer).filter(|peer| peer.outbox.is_empty())
+            && let Some(credit) = peer.account.credit.checked_sub(BATCH * charge(0))
+        {
+            (peer.account.credit, *detours) = (credit, *detours | detour::HELD);
+            let batch = &mut burst.batch;
+            batch.below = peer.direct.below.min(LARGEST_BATCHED + 1);
+            (batch.context, batch.source, batch.sequence) = (context, source, peer.sent);
         }
     }
 
-    /// Sends the first of `slots` with those after it on the same communicator. Gives their
-    /// number, or `None` if none has left.
-    fn send_batch(&mut self, rank: u32, slots: &[u32]) -> Option<usize> {
-        let requests = &self.core.requests;
-        let Envelope { context, source, .. } = requests[*slots.first()?].envelope;
-        let (mut count, mut len) = (0, 0);
-        for request in slots.iter().map(|&slot| &requests[slot]) {
-            if request.envelope.context != context {
-                break;
-            }
-            (count, len) = (count + 1, len + BATCH_ENTRY + request.len.next_multiple_of(8));
-        }
-        let slots = &slots[..count];
-        let peer = self.core.peers.get_mut(rank).filter(|peer| peer.is_clear_to_send())?;
-        let words = Words::new(kind::BATCH, context.0, source.0.into());
-        let (header, first) = (words.stamp(peer.sent, peer.received, false), peer.sent);
-        let (module, token) = (usize::from(peer.control), Token::Batch(slots[0]).to_bits());
-        let fill = |room: &mut [u8]| pack(requests, slots, room);
-        let status = self.modules[module].send_with(rank, 0, &header, len, token, fill);
-        if status == STATUS_BUSY {
-            return None;
-        }
-        peer.sent += count as u64;
-        for (index, &slot) in slots.iter().enumerate() {
-            let request = &mut self.core.requests[slot];
-            request.sequence = first + index as u64;
-            request.flags |= flag::REVOCABLE;
-            if status != STATUS_DONE {
-                (request.holds, request.link) = (1, *slots.get(index + 1).unwrap_or(&slot));
-            }
-            self.core.settle(slot);
-        }
-        Some(count)
-    }
-}
-
-#[inline(always)]
-fn pack(requests: &Requests, slots: &[u32], room: &mut [u8]) {
-    let mut words = room.as_chunks_mut::<8>().0;
-    for request in slots.iter().map(|&slot| &requests[slot]) {
-        let entry = words.split_off_mut(..1 + request.len.div_ceil(8)).expect("it was counted");
-        entry[entry.len() - 1] = [0; 8];
-        entry[0] =
-            (u64::from(request.envelope.tag.0 as u32) << 32 | request.len as u64).to_le_bytes();
-        // SAFETY: a send's buffer is lent until it completes, and the entry has room for it.
+    /// Starts a send that the burst [`takes`](Burst::takes).
+    #[inline(always)]
+    pub(super) fn join_batch(&mut self, to: Addressed, buffer: Buffer<'_>) -> Option<RequestId> {
+        let (batch, mut vacancy) = (&mut self.core.burst.batch, self.core.requests.vacancy()?);
+        let request = vacancy.describe(flag::SEND | flag::REVOCABLE, to, buffer);
+        request.sequence = batch.sequence + batch.count as u64;
+        batch.slots[batch.count % BATCH] = vacancy.slot();
+        let request = vacancy.occupy(State::Queued);
+        let entry = batch.bytes.as_mut_ptr().wrapping_add(batch.len);
+        let opening = u64::from(to.envelope.tag.0 as u32) << 32 | buffer.len as u64;
+        (batch.count, batch.len) =
+            (batch.count + 1, batch.len + BATCH_ENTRY + ((buffer.len + 7) & !7));
+        // SAFETY: an open batch has room for one more entry of this length, and the buffer is lent.
         unsafe {
-            buffer::copy(request.buffer().slice(0, request.len), entry[1..].as_mut_ptr().cast())
-        };
+            entry.cast::<u64>().write_unaligned(opening.to_le());
+            buffer::copy(buffer.slice(0, buffer.len), entry.add(BATCH_ENTRY));
+        }
+        if batch.count == BATCH {
+            self.renew_batch();
+        }
+        Some(request)
+    }
+
+    #[inline(never)]
+    fn renew_batch(&mut self) {
+        self.flush_burst();
+        self.open_batch(self.core.burst.batch.context, self.core.burst.batch.source);
+    }
+
+    /// Sends the batch or, if that cannot be done, queues its sends one by one.
+    fn close_batch(&mut self) {
+        let Burst { peer: rank, ref mut batch, .. } = self.core.burst;
+        let Batch { context, source, sequence, count, slots, len, .. } = *batch;
+        (batch.below, batch.count, batch.len) = (0, 0, 0);
+        let Some(peer) = self.core.peers.get_mut(rank) else { return };
+        let mut status = STATUS_BUSY;
+        if count != 0 && peer.is_clear_to_send() && peer.sent == sequence {
+            let header = Words::new(kind::BATCH, context.0, source.0.into());
+            let header = header.stamp(sequence, peer.received, false);
+            let (module, token) = (usize::from(peer.control), Token::Batch(slots[0]).to_bits());
+            let fill = |room: &mut [u8]| room.copy_from_slice(&batch.bytes[..len]);
+            status = self.modules[module].send_with(rank, 0, &header, len, token, fill);
+        }
+        let (slots, sent) = (&slots[..count], if status == STATUS_BUSY { 0 } else { count });
+        peer.sent += sent as u64;
+        peer.account.credit += (BATCH - sent) * charge(0);
+        match status {
+            STATUS_DONE => slots.iter().for_each(|&slot| self.core.settle(slot)),
+            STATUS_BUSY => slots.iter().for_each(|&slot| self.core.requeue(rank, slot)),
+            _ => self.core.hold_batch(slots),
+        }
     }
 }
 
 impl Core {
+    fn requeue(&mut self, rank: u32, slot: u32) {
+        self.requests[slot].flags &= !flag::REVOCABLE;
+        let id = self.requests.wire_id(slot);
+        self.peer(rank).outbox.push_back(Outbound::Envelope(id));
+        self.give_work(rank);
+    }
+
+    fn hold_batch(&mut self, slots: &[u32]) {
+        for (index, &slot) in slots.iter().enumerate() {
+            let request = &mut self.requests[slot];
+            (request.holds, request.link) = (1, *slots.get(index + 1).unwrap_or(&slot));
+            self.settle(slot);
+        }
+    }
+
     /// A batch that a transport had pending has ended. Its last send links to itself.
     pub(super) fn batch_ended(&mut self, mut slot: u32, status: u32) {
         loop {

@@ -4,11 +4,16 @@
 //! eager. The other half is granted on contact, to peers whose even share is small.
 
 use super::{Arrival, shelf::SMALLEST_BLOCK};
-use crate::{engine::Core, matching::Unexpected, wire::Control};
+use crate::{
+    engine::Core,
+    matching::Unexpected,
+    wire::{Control, LARGEST_BATCHED},
+};
 
 /// What a message costs its receiver beside its payload.
 const OVERHEAD: usize = 128;
 const _: () = assert!(Unexpected::<Arrival>::NODE_SIZE <= OVERHEAD);
+const _: () = assert!(LARGEST_BATCHED <= SMALLEST_BLOCK, "a batch's messages must cost the same");
 /// A window beyond this keeps no more of a network busy, so no peer is granted more.
 const AMPLE: usize = 1 << 20;
 
@@ -79,6 +84,12 @@ impl Account {
     #[inline(always)]
     pub(super) fn consume(&mut self, len: usize) -> bool {
         self.owed += charge(len);
+        self.owed > self.window / 4
+    }
+
+    /// As `consume`, for so many messages of a batch.
+    pub(super) fn consume_batched(&mut self, count: usize) -> bool {
+        self.owed += count * charge(0);
         self.owed > self.window / 4
     }
 

@@ -78,8 +78,23 @@ impl Core {
     #[inline(never)]
     fn receive_batch(&mut self, rank: u32, batch: &Batch<'_>) -> Result<(), BadFrame> {
         let mut batch = *batch;
+        // What matches in order is only copied, and booked afterwards.
+        let matched = self.posted.take_while(|pattern, slot| {
+            let mut rest = batch;
+            let is_done = rest.next().is_some_and(|(envelope, data)| {
+                pattern.takes(&envelope) && self.requests[slot].end_plainly(rank, envelope, data)
+            });
+            if is_done {
+                batch.rest = rest.rest;
+            }
+            is_done
+        });
+        let peer = self.peer(rank);
         // The frame's number is its first message's.
-        self.peer(rank).received -= 1;
+        peer.received = peer.received - 1 + matched as u64;
+        if peer.account.consume_batched(matched) {
+            self.return_credit(rank);
+        }
         self.receive_eager(rank, |_| batch.next());
         if batch.rest.is_empty() { Ok(()) } else { Err("a batch that is garbled") }
     }

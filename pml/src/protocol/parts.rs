@@ -8,7 +8,7 @@ use super::{
 use crate::{
     engine::{Core, Engine},
     envelope::Envelope,
-    request::State,
+    request::{Request, State},
     wire::{BadFrame, WireId, Words, kind, put_words},
 };
 use weft_abi::raw::{self, STATUS_BUSY, STATUS_DONE};
@@ -26,6 +26,16 @@ enum Target {
     Receive(u32),
     /// No receive has been posted for it yet.
     Shelf(Vec<u8>),
+}
+
+/// For more than this the C library uses `rep movsb`, which is slow on another core's lines.
+const STEP: usize = 2048;
+
+fn store(request: &mut Request, offset: usize, data: &[u8]) {
+    let step = if request.address_of(0..0).is_some() { STEP } else { usize::MAX };
+    for (index, bytes) in data.chunks(step).enumerate() {
+        request.store(offset + index * step, bytes);
+    }
 }
 
 impl Engine {
@@ -58,7 +68,7 @@ impl Engine {
         let request = &mut requests[slot];
         let peer = self.core.peers.get_mut(request.peer)?;
         // Packing takes the sender as long as the receiver, where a plain copy takes it less.
-        let pieces = if request.address_of(0..0).is_some() { 3 } else { 8 };
+        let pieces = if request.address_of(0..0).is_some() { 4 } else { 8 };
         let rail = &self.modules[usize::from(peer.control)].capabilities;
         let longest = piece_len(rail, request.len, pieces);
         while offset < request.len {
@@ -119,7 +129,7 @@ impl Core {
             assembly.target = Target::Receive(slot);
         }
         match &mut assembly.target {
-            Target::Receive(slot) => self.requests[*slot].store(arrived, data),
+            Target::Receive(slot) => store(&mut self.requests[*slot], arrived, data),
             Target::Shelf(block) => block.extend_from_slice(data),
         }
         assembly.arrived += data.len();

@@ -79,7 +79,7 @@ impl Engine {
         core.burst.length = 0;
         let found = core.unexpected.find(pattern)?;
         let (envelope, rank, Arrival::Frame { kind: kind::EAGER, payload, .. }) =
-            core.unexpected.get(found)
+            core.unexpected.get_mut(found)
         else {
             return None;
         };
@@ -87,9 +87,10 @@ impl Engine {
         let len = data.len();
         // SAFETY: the caller lends the buffer, which has room.
         unsafe { buffer.write(0, data) };
-        if let Arrival::Frame { payload, .. } = core.unexpected.remove(found).2 {
-            core.shelf.recycle(payload);
+        if let Stored::Block(block) = payload {
+            core.shelf.recycle_block(std::mem::take(block));
         }
+        core.unexpected.discard(found);
         let account = &mut core.peers.get_mut(rank).expect("it sent the message").account;
         account.drain(len);
         if account.consume(len) && rank != core.rank {

@@ -46,6 +46,9 @@ impl Engine {
         buffer: Buffer<'_>,
         call: Call,
     ) -> Option<Option<RequestId>> {
+        if call == Call::InBurst && self.core.burst.takes(&to, buffer.len) {
+            return self.join_batch(to, buffer).map(Some);
+        }
         let Core { peers, requests, burst, detours, .. } = &mut self.core;
         let (peer, needs_request) = (peers.get_mut(to.peer)?, call != Call::Blocking);
         if buffer.len >= peer.direct.below || !peer.outbox.is_empty() {
@@ -57,22 +60,13 @@ impl Engine {
         }
         let credit = peer.account.credit.checked_sub(charge(buffer.len))?;
         let mut vacancy = requests.vacancy()?;
-        if call == Call::InBurst && burst.batches(to.peer, buffer.len) {
-            (peer.account.credit, *detours) = (credit, *detours | detour::HELD);
-            vacancy.describe(flag::SEND, to, buffer);
-            let request = vacancy.occupy(State::Queued);
-            if burst.hold(request.slot()) {
-                self.flush_burst();
-            }
-            return Some(Some(request));
-        }
         if *detours & detour::HELD != 0 {
             return None;
         }
         // All that can be is written before the call, so that little has to be kept across it.
-        match call {
-            Call::InBurst => burst.count(to.peer),
-            _ => burst.length = 0,
+        let opens_batch = call == Call::InBurst && burst.count(to.peer, buffer.len);
+        if call != Call::InBurst {
+            burst.length = 0;
         }
         if needs_request {
             vacancy.describe(flag::SEND | flag::REVOCABLE, to, buffer).sequence = peer.sent;
@@ -86,14 +80,14 @@ impl Engine {
         peer.account.credit = credit;
         // SAFETY: the module is open while a peer names it. The buffer is lent, and if the frame
         // is pending, the request in the vacancy is held.
-        match unsafe { peer.direct.send(to.peer, &frame) } {
+        let request = match unsafe { peer.direct.send(to.peer, &frame) } {
             STATUS_DONE => {
                 peer.sent += 1;
-                Some(needs_request.then(|| vacancy.occupy(State::Complete)))
+                needs_request.then(|| vacancy.occupy(State::Complete))
             }
             STATUS_BUSY => {
                 peer.account.credit += charge(frame.payload.len);
-                None
+                return None;
             }
             _ => {
                 if !needs_request {
@@ -101,9 +95,13 @@ impl Engine {
                 }
                 vacancy.hold();
                 peer.sent += 1;
-                Some(Some(vacancy.occupy(State::Settled)))
+                Some(vacancy.occupy(State::Settled))
             }
+        };
+        if opens_batch {
+            self.open_batch(to.envelope.context, to.envelope.source);
         }
+        Some(request)
     }
 
     #[inline(never)]

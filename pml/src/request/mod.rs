@@ -84,6 +84,8 @@ pub(crate) struct Request {
     pub(crate) state: State,
     pub(crate) flags: u16,
     generation: u32,
+    /// The bits of its id. In a vacant slot they name another slot, so that no id has them.
+    name: u32,
     /// Frames, registrations, answers and children that must end before it completes.
     pub(crate) holds: u32,
     /// The next vacant slot, or the next send of a pending batch.

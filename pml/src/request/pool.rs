@@ -39,8 +39,7 @@ impl RequestId {
 
     #[inline(always)]
     fn names(self, request: &Request) -> bool {
-        (request.generation as u8 | 0x80) == (self.bits >> SLOT_BITS) as u8
-            && (self.generation == 0 || self.generation == request.generation)
+        request.name == self.bits && (self.generation == 0 || self.generation == request.generation)
     }
 
     #[inline(always)]
@@ -63,7 +62,7 @@ impl Request {
     fn vacate(&mut self, next_vacant: u32) {
         debug_assert!(self.extras.is_none() && self.holds == 0);
         (self.state, self.link) = (State::Vacant, next_vacant);
-        self.generation = self.generation.wrapping_add(1);
+        (self.name, self.generation) = (self.name ^ 1, self.generation.wrapping_add(1));
     }
 }
 
@@ -108,7 +107,9 @@ impl Vacancy<'_> {
     pub(crate) fn occupy(self, state: State) -> RequestId {
         self.request.state = state;
         let slot = std::mem::replace(self.head, self.request.link);
-        RequestId::new(slot, self.request.generation)
+        let id = RequestId::new(slot, self.request.generation);
+        self.request.name = id.bits;
+        id
     }
 }
 
@@ -214,15 +215,13 @@ impl Requests {
     /// Whether the program still owns a request of this id.
     #[inline(always)]
     pub(crate) fn is_owned(&self, id: RequestId) -> bool {
-        self.slots.get(id.slot() as usize).is_some_and(|request| {
-            id.names(request) && request.state != State::Vacant && !request.has(super::flag::FREED)
-        })
+        self.slots
+            .get(id.slot() as usize)
+            .is_some_and(|request| id.names(request) && !request.has(super::flag::FREED))
     }
 
     pub(crate) fn find_freed_too(&self, id: RequestId) -> Option<u32> {
-        self.get(id.slot())
-            .filter(|request| request.state != State::Vacant && id.names(request))
-            .map(|_| id.slot())
+        self.get(id.slot()).filter(|request| id.names(request)).map(|_| id.slot())
     }
 
     pub(crate) fn wire_id(&self, slot: u32) -> WireId {
@@ -257,6 +256,7 @@ impl Requests {
             state: State::Vacant,
             flags: 0,
             generation: 1,
+            name: slot as u32 ^ 1,
             holds: 0,
             link: slot as u32 + 1,
             peer: NO_PEER,
