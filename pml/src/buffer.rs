@@ -123,7 +123,55 @@ pub(crate) unsafe fn copy(from: &[u8], to: *mut u8) {
             to.cast::<u64>().write_unaligned(first);
             to.add(len - 8).cast::<u64>().write_unaligned(last);
         } else if len != 0 {
-            std::ptr::copy(from, to, len);
+            copy_any(from, to, len);
+        }
+    }
+}
+
+/// A frame's bytes were mostly written by another core. At these lengths the C library would use
+/// `rep movsb`, which is slower on such lines than plain loads.
+#[inline(never)]
+unsafe fn copy_any(from: *const u8, to: *mut u8, len: usize) {
+    #[cfg(target_arch = "x86_64")]
+    if (2048..=64 << 10).contains(&len)
+        && from.addr().abs_diff(to.addr()) >= len
+        && is_x86_feature_detected!("avx2")
+    {
+        #[target_feature(enable = "avx2")]
+        unsafe fn by_lines(from: *const u8, to: *mut u8, len: usize) {
+            type Line = [std::arch::x86_64::__m256i; 2];
+            // SAFETY: each line lies inside both ranges, which do not overlap.
+            let line = |at: usize| unsafe {
+                to.add(at)
+                    .cast::<Line>()
+                    .write_unaligned(from.add(at).cast::<Line>().read_unaligned());
+                // Or the compiler turns the loop back into a call.
+                std::arch::asm!("", options(nostack, preserves_flags));
+            };
+            line(0);
+            (64 - to.addr() % 64..len - 64).step_by(64).for_each(line);
+            line(len - 64);
+        }
+        // SAFETY: the CPU has AVX2; the rest is the caller's.
+        return unsafe { by_lines(from, to, len) };
+    }
+    // SAFETY: the caller's.
+    unsafe { std::ptr::copy(from, to, len) }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_copy_writes_exactly_its_bytes_at_every_alignment() {
+        let from: Vec<u8> = (0..2300).map(|at| (at % 251 + 1) as u8).collect();
+        for (start, len) in
+            (0..65).flat_map(|at| (0..20).chain(2040..2180).map(move |len| (at, len)))
+        {
+            let (mut to, mut expected) = ([0; 2300], [0; 2300]);
+            // SAFETY: there is room.
+            unsafe { super::copy(&from[3..][..len], to[start..].as_mut_ptr()) };
+            expected[start..][..len].copy_from_slice(&from[3..][..len]);
+            assert_eq!(to, expected);
         }
     }
 }

@@ -209,6 +209,17 @@ impl Holding {
         Ok(start.wrapping_add(PAYLOAD_AT))
     }
 
+    /// Where a frame's payload probably is, for a prefetch.
+    pub(crate) fn guess(&self, ticket: Ticket) -> Option<*const u8> {
+        let start = if ticket.in_senders_heap != 0 {
+            self.window.as_ref()?.get(ticket.offset, 8)?
+        } else {
+            let mut sent = self.classes[1].sent.iter().rev().map(|(held, _)| held);
+            sent.find(|held| held.is_ours() && held.block.offset == ticket.offset)?.block.data
+        };
+        Some(start.wrapping_add(PAYLOAD_AT))
+    }
+
     /// If no block has come or gone since the last call, lets other peers have ours.
     pub(crate) fn give_back_if_idle(&mut self, pool: &mut Pool, ring: &mut Producer) {
         let holds_any = |class: &Class| !class.warm.is_empty() || !class.sent.is_empty();

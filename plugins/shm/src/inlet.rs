@@ -16,6 +16,8 @@ use weft_abi::{Fragment, Header};
 
 /// The most frames in one upcall.
 const BATCH: usize = 32;
+/// So much of a block is prefetched. The processor's own prefetcher then takes over.
+const HEAD_START: usize = 1024;
 
 pub(crate) struct Inlet {
     pub(crate) ring: Consumer,
@@ -79,6 +81,20 @@ impl Inlet {
         count > 0
     }
 
+    /// In a long message the sender is mostly some frames ahead. The start of the next one's
+    /// payload, and the entry after it, can then travel while this one is copied.
+    fn look_ahead(&self, holding: &Holding) {
+        let Some((offset, _)) = self.ring.peek().filter(|&(_, label)| label as usize > MAX_INLINE)
+        else {
+            return;
+        };
+        let line = self.ring.lines().line(offset);
+        prefetch(line.wrapping_add(LINE), LINE);
+        // SAFETY: it fits the line, and any bytes make one.
+        let ticket = unsafe { line.add(PAYLOAD_AT).cast::<Ticket>().read_volatile() };
+        holding.guess(ticket).inspect(|&payload| prefetch(payload, HEAD_START));
+    }
+
     /// Reads one entry that refers to other memory: delivers a frame, or returns a notice. An
     /// error says what is wrong with it.
     pub(crate) fn read_indirect(
@@ -112,10 +128,11 @@ impl Inlet {
             }
             error => explain("map its pool", error),
         })?;
-        prefetch(payload, len.min(1024));
+        prefetch(payload, len.min(HEAD_START));
         self.ring.advance(LINE);
-        // The sender is usually a piece ahead.
-        prefetch(self.ring.lines().line(self.ring.offset()), LINE);
+        if len == MAX_FRAGMENT {
+            self.look_ahead(holding);
+        }
         self.frames += 1;
         if label == PIECE {
             return Ok(Some(Notice::Piece(piece, payload)));

@@ -110,6 +110,8 @@ impl Outlet {
         if !self.find_room(LINE, bulk) {
             return Ok(None);
         }
+        // Taking the next block waits until this frame's line has been written.
+        claim(self.line());
         let room = holding.take(pool, &mut self.ring, len, bulk)?;
         self.ticket = room.as_ref().map_or(self.ticket, |room| room.ticket);
         Ok(room)

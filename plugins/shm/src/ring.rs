@@ -238,12 +238,6 @@ impl Consumer {
         &self.lines
     }
 
-    /// Where the next entry is, or will be.
-    #[inline]
-    pub(crate) fn offset(&self) -> usize {
-        self.cursor.offset
-    }
-
     /// The next entry's offset and label.
     #[inline]
     pub(crate) fn peek(&self) -> Option<(usize, u32)> {

@@ -32,6 +32,11 @@ pub(super) struct Crowd {
 }
 
 impl Crowd {
+    pub(super) fn set_patience(&mut self, crowded: bool, polls_are_slow: bool) {
+        let alone = if polls_are_slow { SLOW_POLLS_PER_LOOK } else { POLLS_PER_LOOK };
+        self.patience = if crowded || self.oversubscribed { 1 } else { alone };
+    }
+
     /// Polls before a wait begins in earnest: none on a shared core, or else enough for an answer.
     #[inline(always)]
     pub(super) fn brief_polls(&self) -> u32 {
@@ -77,10 +82,8 @@ fn yield_and_count() -> Option<bool> {
 
 impl Engine {
     fn note_census(&mut self, crowded: bool) {
-        let alone =
-            if self.pace.is_slow(&self.modules) { SLOW_POLLS_PER_LOOK } else { POLLS_PER_LOOK };
-        self.pace.crowd.patience =
-            if crowded || self.pace.crowd.oversubscribed { 1 } else { alone };
+        let is_slow = self.pace.is_slow(&self.modules);
+        self.pace.crowd.set_patience(crowded, is_slow);
     }
 }
 

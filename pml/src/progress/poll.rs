@@ -61,6 +61,7 @@ impl Pace {
         for (module, mask) in &mut self.active {
             *mask = if latency(*module) > 10 * quickest { SLOW_SHARE - 1 } else { 0 };
         }
+        self.crowd.set_patience(self.crowd.patience == 1, self.is_slow(modules));
     }
 
     pub(crate) fn retire(&mut self, module: u8) {

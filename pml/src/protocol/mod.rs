@@ -21,7 +21,7 @@ pub(crate) use burst::Burst;
 pub(crate) use credit::{Account, CreditPool};
 pub(crate) use inflow::{Inflow, Pull, Pulls};
 pub(crate) use native::{MatchBits, NATIVE_MAX_TAG};
-pub(crate) use outflow::{Outflow, piece_len};
+pub(crate) use outflow::Outflow;
 pub(crate) use outgoing::Outbound;
 pub(crate) use parts::Assembly;
 pub(crate) use receive::{Arrival, Claimed};

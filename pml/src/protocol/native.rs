@@ -112,18 +112,26 @@ impl Core {
         extras.staging.as_mut_ptr()
     }
 
+    #[inline(always)]
     pub(crate) fn tagged_ended(&mut self, token: u64, status: u32, found: &TagMatch) {
-        match self
-            .requests
-            .find_live(WireId(token))
-            .filter(|&slot| self.requests[slot].state == State::Native)
+        let is_pending = |&slot: &u32| self.requests[slot].state == State::Native;
+        let Some(slot) = self.requests.find_live(WireId(token)).filter(is_pending) else {
+            return refuse_completion();
+        };
+        let request = &mut self.requests[slot];
+        // The fast path: a receive that only needs its status.
+        if let (raw::STATUS_DONE, Some(bits)) = (status, self.native)
+            && !request.has(flag::SEND | flag::FREED)
+            && request.extras.is_none()
         {
-            Some(slot) => self.end_native(slot, status, found),
-            None => log::error!("a transport completed a tagged operation that is not pending"),
+            (request.state, request.envelope, request.sent) =
+                (State::Complete, bits.decode(found.bits), found.len);
+        } else {
+            self.end_native(slot, status, found);
         }
     }
 
-    #[inline]
+    #[inline(never)]
     fn end_native(&mut self, slot: u32, status: u32, found: &TagMatch) {
         let bits = self.match_bits();
         let request = &mut self.requests[slot];
@@ -161,9 +169,14 @@ impl Core {
     }
 }
 
+#[cold]
+fn refuse_completion() {
+    log::error!("a transport completed a tagged operation that is not pending");
+}
+
 impl Engine {
     /// As `send_direct`, to a peer that is engaged.
-    #[inline(never)]
+    #[inline]
     pub(super) fn send_native_direct(
         &mut self,
         peer: u32,

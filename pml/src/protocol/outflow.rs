@@ -56,15 +56,15 @@ impl Outflow {
 }
 
 /// A network overlaps the two sides by itself. Through memory their copies overlap only from one
-/// piece to the next, so there a message is cut into `pieces`, which still take several times a
-/// frame's fixed cost.
-pub(crate) fn piece_len(rail: &raw::Capabilities, wanted: usize, pieces: usize) -> usize {
+/// piece to the next, so there a message is cut in eight, into pieces that still take several
+/// times a frame's fixed cost.
+pub(super) fn piece_len(rail: &raw::Capabilities, wanted: usize) -> usize {
     if rail.features & raw::FEATURE_RELIABLE == 0 {
         return rail.max_fragment;
     }
     let in_flight = u64::from(rail.latency_ns).saturating_mul(rail.bandwidth_mbps) / 1000;
     let worthwhile = (in_flight as usize).saturating_mul(4);
-    (wanted / pieces)
+    (wanted / 8)
         .max(worthwhile)
         .clamp(1, rail.max_fragment)
         .next_multiple_of(4096)
@@ -253,15 +253,19 @@ impl Engine {
 
     /// Memory that the module allocated is ready for it, so that gains at any length.
     fn gains_from_zero_copy(&self, slot: u32, module: u8, len: usize) -> bool {
-        let Some(data) = self.core.requests[slot].address_of(0..len) else { return false };
-        let is_its_own = || {
-            let nearest = self.allocations.range(..=data.addr()).next_back();
-            nearest.is_some_and(|(start, &(size, owner))| {
-                owner == Some(module) && data.addr() + len <= start + size
-            })
-        };
+        let least = self.modules[usize::from(module)].capabilities.zero_copy_min;
         self.offers(module, raw::FEATURE_GET)
-            && (len >= self.modules[usize::from(module)].capabilities.zero_copy_min || is_its_own())
+            && self.core.requests[slot].address_of(0..len).is_some()
+            && (len >= least || self.is_allocated_by(slot, module, len))
+    }
+
+    /// Whether a request's first `len` bytes lie in memory that `module` allocated.
+    pub(super) fn is_allocated_by(&self, slot: u32, module: u8, len: usize) -> bool {
+        let Some(data) = self.core.requests[slot].address_of(0..len) else { return false };
+        let nearest = self.allocations.range(..=data.addr()).next_back();
+        nearest.is_some_and(|(start, &(size, owner))| {
+            owner == Some(module) && data.addr() + len <= start + size
+        })
     }
 
     fn offer_piece(&mut self, slot: u32, rank: u32, index: u8, stripes: bool) -> bool {
@@ -305,7 +309,7 @@ impl Engine {
         let mut len = outflow
             .rest
             .len()
-            .min(piece_len(&module.capabilities, outflow.rest.end, 8))
+            .min(piece_len(&module.capabilities, outflow.rest.end))
             .min(if stripes { STRIPE } else { usize::MAX });
         let header = Words::new(kind::DATA, receive.0, offset as u64).stamp(0, 0, false);
         let request = &self.core.requests[slot];

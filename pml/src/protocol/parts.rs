@@ -28,13 +28,12 @@ enum Target {
     Shelf(Vec<u8>),
 }
 
-/// For more than this the C library uses `rep movsb`, which is slow on another core's lines.
-const STEP: usize = 2048;
-
-fn store(request: &mut Request, offset: usize, data: &[u8]) {
-    let step = if request.address_of(0..0).is_some() { STEP } else { usize::MAX };
-    for (index, bytes) in data.chunks(step).enumerate() {
-        request.store(offset + index * step, bytes);
+/// The most of a message that one frame on a reliable rail should hold. A plain copy takes the
+/// sender much less time than the receiver, but packing does not.
+pub(super) fn part_len(rail: &raw::Capabilities, request: &Request) -> usize {
+    match request.address_of(0..0) {
+        Some(_) => rail.max_fragment,
+        None => piece_len(rail, request.len),
     }
 }
 
@@ -67,10 +66,7 @@ impl Engine {
             requests.find_live(id).filter(|&slot| requests[slot].state == State::Announced)?;
         let request = &mut requests[slot];
         let peer = self.core.peers.get_mut(request.peer)?;
-        // Packing takes the sender as long as the receiver, where a plain copy takes it less.
-        let pieces = if request.address_of(0..0).is_some() { 4 } else { 8 };
-        let rail = &self.modules[usize::from(peer.control)].capabilities;
-        let longest = piece_len(rail, request.len, pieces);
+        let longest = part_len(&self.modules[usize::from(peer.control)].capabilities, request);
         while offset < request.len {
             let len = longest.min(request.len - offset);
             let mut pack = |room: &mut [u8]| request.load(offset, room);
@@ -129,7 +125,7 @@ impl Core {
             assembly.target = Target::Receive(slot);
         }
         match &mut assembly.target {
-            Target::Receive(slot) => store(&mut self.requests[*slot], arrived, data),
+            Target::Receive(slot) => self.requests[*slot].store(arrived, data),
             Target::Shelf(block) => block.extend_from_slice(data),
         }
         assembly.arrived += data.len();

@@ -1,6 +1,6 @@
 //! Starting a send: eagerly, or by announcing it.
 
-use super::{Addressed, Outbound, Token, credit::charge, outgoing::Payload};
+use super::{Addressed, Outbound, Token, credit::charge, outgoing::Payload, parts::part_len};
 use crate::{
     Mode, Rank, Result,
     buffer::Buffer,
@@ -180,8 +180,13 @@ impl Engine {
         if len > peer.eager_limit || peer.account.credit < charge(len) {
             return self.announce(slot, flags);
         }
-        if len > peer.whole_limit {
-            return if synchronous { self.announce(slot, flags) } else { self.transmit_lead(slot) };
+        let module = peer.control;
+        if !peer.retains && len > part_len(&self.modules[usize::from(module)].capabilities, request)
+        {
+            // One copy of the module's own memory is so cheap that a rendezvous pays sooner.
+            let is_long = request.len > peer.eager_limit / 2;
+            let announces = synchronous || (is_long && self.is_allocated_by(slot, module, len));
+            return if announces { self.announce(slot, flags) } else { self.transmit_lead(slot) };
         }
         let mut pack = |room: &mut [u8]| {
             request.load(0, if synchronous { put_words(room, &[id.0]) } else { room })

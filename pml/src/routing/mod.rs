@@ -44,8 +44,6 @@ pub(crate) struct Peer {
     /// More than one rail carries bulk frames.
     pub(crate) stripes: bool,
     pub(crate) eager_limit: usize,
-    /// An eager message longer than this goes in parts.
-    pub(crate) whole_limit: usize,
     pub(crate) assembly: Option<Assembly>,
     /// What it keeps for replay that we have not acked.
     pub(crate) unacked: usize,

@@ -1,7 +1,7 @@
 //! Choosing a peer's rails.
 
 use super::{Link, NO_MODULE};
-use crate::{Error, ErrorKind, Result, engine::Engine, protocol::CreditPool, protocol::piece_len};
+use crate::{Error, ErrorKind, Result, engine::Engine, protocol::CreditPool};
 use serde::{Deserialize, Serialize};
 use weft_abi::raw;
 
@@ -175,7 +175,6 @@ impl Engine {
         let Some(chosen) = chosen else { return };
         let limits = chosen.capabilities;
         peer.eager_limit = limits.eager_limit;
-        peer.whole_limit = limits.eager_limit.min(piece_len(&limits, 0, 1));
         if peer.retains {
             // A kept frame must fit whichever rail replays it.
             let fragments = peer
@@ -183,9 +182,8 @@ impl Engine {
                 .iter()
                 .map(|rail| self.modules[usize::from(rail.module)].capabilities.max_fragment);
             peer.eager_limit = fragments.fold(limits.eager_limit, usize::min);
-            peer.whole_limit = peer.eager_limit;
         } else if limits.features & raw::FEATURE_COALESCE == 0 && self.core.native.is_none() {
-            peer.direct = chosen.direct(peer.whole_limit + 1);
+            peer.direct = chosen.direct(limits.eager_limit.min(limits.max_fragment) + 1);
         }
         (peer.outage, peer.outage_was_extended) = (None, false);
         self.core.give_work(rank);
