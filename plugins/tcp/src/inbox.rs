@@ -1,5 +1,8 @@
 //! Turning one connection's stream back into frames.
 
+#[cfg(any(test, fuzzing))]
+pub(crate) mod trial;
+
 use crate::frame::{self, Frame, Oversized, PREFIX_LEN};
 use rustix::{io::Errno, net::RecvFlags};
 use socket2::Socket;
@@ -16,6 +19,29 @@ const READ_AHEAD: usize = 16 << 10;
 const READ_AHEAD_OF_BULK: usize = 512;
 /// The most frames in one upcall.
 const BATCH: usize = 32;
+
+/// The host's [`Upcalls`], or a trial's stand-in for them.
+pub(crate) trait Recipient {
+    fn deliver(&mut self, peer: u32, frames: &[Fragment<'_>]);
+    /// Lends `len` bytes until `placed`.
+    fn place(&mut self, peer: u32, header: &Header, len: usize) -> Option<NonNull<u8>>;
+    fn placed(&mut self, peer: u32, header: &Header, len: usize, status: Status);
+}
+
+impl Recipient for Upcalls<'_> {
+    #[inline]
+    fn deliver(&mut self, peer: u32, frames: &[Fragment<'_>]) {
+        Upcalls::deliver(self, peer, frames);
+    }
+
+    fn place(&mut self, peer: u32, header: &Header, len: usize) -> Option<NonNull<u8>> {
+        Upcalls::place(self, peer, header, len)
+    }
+
+    fn placed(&mut self, peer: u32, header: &Header, len: usize, status: Status) {
+        Upcalls::placed(self, peer, header, len, status);
+    }
+}
 
 /// A bulk payload on its way into the host's memory.
 struct Placement {
@@ -37,7 +63,7 @@ impl Placement {
         }
     }
 
-    fn end(self, peer: u32, status: Status, upcalls: &mut Upcalls<'_>) {
+    fn end(self, peer: u32, status: Status, upcalls: &mut impl Recipient) {
         upcalls.placed(peer, &self.header, self.len, status);
     }
 }
@@ -72,7 +98,7 @@ impl Inbox {
         &mut self,
         socket: &Socket,
         peer: u32,
-        upcalls: &mut Upcalls<'_>,
+        upcalls: &mut impl Recipient,
     ) -> io::Result<Arrival> {
         let end = match self.placement {
             Some(_) => READ_AHEAD_OF_BULK,
@@ -110,7 +136,7 @@ impl Inbox {
         &mut self,
         mut bytes: usize,
         peer: u32,
-        upcalls: &mut Upcalls<'_>,
+        upcalls: &mut impl Recipient,
     ) -> Result<(), Oversized> {
         if let Some(placement) = &mut self.placement {
             let placed = bytes.min(placement.len - placement.filled);
@@ -148,7 +174,7 @@ impl Inbox {
         Ok(())
     }
 
-    fn end_full_placement(&mut self, peer: u32, upcalls: &mut Upcalls<'_>) {
+    fn end_full_placement(&mut self, peer: u32, upcalls: &mut impl Recipient) {
         if let Some(placement) =
             self.placement.take_if(|placement| placement.filled == placement.len)
         {
@@ -156,7 +182,7 @@ impl Inbox {
         }
     }
 
-    pub(crate) fn abort(self, peer: u32, upcalls: &mut Upcalls<'_>) {
+    pub(crate) fn abort(self, peer: u32, upcalls: &mut impl Recipient) {
         if let Some(placement) = self.placement {
             placement.end(peer, Status::Aborted, upcalls);
         }
@@ -166,7 +192,7 @@ impl Inbox {
 /// Delivers whole frames up to the first that the host should be asked to place, and returns
 /// their length. With `asked`, it has declined to place the first.
 #[inline]
-fn deliver(bytes: &[u8], asked: bool, peer: u32, upcalls: &mut Upcalls<'_>) -> usize {
+fn deliver(bytes: &[u8], asked: bool, peer: u32, upcalls: &mut impl Recipient) -> usize {
     const NO_HEADER: Header = Header { bytes: [0; 24] };
     let mut batch = [Fragment::new(&NO_HEADER, &[]); BATCH];
     let (mut count, mut used) = (0, 0);

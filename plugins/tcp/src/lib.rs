@@ -29,6 +29,6 @@ pub use module::TcpModule;
 pub mod fuzz {
     pub use crate::{
         address::fuzz as address, frame::fuzz as frames, handshake::fuzz as handshake,
-        interface::fuzz as interfaces,
+        inbox::trial::run as reassembly, interface::fuzz as interfaces,
     };
 }
