@@ -7,7 +7,7 @@ use weft_tests::{repository, run_command, skip};
 const ISOLATE: [&str; 5] = ["-rn", "sh", "-c", "/sbin/ip link set lo up && exec \"$@\"", "sh"];
 
 fn runs_and_aborts_under(launcher: &str, options: &str) {
-    let launcher = repository().join("target/tools").join(launcher);
+    let launcher = repository().join("target/peers").join(launcher);
     if !launcher.exists() {
         return skip(&format!("{} is missing: run `scripts/setup test`", launcher.display()));
     }
@@ -35,7 +35,7 @@ fn jobs_run_under_hydra() {
 
 #[test]
 fn jobs_run_under_pmix() {
-    runs_and_aborts_under("openmpi/bin/mpirun", "--allow-run-as-root --oversubscribe");
+    runs_and_aborts_under("ompi/bin/mpirun", "--allow-run-as-root --oversubscribe");
 }
 
 #[test]
