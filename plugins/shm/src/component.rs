@@ -37,7 +37,7 @@ impl Component for Shm {
             c"pool_size",
             PARAM_SIZE,
             c"8 MiB",
-            c"Room for payloads over 1 KiB that all peers share, beyond 36 KiB for each.",
+            c"Room for payloads over 1 KiB that all peers share, beyond 44 KiB for each.",
         ),
         Param::new(
             c"single_copy",

@@ -160,11 +160,11 @@ impl Holding {
             }
             let block = match pool.lend(index) {
                 Ok(block) => block,
-                Err(_) if may_wait => return Ok(None),
                 Err(_) if leaves_the_read => {
                     class.run = (0, 0);
                     return self.take(pool, ring, len, bulk);
                 }
+                Err(_) if may_wait || !class.away.is_empty() => return Ok(None),
                 Err(error) => return Err(error),
             };
             // SAFETY: a block is mapped, and starts with this aligned word.

@@ -23,10 +23,13 @@ mod memory;
 mod module;
 mod outlet;
 mod poll_set;
+mod polling;
 mod pool;
 mod process;
 mod region;
 mod ring;
+mod sending;
+mod sleep;
 mod staging;
 #[cfg(test)]
 mod tests;

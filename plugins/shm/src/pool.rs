@@ -25,8 +25,6 @@ pub(crate) const fn block_len(class: usize) -> usize {
 pub(crate) struct Pool {
     pub(crate) heap: Heap,
     free: [Vec<Block>; 2],
-    /// Pages set aside for new blocks, and how many bytes of them are left.
-    slab: Option<(Block, usize)>,
     size: usize,
     /// The payload that the blocks on loan can hold.
     pub(crate) lent: usize,
@@ -36,7 +34,7 @@ impl Pool {
     pub(crate) fn new(heap: Heap, size: usize) -> Self {
         // Under a limit on a file's size, each peer's first block comes before anyone's second.
         let size = size.min((heap.file().len() / 8) as usize);
-        Self { heap, free: Default::default(), slab: None, size, lent: 0 }
+        Self { heap, free: Default::default(), size, lent: 0 }
     }
 
     /// Whether a peer that has to wait otherwise may have one more block.
@@ -50,7 +48,7 @@ impl Pool {
     }
 
     pub(crate) fn lend(&mut self, class: usize) -> Result<Block> {
-        let block = self.free[class].pop().map_or_else(|| self.carve(block_len(class)), Ok)?;
+        let block = self.free[class].pop().map_or_else(|| self.make(class), Ok)?;
         self.lent += CAPACITIES[class];
         Ok(block)
     }
@@ -61,15 +59,9 @@ impl Pool {
         self.free[class].extend(block);
     }
 
-    fn carve(&mut self, len: usize) -> Result<Block> {
-        let slab_len = (2 * block_len(1)).next_multiple_of(page_size());
-        let (block, left) = match self.slab.filter(|&(_, left)| left >= len) {
-            Some(slab) => slab,
-            None => *self.slab.insert((self.heap.reserve(slab_len)?, slab_len)),
-        };
-        self.heap.file().back(block.offset, len)?;
-        let rest = Block { data: block.data.wrapping_add(len), offset: block.offset + len as u64 };
-        self.slab = Some((rest, left - len));
-        Ok(block)
+    fn make(&mut self, class: usize) -> Result<Block> {
+        let len = block_len(class).next_multiple_of(page_size());
+        let block = self.heap.reserve(len)?;
+        self.heap.file().back(block.offset, len).map(|()| block)
     }
 }
