@@ -47,6 +47,13 @@ static void each_bad_argument_has_its_class_and_sends_nothing(void) {
     CHECK(!found);
 }
 
+static void an_empty_buffer_needs_no_datatype(void) {
+    const MPI_Datatype none = MPI_DATATYPE_NULL;
+    CHECK(MPI_Sendrecv(NULL, 0, none, next, 0, NULL, 0, none, previous, 0, WORLD, IGNORE) == MPI_SUCCESS);
+    CHECK(MPI_Sendrecv_replace(NULL, 0, none, next, 0, previous, 0, WORLD, IGNORE) == MPI_SUCCESS);
+    CHECK(MPI_Allgather(NULL, 0, none, NULL, 0, none, WORLD) == MPI_SUCCESS);
+}
+
 static void a_stale_request_is_refused_and_changes_nothing(void) {
     MPI_Request requests[2], copy;
     MPI_Status statuses[2];
@@ -175,6 +182,7 @@ int main(int argc, char **argv) {
     MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_RETURN);
     MPI_Comm_set_errhandler(MPI_COMM_SELF, MPI_ERRORS_RETURN);
     RUN(each_bad_argument_has_its_class_and_sends_nothing);
+    RUN(an_empty_buffer_needs_no_datatype);
     RUN(a_stale_request_is_refused_and_changes_nothing);
     RUN(a_freed_handle_stays_invalid_when_its_slot_is_used_again);
     RUN(truncation_reaches_the_handler_of_the_request_s_communicator);

@@ -66,7 +66,7 @@ impl Many {
                 Blocks::Even(weft_pml::raw::Elements::dense(std::ptr::null_mut(), 0, 0))
             }
             (Self::Even(data, count, handle), _) => {
-                Blocks::Even(datatype::get(handle)?.elements(data, count)?)
+                Blocks::Even(datatype::of_elements(count, handle)?.elements(data, count)?)
             }
             (_, None) => Blocks::Listed(&[]),
             (_, Some(peers)) => {
@@ -78,7 +78,7 @@ impl Many {
 
     fn list(self, peers: usize) -> Result<Vec<Buffer<'static>>> {
         let scaled = |data, handle, count, first: Option<i64>| {
-            let datatype = datatype::get(handle)?;
+            let datatype = datatype::of_elements(count, handle)?;
             match first.and_then(|first| first.checked_mul(datatype.layout.extent() as i64)) {
                 Some(offset) => datatype.block(data, offset, count),
                 None => fail!(ERR_ARG, "a block's displacement overflows"),
@@ -98,7 +98,7 @@ impl Many {
                     .into_iter()
                     .zip(offsets.to_vec(peers)?)
                     .zip(handles.slice(peers)?);
-                // Programs leave the type of an empty block null.
+                // Programs leave the type of an empty block unset.
                 let block = |((count, offset), &handle)| {
                     if count == 0 {
                         Ok(UNUSED)

@@ -119,10 +119,19 @@ pub(crate) fn plain_len(data: Address, count: i64, handle: DatatypeHandle) -> Op
         .then(|| count as usize * datatype.plain_size as usize)
 }
 
+/// The type of `count` elements. As in MPICH, that of none may be null.
+#[inline(always)]
+pub(crate) fn of_elements(count: i64, handle: DatatypeHandle) -> Result<&'static Type> {
+    get(handle).or_else(
+        #[cold]
+        |error| if count == 0 && handle == DATATYPE_NULL { get(BYTE) } else { Err(error) },
+    )
+}
+
 /// Checks the three arguments that describe a buffer.
 #[inline(always)]
 pub(crate) fn buffer(data: Address, count: i64, handle: DatatypeHandle) -> Result<Buffer<'static>> {
-    let datatype = get(handle)?;
+    let datatype = of_elements(count, handle)?;
     if datatype.is_plain(data, count) {
         return Ok(Buffer::bytes(data.0, count as usize * datatype.plain_size as usize));
     }

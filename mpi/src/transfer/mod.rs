@@ -121,7 +121,7 @@ pub(crate) fn save(
     comm: CommHandle,
 ) -> Result<Saved> {
     let Transfer { comm, peer, tag, .. } = of(data, count, datatype, peer, tag, comm)?;
-    let datatype = datatype::get(datatype)?.layout.clone();
+    let datatype = datatype::of_elements(count, datatype)?.layout.clone();
     Ok(Saved { comm: comm.clone(), data, count: count as usize, datatype, peer, tag })
 }
 
