@@ -380,7 +380,11 @@ impl<'a> Reader<'a> {
 #[cfg(fuzzing)]
 pub fn fuzz(data: &[u8]) {
     let Some((&bytes, payload)) = data.split_first_chunk() else { return };
-    if let Ok(Frame::Control(control)) = Frame::parse(&Words::read(&Header { bytes }), payload) {
+    let frame = Frame::parse(&Words::read(&Header { bytes }), payload);
+    if let Ok(Frame::Batch(batch)) = frame {
+        assert!(batch.map(|(_, data)| BATCH_ENTRY + data.len()).sum::<usize>() <= payload.len());
+    }
+    if let Ok(Frame::Control(control)) = frame {
         let (words, fields, count) = control.encode();
         let mut payload = vec![0; count * 8];
         put_words(&mut payload, &fields[..count]);
