@@ -85,7 +85,8 @@ fn simulate(seed: u64, cuts: u32) {
         let limit = format!("pml.unexpected_limit={limit}");
         // Several fragments long, so that eager messages go in parts.
         let in_parts = "transport.simulated.eager_limit=2500";
-        let settings = &[&limit, in_parts][..if reliable != 0 && seed % 2 == 0 { 2 } else { 1 }];
+        let settings =
+            &[&limit, in_parts][..if reliable != 0 && seed.is_multiple_of(2) { 2 } else { 1 }];
         let simulation = Simulation::start(seed, program.ranks(), fabric, settings);
         for _ in 0..cuts {
             let rail = random.usize(..fabric.rails);

@@ -70,6 +70,29 @@ impl Class {
         }
     }
 
+    #[inline]
+    fn seize_warm(&mut self, window: &Option<Window>) -> Option<Seized> {
+        loop {
+            let held = self.warm.pop_back()?;
+            if let Some((held, start)) = self.seize(held, window) {
+                return Some((held, start, Warmth::Ours));
+            }
+        }
+    }
+
+    /// The oldest block that the peer has read and has not taken.
+    fn seize_read(&mut self, ring: &mut Producer, window: &Option<Window>) -> Option<Seized> {
+        loop {
+            let held = self.pop_read(ring.consumed()).or_else(|| self.pop_read(ring.refresh()))?;
+            if let Some(next) = self.sent.front().and_then(|(next, _)| start_of(next, window)) {
+                cache::claim(next);
+            }
+            if let Some((held, start)) = self.seize(held, window) {
+                return Some((held, start, Warmth::Peers));
+            }
+        }
+    }
+
     /// Takes a block, unless the peer has. Gives it with its start.
     #[inline]
     fn seize(&mut self, held: Held, window: &Option<Window>) -> Option<(Held, *mut u8)> {
@@ -83,6 +106,16 @@ impl Class {
         self.away.extend(Some(held).filter(Held::is_ours));
         None
     }
+}
+
+/// A block that is ours to write, its start, and where its lines are.
+type Seized = (Held, *mut u8, Warmth);
+
+fn borrow(pool: &mut Pool, class: usize) -> Result<Seized> {
+    let block = pool.lend(class)?;
+    // SAFETY: a block is mapped, and starts with this aligned word.
+    let old = unsafe { AtomicU64::from_ptr(block.data.cast()) }.fetch_add(1, AcqRel);
+    Ok((Held { block, generation: old.wrapping_add(1) }, block.data, Warmth::Unknown))
 }
 
 /// The window was widened to hold a peer's block when that first came.
@@ -136,40 +169,18 @@ impl Holding {
             return Ok(None);
         }
         // While the peer answers as much as it gets, what it has read is better left to it.
-        let leaves_the_read = class.run.1 < class.run.0 && pool.has_plenty();
-        let ((held, start), warmth) = 'found: loop {
-            while let Some(held) = class.warm.pop_back() {
-                if let Some(seized) = class.seize(held, window) {
-                    break 'found (seized, Warmth::Ours);
-                }
-            }
-            while !leaves_the_read
-                && let Some(held) =
-                    class.pop_read(ring.consumed()).or_else(|| class.pop_read(ring.refresh()))
-            {
-                if let Some(next) = class.sent.front().and_then(|(it, _)| start_of(it, window)) {
-                    cache::claim(next);
-                }
-                if let Some(seized) = class.seize(held, window) {
-                    break 'found (seized, Warmth::Peers);
-                }
-            }
-            let may_wait = !leaves_the_read && !class.sent.is_empty();
-            if may_wait && !pool.has_spare() {
-                return Ok(None);
-            }
-            let block = match pool.lend(index) {
-                Ok(block) => block,
-                Err(_) if leaves_the_read => {
-                    class.run = (0, 0);
-                    return self.take(pool, ring, len, bulk);
-                }
-                Err(_) if may_wait || !class.away.is_empty() => return Ok(None),
-                Err(error) => return Err(error),
-            };
-            // SAFETY: a block is mapped, and starts with this aligned word.
-            let old = unsafe { AtomicU64::from_ptr(block.data.cast()) }.fetch_add(1, AcqRel);
-            break ((Held { block, generation: old.wrapping_add(1) }, block.data), Warmth::Unknown);
+        let prefers_new = class.run.1 < class.run.0 && pool.has_plenty();
+        let found = class
+            .seize_warm(window)
+            .or_else(|| prefers_new.then(|| borrow(pool, index).ok()).flatten())
+            .or_else(|| class.seize_read(ring, window));
+        let (held, start, warmth) = match found {
+            Some(found) => found,
+            None if !class.sent.is_empty() && !pool.has_spare() => return Ok(None),
+            None => match borrow(pool, index) {
+                Err(_) if !class.sent.is_empty() || !class.away.is_empty() => return Ok(None),
+                borrowed => borrowed?,
+            },
         };
         class.sent.push_back((held, ring.position()));
         (class.run.1, self.busy) = (class.run.1.saturating_add(1), true);

@@ -63,9 +63,9 @@ impl ShmModule {
                 let source = get.source.after(rest.start as u64);
                 arrivals.missing = arrivals.missing.saturating_sub(rest.len());
                 // SAFETY: the pieces are inside the memory that the host lent for this transfer.
-                if !rest.is_empty()
-                    && !unsafe { self.copy(get.peer, Direction::Read, local, source, rest.len()) }
-                {
+                let mut copy =
+                    || unsafe { self.copy(get.peer, Direction::Read, local, source, rest.len()) };
+                if !rest.is_empty() && !copy() {
                     return Some(Status::Refused);
                 }
             }
