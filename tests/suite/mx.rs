@@ -24,6 +24,15 @@ fn ucx_keeps_its_shared_memory_path_and_the_log_shows_it() {
 }
 
 #[test]
+fn by_default_ucx_makes_no_file_that_a_kill_could_leave() {
+    pair().run(|weft| {
+        pass_every_size(weft);
+        let maps = fs::read_to_string("/proc/self/maps").unwrap();
+        assert!(!maps.contains("ucx_shm_posix"), "{maps}");
+    });
+}
+
+#[test]
 fn ucx_tcp_path_works_and_stays_on_loopback() {
     let job = pair().set("transport.mx.paths=tcp").env("UCX_NET_DEVICES", "all");
     for outcome in job.run(|weft| {

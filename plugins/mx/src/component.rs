@@ -45,6 +45,10 @@ fn settings(host: Host) -> Result<Vec<Setting>, String> {
     let (paths, devices) = (host.list("paths").join(","), host.list("devices").join(","));
     if !paths.is_empty() {
         settings.push(required("TLS", paths));
+    } else if host.job().loopback_only && env::var_os("UCX_TLS").is_none() {
+        // UCX fills each such segment before it unlinks the file, which a kill then leaves. The
+        // ranks of one launcher can share System V segments, which UCX prefers anyway.
+        settings.push(required("TLS", "^posix".to_owned()));
     }
     if host.job().loopback_only {
         if !["", "lo"].contains(&&*devices) {
