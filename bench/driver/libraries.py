@@ -63,7 +63,9 @@ def compiled(name: str, sources: tuple[str, ...], flags: list[str]) -> Path:
         warnings = ["-Wall", "-Wextra", "-Werror", "-Wno-stringop-overflow"]
         files = [str(SOURCES / source) for source in sources]
         compiler = os.environ.get("CC", "cc")
-        subprocess.run([compiler, "-O3", *warnings, *files, "-o", program, *flags], check=True)
+        # A loop that straddles a line in one ABI's binary would take twice as long there.
+        tuning = ["-O3", "-falign-loops=64"]
+        subprocess.run([compiler, *tuning, *warnings, *files, "-o", program, *flags], check=True)
     return program
 
 
