@@ -7,7 +7,7 @@
 
 use crate::{
     cache,
-    frame::Ticket,
+    frame::{MAX_FRAGMENT, Ticket},
     heap::Block,
     memory::Window,
     pool::{CAPACITIES, PAYLOAD_AT, Pool, block_len, class_of},
@@ -21,6 +21,9 @@ use std::{
 
 /// The most payload of one class that a peer may have unread. Bulk frames may use half of it.
 const QUOTA: usize = 512 << 10;
+/// A stream goes round this many blocks. A block is then out of its reader's own cache, and so
+/// quicker to write, by the time that it is used again.
+const STREAM_BLOCKS: usize = 24;
 /// The most blocks of one class that are remembered as read.
 const MOST_WARM: usize = 256;
 
@@ -169,7 +172,9 @@ impl Holding {
             return Ok(None);
         }
         // While the peer answers as much as it gets, what it has read is better left to it.
-        let prefers_new = class.run.1 < class.run.0 && pool.has_plenty();
+        let is_answered = class.run.1 < class.run.0;
+        let streams = len == MAX_FRAGMENT && class.sent.len() < STREAM_BLOCKS;
+        let prefers_new = (is_answered || streams) && pool.has_plenty();
         let found = class
             .seize_warm(window)
             .or_else(|| prefers_new.then(|| borrow(pool, index).ok()).flatten())

@@ -94,7 +94,7 @@ fn answers_go_in_the_blocks_that_were_just_read() {
             assert_eq!(ends[1 - turn % 2].receive(), [payload]);
         }
     }
-    assert!(memory_of(&pools[0]) + memory_of(&pools[1]) <= 10 * (BLOCK + 4096));
+    assert!(memory_of(&pools[0]) + memory_of(&pools[1]) <= 20 * (BLOCK + 4096));
 }
 
 #[test]
