@@ -44,6 +44,8 @@ mod mx_deaths;
 
 mod operating;
 
+mod parts;
+
 mod probe;
 
 mod programs;
