@@ -2,8 +2,11 @@
 
 use rustix::process::{self, Resource, Rlimit};
 use std::{fs::File, slice};
-use weft_pml::{Rank, Tag, Weft, raw};
-use weft_tests::{Job, assert_payload, payload};
+use weft_pml::{Mode, Rank, Tag, Weft, raw};
+use weft_tests::{
+    Flag, Job, assert_payload, payload,
+    traffic::{Operation, meet},
+};
 
 const LARGE: usize = 8 << 20;
 
@@ -26,6 +29,14 @@ fn pass(weft: &Weft, seed: u64, buffer: &mut [u8]) {
         weft.world().recv(buffer, Rank(0), Tag(0)).unwrap();
         assert_payload(seed, buffer);
     }
+}
+
+fn forbid_single_copy() {
+    // Only CAP_SYS_PTRACE gives access to a process that is not dumpable.
+    process::set_dumpable_behavior(process::DumpableBehavior::NotDumpable).unwrap();
+    let mut sets = rustix::thread::capabilities(None).unwrap();
+    sets.effective -= rustix::thread::CapabilitySet::SYS_PTRACE;
+    rustix::thread::set_capabilities(None, sets).unwrap();
 }
 
 fn descriptors() -> usize {
@@ -55,7 +66,8 @@ fn a_large_message_is_copied_once_and_its_sender_helps() {
                 weft.world().recv(&mut helped, Rank(0), Tag(1)).unwrap();
             }
         }
-        let mut copied = [counter(weft, "bytes_copied_by_kernel")];
+        // If that took several messages, some have been staged on trial.
+        let mut copied = [counter(weft, "bytes_copied_by_kernel") + counter(weft, "bytes_staged")];
         if weft.rank() == Rank(0) {
             weft.world().send(&copied, Rank(1), Tag(1)).unwrap();
         } else {
@@ -69,14 +81,78 @@ fn a_large_message_is_copied_once_and_its_sender_helps() {
 #[test]
 fn where_single_copy_is_forbidden_messages_still_arrive() {
     job(2).run(|weft| {
-        // Only CAP_SYS_PTRACE gives access to a process that is not dumpable.
-        process::set_dumpable_behavior(process::DumpableBehavior::NotDumpable).unwrap();
-        let mut sets = rustix::thread::capabilities(None).unwrap();
-        sets.effective -= rustix::thread::CapabilitySet::SYS_PTRACE;
-        rustix::thread::set_capabilities(None, sets).unwrap();
+        forbid_single_copy();
         weft.world().barrier().unwrap();
         (0..3).for_each(|seed| pass(weft, seed, &mut vec![0; LARGE]));
         assert_eq!(counter(weft, "bytes_copied_by_kernel"), 0);
+    });
+}
+
+/// One get, of more pieces than a sender may stage ahead. The last is a short one.
+const STAGED: usize = (1 << 20) + 3;
+
+/// The first three long messages are copied once, and the next three are staging's trial.
+fn reach_the_trial_of_staging(weft: &Weft) {
+    (0..3).for_each(|seed| pass(weft, seed, &mut vec![0; STAGED]));
+    assert_eq!(counter(weft, "bytes_staged"), 0);
+    meet(&weft.world());
+}
+
+#[test]
+fn what_a_sender_has_staged_is_used_and_the_rest_is_taken_while_it_is_away() {
+    job(2).run(|weft| {
+        let world = weft.world();
+        reach_the_trial_of_staging(weft);
+        // The sender stages nothing, and then as much as it may. It returns after the receive.
+        for (tag, stages) in [(1, false), (2, true), (3, true)] {
+            let [sent, invited, left, received] =
+                ["sent", "invited", "left", "received"].map(|it| Flag::new(format!("{it} {tag}")));
+            if weft.rank() == Rank(0) {
+                let send = Operation::send(&world, Mode::Standard, 1, tag, STAGED);
+                sent.raise();
+                invited.wait();
+                (0..1000).filter(|_| stages).for_each(|_| weft.progress().unwrap());
+                left.raise();
+                received.wait();
+                send.succeed();
+            } else {
+                let before = counter(weft, "bytes_staged");
+                sent.wait();
+                world.probe(Rank(0), Tag(tag)).unwrap();
+                let receive = Operation::receive(&world, Rank(0), Tag(tag), STAGED);
+                invited.raise();
+                left.wait();
+                receive.succeed();
+                let staged = counter(weft, "bytes_staged") - before;
+                assert!((staged != 0) == stages && staged < STAGED as u64, "{staged} staged");
+                received.raise();
+            }
+            meet(&world);
+        }
+    });
+}
+
+#[test]
+fn a_staged_message_arrives_though_single_copy_has_since_been_forbidden() {
+    job(2).run(|weft| {
+        let world = weft.world();
+        reach_the_trial_of_staging(weft);
+        forbid_single_copy();
+        meet(&world);
+        if weft.rank() == Rank(0) {
+            let send = Operation::send(&world, Mode::Standard, 1, 1, STAGED);
+            Flag::new("refused").wait();
+            send.succeed();
+        } else {
+            world.probe(Rank(0), Tag(1)).unwrap();
+            let receive = Operation::receive(&world, Rank(0), Tag(1), STAGED);
+            for _ in 0..5 {
+                std::thread::sleep(std::time::Duration::from_millis(1));
+                assert!(!receive.is_complete());
+            }
+            Flag::new("refused").raise();
+            receive.succeed();
+        }
     });
 }
 
