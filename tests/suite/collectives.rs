@@ -365,6 +365,22 @@ fn the_algorithms_for_many_ranks_agree_with_the_model() {
     Job::new(19).only(&["shm"]).run(|weft| check(&weft.world(), &[3, 600]));
 }
 
+/// That takes a job with more ranks than the host has cores.
+#[test]
+fn a_short_alltoall_goes_through_one_rank() {
+    Job::new(19).only(&["shm"]).run(|weft| {
+        let part = weft.world().split(Some((weft.rank().0 < 5).into()), 0).unwrap().unwrap();
+        for (count, choices) in
+            [0, 1, 8, 9].into_iter().flat_map(|count| (0..8).map(move |bits| (count, bits)))
+        {
+            let [recorded, in_place, gapped] = [0, 1, 2].map(|bit| choices >> bit & 1 != 0);
+            let gapped = gapped && part.rank().0 % 3 != 1;
+            let case = Case { count, recorded, in_place, gapped, commutative: true, root: 0 };
+            Member::new(&part, case).alltoall(true);
+        }
+    });
+}
+
 #[test]
 fn long_messages_go_round_a_ring_of_many_ranks() {
     Job::new(10).only(&["shm"]).run(|weft| {
@@ -380,6 +396,26 @@ fn long_messages_go_round_a_ring_of_many_ranks() {
             };
             Member::new(&world, case).broadcast();
             Member::new(&world, case).reductions();
+        }
+    });
+}
+
+/// Three segments of unequal length on eight ranks, and five on two.
+#[test]
+fn long_allreduces_go_in_segments_and_long_broadcasts_from_the_root() {
+    Job::new(8).only(&["shm"]).run(|weft| {
+        let (world, count) = (weft.world(), 131_075);
+        let part = world.split(Some((weft.rank().0 < 2).into()), 0).unwrap().unwrap();
+        for (comm, choices) in [(&world, 0b001), (&world, 0b110), (&part, 0b011), (&part, 0b100)] {
+            let [recorded, in_place, gapped] = [0, 1, 2].map(|bit| choices >> bit & 1 != 0);
+            let case =
+                Case { count, recorded, in_place, gapped, commutative: false, root: choices };
+            let member = Member::new(comm, case);
+            member.broadcast();
+            let result = member.reduction(count, true, |send, recv, operation, _| {
+                Collective::Allreduce { send, recv, operation }
+            });
+            member.expect(&result, &case.reduced(&member.peers, 0, count));
         }
     });
 }
