@@ -123,6 +123,35 @@ fn a_second_thread_gets_in_while_the_first_sleeps_in_a_receive() {
 }
 
 #[test]
+fn a_second_thread_sends_behind_the_tail_of_the_first_ones_burst() {
+    threaded().run(|weft| {
+        let world = weft.world();
+        let burst = |tags: std::ops::Range<i32>| -> Vec<_> {
+            tags.map(|tag| Operation::send(&world, Mode::Standard, 1, tag, SMALL)).collect()
+        };
+        meet(&world);
+        if weft.rank() == Rank(0) {
+            let first = burst(0..10);
+            thread::scope(|scope| {
+                scope.spawn(|| {
+                    let second = burst(10..30);
+                    send(&world, 1, 30, SMALL);
+                    second.into_iter().for_each(|send| _ = send.succeed());
+                    expect(&world, 1, 31, 0);
+                });
+            });
+            first.into_iter().for_each(|send| _ = send.succeed());
+        } else {
+            for tag in 0..=30 {
+                let status = Operation::receive(&world, Rank(0), Tag::ANY, SMALL).succeed();
+                assert_eq!(status.tag, Tag(tag));
+            }
+            send(&world, 0, 31, 0);
+        }
+    });
+}
+
+#[test]
 fn the_progress_thread_moves_a_large_message_while_the_program_computes() {
     threaded().set("pml.progress_thread=true").run(|weft| {
         let (world, len) = (weft.world(), scaled(16 << 20));
