@@ -4,7 +4,7 @@ use rustix::process::{Signal, getpid, kill_process};
 use std::{
     env, fmt::Debug, os::unix::process::CommandExt, process, sync::mpsc, thread, time::Duration,
 };
-use weft_pml::{Comm, ErrorKind, Mode, Rank, Result, Sum, Tag, Weft};
+use weft_pml::{Comm, ErrorKind, Mode, Rank, Result, Sum, Tag, Weft, raw};
 use weft_tests::{Flag, Job, traffic::*};
 
 /// The launcher's word, or the transport's if that comes first.
@@ -98,6 +98,54 @@ fn the_handler_of_a_receive_that_a_death_fails_runs_with_the_error() {
         assert!(!status.cancelled, "{status:?}");
         assert_blames(status.error.map_or(Ok(()), Err), 1);
     });
+}
+
+#[test]
+fn a_death_in_the_middle_of_an_eager_message_fails_its_receive() {
+    const LONG: usize = 1 << 20;
+    let job = Job::new(2).only(&["shm"]).set("transport.shm.eager_limit=1MiB").keep_going();
+    for outcome in job.run_failing(|weft| {
+        let world = &weft.world();
+        meet(world);
+        if world.rank() == Rank(1) {
+            Flag::new("away").wait();
+            let _begun = Operation::send(world, Mode::Standard, 0, 1, LONG);
+            Flag::new("begun").raise();
+            die();
+        }
+        let receive = Operation::receive(world, Rank(1), Tag(1), LONG);
+        Flag::new("away").raise();
+        Flag::new("begun").wait();
+        let status = raw::wait(weft, receive.id).unwrap();
+        assert_eq!((status.sent, status.delivered), (LONG, 0));
+        assert_blames(status.error.map_or(Ok(()), Err), 1);
+        assert_blames(weft.finalize(), 1);
+    }) {
+        outcome.assert_finished(1);
+    }
+}
+
+#[test]
+fn every_send_of_a_burst_to_a_rank_that_has_died_ends() {
+    for outcome in Job::new(2).only(&["shm"]).keep_going().run_failing(|weft| {
+        let world = &weft.world();
+        meet(world);
+        if world.rank() == Rank(1) {
+            die_after("started");
+        }
+        // More than a ring holds, so that some have left, some are held and some are queued.
+        let burst = || (0..3000).map(|tag| Operation::send(world, Mode::Standard, 1, tag, 56));
+        let sends: Vec<_> = burst().collect();
+        Flag::new("started").raise();
+        let outcomes: Vec<_> = sends.into_iter().map(outcome_of).collect();
+        assert!(outcomes[20].is_ok() && outcomes[2999].is_err());
+        outcomes.into_iter().skip_while(Result::is_ok).for_each(|it| assert_blames(it, 1));
+        let later: Vec<_> = burst().take(30).collect();
+        later.into_iter().for_each(|send| assert_blames(outcome_of(send), 1));
+        assert_blames(weft.finalize(), 1);
+    }) {
+        outcome.assert_finished(1);
+    }
 }
 
 #[test]
