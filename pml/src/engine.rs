@@ -139,8 +139,7 @@ impl Engine {
             dead: Vec::new(),
             unseen_error: None,
         };
-        // Only `weft run` says that every rank is on this host.
-        let mut pace = Pace::new(modules.len(), if directory.loopback_only() { size } else { 1 });
+        let mut pace = Pace::new(modules.len(), directory.outnumbers_cores());
         if core.native.is_some() {
             pace.activate(&modules, 0);
         }

@@ -217,3 +217,27 @@ fn a_pool_that_cannot_grow_names_the_limit() {
         outcome.assert_says("raise `ulimit -f`");
     }
 }
+
+#[test]
+fn a_run_of_middling_messages_arrives_while_their_sender_computes() {
+    job(2).run(|weft| {
+        let world = weft.world();
+        for (count, len) in [(3, 200_000), (8, 100_000), (40, 64 << 10)] {
+            meet(&world);
+            let received = Flag::new(format!("{count} of {len}"));
+            if weft.rank() == Rank(0) {
+                let start = |tag| Operation::send(&world, Mode::Standard, 1, tag, len);
+                let sends: Vec<_> = (0..count).map(start).collect();
+                Flag::new(format!("sent {len}")).raise();
+                received.wait();
+                sends.into_iter().for_each(|send| _ = send.succeed());
+            } else {
+                Flag::new(format!("sent {len}")).wait();
+                (0..count).for_each(|tag| {
+                    _ = Operation::receive(&world, Rank(0), Tag(tag), len).succeed()
+                });
+                received.raise();
+            }
+        }
+    });
+}

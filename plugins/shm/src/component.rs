@@ -36,8 +36,8 @@ impl Component for Shm {
         Param::new(
             c"pool_size",
             PARAM_SIZE,
-            c"8 MiB",
-            c"Room for payloads over 1 KiB that all peers share, beyond 44 KiB for each.",
+            c"4 MiB",
+            c"Room for payloads over 1 KiB that all peers share. An idle peer gets a block beyond it.",
         ),
         Param::new(
             c"single_copy",

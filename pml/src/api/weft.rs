@@ -103,6 +103,7 @@ impl Builder {
             host_id: directory.host_id(),
             wire_version: wire::VERSION,
             native_matching: loaded.settings.native_matching,
+            outnumbers_cores: directory.outnumbers_cores(),
             unexpected_limit: loaded.settings.unexpected_limit as u64,
             transports: transports.addresses(),
         };

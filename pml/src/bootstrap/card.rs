@@ -14,6 +14,7 @@ pub(super) const MAX_RECORD: usize = 256 << 10;
 const FORMAT: u8 = 1;
 const NATIVE_MATCHING: u8 = 1;
 const HAS_SECRET: u8 = 2;
+const OUTNUMBERS_CORES: u8 = 4;
 
 /// All that a peer needs to talk to a rank.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -24,6 +25,8 @@ pub struct Card {
     pub wire_version: u16,
     /// Whether the transport matches, and not the PML.
     pub native_matching: bool,
+    /// Whether it finds that the job's ranks share the cores of one host.
+    pub outnumbers_cores: bool,
     /// The bytes that it holds for unexpected payloads.
     pub unexpected_limit: u64,
     /// Each transport's name, and the address of each of its modules.
@@ -34,6 +37,7 @@ impl Card {
     /// The record that a launcher stores. Rank 0's carries the job's secret.
     pub fn encode(&self, secret: Option<&Secret>) -> Vec<u8> {
         let flags = u8::from(self.native_matching) * NATIVE_MATCHING
+            + u8::from(self.outnumbers_cores) * OUTNUMBERS_CORES
             + u8::from(secret.is_some()) * HAS_SECRET;
         let mut record = vec![FORMAT, flags];
         record.extend(self.wire_version.to_le_bytes());
@@ -52,7 +56,7 @@ impl Card {
     pub(super) fn decode(record: &[u8]) -> Result<(Self, Option<Secret>), &'static str> {
         let mut reader = Reader(record);
         let [format, flags] = reader.array()?;
-        if format != FORMAT || flags & !(NATIVE_MATCHING | HAS_SECRET) != 0 {
+        if format != FORMAT || flags & !(NATIVE_MATCHING | HAS_SECRET | OUTNUMBERS_CORES) != 0 {
             return Err("it comes from another version of Weft");
         }
         let wire_version = u16::from_le_bytes(reader.array()?);
@@ -66,8 +70,17 @@ impl Card {
         if !reader.0.is_empty() {
             return Err("bytes follow its end");
         }
-        let native_matching = flags & NATIVE_MATCHING != 0;
-        Ok((Self { host_id, wire_version, native_matching, unexpected_limit, transports }, secret))
+        let [native_matching, outnumbers_cores] =
+            [NATIVE_MATCHING, OUTNUMBERS_CORES].map(|flag| flags & flag != 0);
+        let card = Self {
+            host_id,
+            wire_version,
+            native_matching,
+            outnumbers_cores,
+            unexpected_limit,
+            transports,
+        };
+        Ok((card, secret))
     }
 }
 
@@ -113,6 +126,7 @@ mod tests {
             host_id: [7; 16],
             wire_version: 3,
             native_matching: true,
+            outnumbers_cores: true,
             unexpected_limit: 1 << 40,
             transports: vec![("a".into(), vec![vec![1, 2], vec![]]), ("b".into(), vec![])],
         }

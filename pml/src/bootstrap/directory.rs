@@ -88,6 +88,13 @@ impl Directory {
         self.placement.loopback_only
     }
 
+    /// Whether every rank is known to be on this host, and they outnumber its cores.
+    pub(crate) fn outnumbers_cores(&self) -> bool {
+        // SAFETY: it has no precondition.
+        let cores = unsafe { libc::sysconf(libc::_SC_NPROCESSORS_ONLN) };
+        self.loopback_only() && self.size() as libc::c_long > cores
+    }
+
     /// Whether the launcher sends [`Event::RankEnded`].
     pub fn reports_deaths(&self) -> bool {
         self.placement.reports_deaths

@@ -2,7 +2,7 @@
 //!
 //! Each algorithm is written once, against a [`Schedule`], which either runs its steps as they
 //! come or records them in a chain. Members choose an algorithm only by what all of them know:
-//! their number, their hosts and the length of the data.
+//! their number, their hosts, whether they share cores and the length of the data.
 
 mod api;
 mod broadcast;

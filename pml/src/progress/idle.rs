@@ -28,7 +28,7 @@ pub(super) struct Crowd {
     hogged_until: Instant,
     long_yields: u32,
     /// The job has more ranks here than there are cores, which explains any long yield.
-    pub(super) oversubscribed: bool,
+    oversubscribed: bool,
 }
 
 impl Crowd {
@@ -43,10 +43,7 @@ impl Crowd {
         (self.patience - 1) * 4
     }
 
-    pub(super) fn new(now: Instant, ranks_here: u32) -> Self {
-        // SAFETY: it has no precondition.
-        let cores = unsafe { libc::sysconf(libc::_SC_NPROCESSORS_ONLN) };
-        let oversubscribed = ranks_here as libc::c_long > cores;
+    pub(super) fn new(now: Instant, oversubscribed: bool) -> Self {
         Self {
             oversubscribed,
             patience: if oversubscribed { 1 } else { SLOW_POLLS_PER_LOOK },
@@ -95,6 +92,8 @@ impl Runtime {
         mut engine: Guard<'a, Engine>,
         idle_since: &mut Option<Instant>,
     ) {
+        // Another thread may have begun a burst since the last poll.
+        engine.release_burst();
         let now = Instant::now();
         let waited = now - *idle_since.get_or_insert(now);
         let due = engine.pace.is_due(now);

@@ -29,7 +29,7 @@ pub(crate) struct Runtime {
     bells: Bells,
     background: Mutex<Option<JoinHandle<()>>>,
     pub(crate) directory: Arc<Directory>,
-    /// Every rank is known to be on this host, and they outnumber its cores.
+    /// Rank 0's view of whether the ranks share cores, which all ranks thus agree on.
     pub(crate) oversubscribed: bool,
 }
 
@@ -42,7 +42,7 @@ impl Runtime {
     pub(crate) fn new(engine: Engine) -> Result<Arc<Self>> {
         let (directory, threaded) = (engine.directory.clone(), engine.settings.progress_thread);
         let runtime = Arc::new(Self {
-            oversubscribed: engine.pace.crowd.oversubscribed,
+            oversubscribed: directory.card(0)?.outnumbers_cores,
             engine: BiasedLock::new(engine),
             bells: Bells::new()?,
             background: Mutex::new(None),
@@ -62,10 +62,13 @@ impl Runtime {
         result
     }
 
-    /// Tries a fast path, which must leave no job, if this is the only thread.
+    /// Tries a fast path, if this is the only thread.
     #[inline(always)]
     pub(crate) fn alone<R>(&self, action: impl FnOnce(&mut Engine) -> Option<R>) -> Option<R> {
-        action(&mut *self.engine.lock_as_owner()?)
+        let mut engine = self.engine.lock_as_owner()?;
+        let result = action(&mut engine);
+        self.leave(engine);
+        result
     }
 
     #[inline(always)]

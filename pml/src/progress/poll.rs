@@ -36,7 +36,7 @@ pub(crate) struct Pace {
 }
 
 impl Pace {
-    pub(crate) fn new(modules: usize, ranks_here: u32) -> Self {
+    pub(crate) fn new(modules: usize, oversubscribed: bool) -> Self {
         let now = clock::now();
         Self {
             active: Vec::new(),
@@ -45,7 +45,7 @@ impl Pace {
             next_thorough: now,
             next_housekeeping: now,
             upcalls: Table(TABLE),
-            crowd: Crowd::new(now, ranks_here),
+            crowd: Crowd::new(now, oversubscribed),
             launcher_lost: None,
         }
     }

@@ -83,6 +83,7 @@ impl Engine {
 impl Runtime {
     /// Sleeps until something may have happened, then polls. Says whether something had.
     pub(super) fn sleep<'a>(&'a self, mut engine: Guard<'a, Engine>, sleeper: Sleeper) -> bool {
+        engine.release_burst();
         // What is held up by a busy transport is woken by it, but the rest is not.
         if engine.do_chores() || !engine.core.jobs.is_empty() || engine.stage == Stage::Finalized {
             self.leave_waiting(engine);

@@ -252,7 +252,7 @@ impl Engine {
     }
 
     /// Memory that the module allocated is ready for it, so that gains at any length.
-    fn gains_from_zero_copy(&self, slot: u32, module: u8, len: usize) -> bool {
+    pub(super) fn gains_from_zero_copy(&self, slot: u32, module: u8, len: usize) -> bool {
         let least = self.modules[usize::from(module)].capabilities.zero_copy_min;
         self.offers(module, raw::FEATURE_GET)
             && self.core.requests[slot].address_of(0..len).is_some()

@@ -8,7 +8,8 @@ use super::{
 use crate::{
     engine::{Core, Engine},
     envelope::Envelope,
-    request::{Request, State},
+    request::{Request, State, flag},
+    routing::Peer,
     wire::{BadFrame, WireId, Words, kind, put_words},
 };
 use weft_abi::raw::{self, STATUS_BUSY, STATUS_DONE};
@@ -28,6 +29,14 @@ enum Target {
     Shelf(Vec<u8>),
 }
 
+impl Peer {
+    /// The bytes sent in parts since the peer was last heard from.
+    fn unanswered_parts(&self) -> usize {
+        let (bytes, received) = self.parts_sent;
+        if received == self.received { bytes } else { 0 }
+    }
+}
+
 /// The most of a message that one frame on a reliable rail should hold. A plain copy takes the
 /// sender much less time than the receiver, but packing does not.
 pub(super) fn part_len(rail: &raw::Capabilities, request: &Request) -> usize {
@@ -38,6 +47,19 @@ pub(super) fn part_len(rail: &raw::Capabilities, request: &Request) -> usize {
 }
 
 impl Engine {
+    /// Whether a send that could go in parts should be announced instead.
+    pub(super) fn is_better_fetched(&mut self, slot: u32, module: u8) -> bool {
+        let request = &self.core.requests[slot];
+        let (rank, len, unattended) = (request.peer, request.len, request.has(flag::UNATTENDED));
+        let peer = self.core.peer(rank);
+        let (limit, unanswered) = (peer.eager_limit, peer.unanswered_parts());
+        // One copy of the module's own memory is so cheap that a rendezvous pays sooner.
+        let is_cheap = len > limit / 2 && self.is_allocated_by(slot, module, len);
+        // Parts that the transport has no room for would wait while the program computes.
+        let may_stall = unattended && unanswered + len > limit;
+        (is_cheap || may_stall) && self.gains_from_zero_copy(slot, module, len)
+    }
+
     /// Sends a queued send's lead, and says whether the transport took it.
     pub(super) fn transmit_lead(&mut self, slot: u32) -> bool {
         let request = &self.core.requests[slot];
@@ -49,6 +71,7 @@ impl Engine {
             return false;
         }
         peer.account.credit -= charge(request.len);
+        peer.parts_sent = (peer.unanswered_parts() + request.len, peer.received);
         let rank = request.peer;
         self.core.envelope_left(slot, sequence, STATUS_DONE);
         let id = self.core.requests.wire_id(slot);

@@ -115,6 +115,7 @@ impl Engine {
         self.check_open()?;
         buffer.check_len()?;
         let flags = flag::SEND | if mode == Mode::Synchronous { flag::SYNCHRONOUS } else { 0 };
+        let flags = flags | if may_hold { flag::UNATTENDED } else { 0 };
         if to.peer == Rank::NULL.0 {
             self.release_burst();
             return self.core.requests.create(
@@ -183,9 +184,7 @@ impl Engine {
         let module = peer.control;
         if !peer.retains && len > part_len(&self.modules[usize::from(module)].capabilities, request)
         {
-            // One copy of the module's own memory is so cheap that a rendezvous pays sooner.
-            let is_long = request.len > peer.eager_limit / 2;
-            let announces = synchronous || (is_long && self.is_allocated_by(slot, module, len));
+            let announces = synchronous || self.is_better_fetched(slot, module);
             return if announces { self.announce(slot, flags) } else { self.transmit_lead(slot) };
         }
         let mut pack = |room: &mut [u8]| {

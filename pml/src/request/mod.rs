@@ -76,7 +76,9 @@ pub(crate) mod flag {
     /// A handler has been told of its success, so a cancel comes too late.
     pub(crate) const SEALED: u16 = 1 << 10;
     /// It succeeded, so any error is its handler's.
-    pub(crate) const DELIVERED: u16 = 1 << 10;
+    pub(crate) const DELIVERED: u16 = 1 << 11;
+    /// A send whose program may be away computing until it waits.
+    pub(crate) const UNATTENDED: u16 = 1 << 12;
 }
 
 /// One operation. What the plain small message does not need is in [`Extras`].

@@ -26,7 +26,7 @@ impl Runtime {
                 ));
             };
             requests[slot].state = State::Proxy;
-            requests[slot].flags &= !flag::SEALED;
+            requests[slot].flags &= !(flag::SEALED | flag::DELIVERED);
             Ok((slot, starter))
         })?;
         let started = starter();

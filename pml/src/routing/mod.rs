@@ -44,6 +44,8 @@ pub(crate) struct Peer {
     /// More than one rail carries bulk frames.
     pub(crate) stripes: bool,
     pub(crate) eager_limit: usize,
+    /// The bytes of the latest messages that went in parts, and `received` at that time.
+    pub(crate) parts_sent: (usize, u64),
     pub(crate) assembly: Option<Assembly>,
     /// What it keeps for replay that we have not acked.
     pub(crate) unacked: usize,

@@ -134,6 +134,7 @@ fn play(args: &Args, scenario: &Scenario, channel: &Channel, names: &mut Vec<Str
         host_id: subject.directory.host_id(),
         wire_version: 0,
         native_matching,
+        outnumbers_cores: false,
         unexpected_limit: 0,
         transports: transports.addresses(),
     };
