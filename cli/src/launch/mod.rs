@@ -15,7 +15,7 @@ mod signals;
 mod spawn;
 mod supervisor;
 
-pub(crate) use binding::Bind;
+pub(crate) use binding::{Bind, Unit};
 pub(crate) use failure::{Failure, Interrupted};
 pub(crate) use mpi_library::Preload;
 
@@ -43,6 +43,10 @@ pub(crate) struct Job {
     /// A failed rank does not end the others, which are told of it.
     pub keep_going: bool,
     pub bind: Bind,
+    /// Each rank is placed on the next of these; by default, on the next of what it is bound to.
+    pub map: Option<Unit>,
+    /// Each line of a rank's output begins with its number.
+    pub tag_output: bool,
     pub preload: Preload,
     /// The job is ended after this long.
     pub timeout: Option<Duration>,
@@ -75,6 +79,8 @@ impl Job {
             sources: Sources::from_env(),
             keep_going: false,
             bind: Bind::default(),
+            map: None,
+            tag_output: false,
             preload: Preload::default(),
             timeout: None,
             grace: Duration::from_secs(2),
@@ -99,7 +105,9 @@ impl Job {
             Some(writer) => Sink::writer(writer),
             None => sink(rustix::stdio::stdout())?,
         };
-        supervisor::run(self, [stdout, sink(rustix::stdio::stderr())?]).map_err(name_the_limit)
+        let mut sinks = [stdout, sink(rustix::stdio::stderr())?];
+        sinks.iter_mut().for_each(|sink| sink.tags_lines = self.tag_output);
+        supervisor::run(self, sinks).map_err(name_the_limit)
     }
 }
 

@@ -45,7 +45,7 @@ impl<'job> Spawner<'job> {
         for name in ["PMI_SIZE", "MPI_LOCALNRANKS"] {
             env.push((name.into(), job.ranks.to_string().into()));
         }
-        Ok(Self { job, program, env, cpus: binding::plan(job.bind, job.ranks) })
+        Ok(Self { job, program, env, cpus: binding::plan(job.bind, job.map, job.ranks) })
     }
 
     /// Returns the process, whose output is piped, and the launcher's end of its PMI socket.

@@ -2,8 +2,8 @@
 
 pub(crate) mod mpiexec;
 
-use crate::launch::{Bind, Job, MAX_RANKS, Preload};
-use anyhow::{Context, Result};
+use crate::launch::{Bind, Job, MAX_RANKS, Preload, Unit};
+use anyhow::{Context, Result, ensure};
 use std::{ffi::OsString, path::PathBuf, process::ExitCode, time::Duration};
 
 /// The exit status after `--timeout`, as timeout(1) has it.
@@ -30,9 +30,15 @@ pub(crate) struct Args {
     /// Let the other ranks go on when one fails
     #[arg(long)]
     keep_going: bool,
-    /// How to bind ranks to cores, when there are enough
-    #[arg(long, value_enum, value_name = "HOW", default_value_t)]
-    bind: Bind,
+    /// Begin each line of output with its rank
+    #[arg(long, overrides_with = "tag_output")]
+    tag_output: bool,
+    /// How to bind ranks to CPUs, when there are enough [default: as --map, or share]
+    #[arg(long, value_enum, value_name = "HOW")]
+    bind: Option<Bind>,
+    /// Place each rank on the next of these [default: as --bind]
+    #[arg(long, value_enum, value_name = "UNIT")]
+    map: Option<Unit>,
     /// Which of Weft's MPI libraries to load ahead of the program's own
     #[arg(long, value_enum, value_name = "ABI", default_value_t)]
     preload: Preload,
@@ -58,13 +64,19 @@ fn seconds(text: &str) -> Result<Duration> {
 }
 
 pub(crate) fn main(args: Args) -> Result<ExitCode> {
+    ensure!(
+        args.map.is_none() || args.bind != Some(Bind::Share),
+        "--bind share places the ranks itself: leave out --map, or bind to a core"
+    );
     let mut job = Job {
         args: args.command[1..].to_vec(),
         env: args.env,
         directory: args.wdir,
         sources: args.flags.sources(),
         keep_going: args.keep_going,
-        bind: args.bind,
+        bind: args.bind.or(args.map.map(Bind::from)).unwrap_or_default(),
+        map: args.map,
+        tag_output: args.tag_output,
         preload: args.preload,
         timeout: args.timeout,
         grace: args.grace,

@@ -1,7 +1,8 @@
 //! The command under the names `mpiexec` and `mpirun`: their usual flags, as `weft run`'s.
 
+use crate::launch::Unit;
 use anyhow::{Context, Result, bail, ensure};
-use std::{ffi::OsString, path::Path};
+use std::{ffi::OsString, num::NonZeroU32, path::Path};
 
 /// This process's arguments, rewritten as those of `weft run` if its name asks for that.
 pub(crate) fn command_line() -> Result<Vec<OsString>> {
@@ -14,14 +15,14 @@ pub(crate) fn command_line() -> Result<Vec<OsString>> {
 
 fn translate(mut words: impl Iterator<Item = OsString>) -> Result<Vec<OsString>> {
     let mut line: Vec<OsString> = vec!["weft".into(), "run".into()];
+    let (mut command, mut implied) = (Vec::new(), Implied::default());
     while let Some(word) = words.next() {
         let Some(flag) = word.to_str().filter(|word| word.starts_with('-') && *word != "--") else {
-            let command: Vec<_> = [word].into_iter().chain(words).collect();
+            command = [word].into_iter().chain(words).collect();
             ensure!(
                 !command.iter().any(|word| word == ":"),
                 "a job runs one program: in place of `:`, choose by $PMI_RANK in a script"
             );
-            line.extend(command);
             break;
         };
         let name = flag.trim_start_matches('-');
@@ -39,6 +40,17 @@ fn translate(mut words: impl Iterator<Item = OsString>) -> Result<Vec<OsString>>
         match name {
             "n" | "np" | "c" => line.extend(["-n".into(), value()?]),
             "bind-to" => line.extend(["--bind".into(), value()?]),
+            "map-by" => {
+                let policy = value()?;
+                let unit = unit_of(&policy.to_string_lossy())?;
+                line.extend(unit.into_iter().flat_map(|unit| ["--map".into(), unit.into()]));
+            }
+            "use-hwthread-cpus" => implied.binds_to_threads = true,
+            "l" | "prepend-rank" => line.push("--tag-output".into()),
+            "launcher" | "bootstrap" => {
+                let launcher = value()?;
+                ensure!(launcher == "fork", "{flag} {}: {ONE_MACHINE}", launcher.display());
+            }
             "wd" => line.extend(["--wdir".into(), value()?]),
             "env" | "genv" => {
                 let mut assignment = value()?;
@@ -54,11 +66,11 @@ fn translate(mut words: impl Iterator<Item = OsString>) -> Result<Vec<OsString>>
                     line.extend(["--env".into(), assignment]);
                 }
             }
-            "host" | "hosts" | "H" => check_hosts(&value()?.to_string_lossy())?,
-            "ppn" | "N" | "npernode" if !line.iter().any(|word| word == "-n") => {
-                line.extend(["-n".into(), value()?]);
+            "host" | "hosts" | "H" => {
+                let slots = slots_of(&value()?.to_string_lossy())?;
+                implied.slots = implied.slots.saturating_add(slots);
             }
-            "ppn" | "N" | "npernode" => drop(value()?),
+            "ppn" | "N" | "npernode" => implied.ranks_per_host = Some(value()?),
             "f" | "hostfile" | "machinefile" => bail!("{flag}: {ONE_MACHINE}"),
             "mca" => bail!("{flag} is Open MPI's: use --set, or convert with `weft config import`"),
             "oversubscribe" | "allow-run-as-root" | "envall" | "genvall" => {}
@@ -72,19 +84,64 @@ fn translate(mut words: impl Iterator<Item = OsString>) -> Result<Vec<OsString>>
             },
         }
     }
+    implied.add_to(&mut line);
+    line.extend(command);
     Ok(line)
+}
+
+/// What some flags mean unless another, before or after them, says otherwise.
+#[derive(Default)]
+struct Implied {
+    ranks_per_host: Option<OsString>,
+    slots: u32,
+    binds_to_threads: bool,
+}
+
+impl Implied {
+    fn add_to(self, line: &mut Vec<OsString>) {
+        let slots = (self.slots > 0).then(|| self.slots.to_string().into());
+        let bind = self.binds_to_threads.then(|| "hwthread".into());
+        for (spellings, value) in
+            [(&["-n", "--ranks"][..], self.ranks_per_host.or(slots)), (&["--bind"], bind)]
+        {
+            if let Some(value) = value
+                && !line.iter().any(|word| spellings.iter().any(|flag| word == flag))
+            {
+                line.extend([spellings[0].into(), value]);
+            }
+        }
+    }
+}
+
+/// The unit in a `--map-by` policy. On one machine, `node` and `slot` ask for nothing.
+fn unit_of(policy: &str) -> Result<Option<String>> {
+    let lowered = policy.to_lowercase();
+    let unit = lowered.strip_suffix(":oversubscribe").unwrap_or(&lowered);
+    match unit {
+        "" | "node" | "slot" => Ok(None),
+        _ if <Unit as clap::ValueEnum>::from_str(unit, false).is_ok() => Ok(Some(unit.to_owned())),
+        _ => bail!(
+            "--map-by {policy}: Weft maps by hwthread, core, socket, slot or node, and takes no \
+             modifier but :OVERSUBSCRIBE; without --map-by, the ranks share out all cores"
+        ),
+    }
 }
 
 const ONE_MACHINE: &str =
     "Weft starts ranks on this machine only; for several, use Hydra, Slurm or a PMIx launcher";
 
-fn check_hosts(list: &str) -> Result<()> {
+/// Counts the slots in a list of `HOST[:SLOTS]`, which must all be on this machine.
+fn slots_of(list: &str) -> Result<u32> {
     let system = rustix::system::uname();
     let own = system.nodename().to_string_lossy();
-    for host in list.split(',').filter_map(|entry| entry.split(':').next()) {
+    list.split(',').try_fold(0u32, |sum, entry| {
+        let (host, slots) = entry.split_once(':').unwrap_or((entry, "1"));
         ensure!(["localhost", "127.0.0.1", &own].contains(&host), "host {host}: {ONE_MACHINE}");
-    }
-    Ok(())
+        let slots = slots.parse::<NonZeroU32>().ok();
+        let slots =
+            slots.with_context(|| format!("host {entry}: write it as HOST or HOST:SLOTS"))?;
+        Ok(sum.saturating_add(slots.get()))
+    })
 }
 
 /// Whether `weft run`'s option of this name takes a value, if it has one.
@@ -110,6 +167,14 @@ mod tests {
             ("-n4 -host localhost:4 --bind-to=none a", "-n 4 --bind none a"),
             ("-genv A 1 -env B=2 -x C -x D=4 a", "--env A=1 --env B=2 --env D=4 a"),
             ("-wdir d --set k=v --keep-going a", "--wdir d --set k=v --keep-going a"),
+            ("-l -launcher fork a", "--tag-output a"),
+            ("--map-by Socket:OVERSUBSCRIBE -bind-to core a", "--map socket --bind core a"),
+            ("--map-by node --map-by :oversubscribe a", "a"),
+            ("--use-hwthread-cpus a", "--bind hwthread a"),
+            ("--use-hwthread-cpus --bind-to none a", "--bind none a"),
+            ("-host localhost:3,localhost a", "-n 4 a"),
+            ("-ppn 2 -host localhost:3 a", "-n 2 a"),
+            ("-ppn 2 -n 4 a", "-n 4 a"),
         ] {
             assert_eq!(translated(given).unwrap(), expected);
         }
@@ -121,7 +186,11 @@ mod tests {
             ("-hosts localhost,other.invalid a", "this machine only"),
             ("-f hosts a", "this machine only"),
             ("-n 1 a : -n 1 b", "one program"),
-            ("-l a", "unknown option -l;"),
+            ("-launcher ssh a", "-launcher ssh: Weft starts ranks on this machine only"),
+            ("-host localhost:many a", "HOST:SLOTS"),
+            ("--map-by socket:PE=2 a", "no modifier"),
+            ("--map-by ppr:2:socket a", "Weft maps by"),
+            ("--rank-by core a", "unknown option --rank-by;"),
             ("-n", "needs a value"),
         ] {
             assert!(translated(given).unwrap_err().to_string().contains(expected), "{given}");

@@ -13,6 +13,9 @@ fn a_moved_tree_builds_and_runs_programs() {
     tree.assert_ran(&run_command(&mut tree.command(&job)), 1);
     let line = ["-genv", "A", "b", "-wdir", "/usr", "sh", "-c", "echo $A $(pwd)"];
     assert_eq!(run_command(mpiexec().args(line)).stdout, "b /usr\n");
+    let line = "-l -launcher fork -host localhost:2 --map-by core -bind-to socket echo here";
+    let outcome = run_command(mpiexec().args(line.split(' ')));
+    outcome.assert_success().assert_says("[0] here\n").assert_says("[1] here\n");
 
     let plugin = tree.path("lib/weft/libweft_plugin_shm.so");
     run_command(tree.command(tree.path("bin/weft")).arg("info"))

@@ -89,6 +89,7 @@ fn bad_input_gets_one_error_and_starts_nothing() {
         ("-n 4 --set pml.unexpectd_limit=1 echo started", "unexpected_limit"),
         ("-n 4 --config /no/such.toml echo started", "/no/such.toml"),
         ("-n 4 --wdir /no/such echo started", "no such directory"),
+        ("-n 4 --bind share --map core echo started", "leave out --map"),
         ("-n 4 --env =1 echo started", "write it as NAME=VALUE"),
     ] {
         let outcome = run_command(&mut weft_run(line));
@@ -105,6 +106,8 @@ fn ranks_are_bound_apart_only_when_there_are_enough_cpus() {
         outcome.assert_success().stdout.lines().collect::<std::collections::HashSet<_>>().len()
     };
     assert_eq!(masks(format!("-n {cpus}")), cpus);
+    assert_eq!(masks(format!("-n {cpus} --map hwthread")), cpus);
+    assert_eq!(masks(format!("-n {cpus} --bind hwthread --map socket")), cpus);
     assert_eq!(masks(format!("-n {cpus} --bind none")), 1);
     assert_eq!(masks(format!("-n {}", cpus + 1)), 1);
 }

@@ -22,6 +22,19 @@ fn one_ranks_output_is_unchanged_however_long_its_line() {
 }
 
 #[test]
+fn each_tagged_line_names_its_rank_once_and_the_launchers_name_none() {
+    let outcome = run_script("-n 2 --tag-output", "printf 'a\\n\\nb'; echo c >&2");
+    let mut lines: Vec<_> = outcome.assert_success().stdout.lines().collect();
+    lines.sort_unstable();
+    assert_eq!(lines, ["[0] ", "[0] a", "[0] b", "[1] ", "[1] a", "[1] b"]);
+    outcome.assert_says("[0] c\n").assert_says("[1] c\n");
+
+    let outcome = run_script("--tag-output", "head -c 3000000 /dev/zero; printf c >&2; exit 3");
+    assert!(outcome.stdout == format!("[0] {}", "\0".repeat(3_000_000)));
+    assert!(outcome.stderr.starts_with("[0] c\nweft: "), "{}", outcome.stderr);
+}
+
+#[test]
 fn only_rank_zero_gets_the_input() {
     let mut command = weft_run("-n 3");
     command.args(["sh", "-c", "sed s/^/$PMI_RANK:/"]).stdin(Stdio::piped()).stdout(Stdio::piped());

@@ -24,7 +24,6 @@ const MAX_LINE: usize = 1 << 20;
 /// On a terminal, an unfinished line such as a prompt is shown after this long.
 const PROMPT_DELAY: Duration = Duration::from_millis(100);
 const DOORBELL: u64 = u64::MAX;
-const LAUNCHER: usize = usize::MAX;
 
 enum Order {
     Add([OwnedFd; 2]),
@@ -111,7 +110,7 @@ impl Forwarder {
                     Order::Say { after, text } => {
                         let pipes = after.map_or(0..0, |it| 2 * it as usize..2 * it as usize + 2);
                         pipes.for_each(|index| self.drain(index, &mut buffer));
-                        self.sinks[1].write(LAUNCHER, text.as_bytes());
+                        self.sinks[1].write(None, text.as_bytes());
                     }
                     Order::Finish => {
                         (0..self.pipes.len()).for_each(|index| self.drain(index, &mut buffer));
@@ -151,7 +150,7 @@ impl Forwarder {
         let whole = text.iter().rposition(|&byte| byte == b'\n').map_or(0, |end| end + 1);
         pipe.unfinished.extend(&text[..whole]);
         if whole > 0 || pipe.unfinished.len() >= MAX_LINE {
-            sink.write(index, &std::mem::take(&mut pipe.unfinished));
+            sink.write(Some(index / 2), &std::mem::take(&mut pipe.unfinished));
         }
         pipe.unfinished.extend(&text[whole..]);
         if sink.is_terminal && whole < length {
@@ -174,6 +173,7 @@ impl Forwarder {
     }
 
     fn flush(&mut self, index: usize) {
-        self.sinks[index % 2].write(index, &std::mem::take(&mut self.pipes[index].unfinished));
+        let text = std::mem::take(&mut self.pipes[index].unfinished);
+        self.sinks[index % 2].write(Some(index / 2), &text);
     }
 }

@@ -17,7 +17,8 @@ pub(in crate::launch) struct Sink {
     /// Why nothing more is written.
     pub(in crate::launch) error: Option<io::Error>,
     pub(super) is_terminal: bool,
-    /// The source whose last line has not ended.
+    pub(in crate::launch) tags_lines: bool,
+    /// The rank whose last line has not ended.
     open_line: Option<usize>,
 }
 
@@ -35,14 +36,18 @@ impl Sink {
         Ok(Self { is_terminal: stream.is_terminal(), ..Self::writer(writer) })
     }
 
-    /// Writes `text`, on a new line if another source left one open.
-    pub(super) fn write(&mut self, source: usize, text: &[u8]) {
+    /// Writes a rank's text, or whole lines of the launcher's, on a new line if another rank left
+    /// one open.
+    pub(super) fn write(&mut self, rank: Option<usize>, text: &[u8]) {
         let Some(&last) = text.last() else { return };
-        if self.open_line.is_some_and(|open| open != source) {
+        if self.open_line.take_if(|open| Some(*open) != rank).is_some() {
             self.put(b"\n");
         }
-        self.put(text);
-        self.open_line = (last != b'\n').then_some(source);
+        match rank.filter(|_| self.tags_lines) {
+            Some(rank) => self.put(&tagged(rank, text, self.open_line.is_some())),
+            None => self.put(text),
+        }
+        self.open_line = rank.filter(|_| last != b'\n');
     }
 
     fn put(&mut self, text: &[u8]) {
@@ -54,6 +59,17 @@ impl Sink {
             }
         }
     }
+}
+
+fn tagged(rank: usize, text: &[u8], continues_a_line: bool) -> Vec<u8> {
+    let (tag, mut tagged) = (format!("[{rank}] "), Vec::new());
+    for (index, line) in text.split_inclusive(|&byte| byte == b'\n').enumerate() {
+        if index > 0 || !continues_a_line {
+            tagged.extend(tag.as_bytes());
+        }
+        tagged.extend(line);
+    }
+    tagged
 }
 
 /// Waits even if whoever shares the descriptor has made it non-blocking.
