@@ -1,13 +1,14 @@
 //! Weft's transport on UCX, the successor of MX and MXM.
 //!
 //! In fragment mode the host matches, and frames travel as active messages (`frames`). In
-//! offload mode UCX matches tags and owns each transfer (`tagged`). Read `module` first. All
-//! calls into UCX are in `ucx`. `probe`, `recovery` and `bulletin` deal with a queue that a dead
-//! rank has blocked.
+//! offload mode UCX matches tags and owns each transfer (`tagged`). Read `module` first, then
+//! `connection`. All calls into UCX are in `ucx`. `probe`, `recovery` and `bulletin` deal with a
+//! queue that a dead rank has blocked.
 
 mod address;
 mod bulletin;
 mod component;
+mod connection;
 mod endpoint;
 mod frames;
 mod module;

@@ -1,29 +1,22 @@
-//! The one module: a UCX worker, the life of its endpoints, and progress.
+//! The one module: a UCX worker, and its progress.
 
 use crate::{
     address,
     bulletin::Board,
-    endpoint::{BULK, CLOSED, Endpoint, OPENED, State},
+    endpoint::{BULK, Endpoint, State},
     frames::lane_of,
     operations::{Operations, Task},
     probe::Probe,
-    recovery::blocked,
-    ucx::{self, Code, Event, Link, Offer, Setting, Worker},
+    ucx::{self, Code, Event, Offer, Setting, Worker},
     wait_set::WaitSet,
 };
-use std::{
-    fmt,
-    time::{Duration, Instant},
-};
+use std::time::{Duration, Instant};
 use weft_abi::{
     Capabilities, Description, Failure, Fragment, Header, Host, Module, PeerTable, SendFlags,
     Sleep, Status, TagMatch, Upcalls,
     raw::{self, Tagged},
 };
 
-/// UCX ends the requests of a closed link in far fewer calls and far less time than this, unless
-/// the peer's shared-memory queue is full. Then it keeps them, though it reads them no more.
-const CLOSING: (usize, Duration) = (1000, Duration::from_millis(100));
 /// UCX looks at its keepalive timer only once in 32 calls.
 const CALLS_FOR_KEEPALIVE: usize = 64;
 /// Nothing wakes us when a reader has room for our bulletin again.
@@ -49,12 +42,12 @@ pub(crate) struct Port {
     /// Offers that came from no rank.
     pub(crate) strays: Vec<Offer>,
     /// Those that the host has yet to hear of.
-    failures: Vec<(u32, Failure, String)>,
+    pub(crate) failures: Vec<(u32, Failure, String)>,
     events: Vec<Event>,
     /// None until the first link.
-    next_watch: Option<Instant>,
+    pub(crate) next_watch: Option<Instant>,
     pub(crate) host: Host,
-    address: Vec<u8>,
+    pub(crate) address: Vec<u8>,
     pub(crate) wait_set: WaitSet,
     pub(crate) probe: Probe,
     pub(crate) board: Board,
@@ -90,15 +83,6 @@ impl Drop for LastWords {
 fn relay_log(host: Host, level: log::Level) {
     for line in ucx::take_log() {
         host.log(level, format_args!("{line}"));
-    }
-}
-
-/// Asks UCX only if the line is shown.
-struct Paths<'a>(&'a Link);
-
-impl fmt::Display for Paths<'_> {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        out.write_str(&self.0.paths())
     }
 }
 
@@ -157,81 +141,6 @@ impl Port {
 
     pub(crate) fn endpoint(&mut self, peer: u32) -> &mut Endpoint {
         self.endpoints.get_or_insert_with(peer, Endpoint::default)
-    }
-
-    fn worker_address(&self, peer: u32) -> Result<Vec<u8>, String> {
-        let (rank, endpoint) = (self.host.job().rank, self.endpoints.get(peer));
-        if let Some(rank) = endpoint.and_then(|endpoint| endpoint.blocked_rank) {
-            return Err(blocked(rank));
-        }
-        let address = match endpoint.and_then(|endpoint| endpoint.new_address.as_deref()) {
-            Some(address) => Some(address),
-            None if peer == rank => Some(&self.address[..]),
-            None => match self.host.peer(peer) {
-                // No bulletin tells it of our new worker.
-                Some(far) if !far.same_host && self.has_moved => {
-                    return Err(blocked(rank));
-                }
-                published => published.and_then(|peer| peer.addresses.first().copied()),
-            },
-        };
-        address::unwrap(address.ok_or("it has not opened mx")?).map(<[u8]>::to_vec)
-    }
-
-    /// Gives the endpoint a link, unless it has one.
-    pub(crate) fn link(&mut self, peer: u32) -> Result<(), String> {
-        if self.endpoint(peer).link.is_none() {
-            let address = self.worker_address(peer)?;
-            // SAFETY: the checksum shows that the address is as a worker gave it.
-            let link = unsafe { self.worker.link(&address, peer != self.host.job().rank) }
-                .map_err(|cause| {
-                    ucx::take_log()
-                        .into_iter()
-                        .fold(cause, |cause, line| format!("{cause}; {line}"))
-                })?;
-            self.host.log(
-                log::Level::Info,
-                format_args!("UCX {} reaches rank {peer} by {}", ucx::version(), Paths(&link)),
-            );
-            self.endpoint(peer).link = Some(link);
-            self.next_watch.get_or_insert_with(Instant::now);
-        }
-        Ok(())
-    }
-
-    /// Opens the endpoint if it is closed. UCX queues what is sent while it connects.
-    pub(crate) fn begin(&mut self, peer: u32) {
-        self.read_bulletins();
-        let endpoint = self.endpoint(peer);
-        if endpoint.state != State::Closed {
-            return;
-        }
-        endpoint.session = endpoint.session.max(endpoint.their_session);
-        endpoint.state = State::Opening;
-        self.attention.push(peer);
-        match self.link(peer) {
-            Ok(()) if self.host.job().native_matching => {}
-            Ok(()) => self.notify(peer, OPENED),
-            Err(cause) => self.fail(peer, Failure::Unreachable, cause),
-        }
-    }
-
-    #[cold]
-    pub(crate) fn fail(&mut self, peer: u32, failure: Failure, cause: String) {
-        let endpoint = self.endpoint(peer);
-        match endpoint.state {
-            State::Opening | State::Open => {
-                if !self.failures.iter().any(|&(failed, ..)| failed == peer) {
-                    self.failures.push((peer, failure, cause));
-                }
-                self.endpoint(peer).broken = true;
-            }
-            // Only a notice was sent on this link.
-            State::Closed => {
-                endpoint.link.take().into_iter().for_each(|link| self.worker.close(link))
-            }
-            State::Failed => {}
-        }
     }
 
     /// Tells the host that an operation has ended. Its memory was in the slot `number`.
@@ -293,17 +202,6 @@ impl Port {
         self.events.clear();
     }
 
-    #[cold]
-    fn link_broke(&mut self, id: usize, code: Code) {
-        let owner = self
-            .endpoints
-            .iter()
-            .find(|(_, e)| e.link.as_ref().is_some_and(|link| link.id() == id));
-        if let Some((peer, _)) = owner {
-            self.fail_unless_ok(peer, code);
-        }
-    }
-
     #[inline]
     fn has_chores(&self) -> bool {
         !(self.attention.is_empty() && self.failures.is_empty() && self.strays.is_empty())
@@ -359,35 +257,6 @@ impl Port {
         }
         worked
     }
-
-    fn tasks_of(&mut self, peer: u32) -> impl Iterator<Item = (usize, &mut Task)> {
-        let slots = self.operations.slots.iter_mut().enumerate();
-        slots
-            .filter_map(|(number, slot)| Some((number, &mut slot.running.as_mut()?.0)))
-            .filter(move |(_, task)| task.peer() == Some(peer))
-    }
-
-    /// Ends the operations of a link that has been closed.
-    fn drain(&mut self, peer: u32, upcalls: &mut Upcalls<'_>) {
-        let (mut calls, deadline) = (0, Instant::now() + CLOSING.1);
-        while self.tasks_of(peer).next().is_some()
-            && (calls < CLOSING.0 || Instant::now() < deadline)
-        {
-            calls += 1;
-            self.pump(None);
-            self.handle_events(upcalls);
-        }
-        let stuck = self
-            .tasks_of(peer)
-            .map(|(number, task)| (number, std::mem::replace(task, Task::Abandoned)));
-        for (number, task) in stuck.collect::<Vec<_>>() {
-            self.host.log(
-                log::Level::Debug,
-                format_args!("UCX has not returned an operation with rank {peer}"),
-            );
-            self.conclude(task, number, Code::CLOSED, &TagMatch::default(), upcalls);
-        }
-    }
 }
 
 impl Module for Port {
@@ -420,32 +289,7 @@ impl Module for Port {
     }
 
     fn disconnect(&mut self, peer: u32, upcalls: &mut Upcalls<'_>) {
-        // Even a peer that we have not heard of may have begun to write.
-        if !self.is_deaf {
-            self.probe.want();
-        }
-        let Some(endpoint) = self.endpoints.get_mut(peer).filter(|e| e.state != State::Closed)
-        else {
-            return;
-        };
-        let peer_must_be_told = !endpoint.broken && !self.host.job().native_matching;
-        endpoint.state = State::Failed;
-        endpoint.session = endpoint.their_session.max(endpoint.session.saturating_add(1));
-        let link = endpoint.link.take();
-        self.handle_events(upcalls);
-        self.forget_failed_cancels();
-        self.drop_stale(peer);
-        link.into_iter().for_each(|link| self.worker.close(link));
-        self.drain(peer, upcalls);
-        self.being_cut_off.retain(|&other| other != peer);
-        self.failures.retain(|&(failed, ..)| failed != peer);
-        let endpoint = self.endpoint(peer);
-        (endpoint.state, endpoint.broken, endpoint.lanes) =
-            (State::Closed, false, Default::default());
-        self.attention.push(peer);
-        if peer_must_be_told && self.link(peer).is_ok() {
-            self.notify(peer, CLOSED);
-        }
+        self.end(peer, upcalls);
     }
 
     #[inline]
