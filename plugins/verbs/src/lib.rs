@@ -1,8 +1,8 @@
 //! Weft's transport for InfiniBand and RoCE.
 //!
 //! Each active port is a module. Frames travel on reliable-connected queue pairs into one shared
-//! receive queue, and large messages by RDMA read. Read `module` first, then `connection`.
-//! All calls into libibverbs are in `card`.
+//! receive queue, and large messages by RDMA read. Read `module` first, then `connection` and
+//! `watch`. All calls into libibverbs are in `card`.
 
 mod address;
 mod card;
@@ -17,6 +17,7 @@ mod plan;
 mod pool;
 mod regions;
 mod sender;
+mod watch;
 
 weft_abi::export!(component::Verbs);
 

@@ -8,13 +8,13 @@ use crate::{
     },
     closing::Closing,
     component::explain,
-    connection::Watch,
     datagram::Datagrams,
     endpoint::Peer,
     plan::{HEADER, Plan},
     pool::{Pool, Purpose},
     regions::{Key, Regions},
     sender::{MAX_INLINE, Sender},
+    watch::Watch,
 };
 use std::{io, ptr::NonNull, sync::Arc, time::Instant};
 use weft_abi::{
@@ -53,6 +53,8 @@ pub(crate) struct Rail {
     /// Receive buffers to post again.
     pub(crate) spent: Vec<u32>,
     pub(crate) watch: Watch,
+    /// That of the latest endpoint.
+    pub(crate) last_epoch: u64,
     pub(crate) host: Host,
     pub(crate) name: String,
     pub(crate) port: Port,
@@ -131,6 +133,7 @@ impl Rail {
             backlog: Vec::with_capacity(POLL),
             spent: (0..plan.receive_buffers as u32).collect(),
             watch: Watch::new(),
+            last_epoch: 0,
             host,
             name: format!("{}:{}", device.name, port.number),
             port,
@@ -142,7 +145,9 @@ impl Rail {
         };
         rail.post_spent()?;
         let Port { link, gid, gid_index, lid, mtu, .. } = port;
-        rail.log(log::Level::Info, format_args!("{link:?}, GID {gid} at index {gid_index}, LID {lid}, MTU {}, {inline} bytes inline", 128 << mtu));
+        let place = format!("{link:?}, GID {gid} at index {gid_index}, LID {lid}");
+        let mtu = 128 << mtu;
+        rail.log(log::Level::Info, format_args!("{place}, MTU {mtu}, {inline} bytes inline"));
         Ok(rail)
     }
 
