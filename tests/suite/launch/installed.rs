@@ -17,6 +17,13 @@ fn a_moved_tree_builds_and_runs_programs() {
     let outcome = run_command(mpiexec().args(line.split(' ')));
     outcome.assert_success().assert_says("[0] here\n").assert_says("[1] here\n");
 
+    run_command(tree.command(tree.path("bin/mpicc")).arg("-v")).assert_success();
+    for (wrapper, compiler) in [("bin/mpicc", "one "), ("bin/mpicxx", "two ")] {
+        let line = ["-cc=one", "-cxx=two", "-show"];
+        let shown = run_command(tree.command(tree.path(wrapper)).args(line));
+        assert!(shown.stdout.starts_with(compiler), "{shown}");
+    }
+
     let plugin = tree.path("lib/weft/libweft_plugin_shm.so");
     run_command(tree.command(tree.path("bin/weft")).arg("info"))
         .assert_says(plugin.to_str().unwrap());
