@@ -212,7 +212,7 @@ fn running_out_of_descriptors_on_either_side_names_the_limit() {
 #[test]
 fn a_pool_that_cannot_grow_names_the_limit() {
     let outcomes =
-        job(2).set("transport.shm.single_copy=false").under(&["prlimit", "--fsize=40000"]);
+        job(2).set("transport.shm.single_copy=false").under(&["prlimit", "--fsize=33000"]);
     for outcome in outcomes.run_failing(|weft| pass(weft, 0, &mut vec![0; LARGE])) {
         outcome.assert_says("raise `ulimit -f`");
     }

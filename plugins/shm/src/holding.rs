@@ -24,6 +24,8 @@ const QUOTA: usize = 512 << 10;
 /// A stream goes round this many blocks. A block is then out of its reader's own cache, and so
 /// quicker to write, by the time that it is used again.
 const STREAM_BLOCKS: usize = 24;
+/// A block that is not needed costs memory and page faults, which only steady traffic repays.
+const USES_PER_EXTRA: u32 = 12;
 /// The most blocks of one class that are remembered as read.
 const MOST_WARM: usize = 256;
 
@@ -50,6 +52,8 @@ struct Class {
     away: Vec<Held>,
     /// The frames in the latest run from the peer, and those that we have sent since.
     run: (u32, u32),
+    /// The frames sent since a block was last borrowed.
+    uses: u32,
 }
 
 impl Class {
@@ -174,7 +178,8 @@ impl Holding {
         // While the peer answers as much as it gets, what it has read is better left to it.
         let is_answered = class.run.1 < class.run.0;
         let streams = len == MAX_FRAGMENT && class.sent.len() < STREAM_BLOCKS;
-        let prefers_new = (is_answered || streams) && pool.has_plenty();
+        let prefers_new =
+            (is_answered || streams) && class.uses >= USES_PER_EXTRA && pool.has_plenty();
         let found = class
             .seize_warm(window)
             .or_else(|| prefers_new.then(|| borrow(pool, index).ok()).flatten())
@@ -187,6 +192,7 @@ impl Holding {
                 borrowed => borrowed?,
             },
         };
+        class.uses = if warmth == Warmth::Unknown { 0 } else { class.uses.saturating_add(1) };
         class.sent.push_back((held, ring.position()));
         (class.run.1, self.busy) = (class.run.1.saturating_add(1), true);
         let ticket = Ticket {

@@ -86,11 +86,11 @@ fn memory_of(pool: &Pool) -> usize {
 fn answers_go_in_the_blocks_that_were_just_read() {
     let mut pools = [pool(8 << 20), pool(8 << 20)];
     let mut ends = link([&pools[0], &pools[1]], 1, SMALLEST_SEGMENT);
-    for turn in 0..20 {
+    for turn in 0..60 {
         for _ in 0..8 {
             let payload = vec![turn as u8; MAX_FRAGMENT];
             let warmth = send(&mut ends[turn % 2], &mut pools[turn % 2], &payload, false);
-            assert!(turn < 3 || warmth == Some(Warmth::Ours), "turn {turn}");
+            assert!(turn < 40 || warmth == Some(Warmth::Ours), "turn {turn}");
             assert_eq!(ends[1 - turn % 2].receive(), [payload]);
         }
     }
