@@ -8,7 +8,7 @@ from pathlib import Path
 
 from . import libraries, plot, report, rows
 from .libraries import REPOSITORY, Library, Role
-from .measure import Measurer
+from .measure import Measurer, where
 
 
 def positive(text: str) -> float:
@@ -30,6 +30,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--sample", type=positive, default=20, metavar="MS", help="a sample's length (default: 20)")
     add("--patience", type=positive, default=1, metavar="X", help="scales the cut-off times")
     add("--split", type=positive, metavar="NS", help="a table each for near and far cores")
+    add("--nearest", type=positive, metavar="NS", help="leave out samples on nearer cores")
     add("--peers", type=Path, metavar="DIR", help="use DIR/{ompi,mpich,impi} and install nothing")
     add("--weft", type=Path, action="append", metavar="DIR", help="a build; repeat to compare")
     add("--set", action="append", default=[], metavar="KEY=VALUE", help="a parameter of Weft")
@@ -75,7 +76,8 @@ def main() -> int:
 
     measurer = Measurer(peers / "impi/bin/IMB-P2P", arguments.sample / 1e3, arguments.patience)
     results = measurer.run(chosen, columns, arguments.passes)
-    table = report.page(results, columns, arguments.split)
+    shown = where(results, lambda ns: ns >= (arguments.nearest or 0))
+    table = report.page(shown, columns, arguments.split)
     table += "".join(f"{note}\n" for note in measurer.notes)
     print(table, end="")
     if arguments.markdown:
@@ -83,7 +85,7 @@ def main() -> int:
     if arguments.json:
         arguments.json.write_text(report.as_json(results))
     if arguments.plots:
-        plot.write_plots(results, arguments.plots, arguments.split)
+        plot.write_plots(shown, arguments.plots, arguments.split)
 
     ours = {library.name for library in columns if library.role is Role.WEFT}
     return any(cells[name].problem for cells in results.values() for name in ours & cells.keys())
