@@ -82,7 +82,6 @@ quick_or_full! {
         |transfer| transfer.receive(out);
 }
 
-#[cold]
 #[inline(never)]
 fn finish_send(request: RequestId) -> Result<()> {
     raw::wait(runtime::weft()?, request)?.error.map_or(Ok(()), |error| Err(error.into()))

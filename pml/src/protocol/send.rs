@@ -5,6 +5,7 @@ use crate::{
     Mode, Rank, Result,
     buffer::Buffer,
     engine::{Core, Engine, detour},
+    envelope::Envelope,
     request::{NO_PEER, RequestId, State, flag},
     wire::{Words, kind, put_words},
 };
@@ -55,7 +56,7 @@ impl Engine {
             let (envelope, bytes) = (to.envelope.to_words(), (buffer.data, buffer.len));
             return match *detours == detour::NATIVE && peer.engaged {
                 true => self.send_native_direct(to.peer, envelope, bytes, needs_request),
-                false => None,
+                false => self.send_indirect(to.peer, envelope, bytes, call).map(Some),
             };
         }
         let credit = peer.account.credit.checked_sub(charge(buffer.len))?;
@@ -102,6 +103,22 @@ impl Engine {
             self.open_batch(to.envelope.context, to.envelope.source);
         }
         Some(request)
+    }
+
+    /// A plain send that cannot take the fast path. An error changes nothing, and is left for
+    /// the caller to meet again on a path that can report it.
+    #[inline(never)]
+    fn send_indirect(
+        &mut self,
+        peer: u32,
+        envelope: (u64, u64),
+        (data, len): (*mut u8, usize),
+        call: Call,
+    ) -> Option<RequestId> {
+        let to = Addressed { envelope: Envelope::from_words(envelope), peer };
+        let (buffer, may_hold) = (Buffer::bytes(data, len), call == Call::InBurst);
+        let slot = self.start_send_in_full(to, buffer, Mode::Standard, may_hold).ok()?;
+        Some(self.core.requests.id(slot))
     }
 
     #[inline(never)]

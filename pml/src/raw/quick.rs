@@ -1,6 +1,6 @@
 //! The usual cases of the transfer calls, for a binding to try first.
 //!
-//! Each takes plain bytes, and either does all its work inline or changes nothing and gives
+//! Each takes plain bytes, and either does its work or changes nothing and gives
 //! `None`, as it does for a bad argument. With no error to build and no other path to keep its
 //! arguments for, a caller that inlines one needs few registers and no stack.
 
