@@ -7,7 +7,6 @@ use crate::{
     claims::{Claims, MOST_PIECES},
     frame::{Invitation, MAX_FRAGMENT, Piece},
     module::ShmModule,
-    process::Direction,
     transfer::SharedGet,
 };
 use std::{
@@ -15,7 +14,7 @@ use std::{
     slice,
     time::{Duration, Instant},
 };
-use weft_abi::{Failure, Status, raw};
+use weft_abi::{Failure, Status};
 
 /// How long a getter waits for the next piece.
 const PATIENCE: Duration = Duration::from_micros(30);
@@ -40,6 +39,11 @@ impl Arrivals {
     pub(crate) fn are_complete(self) -> bool {
         self.missing == 0
     }
+
+    fn are_overdue(&mut self) -> bool {
+        let now = Instant::now();
+        now - *self.quiet_since.get_or_insert(now) > PATIENCE
+    }
 }
 
 /// The bytes of some pieces.
@@ -53,24 +57,18 @@ impl ShmModule {
     /// earlier one.
     pub(crate) fn advance_staged(&mut self, get: &mut SharedGet, waits: bool) -> Option<Status> {
         let arrivals = get.arrivals.as_mut()?;
-        if arrivals.missing != 0 && !waits {
-            let now = Instant::now();
-            if now - *arrivals.quiet_since.get_or_insert(now) > PATIENCE {
-                let rest =
-                    span(self.own_claims(get.peer, &get.invitation)?.revoke(), get.invitation.len);
-                let local =
-                    (get.invitation.destination.address as *mut u8).wrapping_add(rest.start);
-                let source = get.source.after(rest.start as u64);
-                arrivals.missing = arrivals.missing.saturating_sub(rest.len());
-                // SAFETY: the pieces are inside the memory that the host lent for this transfer.
-                let mut copy =
-                    || unsafe { self.copy(get.peer, Direction::Read, local, source, rest.len()) };
-                if !rest.is_empty() && !copy() {
-                    return Some(Status::Refused);
-                }
-            }
+        if arrivals.are_complete() {
+            return Some(Status::Done);
         }
-        (arrivals.missing == 0).then_some(Status::Done)
+        if waits || !arrivals.are_overdue() {
+            return None;
+        }
+        let rest = span(self.own_claims(get.peer, &get.invitation)?.revoke(), get.invitation.len);
+        arrivals.missing = arrivals.missing.saturating_sub(rest.len());
+        let outcome = arrivals.are_complete().then_some(Status::Done);
+        // SAFETY: a span is inside its transfer.
+        let is_read = rest.is_empty() || unsafe { self.read(get, rest) };
+        if is_read { outcome } else { Some(Status::Refused) }
     }
 
     /// Copies a piece to its place, unless its get has ended.
@@ -115,8 +113,7 @@ impl ShmModule {
 
     /// Says whether there was room for a piece, or gives `None` if none is left.
     fn stage_piece(&mut self, peer: u32, invitation: &Invitation) -> Option<bool> {
-        let key = self.regions.get(invitation.region).filter(|key| key.peer == peer)?;
-        key.locate(raw::ACCESS_REMOTE_READ, invitation.source, invitation.len)?;
+        self.offered(peer, invitation)?;
         let endpoint = self.endpoints.get_mut(peer).filter(|endpoint| !endpoint.has_failed())?;
         let lines = self.poll_set.inlets[self.poll_set.find(peer)?].ring.lines();
         let word = lines.claims(invitation.slot as usize)?;

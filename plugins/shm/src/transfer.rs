@@ -83,7 +83,7 @@ pub(crate) struct SharedGet {
     pub(crate) peer: u32,
     token: u64,
     pub(crate) invitation: Invitation,
-    pub(crate) source: Place,
+    source: Place,
     /// Only if it is staged.
     pub(crate) arrivals: Option<Arrivals>,
     began: Instant,
@@ -193,13 +193,8 @@ impl ShmModule {
         while !get.refused
             && let Some(index) = self.own_claims(get.peer, &get.invitation)?.take(false)
         {
-            get.refused = !pieces.get(index).is_some_and(|piece| {
-                let local =
-                    (get.invitation.destination.address as *mut u8).wrapping_add(piece.start);
-                let source = get.source.after(piece.start as u64);
-                // SAFETY: the piece is inside the memory that the host lent for this transfer.
-                unsafe { self.copy(get.peer, Direction::Read, local, source, piece.len()) }
-            });
+            // SAFETY: a piece is inside its transfer.
+            get.refused = !pieces.get(index).is_some_and(|piece| unsafe { self.read(get, piece) });
         }
         let claims = self.own_claims(get.peer, &get.invitation)?;
         if get.refused {
@@ -269,8 +264,7 @@ impl ShmModule {
             self.needs_attention = true;
             return Some(());
         }
-        let key = self.regions.get(invitation.region).filter(|key| key.peer == peer)?;
-        key.locate(raw::ACCESS_REMOTE_READ, invitation.source, invitation.len)?;
+        self.offered(peer, invitation)?;
         let endpoint = self.endpoints.get(peer).filter(|endpoint| !endpoint.has_failed())?;
         if endpoint.process.forbidden && invitation.destination.heap_offset().is_none() {
             return None;
@@ -296,6 +290,23 @@ impl ShmModule {
         Some(())
     }
 
+    /// The bytes that an invitation names, if they are in a region that `peer` may read.
+    pub(crate) fn offered(&self, peer: u32, invitation: &Invitation) -> Option<Place> {
+        let key = self.regions.get(invitation.region).filter(|key| key.peer == peer)?;
+        key.locate(raw::ACCESS_REMOTE_READ, invitation.source, invitation.len)
+    }
+
+    /// Reads part of a get in one copy, and says whether that worked.
+    ///
+    /// # Safety
+    /// `range` must be inside the transfer.
+    pub(crate) unsafe fn read(&mut self, get: &SharedGet, range: Range<usize>) -> bool {
+        let local = (get.invitation.destination.address as *mut u8).wrapping_add(range.start);
+        let source = get.source.after(range.start as u64);
+        // SAFETY: the host lent the memory for this transfer.
+        unsafe { self.copy(get.peer, Direction::Read, local, source, range.len()) }
+    }
+
     pub(crate) fn own_claims(&self, peer: u32, invitation: &Invitation) -> Option<Claims<'_>> {
         let lines = self.endpoints.get(peer)?.outlet.as_ref()?.ring.lines();
         let word = lines.claims(invitation.slot as usize)?;
@@ -312,7 +323,7 @@ impl ShmModule {
     ///
     /// # Safety
     /// `local` must be valid for `len` bytes, for writing if the peer is read.
-    pub(crate) unsafe fn copy(
+    unsafe fn copy(
         &mut self,
         peer: u32,
         direction: Direction,

@@ -4,7 +4,7 @@
 //! itself. For one that takes the fast path, small messages are held here, and then share a
 //! frame, and so its cache lines.
 
-use super::{Addressed, Outbound, Token, credit::charge};
+use super::{Addressed, Token, credit::charge};
 use crate::{
     buffer::{self, Buffer},
     engine::{Core, Engine, detour},
@@ -179,9 +179,7 @@ impl Engine {
 impl Core {
     fn requeue(&mut self, rank: u32, slot: u32) {
         self.requests[slot].flags &= !flag::REVOCABLE;
-        let id = self.requests.wire_id(slot);
-        self.peer(rank).outbox.push_back(Outbound::Envelope(id));
-        self.give_work(rank);
+        self.queue_envelope(rank, slot);
     }
 
     fn hold_batch(&mut self, slots: &[u32]) {

@@ -84,19 +84,24 @@ impl Account {
     #[inline(always)]
     pub(super) fn consume(&mut self, len: usize) -> bool {
         self.owed += charge(len);
-        self.owed > self.window / 4
+        self.is_worth_telling(self.owed)
     }
 
     /// As `consume`, for so many messages of a batch.
     pub(super) fn consume_batched(&mut self, count: usize) -> bool {
         self.owed += count * charge(0);
-        self.owed > self.window / 4
+        self.is_worth_telling(self.owed)
     }
 
     /// What `consume` would say.
     #[inline(always)]
     pub(super) fn is_due_after(&self, len: usize) -> bool {
-        self.owed + charge(len) > self.window / 4
+        self.is_worth_telling(self.owed + charge(len))
+    }
+
+    #[inline(always)]
+    fn is_worth_telling(&self, owed: usize) -> bool {
+        owed > self.window / 4
     }
 
     pub(crate) fn filled(&self) -> usize {

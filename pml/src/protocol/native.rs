@@ -64,17 +64,15 @@ impl MatchBits {
     /// The bits of an envelope or a pattern, and which of them count.
     #[inline]
     fn encode(self, pattern: &Envelope) -> (u64, u64) {
-        let (mut bits, mut mask) = (pattern.context.0 << (TAG_BITS + self.source_bits), u64::MAX);
-        match pattern.source {
-            Rank::ANY => mask &= !self.source_mask(),
-            source => bits |= u64::from(source.0) << TAG_BITS,
+        let (mut named, mut mask) = (*pattern, u64::MAX);
+        if pattern.source == Rank::ANY {
+            (named.source, mask) = (Rank(0), mask & !self.source_mask());
         }
-        match pattern.tag {
+        if pattern.tag == Tag::ANY {
             // The sign still counts, so that no internal tag matches.
-            Tag::ANY => mask &= !(NATIVE_MAX_TAG as u64),
-            tag => bits |= tag.0 as u64 & ((1 << TAG_BITS) - 1),
+            (named.tag, mask) = (Tag(0), mask & !(NATIVE_MAX_TAG as u64));
         }
-        (bits, mask)
+        (self.encode_message(&named), mask)
     }
 
     #[inline]

@@ -99,6 +99,13 @@ impl Peer {
 }
 
 impl Core {
+    /// Makes a queued send wait for its turn.
+    pub(super) fn queue_envelope(&mut self, rank: u32, slot: u32) {
+        let id = self.requests.wire_id(slot);
+        self.peer(rank).outbox.push_back(Outbound::Envelope(id));
+        self.give_work(rank);
+    }
+
     pub(crate) fn queue_control(&mut self, rank: u32, control: Control, holds: Option<u32>) {
         let peer = self.peer(rank);
         if peer.failure.is_some() {

@@ -1,6 +1,6 @@
 //! Starting a send: eagerly, or by announcing it.
 
-use super::{Addressed, Outbound, Token, credit::charge, outgoing::Payload, parts::part_len};
+use super::{Addressed, Token, credit::charge, outgoing::Payload, parts::part_len};
 use crate::{
     Mode, Rank, Result,
     buffer::Buffer,
@@ -177,9 +177,7 @@ impl Engine {
         let peer = self.core.peer(rank);
         let backlog = !peer.is_clear_to_send();
         if backlog || !self.transmit_envelope(slot, flags) {
-            let id = self.core.requests.wire_id(slot);
-            self.core.peer(rank).outbox.push_back(Outbound::Envelope(id));
-            self.core.give_work(rank);
+            self.core.queue_envelope(rank, slot);
             if backlog {
                 self.do_chores();
             }
