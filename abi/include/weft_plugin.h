@@ -134,6 +134,10 @@
 // The module acts on [`SEND_MORE`].
 #define WEFT_FEATURE_COALESCE (1 << 9)
 
+// The module's calls do no floating-point arithmetic. Without this, the host masks the
+// program's floating-point traps around each call.
+#define WEFT_FEATURE_INTEGER_ONLY (1 << 10)
+
 // Progress flag: look at the slow sources too, such as listeners, timers and liveness. The
 // host sets it after every sleep and several times a millisecond while it polls. It may leave
 // out the other calls to a module that has no endpoint.
@@ -484,6 +488,7 @@ typedef struct WeftZeroCopyOps {
   // Writes the peer's memory, answering as `get` does. Once done, the bytes are there.
   uint32_t (*put)(void *module, uint32_t peer, const struct WeftTransfer *transfer);
   // Gives page-aligned memory that this module moves faster than any other, or null.
+  // As with `malloc`, a forked child gets a copy of it, and only touched pages take memory.
   // It stays mapped after `close` unless it was released.
   uint8_t *(*allocate)(void *module, size_t len);
   // Takes back what `allocate` gave.

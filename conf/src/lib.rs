@@ -26,7 +26,7 @@ mod units;
 
 pub use file::read_text;
 pub use layers::{Layers, Setting};
-pub use logging::init_logging;
+pub use logging::{has_own_logger, init_logging};
 pub use names::{fold, misspelling_of, suggest};
 pub use origin::{Error, Origin, Result};
 pub use param::{Kind, Param, Value};

@@ -2,11 +2,18 @@
 
 use crate::fold;
 use log::{LevelFilter, Log, Metadata, Record};
-use std::{io::Write, sync::OnceLock};
+use std::{
+    io::Write,
+    sync::{
+        OnceLock,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+};
 
 pub(crate) const VARIABLE: &str = "WEFT_LOG";
 
 static FILTER: OnceLock<Filter> = OnceLock::new();
+static IS_INSTALLED: AtomicBool = AtomicBool::new(false);
 static RANK: OnceLock<u32> = OnceLock::new();
 
 /// Sends Weft's log to standard error, unless the program already has a logger. Warnings and
@@ -20,8 +27,14 @@ pub fn init_logging(rank: Option<u32>) {
         Filter::parse(&std::env::var(VARIABLE).unwrap_or_default()).unwrap_or(Filter::WARNINGS)
     });
     if log::set_logger(filter).is_ok() {
+        IS_INSTALLED.store(true, Relaxed);
         log::set_max_level(filter.parts.iter().map(|part| part.1).fold(filter.level, Ord::max));
     }
+}
+
+/// Whether the process logs through Weft's logger, and not through one of the program's.
+pub fn has_own_logger() -> bool {
+    IS_INSTALLED.load(Relaxed)
 }
 
 pub(crate) struct Filter {

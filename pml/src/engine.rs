@@ -3,8 +3,7 @@
 use crate::{
     Error, ErrorKind, Result,
     bootstrap::Directory,
-    envelope::Context,
-    group::Members,
+    communicators::Communicators,
     inspect,
     loader::Settings,
     matching::{Posted, Unexpected},
@@ -14,7 +13,6 @@ use crate::{
     routing::{Event, Peer, Timers},
     transport::{Module, Transports},
 };
-use hashbrown::HashMap;
 use std::{
     collections::{BTreeMap, VecDeque},
     sync::Arc,
@@ -85,8 +83,7 @@ pub(crate) struct Core {
     pub(crate) jobs: VecDeque<Job>,
     /// Threads that wait for something other than a request, such as a message to probe.
     pub(crate) listeners: Vec<Waker>,
-    pub(crate) members: HashMap<Context, Members>,
-    pub(crate) sweep_members_at: usize,
+    pub(crate) communicators: Communicators,
     /// Ranks in the order in which they failed.
     pub(crate) dead: Vec<u32>,
     pub(crate) unseen_error: Option<Error>,
@@ -134,8 +131,7 @@ impl Engine {
             peers_with_work: VecDeque::new(),
             jobs: VecDeque::new(),
             listeners: Vec::new(),
-            members: HashMap::new(),
-            sweep_members_at: 0,
+            communicators: Communicators::default(),
             dead: Vec::new(),
             unseen_error: None,
         };

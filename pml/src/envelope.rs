@@ -48,7 +48,7 @@ impl fmt::Display for Tag {
     }
 }
 
-/// Keeps one communicator's messages from another's. It is never reused within a job.
+/// Keeps one communicator's messages from another's. A process never has it twice at a time.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[repr(transparent)]
 pub struct Context(pub u64);

@@ -70,18 +70,3 @@ impl PartialEq for Group {
 }
 
 impl Eq for Group {}
-
-/// Who takes part in a communicator, for telling which requests a death dooms.
-pub(crate) struct Members {
-    pub(crate) local: Group,
-    /// The remote group of an intercommunicator, or else the local one.
-    pub(crate) senders: Group,
-    /// The communicator is gone, though receives on it may still be posted.
-    pub(crate) freed: bool,
-}
-
-impl Members {
-    pub(crate) fn includes(&self, world_rank: u32) -> bool {
-        self.local.rank_of(world_rank).or_else(|| self.senders.rank_of(world_rank)).is_some()
-    }
-}

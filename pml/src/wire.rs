@@ -28,7 +28,7 @@ use crate::envelope::{Envelope, Rank, Tag};
 use weft_abi::{Header, raw::MAX_KEY};
 
 /// Ranks compare this at start, so frames need not carry it.
-pub(crate) const VERSION: u16 = 2;
+pub(crate) const VERSION: u16 = 3;
 pub(crate) const SEQUENCE_MASK: u64 = (1 << 28) - 1;
 const RETAINED: u64 = 0x80;
 /// What a message takes in a batch, beside its data.

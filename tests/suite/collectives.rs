@@ -492,27 +492,62 @@ fn a_bad_root_or_length_is_an_error_and_the_next_collective_works() {
 }
 
 #[test]
-fn a_persistent_collective_is_not_mistaken_for_one_made_millions_of_calls_later() {
-    Job::new(2).once().run(|weft| {
+fn a_member_that_gets_less_than_it_asked_for_fails_and_so_do_those_behind_it() {
+    // Among ten, rank 9 gets the root's data through rank 8.
+    Job::new(10).once().run(|weft| {
         let (world, is_root) = (weft.world(), weft.rank() == Rank(0));
-        let mut words = if is_root { [1u64, 2] } else { [0, 0] };
-        let [old, new] = words.each_mut().map(|word| Collective::Broadcast {
-            buffer: Buffer::bytes(std::ptr::from_mut(word).cast(), 8),
-            root: Root::Rank(Rank(0)),
-        });
-        let old = old.record_persistent(&world).unwrap();
-        // Enough to bring the tags round.
-        for _ in 1..1 << 21 {
-            // SAFETY: it has no buffers.
-            unsafe { Collective::Neighbors { send: &[], recv: &[] }.run(&world) }.unwrap();
+        let (mut words, root) = ([0u64; 22], Root::Rank(Rank(0)));
+        let data: *mut u8 = words.as_mut_ptr().cast();
+        let short = if is_root { 8 } else { 16 };
+        let broadcast = Collective::Broadcast { buffer: Buffer::bytes(data, short), root };
+        let recv = Blocks::Even(Elements::dense(data, 1, 16));
+        let gather = Collective::Gather {
+            send: Some(Buffer::bytes(data.wrapping_add(160), short)),
+            recv,
+            root,
+        };
+        for (collective, fails) in [(broadcast, !is_root), (gather, is_root)] {
+            // SAFETY: the buffers lie in `words`, which outlives the wait.
+            let outcomes = unsafe {
+                let chain = Arc::new(collective.record(&world).unwrap());
+                let recorded = raw::wait(weft, raw::start_chain(weft, chain).unwrap()).unwrap();
+                [recorded.error, collective.run(&world).err()]
+            };
+            for error in outcomes {
+                assert_eq!(error.map(|error| error.kind()), fails.then_some(ErrorKind::Count));
+            }
         }
-        let mut chains = [old, new.record(&world).unwrap()];
-        chains.rotate_left(is_root.into());
-        // SAFETY: `words` outlives the waits.
-        let requests = chains.map(|chain| unsafe { raw::start_chain(weft, Arc::new(chain)) });
-        for request in requests {
-            assert_eq!(raw::wait(weft, request.unwrap()).unwrap().error, None);
+        world.barrier().unwrap();
+    });
+}
+
+#[test]
+fn a_long_recorded_allreduce_needs_few_calls_from_a_member_that_computes() {
+    Job::new(2).only(&["shm"]).run(|weft| {
+        let (send, mut recv) = (vec![1u32; 8 << 20], vec![0u32; 8 << 20]);
+        let allreduce = Collective::Allreduce {
+            send: Elements::dense(send.as_ptr().cast_mut().cast(), send.len(), 4),
+            recv: recv.as_mut_ptr().cast(),
+            operation: &Operation::of::<u32, Sum>(),
+        };
+        let chain = Arc::new(allreduce.record(&weft.world()).unwrap());
+        // SAFETY: the vectors outlive the request.
+        let request = unsafe { raw::start_chain(weft, chain) }.unwrap();
+        // The members take turns, so that the count does not depend on their speed.
+        let (rank, done) = (weft.rank().0, [0, 1].map(|rank| Flag::new(format!("{rank} is done"))));
+        let mut turn = rank;
+        while !done.iter().all(Flag::is_raised) {
+            assert!(turn < 60, "it is not done after {} calls", turn / 2);
+            if !done[rank as usize].is_raised() && raw::test(weft, request).unwrap().is_some() {
+                done[rank as usize].raise();
+            }
+            weft.progress().unwrap();
+            Flag::new(turn).raise();
+            while !Flag::new(turn + 1).is_raised() && !done.iter().all(Flag::is_raised) {
+                std::thread::sleep(std::time::Duration::from_millis(1));
+            }
+            turn += 2;
         }
-        assert_eq!(words, [1, 2]);
+        assert!(recv.iter().all(|&sum| sum == 2));
     });
 }

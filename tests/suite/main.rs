@@ -1,5 +1,6 @@
 //! The multi-process tests: one module for each area.
 
+mod allocation;
 mod bad_arguments;
 mod bad_frames;
 mod bench_tool;
@@ -11,12 +12,15 @@ mod communicators;
 mod configuration;
 mod contexts;
 mod dead_peers;
+mod floating_point;
 mod flow_control;
 mod futures;
 mod guarantees;
 mod killed_rank;
 mod launch;
 mod loading;
+mod logging;
+mod long_lived;
 mod matching;
 mod modes;
 mod mpi;

@@ -5,7 +5,7 @@ use std::{
     time::Duration,
 };
 use weft_abi::raw::{FEATURE_FREE_REGISTRATION, FEATURE_GET};
-use weft_pml::{Mode, Rank, Tag};
+use weft_pml::{ErrorKind, Mode, Rank, Tag};
 use weft_tests::{
     program::{Message, Pattern, Program, Step, Style},
     simulation::{Cut, Fabric, Simulation},
@@ -106,32 +106,62 @@ fn the_slower_of_two_rails_dies_at_every_step() {
     cut_at_every_step(2, 1, true);
 }
 
+/// Cuts the only rail for good under a synchronous send, and lets `outage` go on from there.
+/// Gives the send's outcome.
+fn send_into_an_outage(seed: u64, outage: impl FnOnce(&Simulation)) -> weft_pml::Result<()> {
+    let simulation = Simulation::start(seed, 2, Fabric { rails: 1, features: 0 }, &[]);
+    let [sender, receiver] = [0, 1].map(|rank| simulation.ranks[rank].world());
+    let start = |byte: u8| {
+        let sending = sender.isend_in(Mode::Synchronous, vec![byte], Rank(1), Tag(0)).unwrap();
+        (sending, receiver.irecv(vec![0u8], Rank(0), Tag(0)).unwrap())
+    };
+    let first = start(1);
+    simulation.settle();
+    assert!(first.0.test());
+
+    simulation.cut(Cut { step: simulation.steps(), rail: 0, for_good: true });
+    let (sending, receiving) = start(2);
+    simulation.settle();
+    assert!(!sending.test(), "the rail is down");
+    outage(&simulation);
+
+    assert!(sending.test() && receiving.test(), "seed {seed}");
+    sending.wait().1?;
+    assert_eq!(receiving.wait().0, [2]);
+    drop(first);
+    simulation.finish();
+    Ok(())
+}
+
+/// Far longer than `pml.peer_timeout`.
+const LONG: Duration = Duration::from_secs(60);
+
 #[test]
 fn a_rank_that_computes_through_a_short_outage_does_not_give_its_peer_up() {
     for seed in 0..20 {
-        let simulation = Simulation::start(seed, 2, Fabric { rails: 1, features: 0 }, &[]);
-        let [sender, receiver] = [0, 1].map(|rank| simulation.ranks[rank].world());
-        let start = |byte: u8| {
-            let sending = sender.isend_in(Mode::Synchronous, vec![byte], Rank(1), Tag(0)).unwrap();
-            (sending, receiver.irecv(vec![0u8], Rank(0), Tag(0)).unwrap())
-        };
-        let first = start(1);
-        simulation.settle();
-        assert!(first.0.test());
+        let outcome = send_into_an_outage(seed, |simulation| {
+            // The outage lasts through some stretches of computing, and ends in the next.
+            for _ in 0..seed % 4 {
+                simulation.compute(Duration::from_millis(1400));
+                simulation.settle();
+            }
+            simulation.mend();
+            simulation.compute(LONG);
+            simulation.settle();
+        });
+        assert_eq!(outcome, Ok(()), "seed {seed}");
+    }
+}
 
-        simulation.cut(Cut { step: simulation.steps(), rail: 0, for_good: true });
-        let (sending, receiving) = start(2);
-        simulation.settle();
-        assert!(!sending.test(), "the rail is down");
-        simulation.mend();
-        // Far longer than `pml.peer_timeout`.
-        simulation.compute(Duration::from_secs(60));
-        simulation.settle();
-
-        assert!(sending.test() && receiving.test(), "seed {seed}");
-        sending.wait().1.unwrap();
-        assert_eq!(receiving.wait().0, [2]);
-        drop(first);
-        simulation.finish();
+#[test]
+fn a_rank_that_seldom_calls_still_gives_up_a_peer_that_stays_out_of_reach() {
+    for seed in 0..5 {
+        let outcome = send_into_an_outage(seed, |simulation| {
+            for _ in 0..40 {
+                simulation.compute(LONG);
+                simulation.ranks.iter().for_each(|weft| weft.progress().unwrap());
+            }
+        });
+        assert_eq!(outcome.unwrap_err().kind(), ErrorKind::PeerFailed);
     }
 }

@@ -6,10 +6,10 @@ use std::{
     time::Duration,
 };
 use weft_pml::{
-    Comm, Error, ErrorKind, Mode, Rank, Status, Tag,
+    Comm, Error, ErrorKind, Mode, Rank, Status, Tag, Weft,
     raw::{self, Buffer, RequestId, State},
 };
-use weft_tests::{Job, traffic::*};
+use weft_tests::{Flag, Job, traffic::*};
 
 /// A persistent send, or without a mode a receive, over memory that lives as long as the process.
 fn persistent(
@@ -279,5 +279,52 @@ fn a_generalized_request_completes_when_another_thread_says_so() {
             raw::wait(weft, id).unwrap()
         });
         assert_eq!((status.tag, status.delivered, status.attachment), (Tag(4), 9, 77));
+    });
+}
+
+#[test]
+fn the_id_of_another_weft_names_nothing() {
+    let (one, other) = (Weft::init().unwrap(), Weft::init().unwrap());
+    let (foreign, world) = (raw::manual(&one).unwrap(), other.world());
+    let mut word = [0];
+    world
+        .scope(|scope| {
+            let receive = scope.irecv(&mut word, Rank(0), Tag(0))?;
+            assert_eq!(raw::free(&other, foreign).unwrap_err().kind(), ErrorKind::Request);
+            world.send(&[7], Rank(0), Tag(0))?;
+            receive.wait()
+        })
+        .unwrap();
+    assert_eq!(word, [7]);
+}
+
+#[test]
+fn a_request_that_a_persistent_one_has_taken_over_cannot_be_freed_under_it() {
+    let weft = Weft::init().unwrap();
+    let inner = raw::manual(&weft).unwrap();
+    let persistent = raw::persistent(&weft, Box::new(move || Ok(inner))).unwrap();
+    raw::start(&weft, persistent).unwrap();
+    raw::complete(&weft, inner, Status::default()).unwrap();
+    // Its slot would go to the next request, which the persistent one would then free.
+    assert_eq!(raw::free(&weft, inner).unwrap_err().kind(), ErrorKind::Request);
+    assert_eq!(raw::wait(&weft, persistent).unwrap().error, None);
+}
+
+#[test]
+fn one_call_takes_in_all_that_has_arrived() {
+    Job::new(2).only(&["shm", "shm-pipelined"]).run(|weft| {
+        let (world, sent) = (weft.world(), Flag::new("sent"));
+        meet(&world);
+        if world.rank() == Rank(1) {
+            Flag::new("posted").wait();
+            (0..12).for_each(|tag| send(&world, 0, tag, 4000));
+            return sent.raise();
+        }
+        let receive = |tag| Operation::receive(&world, Rank(1), Tag(tag), 4000);
+        let receives: Vec<_> = (0..12).map(receive).collect();
+        Flag::new("posted").raise();
+        sent.wait();
+        assert!(receives[11].is_complete());
+        receives.into_iter().for_each(|receive| _ = receive.succeed());
     });
 }

@@ -1,33 +1,28 @@
 //! When something runs out, Weft does without it or names the limit to raise.
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use std::{fs, os::unix::fs::PermissionsExt, process::Command, ptr::NonNull, slice};
-use weft_pml::{ErrorKind, Mode, Rank, Tag, Weft, raw};
+use std::{fs, os::unix::fs::PermissionsExt, process::Command};
+use weft_pml::{Mode, Weft};
 use weft_tests::{Job, artifact, run_command, scratch_dir, skip, traffic::*};
 
-const MIB: usize = 1 << 20;
+pub(crate) const MIB: usize = 1 << 20;
 
 fn over_shm(ranks: u32) -> Job {
     Job::new(ranks).only(&["shm", "shm-pipelined"])
 }
 
-fn lower(resource: Resource, limit: usize) {
+pub(crate) fn lower(resource: Resource, limit: usize) {
     setrlimit(resource, Rlimit { current: Some(limit as u64), ..getrlimit(resource) }).unwrap();
 }
 
 /// A line of `/proc/self/status`, in bytes.
-fn memory(name: &str) -> usize {
+pub(crate) fn memory(name: &str) -> usize {
     let status = fs::read_to_string("/proc/self/status").unwrap();
     let line = status.lines().find_map(|line| line.strip_prefix(name)).unwrap();
     line.trim_matches(|c: char| !c.is_ascii_digit()).parse::<usize>().unwrap() << 10
 }
 
-fn allocate(weft: &Weft, len: usize) -> &'static mut [u8] {
-    // SAFETY: it has that length, and is never released.
-    unsafe { slice::from_raw_parts_mut(raw::allocate(weft, len).unwrap().as_ptr(), len) }
-}
-
-fn all_to_all(weft: &Weft, sizes: &[usize]) {
+pub(crate) fn all_to_all(weft: &Weft, sizes: &[usize]) {
     let world = weft.world();
     let peers = || (0..weft.size()).filter(|&peer| peer != weft.rank().0);
     for &len in sizes {
@@ -35,17 +30,6 @@ fn all_to_all(weft: &Weft, sizes: &[usize]) {
             peers().map(|peer| Operation::send(&world, Mode::Standard, peer, 1, len)).collect();
         peers().for_each(|peer| expect(&world, peer, 1, len));
         sends.into_iter().for_each(|send| drop(send.succeed()));
-    }
-}
-
-/// Rank 0 sends rank 1 the whole of `buffer`.
-fn pass(weft: &Weft, buffer: &mut [u8]) {
-    if weft.rank() == Rank(0) {
-        buffer.fill(7);
-        weft.world().send(buffer, Rank(1), Tag(0)).unwrap();
-    } else {
-        weft.world().recv(buffer, Rank(0), Tag(0)).unwrap();
-        assert!(buffer.chunks(4096).all(|page| *page == [7; 4096]));
     }
 }
 
@@ -70,17 +54,13 @@ fn a_full_dev_shm_of_64_mib_does_no_harm() {
     job.run(|weft| {
         assert!(fs::write("/dev/shm/more", "x").is_err());
         all_to_all(weft, &SIZES);
-        pass(weft, allocate(weft, 80 * MIB));
-        assert!(memory("RssShmem:") > 64 * MIB);
+        assert!(memory("RssShmem:") > 0);
     });
 }
 
 #[test]
-fn under_a_limit_on_file_size_the_pool_stays_small_and_allocations_leave_it_room() {
-    over_shm(3).under(&["prlimit", "--fsize=524288"]).run(|weft| {
-        (0..16).for_each(|_| allocate(weft, 64 << 10).fill(1));
-        all_to_all(weft, &SIZES);
-    });
+fn under_a_limit_on_file_size_the_pool_stays_small() {
+    over_shm(3).under(&["prlimit", "--fsize=524288"]).run(|weft| all_to_all(weft, &SIZES));
 }
 
 #[test]
@@ -90,61 +70,6 @@ fn a_limit_on_file_size_below_one_ring_is_named() {
         outcome.assert_says("raise `ulimit -f`");
         assert!(!outcome.stderr.contains("SIGBUS") && !outcome.stderr.contains("SIGXFSZ"));
     }
-}
-
-#[test]
-fn an_allocation_that_does_not_fit_names_the_limit_and_the_job_goes_on() {
-    Job::new(2).only(&["shm", "tcp"]).run(|weft| {
-        let refusal = |len| {
-            let error = raw::allocate(weft, len).unwrap_err();
-            assert_eq!(error.kind(), ErrorKind::Limit);
-            error.to_string()
-        };
-        for len in [1 << 60, isize::MAX as usize, usize::MAX] {
-            assert!(refusal(len).contains(&format!("cannot allocate {len} bytes")));
-        }
-        lower(Resource::As, memory("VmSize:") + 64 * MIB);
-        assert!(refusal(128 * MIB).contains("raise `ulimit -v`"));
-        pass(weft, allocate(weft, MIB));
-    });
-}
-
-#[test]
-fn freed_memory_gives_its_address_space_back() {
-    Job::new(1).only(&["shm"]).run(|weft| {
-        lower(Resource::As, memory("VmSize:") + 64 * MIB);
-        for len in [30, 40, 50, 10, 55].map(|mebibytes| mebibytes * MIB) {
-            let data = NonNull::from(allocate(weft, len)).cast();
-            // SAFETY: nothing uses it.
-            unsafe { raw::release(weft, data) }.unwrap();
-        }
-    });
-}
-
-#[test]
-fn a_receiver_with_no_room_to_map_the_senders_memory_still_gets_the_message() {
-    Job::new(2).only(&["shm"]).run(|weft| {
-        all_to_all(weft, &SIZES);
-        if weft.rank() == Rank(0) {
-            pass(weft, allocate(weft, 32 * MIB));
-        } else {
-            let mut buffer = vec![0; 32 * MIB];
-            lower(Resource::As, memory("VmSize:") + 4 * MIB);
-            pass(weft, &mut buffer);
-        }
-    });
-}
-
-#[test]
-fn an_allocation_near_the_memory_limit_costs_only_the_pages_in_use() {
-    let limit = "mount -t tmpfs limits /sys/fs/cgroup && echo 100000000 >/sys/fs/cgroup/memory.max";
-    let Some(job) = with_mounts(Job::new(2).only(&["shm"]), limit) else { return };
-    job.run(|weft| {
-        pass(weft, &mut allocate(weft, 200 * MIB)[..MIB]);
-        assert!(memory("RssShmem:") < MIB);
-        pass(weft, allocate(weft, 20 * MIB));
-        assert!(memory("RssShmem:") >= 20 * MIB);
-    });
 }
 
 #[test]

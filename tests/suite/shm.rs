@@ -1,8 +1,8 @@
 //! What is particular to shared memory: single copy, its fallback, and running out.
 
 use rustix::process::{self, Resource, Rlimit};
-use std::{fs::File, slice};
-use weft_pml::{Mode, Rank, Tag, Weft, raw};
+use std::fs::File;
+use weft_pml::{Mode, Rank, Tag, Weft};
 use weft_tests::{
     Flag, Job, assert_payload, payload,
     traffic::{Operation, meet},
@@ -37,10 +37,6 @@ fn forbid_single_copy() {
     let mut sets = rustix::thread::capabilities(None).unwrap();
     sets.effective -= rustix::thread::CapabilitySet::SYS_PTRACE;
     rustix::thread::set_capabilities(None, sets).unwrap();
-}
-
-fn descriptors() -> usize {
-    std::fs::read_dir("/proc/self/fd").unwrap().count()
 }
 
 /// Leaves this process no descriptor while the result lives.
@@ -152,25 +148,6 @@ fn a_staged_message_arrives_though_single_copy_has_since_been_forbidden() {
             }
             Flag::new("refused").raise();
             receive.succeed();
-        }
-    });
-}
-
-#[test]
-fn allocated_memory_is_copied_without_the_kernel_and_takes_no_descriptors() {
-    job(2).run(|weft| {
-        weft.world().barrier().unwrap();
-        let before = descriptors();
-        let small: Vec<_> = (0..500).map(|_| raw::allocate(weft, 64 << 10).unwrap()).collect();
-        let large = raw::allocate(weft, LARGE).unwrap();
-        // SAFETY: the allocation has that length, and is released only afterwards.
-        pass(weft, 1, unsafe { slice::from_raw_parts_mut(large.as_ptr(), LARGE) });
-        assert_eq!(counter(weft, "bytes_copied_by_kernel"), 0);
-        assert!(weft.rank() == Rank(0) || counter(weft, "frames_received") < 50);
-        assert_eq!(descriptors(), before);
-        for data in small.into_iter().chain([large]) {
-            // SAFETY: it is not used again.
-            unsafe { raw::release(weft, data) }.unwrap();
         }
     });
 }

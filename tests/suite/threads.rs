@@ -195,3 +195,81 @@ fn two_threads_that_wait_for_one_request_both_wake() {
         shared.succeed();
     });
 }
+
+#[test]
+fn a_probe_wakes_while_another_thread_drives_progress() {
+    threaded().run(|weft| {
+        let world = weft.world();
+        let settle = || thread::sleep(Duration::from_millis(50));
+        for claims in [false, true] {
+            let probing = Flag::new(claims);
+            if world.rank() == Rank(1) {
+                probing.wait();
+                settle();
+                send(&world, 0, 1, SMALL);
+                expect(&world, 0, 2, 0);
+                send(&world, 0, 3, 0);
+                continue;
+            }
+            thread::scope(|scope| {
+                scope.spawn(|| expect(&world, 1, 3, 0));
+                settle();
+                probing.raise();
+                if claims {
+                    world.mprobe(Rank(1), Tag(1)).unwrap().recv(&mut [0u8; SMALL]).unwrap();
+                } else {
+                    world.probe(Rank(1), Tag(1)).unwrap();
+                    expect(&world, 1, 1, SMALL);
+                }
+                send(&world, 1, 2, 0);
+            });
+        }
+    });
+}
+
+/// Makes these system calls fail in the calling thread, as a sandbox may.
+fn forbid(calls: &[libc::c_long]) {
+    use libc::{BPF_ABS, BPF_JEQ, BPF_JMP, BPF_LD, BPF_RET, BPF_W, SECCOMP_RET_ERRNO};
+    let step = |code: u32, jf, k| libc::sock_filter { code: code as u16, jt: 0, jf, k };
+    let mut steps = vec![step(BPF_LD | BPF_W | BPF_ABS, 0, 0)];
+    for &call in calls {
+        steps.push(step(BPF_JMP | BPF_JEQ, 1, call as u32));
+        steps.push(step(BPF_RET, 0, SECCOMP_RET_ERRNO | libc::EPERM as u32));
+    }
+    steps.push(step(BPF_RET, 0, libc::SECCOMP_RET_ALLOW));
+    let filter = libc::sock_fprog { len: steps.len() as u16, filter: steps.as_mut_ptr() };
+    rustix::thread::set_no_new_privs(true).unwrap();
+    // SAFETY: the filter is valid for the call.
+    assert_eq!(unsafe { libc::prctl(libc::PR_SET_SECCOMP, libc::SECCOMP_MODE_FILTER, &filter) }, 0);
+}
+
+#[test]
+fn a_second_thread_gets_in_where_membarrier_is_forbidden() {
+    Job::new(1).option("--bind=none").once().run(|weft| {
+        let world = weft.world();
+        thread::scope(|scope| {
+            scope.spawn(|| {
+                forbid(&[libc::SYS_membarrier]);
+                let allowed = rustix::thread::sched_getaffinity(None).unwrap();
+                (0..1000).for_each(|tag| send(&world, 0, tag, SMALL));
+                assert!(rustix::thread::sched_getaffinity(None).unwrap() == allowed);
+            });
+            (0..1000).for_each(|tag| expect(&world, 0, tag, SMALL));
+        });
+    });
+}
+
+#[test]
+fn a_thread_that_has_no_way_to_fence_the_first_never_gets_in() {
+    let weft = Weft::init().unwrap();
+    thread::scope(|scope| {
+        scope.spawn(|| {
+            forbid(&[libc::SYS_membarrier, libc::SYS_sched_setaffinity]);
+            for _ in 0..2 {
+                let call = std::panic::AssertUnwindSafe(|| weft.progress());
+                std::panic::catch_unwind(call).expect_err("the call is refused");
+            }
+        });
+    });
+    weft.finalize().unwrap();
+}

@@ -2,7 +2,7 @@
 
 use std::{fs, path::Path, process::Command};
 use weft_tests::{
-    Outcome, artifact, compile_c, repository, run_command, scratch_dir, weft_command,
+    Job, Outcome, Setup, artifact, compile_c, repository, run_command, scratch_dir, weft_command,
 };
 
 fn check(plugin: &Path, options: &[&str]) -> Outcome {
@@ -20,11 +20,40 @@ fn compile_plugin(source: &str, plugin: &Path, headers: &str, define: &str) {
     compile_c(source, plugin, ["-shared", "-fPIC", &headers, define]);
 }
 
+/// A job over `tests/plugins/extras.c`, and the folder that holds the plugin. It runs beside tcp
+/// alone, since the other set-ups would change nothing.
+pub(crate) fn over_extras(ranks: u32) -> (Job, Option<tempfile::TempDir>) {
+    let job = Job::new(ranks).only(&["tcp"]);
+    if Job::is_rank() || !Setup::selected().iter().any(|setup| setup.name == "tcp") {
+        return (job, None);
+    }
+    let folder = scratch_dir();
+    let plugin = folder.path().join("libweft_plugin_extras.so");
+    compile_plugin("tests/plugins/extras.c", &plugin, "abi/frozen/1.0", "-DMEMORY=MAP_PRIVATE");
+    (job.set("transports=extras").set(&format!("plugin_path=[{:?}]", folder.path())), Some(folder))
+}
+
 #[test]
 fn shm_conforms() {
-    check(&artifact("libweft_plugin_shm.so"), &[])
-        .assert_success()
-        .assert_says("ok       allocate");
+    check(&artifact("libweft_plugin_shm.so"), &[]).assert_success().assert_says("ok       put");
+}
+
+#[test]
+fn a_plugins_memory_must_behave_as_that_of_malloc() {
+    let folder = scratch_dir();
+    let check_memory = |flags: &str| {
+        let plugin = folder.path().join("extras.so");
+        compile_plugin(
+            "tests/plugins/extras.c",
+            &plugin,
+            "abi/include",
+            &format!("-DMEMORY={flags}"),
+        );
+        check(&plugin, &["--rule", "allocate"])
+    };
+    check_memory("MAP_PRIVATE").assert_success().assert_says("ok       allocate");
+    check_memory("MAP_SHARED").assert_failure().assert_says("a forked child shares");
+    check_memory("MAP_PRIVATE|MAP_POPULATE").assert_failure().assert_says("untouched pages");
 }
 
 #[test]

@@ -46,6 +46,9 @@ pub const FEATURE_TAGGED_PARTIAL: u64 = 1 << 7;
 pub const FEATURE_TAGGED_BOUNDED: u64 = 1 << 8;
 /// The module acts on [`SEND_MORE`].
 pub const FEATURE_COALESCE: u64 = 1 << 9;
+/// The module's calls do no floating-point arithmetic. Without this, the host masks the
+/// program's floating-point traps around each call.
+pub const FEATURE_INTEGER_ONLY: u64 = 1 << 10;
 
 /// What a module can do. It never changes while the module is open.
 #[repr(C)]

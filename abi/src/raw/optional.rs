@@ -71,6 +71,7 @@ pub struct ZeroCopyOps {
         unsafe extern "C" fn(module: *mut Opaque, peer: u32, transfer: *const Transfer) -> u32,
     >,
     /// Gives page-aligned memory that this module moves faster than any other, or null.
+    /// As with `malloc`, a forked child gets a copy of it, and only touched pages take memory.
     /// It stays mapped after `close` unless it was released.
     pub allocate: Option<unsafe extern "C" fn(module: *mut Opaque, len: usize) -> *mut u8>,
     /// Takes back what `allocate` gave.

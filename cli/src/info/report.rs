@@ -17,6 +17,7 @@ const FEATURES: &[(u64, &str, &str)] = &[
     (raw::FEATURE_FREE_REGISTRATION, "free_registration", "registers memory at no cost"),
     (raw::FEATURE_ALLOCATE, "allocate", "allocates fast memory"),
     (raw::FEATURE_COALESCE, "coalesce", "coalesces small sends"),
+    (raw::FEATURE_INTEGER_ONLY, "integer_only", "uses no floating point"),
     (raw::FEATURE_TAGGED, "tagged", "matches tags itself"),
     (raw::FEATURE_TAGGED_CANCEL_SEND, "tagged_cancel_send", "cancel a send"),
     (raw::FEATURE_TAGGED_PARTIAL, "tagged_partial", "deliver the start of a truncated message"),

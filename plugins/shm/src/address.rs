@@ -4,7 +4,7 @@ use bytemuck::{Pod, Zeroable};
 use rustix::{io::Result, net::SocketAddrUnix, process};
 
 /// The version of all that two processes share: addresses, hellos, segments and keys.
-pub(crate) const LAYOUT_VERSION: u32 = 2;
+pub(crate) const LAYOUT_VERSION: u32 = 3;
 
 /// It is only used on the host that made it, so it is in that host's byte order.
 #[repr(C)]

@@ -3,6 +3,8 @@
 //! Which one wins depends on the distance between two cores, which a hypervisor hides and
 //! changes, and on what the program does with its buffers. So the way in use is timed, and the
 //! other gets a short trial now and then: soon after a change, and ever more rarely otherwise.
+//!
+//! Costs are whole numbers, since the program may trap floating-point exceptions.
 
 use std::time::Duration;
 
@@ -11,30 +13,32 @@ const SAMPLES: u32 = 3;
 /// How many such rounds lie between two trials.
 const SHORTEST_PAUSE: u32 = 4;
 const LONGEST_PAUSE: u32 = 256;
+/// Costs are in nanoseconds a MiB. This one stands for none, and can still be multiplied.
+const UNKNOWN: u64 = u32::MAX as u64;
 
 pub(crate) struct Choice {
     /// The second way is used while it takes less than this share of the first one's time.
-    bar: f32,
+    percent: u64,
     second_leads: bool,
     on_trial: bool,
     /// The round under way: its samples so far, and their least cost.
-    round: (u32, f32),
+    round: (u32, u64),
     /// The leader's cost in its last round, and at the last trial.
-    latest: f32,
-    judged: f32,
+    latest: u64,
+    judged: u64,
     pause: u32,
     rounds_left: u32,
 }
 
 impl Choice {
-    pub(crate) fn new(bar: f32) -> Self {
+    pub(crate) fn new(percent: u64) -> Self {
         Self {
-            bar,
+            percent,
             second_leads: false,
             on_trial: false,
-            round: (0, f32::MAX),
-            latest: f32::MAX,
-            judged: f32::MAX,
+            round: (0, UNKNOWN),
+            latest: UNKNOWN,
+            judged: UNKNOWN,
             pause: 1,
             rounds_left: 1,
         }
@@ -47,8 +51,8 @@ impl Choice {
 
     /// Starts a trial of the second way, unless that is in use.
     pub(crate) fn try_second(&mut self) {
-        if !self.second_leads && !self.on_trial && self.latest < f32::MAX {
-            (self.on_trial, self.round) = (true, (0, f32::MAX));
+        if !self.second_leads && !self.on_trial && self.latest < UNKNOWN {
+            (self.on_trial, self.round) = (true, (0, UNKNOWN));
         }
     }
 
@@ -57,16 +61,17 @@ impl Choice {
         if second != self.takes_second() {
             return;
         }
-        let cost = (time.as_secs_f32() / len as f32).min(self.round.1);
+        let cost = ((time.as_nanos() as u64).saturating_mul(1 << 20) / len.max(1) as u64)
+            .min(self.round.1);
         self.round = (self.round.0 + 1, cost);
         if self.round.0 < SAMPLES {
             return;
         }
-        self.round = (0, f32::MAX);
+        self.round = (0, UNKNOWN);
         if self.on_trial {
             self.judge(cost);
         } else {
-            let has_changed = |cost: f32| cost > self.judged * 1.5 || cost < self.judged / 1.5;
+            let has_changed = |cost| 2 * cost > 3 * self.judged || 3 * cost < 2 * self.judged;
             if has_changed(cost) && has_changed(self.latest) {
                 (self.rounds_left, self.pause) = (1, self.pause / 4);
             }
@@ -75,10 +80,10 @@ impl Choice {
         }
     }
 
-    fn judge(&mut self, challenger: f32) {
+    fn judge(&mut self, challenger: u64) {
         let (first, second) =
             if self.second_leads { (challenger, self.latest) } else { (self.latest, challenger) };
-        let second_leads = second < first * self.bar;
+        let second_leads = 100 * second < self.percent * first;
         if second_leads == self.second_leads {
             self.pause = (self.pause * 4).clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
         } else {
@@ -93,8 +98,9 @@ impl Choice {
 mod tests {
     use super::*;
 
-    /// Runs 3,000 copies at these costs, every seventh interrupted. Gives the second way's share.
-    fn share_of_second(choice: &mut Choice, costs: [u64; 2]) -> f32 {
+    /// Runs 3,000 copies at these costs, every seventh interrupted. Gives the second way's share, in
+    /// percent.
+    fn share_of_second(choice: &mut Choice, costs: [u64; 2]) -> u32 {
         let mut seconds = 0;
         for copy in 0..3000 {
             let second = choice.takes_second();
@@ -102,22 +108,22 @@ mod tests {
             choice.record(second, Duration::from_micros(time), 1 << 20);
             seconds += u32::from(second);
         }
-        seconds as f32 / 3000.0
+        seconds / 30
     }
 
     #[test]
     fn the_quicker_way_is_found_and_followed_when_it_changes() {
-        let mut choice = Choice::new(1.0);
-        assert!(share_of_second(&mut choice, [60, 110]) < 0.01);
-        assert!(share_of_second(&mut choice, [300, 110]) > 0.98);
-        assert!(share_of_second(&mut choice, [60, 300]) < 0.02);
+        let mut choice = Choice::new(100);
+        assert!(share_of_second(&mut choice, [60, 110]) < 1);
+        assert!(share_of_second(&mut choice, [300, 110]) >= 98);
+        assert!(share_of_second(&mut choice, [60, 300]) < 2);
         // Only a trial can show that the way not in use has become quicker.
-        assert!(share_of_second(&mut choice, [60, 40]) > 0.7);
+        assert!(share_of_second(&mut choice, [60, 40]) >= 70);
     }
 
     #[test]
     fn the_second_way_must_clear_its_bar() {
-        assert!(share_of_second(&mut Choice::new(0.4), [100, 50]) < 0.01);
-        assert!(share_of_second(&mut Choice::new(1.25), [100, 120]) > 0.98);
+        assert!(share_of_second(&mut Choice::new(40), [100, 50]) < 1);
+        assert!(share_of_second(&mut Choice::new(125), [100, 120]) >= 98);
     }
 }

@@ -7,7 +7,7 @@
 //! | [`PIECE`] | a [`Piece`] in the header's place, then its [`Ticket`] |
 //! | [`INVITATION`] | an [`Invitation`] |
 
-use crate::{region::Place, ring::LINE};
+use crate::ring::LINE;
 use bytemuck::{Pod, Zeroable};
 use weft_abi::Header;
 
@@ -58,7 +58,7 @@ pub(crate) struct Invitation {
     pub(crate) region: u64,
     pub(crate) source: u64,
     pub(crate) len: u64,
-    pub(crate) destination: Place,
+    pub(crate) destination: u64,
     /// Unless this is 0 the owner is to stage pieces, not to write them to the destination.
     pub(crate) staged: u64,
 }

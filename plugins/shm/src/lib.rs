@@ -5,6 +5,9 @@
 //! `pool`, which the pair's `holding` passes to and fro. A `transfer` moves a large message with
 //! one copy that both sides share or, if that proves quicker, by `staging` it in blocks.
 
+// It claims `FEATURE_INTEGER_ONLY`.
+#![deny(clippy::float_arithmetic)]
+
 mod address;
 mod cache;
 mod choice;
@@ -56,7 +59,7 @@ pub mod fuzz {
     pub fn key(data: &[u8]) {
         if let Some((key, span)) = data.split_last_chunk::<16>() {
             let [address, len]: [u64; 2] = bytemuck::pod_read_unaligned(span);
-            let _ = crate::region::Key::parse(key).map(|key| key.locate(1, address, len));
+            let _ = crate::region::Key::parse(key).map(|key| key.admits(1, address, len));
         }
     }
 }

@@ -53,12 +53,6 @@ impl File {
         retry_on_intr(|| fs::fallocate(&self.fd, FallocateFlags::empty(), offset, len as u64))
     }
 
-    /// Frees the memory behind a range, and takes its pages out of every process that maps it.
-    pub(crate) fn discard(&self, offset: u64, len: usize) -> Result<()> {
-        let punch = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
-        retry_on_intr(|| fs::fallocate(&self.fd, punch, offset, len as u64))
-    }
-
     pub(crate) fn map(&self, offset: u64, len: usize, flags: MapFlags) -> Result<Mapping> {
         if offset.checked_add(len as u64).is_none_or(|end| end > self.len) {
             return Err(Errno::FBIG);

@@ -14,7 +14,7 @@ use crate::{
     poll_set::PollSet,
     pool::Pool,
     process::Direction,
-    region::{Key, Place, Regions},
+    region::{Key, Regions},
     transfer::SharedGet,
 };
 use rustix::{
@@ -35,7 +35,6 @@ pub(crate) struct Counters {
     pub(crate) frames_of_closed_rings: u64,
     pub(crate) busy: u64,
     pub(crate) kernel_bytes: u64,
-    pub(crate) mapped_bytes: u64,
     pub(crate) staged_bytes: u64,
     pub(crate) pieces_helped: u64,
     pub(crate) postponed_rings: u64,
@@ -132,15 +131,13 @@ impl ShmModule {
 
 impl Module for ShmModule {
     fn describe(&self) -> Description {
-        let single_copy = raw::FEATURE_GET
-            | raw::FEATURE_PUT
-            | raw::FEATURE_FREE_REGISTRATION
-            | raw::FEATURE_ALLOCATE;
+        let single_copy = raw::FEATURE_GET | raw::FEATURE_PUT | raw::FEATURE_FREE_REGISTRATION;
         Description {
             name: "memory".to_owned(),
             address: bytemuck::bytes_of(&self.address).to_vec(),
             capabilities: Capabilities {
                 features: raw::FEATURE_RELIABLE
+                    | raw::FEATURE_INTEGER_ONLY
                     | if self.settings.single_copy { single_copy } else { 0 },
                 priority: 100,
                 latency_ns: 100,
@@ -233,7 +230,6 @@ impl Module for ShmModule {
         emit("frames_received", frames + self.counters.frames_of_closed_rings);
         emit("sends_busy", self.counters.busy);
         emit("bytes_copied_by_kernel", self.counters.kernel_bytes);
-        emit("bytes_copied_by_mapping", self.counters.mapped_bytes);
         emit("bytes_staged", self.counters.staged_bytes);
         emit("pieces_helped", self.counters.pieces_helped);
         emit("doorbells_rung", self.doorbell.rung);
@@ -248,9 +244,8 @@ impl Module for ShmModule {
         memory: NonNull<[u8]>,
         region: &mut Region,
     ) -> bool {
-        let (data, len) = (memory.cast::<u8>().as_ptr(), memory.len());
-        let start = Place::new(data, self.pool.heap.offset_of(data, len));
-        let key = self.regions.insert(Key { handle: 0, start, len: len as u64, access, peer });
+        let (start, len) = (memory.cast::<u8>().as_ptr() as u64, memory.len() as u64);
+        let key = self.regions.insert(Key { handle: 0, start, len, access, peer });
         region.handle = key.handle;
         region.key_len = size_of::<Key>();
         region.key[..size_of::<Key>()].copy_from_slice(bytemuck::bytes_of(&key));
@@ -267,14 +262,6 @@ impl Module for ShmModule {
 
     fn put(&mut self, peer: u32, transfer: Transfer<'_>) -> Status {
         self.transfer(peer, Direction::Write, &transfer)
-    }
-
-    fn allocate(&mut self, len: usize) -> Option<NonNull<u8>> {
-        NonNull::new(self.pool.heap.allocate(len)?)
-    }
-
-    fn release(&mut self, memory: NonNull<[u8]>) {
-        self.pool.heap.release(memory.cast().as_ptr(), memory.len());
     }
 }
 

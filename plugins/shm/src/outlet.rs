@@ -25,7 +25,7 @@ const MOST_CROSSINGS: u32 = 2;
 /// Shorter copies are not worth timing, nor the fence that passing the cache needs.
 const LONG_COPY: usize = 4 << 10;
 /// Passing the cache also slows the receiver's copy, so it has to be much quicker for the sender.
-const PAST_CACHE_BAR: f32 = 0.4;
+const PAST_CACHE_PERCENT: u64 = 40;
 
 pub(crate) struct Outlet {
     pub(crate) ring: Producer,
@@ -43,7 +43,7 @@ impl Outlet {
             ring: Producer::new(lines),
             crossings: (0, 0),
             ticket: Ticket::zeroed(),
-            past_cache: Choice::new(PAST_CACHE_BAR),
+            past_cache: Choice::new(PAST_CACHE_PERCENT),
         }
     }
 

@@ -60,8 +60,6 @@ impl Pool {
     }
 
     fn make(&mut self, class: usize) -> Result<Block> {
-        let len = block_len(class).next_multiple_of(page_size());
-        let block = self.heap.reserve(len)?;
-        self.heap.file().back(block.offset, len).map(|()| block)
+        self.heap.grow(block_len(class).next_multiple_of(page_size()))
     }
 }

@@ -2,39 +2,12 @@
 
 use bytemuck::{Pod, Zeroable};
 
-const NOT_IN_HEAP: u64 = u64::MAX;
-
-/// Where bytes are in a process, and in its heap if they are there.
-#[repr(C)]
-#[derive(Clone, Copy, Pod, Zeroable)]
-pub(crate) struct Place {
-    pub(crate) address: u64,
-    heap_offset: u64,
-}
-
-impl Place {
-    pub(crate) fn new(data: *const u8, heap_offset: Option<u64>) -> Self {
-        Self { address: data as u64, heap_offset: heap_offset.unwrap_or(NOT_IN_HEAP) }
-    }
-
-    pub(crate) fn heap_offset(self) -> Option<u64> {
-        (self.heap_offset != NOT_IN_HEAP).then_some(self.heap_offset)
-    }
-
-    pub(crate) fn after(self, bytes: u64) -> Self {
-        Self {
-            address: self.address.saturating_add(bytes),
-            heap_offset: self.heap_offset.saturating_add(bytes),
-        }
-    }
-}
-
 /// A region, as both its owner and the peer know it.
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub(crate) struct Key {
     pub(crate) handle: u64,
-    pub(crate) start: Place,
+    pub(crate) start: u64,
     pub(crate) len: u64,
     pub(crate) access: u32,
     /// The rank that may use it.
@@ -46,11 +19,10 @@ impl Key {
         bytemuck::try_pod_read_unaligned(bytes).ok()
     }
 
-    /// The place of a range, if it lies in the region and the region allows `access`.
-    pub(crate) fn locate(&self, access: u32, address: u64, len: u64) -> Option<Place> {
-        let skipped = address.checked_sub(self.start.address)?;
-        let allowed = self.access & access != 0 && skipped.checked_add(len)? <= self.len;
-        allowed.then(|| self.start.after(skipped))
+    /// Whether a range lies in the region, and the region allows `access`.
+    pub(crate) fn admits(&self, access: u32, address: u64, len: u64) -> bool {
+        let end = address.checked_sub(self.start).and_then(|skipped| skipped.checked_add(len));
+        self.access & access != 0 && end.is_some_and(|end| end <= self.len)
     }
 }
 

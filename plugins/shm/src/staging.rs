@@ -85,7 +85,7 @@ impl ShmModule {
         let Some(arrivals) = get.arrivals.as_mut().filter(|_| range.len() == len) else {
             return self.fail(peer, Failure::Broken, "it staged a piece that was not asked for");
         };
-        let local = (get.invitation.destination.address as *mut u8).wrapping_add(range.start);
+        let local = (get.invitation.destination as *mut u8).wrapping_add(range.start);
         // SAFETY: the caller vouches for the source, and the host lent the destination.
         unsafe {
             cache::copy(
@@ -113,7 +113,7 @@ impl ShmModule {
 
     /// Says whether there was room for a piece, or gives `None` if none is left.
     fn stage_piece(&mut self, peer: u32, invitation: &Invitation) -> Option<bool> {
-        self.offered(peer, invitation)?;
+        self.has_offered(peer, invitation).then_some(())?;
         let endpoint = self.endpoints.get_mut(peer).filter(|endpoint| !endpoint.has_failed())?;
         let lines = self.poll_set.inlets[self.poll_set.find(peer)?].ring.lines();
         let word = lines.claims(invitation.slot as usize)?;

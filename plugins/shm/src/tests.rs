@@ -13,7 +13,7 @@ use crate::{
     outlet::Outlet,
     poll_set::PollSet,
     pool::Pool,
-    region::{Key, Place, Regions},
+    region::{Key, Regions},
     ring::{Consumer, LINE},
 };
 use rustix::{event::epoll, fd::AsFd, fs, io::Errno, net};
@@ -217,26 +217,14 @@ fn idle_rings_are_not_polled_on_every_call_and_are_still_heard() {
 }
 
 #[test]
-fn released_memory_is_freed_for_all_and_used_again() {
-    let mut heap = Heap::new().unwrap();
-    let blocks: Vec<_> = (0..5000).map(|_| heap.allocate(100).unwrap()).collect();
-    let (odd, even) = (blocks.iter().skip(1).step_by(2), blocks.iter().step_by(2));
-    odd.chain(even).for_each(|&block| heap.release(block, 100));
-    assert_eq!(fs::fstat(heap.file()).unwrap().st_blocks, 0);
-    assert_eq!(heap.allocate(1 << 20), Some(blocks[0]), "free neighbours were joined");
-    assert_eq!(heap.allocate(usize::MAX), None);
-}
-
-#[test]
 fn a_region_admits_only_its_own_range_while_it_is_registered() {
     let (read, mut regions) = (raw::ACCESS_REMOTE_READ, Regions::default());
-    let start = Place::new(std::ptr::without_provenance(1000), None);
-    let key = regions.insert(Key { handle: 0, start, len: 100, access: read, peer: 1 });
-    assert!(key.locate(read, 1040, 60).is_some_and(|place| place.heap_offset().is_none()));
+    let key = regions.insert(Key { handle: 0, start: 1000, len: 100, access: read, peer: 1 });
+    assert!(key.admits(read, 1040, 60));
     for (address, len) in [(999, 1), (1040, 61), (1001, u64::MAX)] {
-        assert!(key.locate(read, address, len).is_none());
+        assert!(!key.admits(read, address, len));
     }
-    assert!(key.locate(raw::ACCESS_REMOTE_WRITE, 1000, 1).is_none());
+    assert!(!key.admits(raw::ACCESS_REMOTE_WRITE, 1000, 1));
     regions.remove(key.handle);
     let next = regions.insert(key);
     assert!(regions.get(key.handle).is_none() && regions.get(next.handle).is_some());

@@ -10,12 +10,11 @@ use crate::{
     frame::Invitation,
     module::ShmModule,
     process::Direction,
-    region::{Key, Place},
+    region::Key,
     staging::Arrivals,
 };
 use std::{
     ops::Range,
-    ptr,
     time::{Duration, Instant},
 };
 use weft_abi::{Status, Transfer, Upcalls, raw};
@@ -25,12 +24,12 @@ const LONGEST_PIECE: usize = 512 << 10;
 
 /// After one copy, the program's own writes and reads of the buffers miss the cache more often,
 /// which the copy's time does not show. So staging may take this much longer, and still win.
-const STAGING_BAR: f32 = 1.25;
+const STAGING_PERCENT: u64 = 125;
 
 /// How the gets from one peer go.
 pub(crate) struct Ways {
-    /// Whether to stage them: from its ordinary memory, and from its heap.
-    stages: [Choice; 2],
+    /// Whether to stage them.
+    stages: Choice,
     /// When the last one ended. The next one's time counts from then at the earliest.
     ended: Option<Instant>,
     /// The peer's last get from us was staged.
@@ -39,19 +38,15 @@ pub(crate) struct Ways {
 
 impl Default for Ways {
     fn default() -> Self {
-        Self { stages: [STAGING_BAR; 2].map(Choice::new), ended: None, peer_stages: false }
+        Self { stages: Choice::new(STAGING_PERCENT), ended: None, peer_stages: false }
     }
 }
 
 impl Ways {
-    fn choice(&mut self, source: Place) -> &mut Choice {
-        &mut self.stages[usize::from(source.heap_offset().is_some())]
-    }
-
     fn record(&mut self, get: &SharedGet) {
         let now = Instant::now();
         let time = now - self.ended.replace(now).map_or(get.began, |ended| ended.max(get.began));
-        self.choice(get.source).record(get.arrivals.is_some(), time, get.invitation.len as usize);
+        self.stages.record(get.arrivals.is_some(), time, get.invitation.len as usize);
     }
 }
 
@@ -83,7 +78,6 @@ pub(crate) struct SharedGet {
     pub(crate) peer: u32,
     token: u64,
     pub(crate) invitation: Invitation,
-    source: Place,
     /// Only if it is staged.
     pub(crate) arrivals: Option<Arrivals>,
     began: Instant,
@@ -104,15 +98,15 @@ impl ShmModule {
             Direction::Read => raw::ACCESS_REMOTE_READ,
             Direction::Write => raw::ACCESS_REMOTE_WRITE,
         };
-        let key = Key::parse(transfer.key()).filter(|key| key.peer == self.rank);
-        let locate =
-            |key: Key| Some((key, key.locate(access, transfer.remote, transfer.len as u64)?));
-        let Some((key, remote)) = key.and_then(locate) else { return Status::Refused };
+        let admits = |key: &Key| {
+            key.peer == self.rank && key.admits(access, transfer.remote, transfer.len as u64)
+        };
+        let Some(key) = Key::parse(transfer.key()).filter(admits) else { return Status::Refused };
         let shares = direction == Direction::Read && transfer.len >= self.settings.share_min;
         if shares && self.is_busy_with(peer) {
             return Status::Busy;
         }
-        if shares && let Some(mut get) = self.invite(peer, key.handle, remote, transfer) {
+        if shares && let Some(mut get) = self.invite(peer, key.handle, transfer) {
             return self.advance(&mut get, true).unwrap_or_else(|| {
                 self.shared_gets.push(get);
                 self.needs_attention = true;
@@ -120,7 +114,7 @@ impl ShmModule {
             });
         }
         // SAFETY: the host lends the local memory for this transfer.
-        match unsafe { self.copy(peer, direction, transfer.local, remote, transfer.len) } {
+        match unsafe { self.copy(peer, direction, transfer.local, transfer.remote, transfer.len) } {
             true => Status::Done,
             false => Status::Refused,
         }
@@ -135,38 +129,29 @@ impl ShmModule {
         self.shared_gets.iter().filter(|get| get.peer == peer).map(load).sum::<u32>() >= 2
     }
 
-    fn invite(
-        &mut self,
-        peer: u32,
-        region: u64,
-        source: Place,
-        transfer: &Transfer<'_>,
-    ) -> Option<SharedGet> {
+    fn invite(&mut self, peer: u32, region: u64, transfer: &Transfer<'_>) -> Option<SharedGet> {
         let mut taken = [false; SLOTS];
         for get in self.shared_gets.iter().filter(|get| get.peer == peer) {
             taken[get.invitation.slot as usize] = true;
         }
         let endpoint = self.endpoints.get_mut(peer)?;
-        if endpoint.process.forbidden && source.heap_offset().is_none() {
+        if endpoint.process.forbidden {
             return None;
         }
         endpoint.invitations = endpoint.invitations.wrapping_add(1);
-        let stages = endpoint.ways.choice(source).takes_second();
+        let stages = endpoint.ways.stages.takes_second();
         let (arrivals, pieces) = Arrivals::of(transfer.len).filter(|_| stages).unzip();
         let invitation = Invitation {
             slot: taken.iter().position(|&taken| !taken)? as u32,
             generation: endpoint.invitations,
             region,
-            source: source.address,
+            source: transfer.remote,
             len: transfer.len as u64,
-            destination: Place::new(
-                transfer.local,
-                self.pool.heap.offset_of(transfer.local, transfer.len),
-            ),
+            destination: transfer.local as u64,
             staged: arrivals.is_some().into(),
         };
         let (token, began) = (transfer.token, Instant::now());
-        let get = SharedGet { peer, token, invitation, source, arrivals, began, refused: false };
+        let get = SharedGet { peer, token, invitation, arrivals, began, refused: false };
         self.own_claims(peer, &invitation)?
             .open(pieces.unwrap_or(Pieces::of(transfer.len).count()));
         if self.outlet(peer)?.invite(invitation)? {
@@ -254,7 +239,7 @@ impl ShmModule {
         let (ways, staged) = (&mut self.endpoints.get_mut(peer)?.ways, invitation.staged != 0);
         // In an exchange, staging pays only if both sides do it.
         if staged & !std::mem::replace(&mut ways.peer_stages, staged) {
-            ways.stages.iter_mut().for_each(Choice::try_second);
+            ways.stages.try_second();
         }
         if staged {
             // A slot is reused only once its get has ended.
@@ -264,9 +249,8 @@ impl ShmModule {
             self.needs_attention = true;
             return Some(());
         }
-        self.offered(peer, invitation)?;
         let endpoint = self.endpoints.get(peer).filter(|endpoint| !endpoint.has_failed())?;
-        if endpoint.process.forbidden && invitation.destination.heap_offset().is_none() {
+        if endpoint.process.forbidden || !self.has_offered(peer, invitation) {
             return None;
         }
         let pieces = Pieces::of(invitation.len as usize);
@@ -274,7 +258,7 @@ impl ShmModule {
             let index = self.helper_claims(inlet, invitation)?.take(true)?;
             let copied = pieces.get(index).is_some_and(|piece| {
                 let local = (invitation.source as *mut u8).wrapping_add(piece.start);
-                let destination = invitation.destination.after(piece.start as u64);
+                let destination = invitation.destination.wrapping_add(piece.start as u64);
                 // SAFETY: the piece is inside a region that the host registered for reading.
                 unsafe { self.copy(peer, Direction::Write, local, destination, piece.len()) }
             });
@@ -290,10 +274,12 @@ impl ShmModule {
         Some(())
     }
 
-    /// The bytes that an invitation names, if they are in a region that `peer` may read.
-    pub(crate) fn offered(&self, peer: u32, invitation: &Invitation) -> Option<Place> {
-        let key = self.regions.get(invitation.region).filter(|key| key.peer == peer)?;
-        key.locate(raw::ACCESS_REMOTE_READ, invitation.source, invitation.len)
+    /// Whether the bytes that an invitation names are in a region that `peer` may read.
+    pub(crate) fn has_offered(&self, peer: u32, invitation: &Invitation) -> bool {
+        let Invitation { region, source, len, .. } = *invitation;
+        let admits =
+            |key: &Key| key.peer == peer && key.admits(raw::ACCESS_REMOTE_READ, source, len);
+        self.regions.get(region).is_some_and(admits)
     }
 
     /// Reads part of a get in one copy, and says whether that worked.
@@ -301,8 +287,8 @@ impl ShmModule {
     /// # Safety
     /// `range` must be inside the transfer.
     pub(crate) unsafe fn read(&mut self, get: &SharedGet, range: Range<usize>) -> bool {
-        let local = (get.invitation.destination.address as *mut u8).wrapping_add(range.start);
-        let source = get.source.after(range.start as u64);
+        let local = (get.invitation.destination as *mut u8).wrapping_add(range.start);
+        let source = get.invitation.source + range.start as u64;
         // SAFETY: the host lent the memory for this transfer.
         unsafe { self.copy(get.peer, Direction::Read, local, source, range.len()) }
     }
@@ -319,7 +305,7 @@ impl ShmModule {
         Some(Claims { word, generation: invitation.generation, from_front: self.rank < inlet.peer })
     }
 
-    /// Copies through our window on the peer's heap, or else through the kernel.
+    /// Copies through the kernel.
     ///
     /// # Safety
     /// `local` must be valid for `len` bytes, for writing if the peer is read.
@@ -328,24 +314,13 @@ impl ShmModule {
         peer: u32,
         direction: Direction,
         local: *mut u8,
-        remote: Place,
+        remote: u64,
         len: usize,
     ) -> bool {
-        let mapped = remote.heap_offset().and_then(|offset| {
-            self.endpoints.get_mut(peer)?.holding.window.as_mut()?.reach(offset, len).ok()
-        });
-        if let Some(mapped) = mapped {
-            let (from, to) =
-                if direction == Direction::Read { (mapped, local) } else { (local, mapped) };
-            // SAFETY: the window holds one range and the caller vouches for the other.
-            unsafe { ptr::copy_nonoverlapping(from, to, len) };
-            self.counters.mapped_bytes += len as u64;
-            return true;
-        }
         let Some(endpoint) = self.endpoints.get_mut(peer) else { return false };
         let was_forbidden = endpoint.process.forbidden;
         // SAFETY: the caller vouches for the local range.
-        let copied = unsafe { endpoint.process.copy(direction, local, remote.address, len) };
+        let copied = unsafe { endpoint.process.copy(direction, local, remote, len) };
         if copied {
             self.counters.kernel_bytes += len as u64;
         } else if endpoint.process.forbidden && !was_forbidden {

@@ -156,7 +156,7 @@ fn capabilities(interface: &Interface) -> Capabilities {
         (10_000 + (2_500_000 / speed) as u32, speed, 256 << 10)
     };
     Capabilities {
-        features: raw::FEATURE_COALESCE,
+        features: raw::FEATURE_COALESCE | raw::FEATURE_INTEGER_ONLY,
         priority: 10,
         latency_ns,
         bandwidth_mbps,

@@ -4,6 +4,9 @@
 //! by `dialer` and `listener`, which speak `handshake`. From then on it is an `endpoint`, which
 //! writes from an `outbox` and reads through an `inbox`.
 
+// It claims `FEATURE_INTEGER_ONLY`.
+#![deny(clippy::float_arithmetic)]
+
 mod address;
 mod component;
 mod dialer;

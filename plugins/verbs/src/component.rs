@@ -132,10 +132,9 @@ impl Component for Verbs {
             partition_index: host.integer("partition_index") as u16,
             patience: Duration::from_millis(host.job().link_timeout_ms.into()) / 2,
         };
-        let allowance = memlock / 4 / ports.len().max(1);
         let mut rails = Vec::new();
         for (device, port) in ports {
-            match Rail::open(host, &device, port, plan, tuning, rails.len() as u8, allowance) {
+            match Rail::open(host, &device, port, plan, tuning, rails.len() as u8) {
                 Ok(rail) => rails.push(rail),
                 Err(error) => {
                     reasons.push(format!("{device}:{}: {}", port.number, explain(&error)))

@@ -67,8 +67,7 @@ pub(crate) struct Rail {
 }
 
 impl Rail {
-    /// Opens the device afresh, so that each port has its own events. `allowance` bounds the
-    /// memory that `allocate` pins.
+    /// Opens the device afresh, so that each port has its own events.
     pub(crate) fn open(
         host: Host,
         device: &str,
@@ -76,7 +75,6 @@ impl Rail {
         mut plan: Plan,
         tuning: Tuning,
         index: u8,
-        allowance: usize,
     ) -> io::Result<Self> {
         let device = Device::open(device)?;
         let limits = &device.limits;
@@ -123,7 +121,7 @@ impl Rail {
         };
         let mut rail = Self {
             sender: Sender::new(&device, host.job().rank, &plan, inline, places)?,
-            regions: Regions::new(&device, address.id, allowance),
+            regions: Regions::new(&device, address.id),
             datagrams,
             peers: PeerTable::default(),
             closing: Vec::new(),
@@ -299,7 +297,7 @@ impl Rail {
 
 impl Module for Rail {
     fn describe(&self) -> Description {
-        let zero_copy = raw::FEATURE_GET | raw::FEATURE_PUT | raw::FEATURE_ALLOCATE;
+        let zero_copy = raw::FEATURE_GET | raw::FEATURE_PUT;
         Description {
             name: self.name.clone(),
             address: self.address.to_bytes(),
@@ -428,7 +426,6 @@ impl Module for Rail {
         emit("rdma_writes", counts.writes);
         emit("probes", counts.probes);
         emit("registrations", self.regions.registrations);
-        emit("registrations_reused", self.regions.reuses);
         emit("registrations_failed", counts.failed_registrations);
         emit("datagrams_rejected", counts.rejected_datagrams);
         emit("pairs_closing", self.closing.len() as u64);
@@ -471,14 +468,6 @@ impl Module for Rail {
         let status = self.start_transfer(peer, &transfer, Work::write);
         self.counts.writes += u64::from(status == Status::Pending);
         status
-    }
-
-    fn allocate(&mut self, len: usize) -> Option<NonNull<u8>> {
-        self.regions.allocate(len)
-    }
-
-    fn release(&mut self, memory: NonNull<[u8]>) {
-        self.regions.release(memory);
     }
 }
 

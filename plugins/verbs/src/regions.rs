@@ -1,13 +1,12 @@
 //! Registrations for zero copy.
 //!
 //! A user's buffer is registered for one transfer and never cached, so no registration outlives
-//! its mapping. Only memory that this module allocated stays registered, and only for local
-//! access: a peer's key always covers just the bytes being transferred.
+//! its mapping, and a peer's key covers just the bytes being transferred.
 
-use crate::card::{Device, Mapping, Registration};
+use crate::card::{Device, Registration};
 use bytemuck::{Pod, Zeroable};
-use std::{collections::BTreeMap, io, mem::ManuallyDrop, ptr::NonNull, sync::Arc};
-use weft_abi::{Region, raw::ACCESS_LOCAL};
+use std::{io, ptr::NonNull, sync::Arc};
+use weft_abi::Region;
 
 /// What a peer needs to reach a region. Little-endian.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -30,43 +29,23 @@ impl Key {
     }
 }
 
-struct Allocation {
-    registration: Registration,
-    /// What the host never releases stays mapped.
-    mapping: ManuallyDrop<Mapping>,
-}
-
-struct Entry {
-    local_key: u32,
-    /// None if an allocation's registration serves.
-    _registration: Option<Registration>,
-}
-
 pub(crate) struct Regions {
     device: Arc<Device>,
     module: u64,
     /// By handle.
-    entries: Vec<Option<Entry>>,
+    entries: Vec<Option<Registration>>,
     vacant: Vec<usize>,
-    /// By address.
-    allocations: BTreeMap<usize, Allocation>,
-    /// How much more may be allocated, so that transfers still find memory to lock.
-    allowance: usize,
     pub(crate) registrations: u64,
-    pub(crate) reuses: u64,
 }
 
 impl Regions {
-    pub(crate) fn new(device: &Arc<Device>, module: u64, allowance: usize) -> Self {
+    pub(crate) fn new(device: &Arc<Device>, module: u64) -> Self {
         Self {
             device: device.clone(),
             module,
             entries: Vec::new(),
             vacant: Vec::new(),
-            allocations: BTreeMap::new(),
-            allowance,
             registrations: 0,
-            reuses: 0,
         }
     }
 
@@ -78,31 +57,21 @@ impl Regions {
         memory: NonNull<[u8]>,
         region: &mut Region,
     ) -> io::Result<()> {
-        let entry = match self.allocation_around(memory).filter(|_| access == ACCESS_LOCAL) {
-            Some(local_key) => {
-                self.reuses += 1;
-                region.key_len = 0;
-                Entry { local_key, _registration: None }
-            }
-            None => {
-                // SAFETY: the caller vouches for the memory.
-                let registration = unsafe { Registration::new(&self.device, memory, access) }?;
-                self.registrations += 1;
-                region.key_len = size_of::<Key>();
-                region.key[..size_of::<Key>()].copy_from_slice(bytemuck::bytes_of(&Key {
-                    module: self.module.to_le(),
-                    start: (memory.addr().get() as u64).to_le(),
-                    len: (memory.len() as u64).to_le(),
-                    remote_key: registration.remote_key.to_le(),
-                }));
-                Entry { local_key: registration.local_key, _registration: Some(registration) }
-            }
-        };
+        // SAFETY: the caller vouches for the memory.
+        let registration = unsafe { Registration::new(&self.device, memory, access) }?;
+        self.registrations += 1;
+        region.key_len = size_of::<Key>();
+        region.key[..size_of::<Key>()].copy_from_slice(bytemuck::bytes_of(&Key {
+            module: self.module.to_le(),
+            start: (memory.addr().get() as u64).to_le(),
+            len: (memory.len() as u64).to_le(),
+            remote_key: registration.remote_key.to_le(),
+        }));
         let index = self.vacant.pop().unwrap_or_else(|| {
             self.entries.push(None);
             self.entries.len() - 1
         });
-        self.entries[index] = Some(entry);
+        self.entries[index] = Some(registration);
         region.handle = index as u64;
         Ok(())
     }
@@ -115,37 +84,6 @@ impl Regions {
 
     pub(crate) fn local_key(&self, handle: u64) -> Option<u32> {
         Some(self.entries.get(handle as usize)?.as_ref()?.local_key)
-    }
-
-    fn allocation_around(&self, memory: NonNull<[u8]>) -> Option<u32> {
-        let address = memory.addr().get();
-        let (start, allocation) = self.allocations.range(..=address).next_back()?;
-        (address - start + memory.len() <= allocation.mapping.memory().len())
-            .then_some(allocation.registration.local_key)
-    }
-
-    pub(crate) fn allocate(&mut self, len: usize) -> Option<NonNull<u8>> {
-        let len = len.checked_next_multiple_of(rustix::param::page_size())?;
-        let allowance = self.allowance.checked_sub(len)?;
-        let mapping = Mapping::new(len).ok()?;
-        // SAFETY: the card touches this memory only in transfers that the host asks for.
-        let registration =
-            unsafe { Registration::new(&self.device, mapping.memory(), ACCESS_LOCAL) }.ok()?;
-        let start = mapping.memory().cast::<u8>();
-        let allocation = Allocation { registration, mapping: ManuallyDrop::new(mapping) };
-        self.allocations.insert(start.addr().get(), allocation);
-        self.allowance = allowance;
-        Some(start)
-    }
-
-    pub(crate) fn release(&mut self, memory: NonNull<[u8]>) {
-        if let Some(Allocation { registration, mapping }) =
-            self.allocations.remove(&memory.addr().get())
-        {
-            self.allowance += mapping.memory().len();
-            drop(registration);
-            drop(ManuallyDrop::into_inner(mapping));
-        }
     }
 }
 

@@ -1,15 +1,8 @@
 use crate::{
-    Context, Error, ErrorKind, Group, Rank, Result, Tag, Weft, envelope::Envelope, group::Members,
-    protocol::Addressed,
+    Context, Error, ErrorKind, Group, Lease, Rank, Result, Tag, Weft, collective::Tags,
+    communicators::Members, envelope::Envelope, protocol::Addressed,
 };
-use std::sync::{
-    Arc,
-    atomic::{AtomicU32, Ordering::Relaxed},
-};
-
-/// Internal tags above this are left for fixed uses.
-const FIRST_COLLECTIVE_TAG: i32 = -1025;
-const COLLECTIVE_TAGS: u32 = 1 << 21;
+use std::sync::Arc;
 
 /// A group of ranks, and a context that keeps their messages from all others. Clones are the
 /// same communicator. Dropping the last frees it, and its pending requests still complete.
@@ -23,74 +16,58 @@ pub struct Comm {
     peers: Group,
     local: Group,
     is_inter: bool,
-    /// How many collectives it has had: passing ones, and persistent ones.
-    collective_calls: Arc<[AtomicU32; 3]>,
-    _registration: Option<Arc<Registration>>,
-}
-
-/// Tells the engine when a communicator is gone.
-struct Registration(Weft, Context);
-
-impl Drop for Registration {
-    fn drop(&mut self) {
-        self.0.runtime.with(|engine| {
-            let core = &mut engine.core;
-            if let Some(members) = core.members.get_mut(&self.1) {
-                members.freed = true;
-            }
-            // Sweeping whenever the table has doubled takes constant time on average.
-            if core.posted.is_empty() && core.native.is_none() {
-                core.members.remove(&self.1);
-            } else if core.members.len() >= core.sweep_members_at {
-                let used: hashbrown::HashSet<_> = core
-                    .requests
-                    .slots()
-                    .map(|slot| core.requests[slot].envelope.context.family())
-                    .collect();
-                core.members.retain(|context, members| !members.freed || used.contains(context));
-                core.sweep_members_at = 2 * core.members.len() + core.requests.slots().len();
-            }
-        });
-    }
+    pub(crate) tags: Arc<Tags>,
+    /// The predefined ones need none.
+    pub(crate) lease: Option<Arc<Lease>>,
 }
 
 impl Comm {
-    /// A communicator whose `context` is new, or derived from that of one which exists.
+    /// A new communicator.
     pub(crate) fn assemble(
         weft: &Weft,
-        context: Context,
+        lease: Arc<Lease>,
         local: Group,
         remote: Option<Group>,
     ) -> Self {
-        let comm = Self::unregistered(weft, context, local, remote);
-        let registration =
-            (context == context.family()).then(|| Arc::new(Registration(weft.clone(), context)));
-        Self { _registration: registration, ..comm }
+        let comm = Self::of(weft, lease.context(), local, remote).registered();
+        Self { lease: Some(lease), ..comm }
     }
 
     pub(super) fn predefined(weft: &Weft, index: usize, group: Group) -> Self {
-        let comm =
-            Self::unregistered(weft, Context((index as u64) << Context::DERIVED_BITS), group, None);
-        Self { collective_calls: weft.shared.predefined_calls[index].clone(), ..comm }
+        let comm = Self::of(weft, Context((index as u64) << Context::DERIVED_BITS), group, None);
+        Self { tags: weft.shared.predefined_tags[index].clone(), ..comm.registered() }
     }
 
-    fn unregistered(weft: &Weft, context: Context, local: Group, remote: Option<Group>) -> Self {
-        let (is_inter, peers) = (remote.is_some(), remote.unwrap_or_else(|| local.clone()));
-        if context == context.family() {
-            let members = Members { local: local.clone(), senders: peers.clone(), freed: false };
-            weft.runtime.with(|engine| engine.core.members.insert(context, members));
-        }
+    /// An intracommunicator of `group`, on a context that only this communicator's collectives
+    /// use. Each collective has its own tag and uses one such view, so views never meet.
+    pub(crate) fn view(&self, group: Group) -> Self {
+        let view = Self::of(&self.weft, Context(self.context.0 | 1), group, None);
+        Self { lease: self.lease.clone(), ..view }
+    }
+
+    /// The same members in the context of one of its duplicates.
+    pub(crate) fn moved_to(&self, lease: Arc<Lease>) -> Self {
+        Self { context: lease.context(), lease: Some(lease), ..self.clone() }
+    }
+
+    fn of(weft: &Weft, context: Context, local: Group, remote: Option<Group>) -> Self {
         Self {
             weft: weft.clone(),
             context,
             rank: local.rank_of(weft.rank().0).expect("a rank is in its own communicator"),
             max_tag: weft.max_tag() as u32,
-            peers,
+            is_inter: remote.is_some(),
+            peers: remote.unwrap_or_else(|| local.clone()),
             local,
-            is_inter,
-            collective_calls: Arc::default(),
-            _registration: None,
+            tags: Arc::default(),
+            lease: None,
         }
+    }
+
+    fn registered(self) -> Self {
+        let members = Members { local: self.local.clone(), senders: self.peers.clone() };
+        self.weft.runtime.with(|engine| engine.core.communicators.insert(self.context, members));
+        self
     }
 
     /// The same ranks in another context of this one's family. `channel` is 1, 2 or 3.
@@ -142,33 +119,6 @@ impl Comm {
     #[inline(always)]
     pub fn remote_group(&self) -> &Group {
         &self.peers
-    }
-
-    /// The tag of the next collective call. Members agree on it, since they make those calls in
-    /// one order; for the same reason no two threads are here at once.
-    #[inline]
-    pub(crate) fn next_internal_tag(&self) -> Tag {
-        self.next_tag_of(0)
-    }
-
-    /// A persistent collective may outlive any number of others, so it has a range of its own.
-    pub(crate) fn next_persistent_tag(&self) -> Tag {
-        self.next_tag_of(1)
-    }
-
-    /// Blocking calls are counted apart, so that ranks may order them differently against
-    /// non-blocking ones. The standard forbids that, but MPICH allows it and programs rely on it.
-    #[inline]
-    pub(crate) fn next_blocking_tag(&self) -> Tag {
-        self.next_tag_of(2)
-    }
-
-    #[inline]
-    fn next_tag_of(&self, range: u32) -> Tag {
-        let counter = &self.collective_calls[range as usize];
-        let calls = counter.load(Relaxed);
-        counter.store(calls.wrapping_add(1), Relaxed);
-        Tag(FIRST_COLLECTIVE_TAG - (range * COLLECTIVE_TAGS + calls % COLLECTIVE_TAGS) as i32)
     }
 
     #[inline(always)]

@@ -1,6 +1,7 @@
 //! The safe interface.
 
 mod comm;
+mod contexts;
 mod data;
 mod message;
 mod persistent;
@@ -16,3 +17,5 @@ pub use persistent::Persistent;
 pub use request::{Completer, Request};
 pub use scope::{Scope, ScopedRequest};
 pub use weft::{Builder, Limits, Weft};
+
+pub(crate) use contexts::Lease;

@@ -67,22 +67,30 @@ impl Comm {
 
     /// Waits for a message that [`recv`](Self::recv) would take, and leaves it there.
     pub fn probe(&self, from: Rank, tag: Tag) -> Result<Status> {
+        self.check_pattern_tag(tag)?;
         Ok(self.look(from, tag, false, true)?.expect("it waited").0)
     }
 
     /// As [`probe`](Self::probe), without waiting.
     pub fn iprobe(&self, from: Rank, tag: Tag) -> Result<Option<Status>> {
+        self.check_pattern_tag(tag)?;
         Ok(self.look(from, tag, false, false)?.map(|(status, _)| status))
     }
 
     /// Waits for a message and takes it out of the queue, so that no other thread can.
     pub fn mprobe(&self, from: Rank, tag: Tag) -> Result<Message> {
+        self.check_pattern_tag(tag)?;
         let (status, claimed) = self.look(from, tag, true, true)?.expect("it waited");
         Ok(Message::new(&self.weft, status, claimed))
     }
 
     /// As [`mprobe`](Self::mprobe), without waiting.
     pub fn improbe(&self, from: Rank, tag: Tag) -> Result<Option<Message>> {
+        self.check_pattern_tag(tag)?;
+        self.improbe_internal(from, tag)
+    }
+
+    pub(super) fn improbe_internal(&self, from: Rank, tag: Tag) -> Result<Option<Message>> {
         Ok(self
             .look(from, tag, true, false)?
             .map(|(status, claimed)| Message::new(&self.weft, status, claimed)))
@@ -95,13 +103,12 @@ impl Comm {
         claim: bool,
         wait: bool,
     ) -> Result<Option<(Status, Option<crate::protocol::Claimed>)>> {
-        self.check_pattern_tag(tag)?;
         let (from, runtime) = (self.origin(from, tag)?, &self.weft.runtime);
         let answer = |engine: &mut crate::engine::Engine| engine.probe(from, claim).transpose();
         if wait {
-            runtime.wait_until(Interest::Events, answer).map(Some)
+            runtime.wait_until(Interest::Message(from.envelope), answer).map(Some)
         } else {
-            runtime.poll_once(answer).transpose()
+            runtime.poll_while_busy(answer).transpose()
         }
     }
 }

@@ -1,19 +1,17 @@
+use super::contexts::Contexts;
 use crate::{
-    Comm, Context, Error, ErrorKind, Group, Rank, Result, Route, Snapshot,
+    Comm, Group, Rank, Result, Route, Snapshot,
     bootstrap::{Card, Directory, Launcher},
+    collective::Tags,
     engine::Engine,
-    loader,
+    loader, logging,
     progress::Runtime,
     protocol::{Attached, NATIVE_MAX_TAG},
-    raw, transport, wire,
+    raw, transport,
+    traps::Masked,
+    wire,
 };
-use std::{
-    path::PathBuf,
-    sync::{
-        Arc,
-        atomic::{AtomicU32, AtomicU64, Ordering::Relaxed},
-    },
-};
+use std::{path::PathBuf, sync::Arc};
 use weft_abi::raw::{
     Descriptor, FEATURE_TAGGED_BOUNDED, FEATURE_TAGGED_CANCEL_SEND, FEATURE_TAGGED_PARTIAL,
 };
@@ -32,10 +30,9 @@ pub struct Weft {
 pub(crate) struct Shared {
     pub(super) max_tag: i32,
     limits: Limits,
-    context_bits: u32,
-    contexts_made: AtomicU64,
-    /// The collective calls so far on the world, and on this rank's own communicator.
-    pub(super) predefined_calls: [Arc<[AtomicU32; 3]>; 2],
+    pub(super) contexts: Contexts,
+    /// Those of the world, and of this rank's own communicator.
+    pub(super) predefined_tags: [Arc<Tags>; 2],
 }
 
 /// What holds in this job. Everything does, unless the transport matches natively.
@@ -89,6 +86,20 @@ impl Builder {
 
     /// Joins the job. It returns once every rank has opened its transports.
     pub fn init(self) -> Result<Weft> {
+        let joined = {
+            let _masked = Masked::new();
+            self.join()
+        };
+        logging::flush();
+        let weft = joined?;
+        // Only now, so that the thread has the program's traps when it runs the program's code.
+        if weft.runtime.with(|engine| engine.settings.progress_thread) {
+            weft.runtime.start_background()?;
+        }
+        Ok(weft)
+    }
+
+    fn join(self) -> Result<Weft> {
         crate::exhaustion::check_descriptors()?;
         let directory = Arc::new(
             self.launcher.map_or_else(Directory::join, |launcher| Ok(Directory::with(launcher)))?,
@@ -119,10 +130,11 @@ impl Builder {
                 bounded_unexpected: holds(FEATURE_TAGGED_BOUNDED),
                 failover: native.is_none(),
             },
-            context_bits: native.map_or(u64::BITS - 1, |bits| bits.context_bits()),
-            // The first two are the world's and each rank's own.
-            contexts_made: AtomicU64::new(2),
-            predefined_calls: Default::default(),
+            contexts: Contexts::new(
+                directory.size(),
+                native.map_or(u64::BITS - 1, |bits| bits.context_bits()),
+            ),
+            predefined_tags: Default::default(),
         };
         let weft = Weft { runtime: Runtime::new(engine)?, shared: Arc::new(shared) };
         if loaded.settings.explain {
@@ -178,9 +190,9 @@ impl Weft {
         self.runtime.directory.host_id()
     }
 
-    /// Polls the transports once. Every call that tests or waits does so too.
+    /// Takes in what has arrived and sends what can leave, as every call that tests or waits does.
     pub fn progress(&self) -> Result<()> {
-        self.runtime.poll_once(|engine| engine.check_open().err()).map_or(Ok(()), Err)
+        self.runtime.poll_while_busy(|engine| engine.check_open().err()).map_or(Ok(()), Err)
     }
 
     /// How `peer`, a rank of the world, is reached, and why each other way lost.
@@ -212,25 +224,14 @@ impl Weft {
     /// Leaves the job. It keeps answering the other ranks until all of them have called it.
     /// It fails if a rank has died, or if a request failed that no one waited for.
     pub fn finalize(&self) -> Result<()> {
-        self.runtime.finalize()
+        let outcome = self.runtime.finalize();
+        logging::flush();
+        outcome
     }
 
     /// Prints `message` and ends the whole job with the exit status `code`.
     pub fn abort(&self, code: i32, message: &str) -> ! {
+        logging::flush();
         self.runtime.directory.abort(code, message)
-    }
-
-    /// A context that no rank has made or will make: it holds this rank's number and a count.
-    pub(crate) fn fresh_context(&self) -> Result<Context> {
-        let rank_bits = self.size().next_power_of_two().ilog2();
-        let count_bits = self.shared.context_bits - Context::DERIVED_BITS - rank_bits;
-        let count = self.shared.contexts_made.fetch_add(1, Relaxed);
-        if count >> count_bits != 0 {
-            let message = format_args!(
-                "this rank has led 2^{count_bits} communicators, which is all that the match bits hold"
-            );
-            return Err(Error::new(ErrorKind::Limit, message));
-        }
-        Ok(Context((count << rank_bits | u64::from(self.rank().0)) << Context::DERIVED_BITS))
     }
 }

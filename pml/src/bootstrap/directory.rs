@@ -6,7 +6,7 @@ use super::{
     card::{MAX_RECORD, Secret},
     detect, host, launcher_error,
 };
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, Result, logging::note};
 use hashbrown::HashMap;
 use std::{
     io::Write,
@@ -49,7 +49,7 @@ impl Directory {
     pub fn with(launcher: Box<dyn Launcher>) -> Self {
         let placement = launcher.placement();
         let host_id = placement.host_id.or_else(host::identity).unwrap_or_else(|| {
-            log::warn!("/proc does not identify this host, so no rank counts as a neighbour");
+            note!(Warn, "/proc does not identify this host, so no rank counts as a neighbour");
             (u128::from(placement.rank) + 1).to_le_bytes()
         });
         Self {

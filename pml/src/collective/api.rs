@@ -79,7 +79,7 @@ impl Comm {
         tag: Tag,
     ) -> Result<()> {
         // SAFETY: the buffers are borrowed for the call.
-        unsafe { self.allgathering(send, recv)?.run_with(self, tag, true) }
+        unsafe { self.allgathering(send, recv)?.run_with(self, tag) }
     }
 
     fn allgathering<T: Pod>(&self, send: &[T], recv: &mut [T]) -> Result<Collective<'static>> {
@@ -136,10 +136,9 @@ impl Comm {
 
     #[inline]
     fn perform(&self, collective: Collective<'_>) -> Result<()> {
-        collective.check(self)?;
         // SAFETY: callers make the buffers from slices of plain data that they borrow, and check
-        // their lengths. With exact lengths, no unwritten working memory is read.
-        unsafe { collective.run_with(self, self.next_blocking_tag(), true) }
+        // their lengths.
+        unsafe { collective.run(self) }
     }
 
     fn root(&self, root: Rank) -> Result<Root> {

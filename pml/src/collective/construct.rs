@@ -1,22 +1,25 @@
 //! New communicators from old ones.
 //!
 //! One member makes a fresh context and tells the others. Communicators that one call makes share
-//! it, since no process is in two of them.
+//! it, since no process is in two of them. That member also waits for the others, so that it cannot
+//! run out of contexts by being ahead of those who would free them.
 
 use std::sync::{
-    Arc,
+    Arc, OnceLock,
     atomic::{AtomicU64, Ordering},
 };
 
 use bytemuck::{Pod, Zeroable};
 
-use super::{Collective, Root, tree::Tree};
+use super::{Collective, Elements, Min, Operation, tree::Tree};
 use crate::{
-    Comm, Context, Error, ErrorKind, Group, Rank, Result, Tag,
-    raw::{self, Buffer, RequestId},
+    Comm, Context, Error, ErrorKind, Group, Lease, Rank, Result, Tag, Weft,
+    logging::note,
+    raw::{self, RequestId},
 };
 
 /// Sent in place of a context by a member that failed, so that the others do not wait for ever.
+/// It is greater than any context.
 const FAILED: u64 = u64::MAX;
 
 /// What a member brings to a split or a merge.
@@ -32,15 +35,28 @@ struct Entry {
 /// A duplicate that [`Comm::idup`] has begun.
 pub struct PendingComm {
     parent: Comm,
-    context: Arc<AtomicU64>,
+    lease: Arc<OnceLock<Result<Arc<Lease>>>>,
 }
 
 impl PendingComm {
     /// The communicator. It is an error to ask before the request has completed.
     pub fn get(&self) -> Result<Comm> {
         let remote = self.parent.is_inter().then(|| self.parent.remote_group().clone());
-        self.parent.child(self.context.load(Ordering::Acquire), self.parent.group().clone(), remote)
+        let unfinished = || Error::new(ErrorKind::Communicator, "the duplicate has not been made");
+        let lease = self.lease.get().ok_or_else(unfinished)?.clone()?;
+        Ok(self.parent.child(lease, self.parent.group().clone(), remote))
     }
+}
+
+/// Takes this process's hold on a context that `holders` processes have been told of.
+fn lease(weft: &Weft, context: u64, holders: u32) -> Result<Arc<Lease>> {
+    if context == FAILED {
+        return Err(Error::new(
+            ErrorKind::Communicator,
+            "the member that leads the making of the communicator has not given it a context",
+        ));
+    }
+    Ok(Lease::new(weft, Context(context), holders))
 }
 
 impl Comm {
@@ -52,15 +68,24 @@ impl Comm {
 
     /// Begins a [`dup`](Self::dup), which is done when the request completes.
     pub fn idup(&self) -> Result<(RequestId, PendingComm)> {
-        let everyone = self.everyone();
+        let (everyone, tag) = (self.everyone(), self.next_non_blocking_tag()?);
         let context = Arc::new(AtomicU64::new(everyone.propose_context()));
-        let buffer = Buffer::bytes(context.as_ptr().cast(), size_of::<u64>());
-        let mut chain = Collective::Broadcast { buffer, root: Root::Rank(Rank(0)) }
-            .record_with(&everyone, self.next_internal_tag())?;
-        chain.keep(context.clone());
-        // SAFETY: the chain keeps its only buffer alive.
-        let request = unsafe { raw::start_chain(self.weft(), Arc::new(chain)) }?;
-        Ok((request, PendingComm { parent: self.clone(), context }))
+        let (recv, operation) = (context.as_ptr().cast(), &Operation::of::<u64, Min>());
+        let send = Elements::dense(recv, 1, size_of::<u64>());
+        let mut chain = Collective::Allreduce { send, recv, operation }.record_with(
+            &everyone,
+            tag,
+            self.context(),
+        )?;
+        let pending = PendingComm { parent: self.clone(), lease: Arc::default() };
+        let (taken, weft, holders) = (pending.lease.clone(), self.weft().clone(), everyone.size());
+        chain.next_round();
+        chain.local(move || {
+            taken.get_or_init(|| lease(&weft, context.load(Ordering::Acquire), holders));
+            Ok(())
+        });
+        // SAFETY: the chain's last step keeps its only buffer alive.
+        unsafe { raw::start_chain(self.weft(), Arc::new(chain)) }.map(|request| (request, pending))
     }
 
     /// One communicator for each `color`, ordered by `key` and then by rank. Collective.
@@ -78,7 +103,7 @@ impl Comm {
     /// ```
     pub fn split(&self, color: Option<u32>, key: i32) -> Result<Option<Comm>> {
         let color = color.map_or(-1, i64::from);
-        let (context, local, remote) = self.survey(color, key.into())?;
+        let (lease, local, remote) = self.survey(color, key.into())?;
         let select = |entries: &[Entry], group: &Group| {
             let members = entries.iter().zip(group.iter());
             let mut members: Vec<_> = members.filter(|(entry, _)| entry.color == color).collect();
@@ -89,7 +114,7 @@ impl Comm {
         if color < 0 || remote.as_ref().is_some_and(Group::is_empty) {
             return Ok(None);
         }
-        self.child(context, select(&local, self.group()), remote).map(Some)
+        Ok(Some(self.child(lease, select(&local, self.group()), remote)))
     }
 
     /// A communicator of `group`, for those in it. Collective over this whole communicator,
@@ -100,9 +125,10 @@ impl Comm {
         if self.is_inter() {
             return self.split(rank.map(|_| 0), rank.map_or(0, |rank| rank.0 as i32));
         }
-        let mut context = [self.propose_context()];
-        self.broadcast(&mut context, Rank(0))?;
-        rank.map(|_| self.child(context[0], group.clone(), None)).transpose()
+        let mut context = [FAILED];
+        self.allreduce(&[self.propose_context()], &mut context, Min)?;
+        let lease = lease(self.weft(), context[0], self.size())?;
+        Ok(rank.map(|_| self.child(lease, group.clone(), None)))
     }
 
     /// As [`create`](Self::create), but collective over `group` alone. Threads that do this at
@@ -114,16 +140,19 @@ impl Comm {
         let Some(Rank(rank)) = group.rank_of(self.own_world_rank()) else { return Ok(None) };
         let world_rank = |rank| group.world_rank(Rank(rank)).expect("the tree is of the group");
         let tree = Tree::among(rank, group.len(), 0, 0);
-        let mut context = [FAILED];
-        match tree.parent() {
-            Some(parent) => self.aside_recv(&mut context, world_rank(parent), tag)?,
-            None => context[0] = self.fresh_or_failed(),
-        }
-        let mut sent = Ok(());
-        tree.each_child(|child| {
-            sent = sent.clone().and(self.aside_send(&context, world_rank(child.rank), tag));
-        });
-        sent.and_then(|()| self.child(context[0], group.clone(), None)).map(Some)
+        let (mut context, mut children) = ([FAILED], Vec::new());
+        tree.each_child(|child| children.push(world_rank(child.rank)));
+        let arrived =
+            children.iter().try_for_each(|&child| self.aside_recv(&mut [0u8; 0], child, tag));
+        let told = match tree.parent().map(world_rank) {
+            Some(parent) => self
+                .aside_send(&[0u8; 0], parent, tag)
+                .and_then(|()| self.aside_recv(&mut context, parent, tag)),
+            None => arrived.clone().map(|()| context[0] = self.fresh_or_failed()),
+        };
+        let sent = children.iter().map(|&child| self.aside_send(&context, child, tag));
+        sent.fold(arrived.and(told), Result::and)?;
+        Ok(Some(self.child(lease(self.weft(), context[0], group.len())?, group.clone(), None)))
     }
 
     /// An intercommunicator between this communicator and another that has no member in common
@@ -133,6 +162,7 @@ impl Comm {
     /// are in, and the other leader's rank in it.
     pub fn connect(&self, leader: Rank, bridge: Option<(&Comm, Rank)>, tag: Tag) -> Result<Comm> {
         self.check_intra()?;
+        self.barrier()?;
         let met = (self.rank() == leader).then(|| self.meet_leader(bridge, tag));
         let (context, mut members) =
             met.clone().and_then(Result::ok).unwrap_or((FAILED, Vec::new()));
@@ -147,7 +177,8 @@ impl Comm {
                 "the two groups have a member in common",
             ));
         }
-        self.child(header[0], self.group().clone(), Some(Group::from_world_ranks(members)))
+        let lease = lease(self.weft(), header[0], self.size() + members.len() as u32)?;
+        Ok(self.child(lease, self.group().clone(), Some(Group::from_world_ranks(members))))
     }
 
     /// Swaps groups with the other leader, and agrees on a context.
@@ -193,24 +224,24 @@ impl Comm {
                 "only an intercommunicator can be merged",
             ));
         }
-        let (context, local, remote) = self.survey(0, high.into())?;
+        let (lease, local, remote) = self.survey(0, high.into())?;
         let local_first =
             (local[0].key, !self.is_first_group()) < (remote[0].key, self.is_first_group());
-        self.child(context, self.both_groups(local_first), None)
+        Ok(self.child(lease, self.both_groups(local_first), None))
     }
 
     /// A fresh context, and the entries of the local and of the remote group.
-    fn survey(&self, color: i64, key: i64) -> Result<(u64, Vec<Entry>, Vec<Entry>)> {
+    fn survey(&self, color: i64, key: i64) -> Result<(Arc<Lease>, Vec<Entry>, Vec<Entry>)> {
         let everyone = self.everyone();
         let own = Entry { context: everyone.propose_context(), color, key };
         let mut first = vec![own; everyone.size() as usize];
         everyone.allgather_with(&[own], &mut first, self.next_blocking_tag())?;
-        let context = first[0].context;
+        let lease = lease(self.weft(), first[0].context, everyone.size())?;
         Ok(if self.is_first_group() {
             let second = first.split_off(self.size() as usize);
-            (context, first, second)
+            (lease, first, second)
         } else {
-            (context, first.split_off(self.remote_size() as usize), first)
+            (lease, first.split_off(self.remote_size() as usize), first)
         })
     }
 
@@ -219,18 +250,13 @@ impl Comm {
     }
 
     fn fresh_or_failed(&self) -> u64 {
-        let context = self.weft().fresh_context().inspect_err(|error| log::error!("{error}"));
+        let context = self.weft().fresh_context().inspect_err(|error| note!(Error, "{error}"));
+        crate::logging::flush();
         context.map_or(FAILED, |context| context.0)
     }
 
-    fn child(&self, context: u64, local: Group, remote: Option<Group>) -> Result<Comm> {
-        if context == FAILED {
-            return Err(Error::new(
-                ErrorKind::Communicator,
-                "the member that leads the making of the communicator has not given it a context",
-            ));
-        }
-        Ok(Comm::assemble(self.weft(), Context(context), local, remote))
+    fn child(&self, lease: Arc<Lease>, local: Group, remote: Option<Group>) -> Comm {
+        Comm::assemble(self.weft(), lease, local, remote)
     }
 
     fn own_world_rank(&self) -> u32 {

@@ -1,15 +1,9 @@
 //! Collectives between the two groups of an intercommunicator.
 
 use super::{Collective, Elements, Operation, Root, Schedule, broadcast, reduce};
-use crate::{Comm, Context, Group, Rank};
+use crate::{Comm, Group, Rank};
 
 impl Comm {
-    /// An intracommunicator of `group`, on a context that only this communicator's collectives
-    /// use. Each collective has its own tag and uses one such view, so views never meet.
-    pub(super) fn view(&self, group: Group) -> Comm {
-        Comm::assemble(self.weft(), Context(self.context().0 | 1), group, None)
-    }
-
     /// Whether the local group comes first in the order that both groups agree on.
     pub(super) fn is_first_group(&self) -> bool {
         self.group().world_rank(Rank(0)) <= self.remote_group().world_rank(Rank(0))

@@ -16,16 +16,18 @@ mod reduce;
 mod scan;
 mod schedule;
 mod scratch;
+mod tags;
 mod tree;
 
 pub use construct::PendingComm;
 pub use memory::{Blocks, Elements};
 pub use operation::{Max, Min, Operation, Product, Reduction, Sum};
+pub(crate) use tags::Tags;
 
 use std::mem::MaybeUninit;
 
 use crate::{
-    Comm, Error, ErrorKind, Rank, Result, Tag,
+    Comm, Context, Error, ErrorKind, Rank, Result, Tag,
     raw::{Buffer, Chain},
 };
 use schedule::Schedule;
@@ -48,7 +50,8 @@ pub enum Root {
 }
 
 /// A collective operation and its buffers, with MPI's meanings. An `Option` that is `None` means
-/// "in place". A buffer that means nothing on this member is not touched.
+/// "in place". A buffer that means nothing on this member is not touched. A member that gets more
+/// or less than it asked for fails, and so do those whose data passes through it.
 #[derive(Clone, Copy)]
 #[non_exhaustive]
 #[allow(missing_docs, reason = "the fields are MPI's arguments")]
@@ -119,15 +122,14 @@ impl Collective<'_> {
     pub unsafe fn run(&self, comm: &Comm) -> Result<()> {
         self.check(comm)?;
         // SAFETY: the caller's.
-        unsafe { self.run_with(comm, comm.next_blocking_tag(), false) }
+        unsafe { self.run_with(comm, comm.next_blocking_tag()) }
     }
 
-    /// With `exact`, a message shorter than its buffer is an error.
     #[inline]
-    unsafe fn run_with(&self, comm: &Comm, tag: Tag, exact: bool) -> Result<()> {
+    unsafe fn run_with(&self, comm: &Comm, tag: Tag) -> Result<()> {
         let mut stack = MaybeUninit::uninit();
         // SAFETY: the caller vouches for the buffers, and the schedule names no other memory.
-        let mut schedule = unsafe { Schedule::direct(comm.weft(), tag, &mut stack, exact) };
+        let mut schedule = unsafe { Schedule::direct(comm.weft(), tag, &mut stack) };
         self.plan(&mut schedule, comm);
         schedule.finish()
     }
@@ -136,17 +138,19 @@ impl Collective<'_> {
     /// communicator's collectives.
     pub fn record(&self, comm: &Comm) -> Result<Chain> {
         self.check(comm)?;
-        self.record_with(comm, comm.next_internal_tag())
+        self.record_with(comm, comm.next_non_blocking_tag()?, comm.context())
     }
 
     /// As [`record`](Self::record), for a chain that is kept, and started any number of times.
     pub fn record_persistent(&self, comm: &Comm) -> Result<Chain> {
         self.check(comm)?;
-        self.record_with(comm, comm.next_persistent_tag())
+        let (carrier, tag) = comm.next_persistent_tag()?;
+        self.record_with(&carrier, tag, comm.context())
     }
 
-    fn record_with(&self, comm: &Comm, tag: Tag) -> Result<Chain> {
-        let mut chain = Chain::new();
+    /// Its messages travel on `comm`, and its status names `context`.
+    fn record_with(&self, comm: &Comm, tag: Tag, context: Context) -> Result<Chain> {
+        let mut chain = Chain::of_collective(context, tag);
         let mut schedule = Schedule::recording(comm.weft(), tag, &mut chain);
         self.plan(&mut schedule, comm);
         schedule.finish()?;

@@ -178,7 +178,9 @@ fn allreduce_by_shares<'t>(
     recv: Elements<'t>,
 ) {
     let (rank, size, mut room) = (comm.rank().0, comm.size(), None);
-    let most = if size <= FEW { (send.count / size as usize).clamp(1, 1 << 16) } else { 1 };
+    // Each segment waits for an answer, which a member that computes meanwhile is slow to give.
+    let is_segmented = size <= FEW && s.is_blocking();
+    let most = if is_segmented { (send.count / size as usize).clamp(1, 1 << 16) } else { 1 };
     let segments = send.len().div_ceil(SEGMENT_SHARE * size.max(4) as usize).min(most) as u32;
     for segment in 0..segments {
         let (send, recv) = (send.share(segment, segments), recv.share(segment, segments));

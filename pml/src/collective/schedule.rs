@@ -4,11 +4,13 @@ use std::mem::MaybeUninit;
 
 use super::{
     Elements, Operation,
+    memory::NOTHING,
     scratch::{ALIGNMENT, Scratch},
 };
 use crate::{
     Comm, Datatype, Error, ErrorKind, Mode, Rank, Result, Status, Tag, Weft,
     raw::{self, Buffer, Chain, RequestId},
+    request::chain::Health,
 };
 
 /// A transfer under way, and the bytes that it should receive.
@@ -26,14 +28,13 @@ pub(super) struct Stack {
 
 /// Takes the steps of one collective, in rounds that each end with [`wait`](Self::wait).
 ///
-/// A local step may not touch the memory of a transfer started earlier in its round. After a
-/// failure other than a wrong length, further steps do nothing, and `finish` reports it.
+/// A local step may not touch the memory of a transfer started earlier in its round. `finish`
+/// reports a failure, and [`Health`] says what the steps after it do.
 pub(super) struct Schedule<'a> {
     weft: &'a Weft,
     tag: Tag,
     chain: Option<&'a mut Chain>,
-    exact: bool,
-    failed: bool,
+    health: Health,
     error: Option<Error>,
     free_bytes: &'a mut [MaybeUninit<u8>],
     requests: &'a mut [MaybeUninit<Pending>],
@@ -52,13 +53,11 @@ impl<'a> Schedule<'a> {
         weft: &'a Weft,
         tag: Tag,
         stack: &'a mut MaybeUninit<Stack>,
-        exact: bool,
     ) -> Self {
         // SAFETY: every field may be uninitialised.
         let stack = unsafe { stack.assume_init_mut() };
         let mut schedule = Self::new(weft, tag, None);
         (schedule.free_bytes, schedule.requests) = (&mut stack.bytes, &mut stack.requests);
-        schedule.exact = exact;
         schedule
     }
 
@@ -73,8 +72,7 @@ impl<'a> Schedule<'a> {
             weft,
             tag,
             chain,
-            exact: false,
-            failed: false,
+            health: Health::Sound,
             error: None,
             free_bytes: &mut [],
             requests: &mut [],
@@ -82,6 +80,10 @@ impl<'a> Schedule<'a> {
             more_requests: Vec::new(),
             scratch: Vec::new(),
         }
+    }
+
+    pub(super) fn is_blocking(&self) -> bool {
+        self.chain.is_none()
     }
 
     #[inline]
@@ -94,7 +96,8 @@ impl<'a> Schedule<'a> {
     pub(super) fn send(&mut self, comm: &Comm, buffer: Buffer<'_>, to: u32) {
         if let Some(chain) = &mut self.chain {
             chain.send_internal(comm, buffer, Rank(to), self.tag);
-        } else if !self.failed {
+        } else if self.health != Health::Failed {
+            let buffer = if self.health == Health::Sound { buffer } else { NOTHING };
             // SAFETY: the buffer outlives the schedule, which waits for the request.
             let sent = unsafe {
                 raw::begin_send_internal(comm, buffer, Rank(to), self.tag, Mode::Standard)
@@ -109,7 +112,7 @@ impl<'a> Schedule<'a> {
     pub(super) fn recv(&mut self, comm: &Comm, buffer: Buffer<'_>, from: u32) {
         if let Some(chain) = &mut self.chain {
             chain.recv_internal(comm, buffer, Rank(from), self.tag);
-        } else if !self.failed {
+        } else if self.health != Health::Failed {
             // SAFETY: the buffer outlives the schedule, which waits for the request.
             let posted = unsafe { raw::irecv_internal(comm, buffer, Rank(from), self.tag) };
             self.started(posted, buffer.len);
@@ -119,7 +122,7 @@ impl<'a> Schedule<'a> {
     /// Receives, and ends the round.
     #[inline]
     pub(super) fn recv_and_wait(&mut self, comm: &Comm, buffer: Buffer<'_>, from: u32) {
-        if self.chain.is_some() || self.failed {
+        if self.chain.is_some() || self.health == Health::Failed {
             self.recv(comm, buffer, from);
         } else {
             // SAFETY: the buffer outlives the call.
@@ -146,7 +149,7 @@ impl<'a> Schedule<'a> {
                 Some(entry) => unsafe { entry.assume_init() },
                 None => self.more_requests[index - self.requests.len()],
             };
-            if self.failed {
+            if self.health == Health::Failed {
                 // The other side may never come. If this is refused, the transfer ends by itself.
                 _ = raw::cancel(self.weft, request);
             }
@@ -168,30 +171,26 @@ impl<'a> Schedule<'a> {
     #[inline]
     fn ended(&mut self, status: Result<Status>, expected: usize) {
         match status {
-            Ok(Status { error: Some(error), .. }) | Err(error) => self.fail(error),
-            Ok(Status { delivered, source, .. }) if self.exact && delivered < expected => {
-                self.fail(Error::new(
-                    ErrorKind::Count,
-                    format_args!("rank {source} gave {delivered} bytes where {expected} were due"),
-                ));
+            Ok(status) if status.error.is_none() && status.delivered >= expected => {}
+            Ok(status) => {
+                status.error_in_collective(expected).into_iter().for_each(|error| self.fail(error))
             }
-            Ok(_) => {}
+            Err(error) => self.fail(error),
         }
     }
 
     #[cold]
     fn fail(&mut self, error: Error) {
-        if !self.failed {
-            // After a truncation the buffer is full, so going on keeps the others from hanging.
-            self.failed = error.kind() != ErrorKind::Truncated;
-            self.error = Some(error);
+        let health = Health::after(&error);
+        if health > self.health {
+            (self.health, self.error) = (health, Some(error));
         }
     }
 
-    /// Copies `from` to `to`, which may overlap if `to` comes first.
+    /// Copies `from` to `to`, which is as long, and may overlap if `to` comes first.
     #[inline]
     pub(super) fn copy(&mut self, from: Buffer<'_>, to: Buffer<'_>) {
-        if from.len > to.len {
+        if from.len != to.len {
             return self.refuse_copy(from.len, to.len);
         }
         if let Some(chain) = &mut self.chain {
@@ -201,7 +200,7 @@ impl<'a> Schedule<'a> {
                 unsafe { to.buffer().copy_from(&from.buffer(), from.len) };
                 Ok(())
             });
-        } else if !self.failed {
+        } else if self.health == Health::Sound {
             // SAFETY: the buffers are valid, and `to` is long enough.
             unsafe { to.copy_from(&from, from.len) };
         }
@@ -209,8 +208,16 @@ impl<'a> Schedule<'a> {
 
     #[cold]
     fn refuse_copy(&mut self, len: usize, room: usize) {
-        let message = format_args!("this rank's own {len} bytes do not fit its block of {room}");
-        self.fail(Error::new(ErrorKind::Truncated, message));
+        let kind = if len > room { ErrorKind::Truncated } else { ErrorKind::Count };
+        let error = Error::new(
+            kind,
+            format_args!("this rank gave {len} bytes for its own block of {room}"),
+        );
+        match &mut self.chain {
+            // The other members start their chains, so this one must too.
+            Some(chain) => chain.local(move || Err(error.clone())),
+            None => self.fail(error),
+        }
     }
 
     /// Copies `from` to `to`, unless they are the same memory.
@@ -230,7 +237,7 @@ impl<'a> Schedule<'a> {
         right: Elements<'_>,
     ) {
         let count = left.count;
-        if count == 0 || self.failed {
+        if count == 0 || self.health != Health::Sound {
             return;
         }
         let Some(chain) = &mut self.chain else {
@@ -287,7 +294,7 @@ impl Drop for Schedule<'_> {
     #[inline]
     fn drop(&mut self) {
         if self.pending > 0 {
-            self.failed = true;
+            self.health = Health::Failed;
             self.wait_for_pending();
         }
     }

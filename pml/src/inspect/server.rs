@@ -1,6 +1,6 @@
 //! Answers `weft inspect` on an abstract Unix socket, from the slow part of progress.
 
-use crate::{bootstrap::Directory, engine::Engine};
+use crate::{bootstrap::Directory, engine::Engine, logging::note};
 use rustix::{
     event::{PollFd, PollFlags, Timespec, poll},
     net::{SendFlags, send, sockopt::socket_peercred},
@@ -63,7 +63,7 @@ impl Server {
             listener.set_nonblocking(true).map(|()| Self(listener))
         };
         listen()
-            .inspect_err(|error| log::info!("weft inspect will not reach this rank: {error}"))
+            .inspect_err(|error| note!(Info, "weft inspect will not reach this rank: {error}"))
             .ok()
     }
 }
@@ -84,7 +84,7 @@ impl Engine {
             Err(_) if !has_caller(listener) => return,
             Err(error) => {
                 // The caller stays queued, and would cut every sleep short.
-                log::warn!("weft inspect will no longer reach this rank: {error}");
+                note!(Warn, "weft inspect will no longer reach this rank: {error}");
                 self.inspector = None;
                 return;
             }
@@ -94,7 +94,7 @@ impl Engine {
         }
         let answer = serde_json::to_vec(&self.snapshot()).map_err(io::Error::from);
         if let Err(error) = answer.and_then(|answer| write_patiently(&stream, &answer)) {
-            log::debug!("could not answer weft inspect: {error}");
+            note!(Debug, "could not answer weft inspect: {error}");
         }
     }
 }

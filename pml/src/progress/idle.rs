@@ -15,6 +15,8 @@ use std::{
 /// Idle polls between two looks at the clock.
 const POLLS_PER_LOOK: u32 = 64;
 const SLOW_POLLS_PER_LOOK: u32 = 8;
+/// A call that does not wait returns after so many polls, however much keeps arriving.
+const MOST_BUSY_POLLS: u32 = 256;
 const YIELDS_PER_CENSUS: u32 = 16;
 const LONG_YIELD: Duration = Duration::from_millis(1);
 const SHUN_YIELDING_FOR: Duration = Duration::from_millis(50);
@@ -135,26 +137,30 @@ impl Runtime {
         }
     }
 
-    /// Polls once for a call that does not wait, and gives `answer`'s verdict. A program that
-    /// spins on such calls gives way to the ranks that share its core.
+    /// Polls for a call that does not wait, until there is an answer or nothing more to do. A
+    /// program that spins on such calls gives way to the ranks that share its core.
     #[inline]
-    pub(crate) fn poll_once<R>(
+    pub(crate) fn poll_while_busy<R>(
         &self,
         mut answer: impl FnMut(&mut Engine) -> Option<R>,
     ) -> Option<R> {
         let mut engine = self.engine.lock();
         engine.release_burst();
-        let mut found = answer(&mut engine);
-        let mut gives_way = false;
-        if found.is_none() {
-            let worked = engine.poll() || engine.poll_if_due(super::clock::now());
-            found = answer(&mut engine);
-            let crowd = &mut engine.pace.crowd;
-            crowd.idle_tests = if worked || found.is_some() { 0 } else { crowd.idle_tests + 1 };
-            gives_way = crowd.idle_tests > crowd.patience * 4;
-            if gives_way {
-                crowd.idle_tests = 0;
+        let (mut found, mut polls, mut worked) = (answer(&mut engine), 0, true);
+        while found.is_none() && worked && polls < MOST_BUSY_POLLS {
+            worked = engine.poll() || engine.poll_if_due(super::clock::now());
+            if !engine.core.jobs.is_empty() {
+                // A job may start the next round of a collective, whose messages have arrived.
+                self.do_duties(engine, true);
+                (engine, worked) = (self.engine.lock(), true);
             }
+            (found, polls) = (answer(&mut engine), polls + 1);
+        }
+        let crowd = &mut engine.pace.crowd;
+        crowd.idle_tests = if polls > 1 || found.is_some() { 0 } else { crowd.idle_tests + 1 };
+        let gives_way = crowd.idle_tests > crowd.patience * 4;
+        if gives_way {
+            crowd.idle_tests = 0;
         }
         let wanted = found.is_none() && engine.is_shared() && self.engine.is_wanted();
         if engine.core.duties_after_unlock {

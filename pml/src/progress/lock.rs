@@ -5,7 +5,13 @@
 //! fence every thread of the process, and waits until the owner is outside. From then on it is
 //! a mutex. Where the kernel has no `membarrier`, it is one from the start.
 
-use rustix::thread::{MembarrierCommand, membarrier, membarrier_query};
+use rustix::{
+    io::Errno,
+    thread::{
+        CpuSet, MembarrierCommand, membarrier, membarrier_query, sched_getaffinity,
+        sched_setaffinity,
+    },
+};
 use std::{
     cell::UnsafeCell,
     ops::{Deref, DerefMut},
@@ -55,6 +61,29 @@ fn this_thread() -> usize {
     unsafe {
         libc::pthread_self() as usize
     }
+}
+
+/// Makes every other thread of the process run a full fence.
+fn fence_every_thread() -> rustix::io::Result<()> {
+    membarrier(MembarrierCommand::RegisterPrivateExpedited)
+        .and_then(|()| membarrier(MembarrierCommand::PrivateExpedited))
+        // The kernel offered it at the start, but a sandbox may have forbidden it since.
+        .or_else(|_| visit_every_cpu())
+}
+
+/// Runs on each CPU in turn. The thread that was there is switched out, which is a fence.
+fn visit_every_cpu() -> rustix::io::Result<()> {
+    let allowed = sched_getaffinity(None)?;
+    let visited = (0..CpuSet::MAX_CPU).try_for_each(|cpu| {
+        let mut only = CpuSet::new();
+        only.set(cpu);
+        match sched_setaffinity(None, &only) {
+            // It is missing, or no thread of this process may run there.
+            Err(Errno::INVAL) => Ok(()),
+            outcome => outcome,
+        }
+    });
+    sched_setaffinity(None, &allowed).and(visited)
 }
 
 impl<T> BiasedLock<T> {
@@ -115,13 +144,7 @@ impl<T> BiasedLock<T> {
         });
         let owner = self.owner.load(Relaxed);
         if owner != NO_OWNER {
-            self.owner.store(NO_OWNER, SeqCst);
-            membarrier(MembarrierCommand::RegisterPrivateExpedited)
-                .and_then(|()| membarrier(MembarrierCommand::PrivateExpedited))
-                .expect("the kernel said that it offers membarrier");
-            while self.owner_is_inside.load(Acquire) {
-                std::thread::yield_now();
-            }
+            self.revoke_bias(owner);
         }
         // SAFETY: we hold the mutex, so the cell is ours; our guard takes this one out again
         // before the borrow of the lock ends.
@@ -129,6 +152,24 @@ impl<T> BiasedLock<T> {
             *self.mutex_guard.get() =
                 Some(std::mem::transmute::<MutexGuard<'_, ()>, MutexGuard<'static, ()>>(guard))
         };
+    }
+
+    /// The caller holds the mutex.
+    fn revoke_bias(&self, owner: usize) {
+        self.owner.store(NO_OWNER, SeqCst);
+        if owner != this_thread()
+            && let Err(error) = fence_every_thread()
+        {
+            // The owner may be inside unseen, so the next thread to come must try again.
+            self.owner.store(owner, SeqCst);
+            panic!(
+                "a second thread cannot call Weft where both membarrier and sched_setaffinity \
+                 are forbidden: {error}"
+            );
+        }
+        while self.owner_is_inside.load(Acquire) {
+            std::thread::yield_now();
+        }
     }
 
     #[cold]

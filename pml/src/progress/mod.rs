@@ -13,7 +13,9 @@ mod wait;
 pub(crate) use poll::Pace;
 pub(crate) use wait::{Interest, Seats};
 
-use crate::{Error, ErrorKind, Result, bootstrap::Directory, engine::Engine, request::Job};
+use crate::{
+    Error, ErrorKind, Result, bootstrap::Directory, engine::Engine, logging::note, request::Job,
+};
 use lock::{BiasedLock, Guard};
 use sleep::Bells;
 use std::{
@@ -40,18 +42,14 @@ thread_local! {
 
 impl Runtime {
     pub(crate) fn new(engine: Engine) -> Result<Arc<Self>> {
-        let (directory, threaded) = (engine.directory.clone(), engine.settings.progress_thread);
-        let runtime = Arc::new(Self {
+        let directory = engine.directory.clone();
+        Ok(Arc::new(Self {
             oversubscribed: directory.card(0)?.outnumbers_cores,
             engine: BiasedLock::new(engine),
             bells: Bells::new()?,
             background: Mutex::new(None),
             directory,
-        });
-        if threaded {
-            runtime.start_background()?;
-        }
-        Ok(runtime)
+        }))
     }
 
     #[inline(always)]
@@ -114,6 +112,7 @@ impl Runtime {
                 drop(value);
                 Ok(())
             }),
+            Job::Log => return crate::logging::flush(),
             Job::Round(slot) => return self.run_round(slot),
             Job::Handle(slot, handler, status) => {
                 let outcome = guarded("a completion handler", || handler(&status));
@@ -124,7 +123,8 @@ impl Runtime {
             }
         };
         if let Err(error) = outcome {
-            log::error!("{error}");
+            note!(Error, "{error}");
+            crate::logging::flush();
         }
     }
 }

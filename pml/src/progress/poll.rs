@@ -130,7 +130,6 @@ impl Engine {
     /// Polls every source. `called` says that the launcher or an inspector has something.
     pub(super) fn poll_all(&mut self, now: Instant, called: bool) -> bool {
         self.pace.next_thorough = now + THOROUGH_EVERY;
-        self.timers.attend(now);
         if self.stage == Stage::Finalized {
             return false;
         }
@@ -146,7 +145,9 @@ impl Engine {
             self.hear_launcher(now);
             self.answer_inspectors();
         }
+        self.timers.attend(now);
         self.run_timers(now);
+        self.core.forward_log();
         self.do_chores() | worked
     }
 }

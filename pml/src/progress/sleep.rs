@@ -89,12 +89,14 @@ impl Runtime {
             self.leave_waiting(engine);
             return true;
         }
+        engine.probe_for_followers();
         // The other sleeper armed the modules for itself, and this one may disarm them.
         self.bells.ring(std::mem::take(&mut engine.seats.asleep));
         let bell = &self.bells.0[sleeper as usize];
         let mut descriptors: Descriptors =
             [libc::pollfd { fd: -1, events: libc::POLLIN, revents: 0 }; _];
         descriptors[0].fd = bell.as_raw_fd();
+        engine.timers.attend(Instant::now());
         let (count, longest) = engine.arm(&mut descriptors);
         engine.seats.asleep.0[sleeper as usize] = true;
         engine.core.duties_after_unlock = true;
@@ -113,9 +115,8 @@ impl Runtime {
         let called =
             descriptors[1].revents | descriptors[2].revents != 0 || engine.directory.has_events();
         engine.release_burst();
-        // Sleeping on the transports is no absence.
         let now = Instant::now();
-        engine.timers.attended = now;
+        engine.timers.attend_asleep(now);
         let worked = engine.poll_all(now, called);
         self.leave_waiting(engine);
         worked || rung

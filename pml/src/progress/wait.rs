@@ -3,7 +3,7 @@
 
 use super::{Runtime, lock::Guard, sleep::Asleep};
 use crate::{
-    engine::Engine,
+    engine::{Engine, Stage},
     envelope::Envelope,
     request::{RequestId, State},
 };
@@ -19,7 +19,9 @@ use std::{
 #[derive(Clone, Copy)]
 pub(crate) enum Interest<'a> {
     Requests(&'a [RequestId]),
-    /// An unexpected message, a drained buffer, a death or the launcher's word.
+    /// An unexpected message that this pattern takes, or one of the events.
+    Message(Envelope),
+    /// A drained buffer, a death or the launcher's word.
     Events,
 }
 
@@ -27,7 +29,8 @@ pub(crate) enum Interest<'a> {
 #[derive(Default)]
 pub(crate) struct Seats {
     pub(super) has_driver: bool,
-    followers: VecDeque<Thread>,
+    /// Each with the pattern that it probes for, if any.
+    followers: VecDeque<(Thread, Option<Envelope>)>,
     pub(super) asleep: Asleep,
     /// The background thread, while it waits to be needed.
     pub(super) parked_background: Option<Thread>,
@@ -150,6 +153,7 @@ impl Runtime {
         if engine.poll() {
             (waiter.idle_polls, waiter.idle_since) = (0, None);
         }
+        engine.probe_for_followers();
         self.leave_waiting(engine);
         if self.engine.is_wanted() {
             thread::yield_now();
@@ -170,9 +174,11 @@ impl Runtime {
         // A request wakes one thread. A second one that waits for it has to look for itself.
         let mut is_second = false;
         match interest {
-            Interest::Events
-                if core.listeners.iter().any(|listener| listener.will_wake(&waker)) => {}
-            Interest::Events => core.listeners.push(waker),
+            Interest::Message(_) | Interest::Events => {
+                if !core.listeners.iter().any(|listener| listener.will_wake(&waker)) {
+                    core.listeners.push(waker);
+                }
+            }
             Interest::Requests(ids) => {
                 for &id in ids {
                     if let Ok(slot) = core.requests.find(id) {
@@ -184,14 +190,15 @@ impl Runtime {
             }
         }
         let me = thread::current();
-        engine.seats.followers.push_back(me.clone());
+        let pattern = if let Interest::Message(pattern) = interest { Some(pattern) } else { None };
+        engine.seats.followers.push_back((me.clone(), pattern));
         self.leave_waiting(engine);
         if is_second {
             thread::park_timeout(Duration::from_millis(1))
         } else {
             thread::park()
         }
-        self.engine.lock().seats.followers.retain(|follower| follower.id() != me.id());
+        self.engine.lock().seats.followers.retain(|(follower, _)| follower.id() != me.id());
     }
 }
 
@@ -202,8 +209,21 @@ impl Engine {
         self.seats.has_driver &= !waiter.drives;
         if !self.seats.has_driver {
             match self.seats.followers.pop_front() {
-                Some(next) => next.unpark(),
+                Some((next, _)) => next.unpark(),
                 None => self.rouse_background(),
+            }
+        }
+    }
+
+    /// A transport that matches does not tell of an unexpected message, so the driver looks for it.
+    pub(super) fn probe_for_followers(&mut self) {
+        if self.core.native.is_none() || self.stage == Stage::Finalized {
+            return;
+        }
+        for position in 0..self.seats.followers.len() {
+            let pattern = self.seats.followers[position].1;
+            if pattern.is_some_and(|pattern| self.probe_natively(&pattern, false).is_some()) {
+                self.seats.followers[position].0.unpark();
             }
         }
     }
@@ -213,6 +233,7 @@ impl Engine {
         self.seats
             .followers
             .drain(..)
+            .map(|(follower, _)| follower)
             .chain(self.seats.parked_background.take())
             .for_each(|thread| thread.unpark());
     }

@@ -4,6 +4,7 @@ use super::Token;
 use crate::{
     engine::Core,
     envelope::Envelope,
+    logging::note,
     request::{State, flag},
     routing::{Event, Peer},
     wire::{BadFrame, Batch, Control, Frame, SEQUENCE_MASK, WireId, Words, kind},
@@ -244,7 +245,7 @@ impl Core {
             Token::Frame(slot) | Token::Bulk(slot) => slot,
         };
         let Some(request) = self.requests.get(slot).filter(|request| request.holds != 0) else {
-            return log::error!("a transport completed an operation that is not pending");
+            return note!(Error, "a transport completed an operation that is not pending");
         };
         if status == raw::STATUS_DONE || token == Token::Bulk(slot) {
             return self.release_hold(slot);

@@ -4,6 +4,7 @@
 use super::{Registration, Token, outflow::blank_region, shelf::Stored};
 use crate::{
     engine::{Core, Engine},
+    logging::note,
     request::{Requests, State},
     wire::{BadFrame, Control, Window, WireId, Words, kind},
 };
@@ -164,7 +165,7 @@ impl Core {
                 self.release_hold(slot);
                 self.finish_if_whole(slot);
             }
-            _ => log::error!("a transport ended a placement that is not pending"),
+            _ => note!(Error, "a transport ended a placement that is not pending"),
         }
     }
 
@@ -219,7 +220,7 @@ impl Core {
                 self.pulls.vacant.push(entry);
                 self.end_pull(pull, status);
             }
-            None => log::error!("a transport completed a transfer that is not pending"),
+            None => note!(Error, "a transport completed a transfer that is not pending"),
         }
     }
 

@@ -6,6 +6,7 @@ use crate::{
     buffer::Buffer,
     engine::{Core, Engine},
     envelope::{Context, Envelope},
+    logging::note,
     request::{NO_PEER, RequestId, State, flag},
     transport::{Module, tag_matcher},
     wire::WireId,
@@ -169,7 +170,7 @@ impl Core {
 
 #[cold]
 fn refuse_completion() {
-    log::error!("a transport completed a tagged operation that is not pending");
+    note!(Error, "a transport completed a tagged operation that is not pending");
 }
 
 impl Engine {
@@ -259,7 +260,7 @@ impl Engine {
         Ok(slot)
     }
 
-    pub(super) fn probe_natively(
+    pub(crate) fn probe_natively(
         &mut self,
         pattern: &Envelope,
         claim: bool,

@@ -11,6 +11,8 @@ use weft_abi::raw::FEATURE_ALLOCATE;
 
 /// Messages shorter than this are copied through the transport's own buffers wherever they lie.
 const WORTH_A_MODULE: usize = 4096;
+/// From this length on, starting at a page wastes little memory.
+const WORTH_A_PAGE: usize = 64 << 10;
 
 /// Lends `len` bytes at `data` for buffered sends.
 ///
@@ -58,7 +60,7 @@ pub fn flush_buffer(weft: &Weft) -> Result<RequestId> {
     })
 }
 
-/// Memory that the best transport moves faster than any other, or else plain memory.
+/// Memory as from `malloc`. A transport provides it, if there is one that moves its own faster.
 pub fn allocate(weft: &Weft, len: usize) -> Result<NonNull<u8>> {
     weft.runtime.with(|engine| {
         let allocates =
@@ -97,5 +99,5 @@ pub unsafe fn release(weft: &Weft, data: NonNull<u8>) -> Result<()> {
 }
 
 fn layout(len: usize) -> Option<Layout> {
-    Layout::from_size_align(len.max(1), if len >= WORTH_A_MODULE { 4096 } else { 64 }).ok()
+    Layout::from_size_align(len.max(1), if len >= WORTH_A_PAGE { 4096 } else { 64 }).ok()
 }

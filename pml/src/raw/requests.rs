@@ -75,7 +75,7 @@ pub unsafe fn take_complete(
 /// As [`wait`], but it gives `None` rather than wait.
 #[inline]
 pub fn test(weft: &Weft, id: RequestId) -> Result<Option<Status>> {
-    weft.runtime.poll_once(|engine| collect(engine, id)).transpose()
+    weft.runtime.poll_while_busy(|engine| collect(engine, id)).transpose()
 }
 
 /// The status of a request that is not active. It makes no progress and ends nothing.
@@ -141,7 +141,7 @@ pub fn free(weft: &Weft, id: RequestId) -> Result<()> {
 }
 
 /// An inactive request. Each [`start`] calls `starter`, outside any lock, and the request then
-/// ends as the one that it returns does.
+/// ends as the one that it returns does. That one's id is then good only for [`complete`].
 pub fn persistent(
     weft: &Weft,
     starter: Box<dyn FnMut() -> Result<RequestId> + Send>,

@@ -1,7 +1,7 @@
 //! From a known outcome to a reclaimed slot.
 
 use super::{RequestId, State, Status, flag};
-use crate::{Error, ErrorKind, Result, engine::Core, progress::Runtime};
+use crate::{Error, ErrorKind, Result, engine::Core, logging::note, progress::Runtime};
 use std::{any::Any, task::Waker};
 
 pub(crate) type Handler = Box<dyn FnOnce(&Status) -> Result<()> + Send>;
@@ -13,6 +13,8 @@ pub(crate) enum Job {
     Handle(u32, Handler, Status),
     /// Start a chain's next round.
     Round(u32),
+    /// Hand the queued log lines to the program's logger.
+    Log,
 }
 
 impl Runtime {
@@ -37,6 +39,13 @@ impl Core {
     pub(crate) fn defer(&mut self, job: Job) {
         self.jobs.push_back(job);
         self.duties_after_unlock = true;
+    }
+
+    #[inline]
+    pub(crate) fn forward_log(&mut self) {
+        if crate::logging::is_pending() && !matches!(self.jobs.back(), Some(Job::Log)) {
+            self.defer(Job::Log);
+        }
     }
 
     /// The outcome is known. The request completes once nothing holds it.
@@ -246,8 +255,9 @@ impl Core {
             && error.kind() != ErrorKind::Finalized
             && !self.requests[slot].has(flag::DISCARDED)
         {
-            log::warn!("a request that no one waits for failed: {error}");
+            note!(Warn, "a request that no one waits for failed: {error}");
             self.unseen_error.get_or_insert(error);
+            self.forward_log();
         }
         self.reclaim(slot);
     }

@@ -79,13 +79,15 @@ pub(crate) mod flag {
     pub(crate) const DELIVERED: u16 = 1 << 11;
     /// A send whose program may be away computing until it waits.
     pub(crate) const UNATTENDED: u16 = 1 << 12;
+    /// A persistent request has taken it over from the program.
+    pub(crate) const ADOPTED: u16 = 1 << 13;
 }
 
 /// One operation. What the plain small message does not need is in [`Extras`].
 pub(crate) struct Request {
     pub(crate) state: State,
     pub(crate) flags: u16,
-    generation: u32,
+    generation: u64,
     /// The bits of its id. In a vacant slot they name another slot, so that no id has them.
     name: u32,
     /// Frames, registrations, answers and children that must end before it completes.

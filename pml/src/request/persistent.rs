@@ -41,6 +41,7 @@ impl Runtime {
                     core.defer(Job::Wake(waker));
                 }
             })?;
+            core.requests[inner].flags |= flag::ADOPTED;
             core.link(slot, inner);
             if core.requests[inner].state == State::Complete {
                 core.mirror(slot, inner);

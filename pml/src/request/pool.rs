@@ -2,25 +2,30 @@ use super::{Extras, NO_PEER, Request, State, Status};
 use crate::{
     Error, ErrorKind, Result, buffer::Buffer, envelope::Envelope, protocol::Addressed, wire::WireId,
 };
-use std::ops::{Index, IndexMut};
+use std::{
+    ops::{Index, IndexMut},
+    sync::atomic::{AtomicU32, Ordering::Relaxed},
+};
 
 const SLOT_BITS: u32 = 24;
 const SLOTS: usize = 1 << SLOT_BITS;
 
-/// Names a request. A stale id is refused. One that has been through [`to_bits`](Self::to_bits)
-/// is too, unless its slot has since been reused a multiple of 128 times.
+/// Names a request of one [`Weft`](crate::Weft). A stale id is refused, and so is another
+/// `Weft`'s. One that has been through [`to_bits`](Self::to_bits) no longer names its `Weft`, and
+/// is taken for live once its slot has been reused a multiple of 128 times.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct RequestId {
-    bits: u32,
-    /// The slot's whole generation, or 0 if only the part in `bits` is known.
-    generation: u32,
+    /// The pool's number above the id's 32 bits, to keep the id in two registers.
+    pool_and_bits: u64,
+    /// The slot's whole generation, or 0 if only the bits are known.
+    generation: u64,
 }
 
 impl RequestId {
     /// The id as a number, whose top bit is always set.
     #[inline(always)]
     pub const fn to_bits(self) -> u32 {
-        self.bits
+        self.pool_and_bits as u32
     }
 
     /// The id with these bits, which are checked when it is used.
@@ -29,27 +34,32 @@ impl RequestId {
     /// They must not name a request of the safe interface, which alone may end its own.
     #[inline(always)]
     pub const unsafe fn from_bits(bits: u32) -> Self {
-        Self { bits, generation: 0 }
+        Self { pool_and_bits: bits as u64, generation: 0 }
     }
 
     #[inline(always)]
-    fn new(slot: u32, generation: u32) -> Self {
-        Self { bits: 1 << 31 | generation << SLOT_BITS | slot, generation }
+    fn new(pool: u32, slot: u32, generation: u64) -> Self {
+        let bits = 1 << 31 | (generation as u32) << SLOT_BITS | slot;
+        Self { pool_and_bits: u64::from(pool) << 32 | u64::from(bits), generation }
     }
 
     #[inline(always)]
-    fn names(self, request: &Request) -> bool {
-        request.name == self.bits && (self.generation == 0 || self.generation == request.generation)
+    fn names(self, pool: u32, request: &Request) -> bool {
+        let whole = ((self.pool_and_bits >> 32) as u32, self.generation);
+        request.name == self.to_bits()
+            && (self.generation == 0 || whole == (pool, request.generation))
     }
 
     #[inline(always)]
     pub(crate) fn slot(self) -> u32 {
-        self.bits & (SLOTS as u32 - 1)
+        self.to_bits() & (SLOTS as u32 - 1)
     }
 }
 
 /// Every request, by slot. Slots and extras are reused, so a steady job allocates nothing.
 pub(crate) struct Requests {
+    /// No other pool of the process has it.
+    number: u32,
     slots: Vec<Request>,
     /// The head of the list of vacant slots, which ends at `slots.len()`.
     vacant: u32,
@@ -70,6 +80,7 @@ impl Request {
 pub(crate) struct Vacancy<'a> {
     request: &'a mut Request,
     head: &'a mut u32,
+    pool: u32,
 }
 
 impl Vacancy<'_> {
@@ -107,21 +118,31 @@ impl Vacancy<'_> {
     pub(crate) fn occupy(self, state: State) -> RequestId {
         self.request.state = state;
         let slot = std::mem::replace(self.head, self.request.link);
-        let id = RequestId::new(slot, self.request.generation);
-        self.request.name = id.bits;
+        let id = RequestId::new(self.pool, slot, self.request.generation);
+        self.request.name = id.to_bits();
         id
     }
 }
 
 impl Requests {
     pub(crate) fn new() -> Self {
-        Self { slots: Vec::new(), vacant: 0, spare_extras: Vec::new() }
+        static POOLS: AtomicU32 = AtomicU32::new(0);
+        Self {
+            number: POOLS.fetch_add(1, Relaxed),
+            slots: Vec::new(),
+            vacant: 0,
+            spare_extras: Vec::new(),
+        }
     }
 
     /// The slot that the next request gets, if that needs no growth.
     #[inline(always)]
     pub(crate) fn vacancy(&mut self) -> Option<Vacancy<'_>> {
-        Some(Vacancy { request: self.slots.get_mut(self.vacant as usize)?, head: &mut self.vacant })
+        Some(Vacancy {
+            request: self.slots.get_mut(self.vacant as usize)?,
+            head: &mut self.vacant,
+            pool: self.number,
+        })
     }
 
     /// A request for `buffer`, which is lent to it until it completes.
@@ -173,7 +194,7 @@ impl Requests {
 
     #[inline(always)]
     pub(crate) fn id(&self, slot: u32) -> RequestId {
-        RequestId::new(slot, self[slot].generation)
+        RequestId::new(self.number, slot, self[slot].generation)
     }
 
     /// The slot of a request that the program still owns.
@@ -202,7 +223,8 @@ impl Requests {
         let (slots, mut vacant, mut taken) = (&mut self.slots[..], self.vacant, 0);
         for id in ids {
             // One that was freed is reclaimed when it completes, so this is the program's.
-            let is_plain = |request: &&mut Request| id.names(request) && request.ended_plainly();
+            let is_plain =
+                |request: &&mut Request| id.names(self.number, request) && request.ended_plainly();
             let Some(request) = slots.get_mut(id.slot() as usize).filter(is_plain) else { break };
             each(taken, &Status::of(request.envelope, request.sent, request.sent));
             request.vacate(std::mem::replace(&mut vacant, id.slot()));
@@ -215,13 +237,14 @@ impl Requests {
     /// Whether the program still owns a request of this id.
     #[inline(always)]
     pub(crate) fn is_owned(&self, id: RequestId) -> bool {
-        self.slots
-            .get(id.slot() as usize)
-            .is_some_and(|request| id.names(request) && !request.has(super::flag::FREED))
+        self.slots.get(id.slot() as usize).is_some_and(|request| {
+            id.names(self.number, request)
+                && !request.has(super::flag::FREED | super::flag::ADOPTED)
+        })
     }
 
     pub(crate) fn find_freed_too(&self, id: RequestId) -> Option<u32> {
-        self.get(id.slot()).filter(|request| id.names(request)).map(|_| id.slot())
+        self.get(id.slot()).filter(|request| id.names(self.number, request)).map(|_| id.slot())
     }
 
     pub(crate) fn wire_id(&self, slot: u32) -> WireId {
@@ -273,7 +296,7 @@ impl Requests {
 
 #[inline(always)]
 fn wire_id(slot: u32, request: &Request) -> WireId {
-    WireId(u64::from(request.generation) << 32 | u64::from(slot))
+    WireId(request.generation << 32 | u64::from(slot))
 }
 
 #[cold]
@@ -281,8 +304,8 @@ fn stale(id: RequestId) -> Error {
     Error::new(
         ErrorKind::Request,
         format_args!(
-            "request {:#x} is stale: it has been completed or freed, or never existed",
-            id.bits
+            "request {:#x} is stale: it has been completed or freed, or never existed here",
+            id.to_bits()
         ),
     )
 }

@@ -4,6 +4,7 @@ use super::{Link, NO_MODULE};
 use crate::{
     Error, ErrorKind, Rank,
     engine::{Core, Engine, Stage, detour},
+    logging::note,
     protocol::Addressed,
     request::{NO_PEER, State, flag},
 };
@@ -20,7 +21,7 @@ impl Core {
             return None;
         }
         let failure = |rank| self.peers.get(rank).and_then(|peer| peer.failure.clone());
-        let members = self.members.get(&operation.envelope.context.family());
+        let members = self.communicators.members(operation.envelope.context);
         if let Some(error) = failure(operation.peer) {
             Some(error)
         } else if operation.envelope.tag.is_internal() {
@@ -54,7 +55,7 @@ impl Engine {
             return;
         };
         if self.stage == Stage::Running {
-            log::info!("{error}");
+            note!(Info, "{error}");
             self.timers.first_death.get_or_insert_with(|| error.clone());
         }
         self.core.dead.push(rank);

@@ -1,12 +1,13 @@
 //! Rails that come up, fail and return.
 //!
 //! A failed rail is closed and tried again, ever less often. With none up, every other rail is
-//! tried too. The peer is dead once that has gone on for a quarter of `pml.peer_timeout` and the
-//! last attempt has failed. An attempt that a busy peer leaves unanswered never fails.
+//! tried too. The peer is dead once that has gone on for a quarter of `pml.peer_timeout`, and
+//! every rail has failed again since. An attempt that a busy peer leaves unanswered never fails.
 
-use super::{Link, NO_MODULE};
+use super::{Link, NO_MODULE, Rail};
 use crate::{
     engine::{Engine, Stage},
+    logging::note,
     progress::clock,
     wire::{Control, Words, kind},
 };
@@ -33,7 +34,7 @@ impl Engine {
         let rail = self.core.peer(rank).rail(module);
         (rail.link, rail.up_since) = (Link::Up, Some(clock::now()));
         if rail.failures != 0 {
-            log::info!("{} to rank {rank} is up again", self.rail_name(module));
+            note!(Info, "{} to rank {rank} is up again", self.rail_name(module));
         }
         self.engage(rank);
         self.choose_rails(rank);
@@ -86,7 +87,8 @@ impl Engine {
         if rail.up_since.take().is_some_and(|since| now - since > STEADY) {
             rail.failures = 0;
         }
-        rail.failures += 1;
+        // It may have failed at any time since the last poll, and be well again by now.
+        (rail.failures, rail.down_at) = (rail.failures + 1, self.timers.attended());
         let failures = rail.failures;
         let retry = now + self.timers.pause_after(failures);
         self.core.peer(rank).rail(module).link = if gone { Link::Gone } else { Link::Down(retry) };
@@ -95,16 +97,21 @@ impl Engine {
 
         let peer = self.core.peer(rank);
         let stranded = peer.control == NO_MODULE;
-        if stranded {
-            let since = peer.outage.take().map_or(now, |(since, _)| since);
-            peer.outage = Some((since, cause.clone()));
+        if let Some((_, latest)) = &mut peer.outage {
+            latest.clone_from(&cause);
+        } else if stranded {
+            self.timers.attend(now);
+            peer.outage = Some((self.timers.attended(), cause.clone()));
+            for rail in peer.rails.iter_mut().filter(|rail| matches!(rail.link, Link::Down(_))) {
+                rail.link = Link::Down(now);
+            }
         }
         let level = if !quiet && (was_up || (failures == 1 && stranded)) {
             Level::Warn
         } else {
             Level::Debug
         };
-        log::log!(level, "lost a rail to rank {rank}, {cause}");
+        note!(level, "lost a rail to rank {rank}, {cause}");
         if was_up && !reliable {
             self.core.queue_control(rank, Control::RailLost, None);
             self.core.recover_stream(rank);
@@ -114,53 +121,38 @@ impl Engine {
 
     /// Connects the rails whose time has come, or gives the peer up.
     pub(super) fn retry_rails(&mut self, rank: u32, now: Instant) {
-        let (grace, returned) = (self.timers.grace, self.timers.attend(now));
         let peer = self.core.peer(rank);
         if peer.failure.is_some() {
             return;
         }
-        // No rail was tried while the program computed, so its grace begins again, once.
-        if let Some((since, _)) = &mut peer.outage
-            && *since < returned
-            && !std::mem::replace(&mut peer.outage_was_extended, true)
-        {
-            *since = now;
-        }
-        let outage = peer.outage.as_ref().map(|(since, _)| *since + grace);
-        let over = outage.is_some_and(|end| now >= end);
+        let grace_ends = peer.outage.as_ref().map(|(since, _)| *since + self.timers.grace);
+        let last_try = grace_ends.map(|end| now + end.saturating_sub(self.timers.attended()));
+        let is_hopeless = |rail: &Rail| match rail.link {
+            Link::Down(_) => grace_ends.is_some_and(|end| rail.down_at >= end),
+            Link::Gone => true,
+            Link::Unused | Link::Connecting | Link::Up => false,
+        };
         for position in 0..peer.rails.len() {
-            let rail = &self.core.peer(rank).rails[position];
-            let (module, link) = (rail.module, rail.link);
-            match link {
-                Link::Unused if outage.is_some() && !self.pace.is_retired(module.into()) => {
-                    self.connect(module, rank)
-                }
-                // Every rail gets an attempt that began during the outage.
-                Link::Down(retry) if self.is_untried(rank, position) || (now >= retry && !over) => {
-                    self.connect(module, rank)
-                }
-                Link::Down(retry) if !over => {
-                    self.timers.retry(rank, retry.min(outage.unwrap_or(retry)))
+            let rail = &mut self.core.peer(rank).rails[position];
+            let module = rail.module;
+            match rail.link {
+                Link::Unused if self.pace.is_retired(module.into()) => rail.link = Link::Gone,
+                Link::Unused if grace_ends.is_some() => self.connect(module, rank),
+                Link::Down(retry) if !is_hopeless(rail) => {
+                    match last_try.map_or(retry, |last_try| retry.min(last_try)) {
+                        due if due <= now => self.connect(module, rank),
+                        due => self.timers.retry(rank, due),
+                    }
                 }
                 _ => {}
             }
         }
         self.choose_rails(rank);
         let peer = self.core.peer(rank);
-        let hopeless = peer
-            .rails
-            .iter()
-            .all(|rail| rail.link == Link::Gone || (over && rail.link != Link::Connecting));
+        let hopeless = peer.rails.iter().all(is_hopeless);
         if let Some((_, cause)) = peer.outage.take_if(|_| hopeless) {
             self.declare_dead(rank, &format!("its last rail is gone, {cause}"));
         }
-    }
-
-    fn is_untried(&mut self, rank: u32, position: usize) -> bool {
-        let peer = self.core.peer(rank);
-        let rail = &mut peer.rails[position];
-        let since = peer.outage.as_ref().map(|(since, _)| *since);
-        since.is_some() && std::mem::replace(&mut rail.tried_in, since) != since
     }
 
     fn module_failed(&mut self, module: u8, cause: &str) {

@@ -16,7 +16,10 @@ use crate::{
     transport::Direct,
     wire::WireId,
 };
-use std::{collections::VecDeque, time::Instant};
+use std::{
+    collections::VecDeque,
+    time::{Duration, Instant},
+};
 
 pub(crate) const NO_MODULE: u8 = u8::MAX;
 
@@ -57,9 +60,8 @@ pub(crate) struct Peer {
     /// Every module that reaches it, best first. Empty until it is routed.
     pub(crate) rails: Vec<Rail>,
     pub(crate) next_rail: usize,
-    /// Since when no rail has been up, and the latest cause.
-    outage: Option<(Instant, String)>,
-    outage_was_extended: bool,
+    /// Since when no rail has been up, by `Timers::attended`, and the latest cause.
+    outage: Option<(Duration, String)>,
 }
 
 pub(crate) struct Rail {
@@ -71,8 +73,8 @@ pub(crate) struct Rail {
     /// Failures since it last stayed up, which set the pause before the next attempt.
     failures: u32,
     up_since: Option<Instant>,
-    /// The start of the last outage in which it was tried.
-    tried_in: Option<Instant>,
+    /// The last time at which it is known to have been down, by `Timers::attended`.
+    down_at: Duration,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -106,7 +108,7 @@ impl Peer {
                     offers: 0,
                     failures: 0,
                     up_since: None,
-                    tried_in: None,
+                    down_at: Duration::ZERO,
                 });
                 self.rails.len() - 1
             });
@@ -179,6 +181,7 @@ impl Engine {
             moved |= self.serve(rank);
         }
         let core = &mut self.core;
+        core.forward_log();
         core.has_chores = !(core.events.is_empty()
             && core.spent_regions.is_empty()
             && core.peers_with_work.is_empty());

@@ -1,7 +1,7 @@
 //! Choosing a peer's rails.
 
 use super::{Link, NO_MODULE};
-use crate::{Error, ErrorKind, Result, engine::Engine, protocol::CreditPool};
+use crate::{Error, ErrorKind, Result, engine::Engine, logging::note, protocol::CreditPool};
 use serde::{Deserialize, Serialize};
 use weft_abi::raw;
 
@@ -106,7 +106,7 @@ impl Engine {
         reaching.iter().for_each(|&module| _ = peer.rail(module));
         peer.retains = retains;
         peer.account.credit = peer.account.credit.saturating_add(share);
-        log::info!("rank {rank} is reached by {}", self.rail_name(best));
+        note!(Info, "rank {rank} is reached by {}", self.rail_name(best));
         Ok(())
     }
 
@@ -185,7 +185,7 @@ impl Engine {
         } else if limits.features & raw::FEATURE_COALESCE == 0 && self.core.native.is_none() {
             peer.direct = chosen.direct(limits.eager_limit.min(limits.max_fragment) + 1);
         }
-        (peer.outage, peer.outage_was_extended) = (None, false);
+        peer.outage = None;
         self.core.give_work(rank);
     }
 

@@ -4,6 +4,7 @@ use crate::{
     Error, ErrorKind,
     bootstrap::Event,
     engine::{Engine, Stage},
+    logging::note,
     progress::clock,
     request::{State, flag},
 };
@@ -25,9 +26,9 @@ pub(crate) struct Timers {
     next_watch: Instant,
     /// The ranks that probes have asked for since then.
     probed: BTreeSet<u32>,
-    /// When this rank was last seen making progress, and when it last came back from a long absence.
-    pub(crate) attended: Instant,
-    returned: Instant,
+    /// The clock by which outages are timed, and when it was last advanced. It runs while this rank
+    /// polls or sleeps in a wait, and all but stops while the program computes.
+    attended: (Duration, Instant),
     /// What finalize reports.
     pub(crate) first_death: Option<Error>,
 }
@@ -51,8 +52,7 @@ impl Timers {
             next_watch: clock::now() + timeout / 20,
             probed,
             first_death: None,
-            attended: clock::now(),
-            returned: clock::now(),
+            attended: (Duration::ZERO, clock::now()),
         }
     }
 
@@ -61,12 +61,25 @@ impl Timers {
         (Duration::from_millis(5) * ((1 << (failures - 1).min(16)) - 1)).min(self.timeout / 5)
     }
 
-    /// Notes that the rank makes progress, and gives the end of its last long absence.
-    pub(crate) fn attend(&mut self, now: Instant) -> Instant {
-        if now > std::mem::replace(&mut self.attended, now) + self.grace / 2 {
-            self.returned = now;
-        }
-        self.returned
+    /// The time that this rank has attended to its rails, up to its last poll.
+    pub(super) fn attended(&self) -> Duration {
+        self.attended.0
+    }
+
+    /// Notes a poll. An absence before it still counts a little, so that a program which seldom
+    /// calls gives a peer up in the end.
+    pub(crate) fn attend(&mut self, now: Instant) {
+        self.advance(now, self.grace / 8);
+    }
+
+    /// Notes a sleep, which any news of a rail would have ended, and which thus counts in full.
+    pub(crate) fn attend_asleep(&mut self, now: Instant) {
+        self.advance(now, Duration::MAX);
+    }
+
+    fn advance(&mut self, now: Instant, most: Duration) {
+        let (total, last) = self.attended;
+        self.attended = (total + now.saturating_duration_since(last).min(most), now.max(last));
     }
 
     pub(super) fn retry(&mut self, rank: u32, when: Instant) {
@@ -146,7 +159,7 @@ impl Engine {
                 Event::FinalBarrierDone => self.stage = Stage::Released,
                 Event::LauncherLost(cause) => {
                     let error = Error::new(ErrorKind::Launcher, cause);
-                    log::warn!("{error}");
+                    note!(Warn, "{error}");
                     self.pace.launcher_lost = Some(error);
                 }
             }

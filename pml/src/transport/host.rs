@@ -3,6 +3,7 @@
 use crate::{
     bootstrap::Directory,
     loader::{Component, Settings, text},
+    logging::note,
 };
 use hashbrown::HashMap;
 use log::Level;
@@ -93,7 +94,7 @@ impl HostTable {
         if rank >= self.directory.size() {
             return None;
         }
-        let complain = |error: &_| log::warn!("cannot look up rank {rank}: {error}");
+        let complain = |error: &_| note!(Warn, "cannot look up rank {rank}: {error}");
         let card = self.directory.card(rank).inspect_err(complain).ok()?;
         let mut peers = self.peers.lock().unwrap_or_else(PoisonError::into_inner);
         let addresses = peers.entry(rank).or_insert_with(|| {
@@ -123,7 +124,9 @@ unsafe extern "C" fn log_line(context: *mut Opaque, level: u32, message: *const 
     // SAFETY: the plugin passes the table's context and a string.
     unsafe {
         serve(context, |host| {
-            log::log!(target: &host.log_target, level, "{}", text(message));
+            if level as u32 <= host.table.v1_0.log_level {
+                crate::logging::write(level, &host.log_target, format_args!("{}", text(message)));
+            }
             Some(())
         })
     };

@@ -2,6 +2,7 @@
 
 mod capabilities;
 mod host;
+mod masking;
 mod module;
 
 pub use capabilities::longest_eager;
@@ -12,6 +13,7 @@ use crate::{
     Error, ErrorKind, Result,
     bootstrap::Directory,
     loader::{Component, Loaded, Plugin, Selection, Settings},
+    logging::note,
 };
 use host::HostTable;
 use std::{cmp::Reverse, ptr::null_mut, sync::Arc};
@@ -42,7 +44,7 @@ impl Transports {
 pub fn open(loaded: &Loaded, directory: &Arc<Directory>) -> Result<Transports> {
     // Once per job is enough for what every rank would say.
     let level = if directory.rank() == 0 { log::Level::Warn } else { log::Level::Info };
-    loaded.warnings.iter().for_each(|warning| log::log!(level, "{warning}"));
+    loaded.warnings.iter().for_each(|warning| note!(level, "{warning}"));
 
     let (mut opened, mut unusable) = (Vec::new(), Vec::new());
     for plugin in &loaded.plugins {
@@ -63,8 +65,8 @@ pub fn open(loaded: &Loaded, directory: &Arc<Directory>) -> Result<Transports> {
             }
             (Err(why), _) => {
                 match suspect_settings(plugin) {
-                    Some(set) => log::log!(level, "not using {name}: {why}; check {set}"),
-                    None => log::info!("not using {name}: {why}"),
+                    Some(set) => note!(level, "not using {name}: {why}; check {set}"),
+                    None => note!(Info, "not using {name}: {why}"),
                 }
                 unusable.push((name.clone(), why));
             }
@@ -131,13 +133,13 @@ pub fn open_component(
     let mut modules = match adopted.into_iter().collect::<Result<Vec<_>, _>>() {
         Ok(modules) => modules,
         Err(why) => {
-            log::warn!("the transport {name:?} breaks the plugin contract: {why}");
+            note!(Warn, "the transport {name:?} breaks the plugin contract: {why}");
             return Ok(Err(why));
         }
     };
     for module in &mut modules {
         capabilities::apply_overrides(&mut module.capabilities, component)?;
-        log::info!("opened {name} on {}, priority {}", module.name, module.capabilities.priority);
+        note!(Info, "opened {name} on {}, priority {}", module.name, module.capabilities.priority);
     }
     modules.sort_by_key(|module| module.capabilities.latency_ns);
     Ok(Ok(modules))

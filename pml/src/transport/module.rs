@@ -1,6 +1,6 @@
 //! One open module. [`raw::ModuleOps`] states what each call promises.
 
-use super::{capabilities, host::HostTable};
+use super::{capabilities, host::HostTable, masking::StandIn};
 use crate::loader::text;
 use std::{
     ffi::c_char,
@@ -21,7 +21,9 @@ pub struct Module {
     commit: unsafe extern "C" fn(*mut Opaque, u32, u32, *const Header, usize, u64) -> u32,
     send: Option<unsafe extern "C" fn(*mut Opaque, u32, u32, *const raw::Outgoing) -> u32>,
     progress: unsafe extern "C" fn(*mut Opaque, *const raw::Upcalls, u32) -> bool,
-    table: &'static raw::ComponentV1_0,
+    /// The plugin's, or the stand-in's.
+    table: NonNull<raw::ComponentV1_0>,
+    _stand_in: Option<Arc<StandIn>>,
     /// What it can do, with the user's overrides.
     pub capabilities: Capabilities,
     /// The name of its transport.
@@ -99,13 +101,18 @@ impl Module {
             table.ops.describe.expect(CHECKED)(handle, &mut info);
             text(info.name)
         };
+        let may_trap = info.capabilities.features & raw::FEATURE_INTEGER_ONLY == 0;
+        #[allow(clippy::arc_with_non_send_sync, reason = "unlike a box, it may be pointed into")]
+        let stand_in = may_trap.then(|| Arc::new(StandIn::new(handle, table)));
+        let (handle, calls) = stand_in.as_deref().map_or((handle, table), StandIn::calls);
         let mut module = Self {
             handle,
-            reserve: table.ops.reserve.expect(CHECKED),
-            commit: table.ops.commit.expect(CHECKED),
-            send: table.ops.send,
-            progress: table.ops.progress.expect(CHECKED),
-            table,
+            reserve: calls.ops.reserve.expect(CHECKED),
+            commit: calls.ops.commit.expect(CHECKED),
+            send: calls.ops.send,
+            progress: calls.ops.progress.expect(CHECKED),
+            table: calls.into(),
+            _stand_in: stand_in,
             capabilities: info.capabilities,
             transport: transport.to_owned(),
             name,
@@ -121,18 +128,25 @@ impl Module {
         Ok(module)
     }
 
+    #[inline(always)]
+    fn table(&self) -> &raw::ComponentV1_0 {
+        // SAFETY: it is static, or part of the stand-in that this module keeps.
+        unsafe { self.table.as_ref() }
+    }
+
     /// Whether it can talk to `peer`, or why not.
     pub fn reach(&mut self, peer: u32) -> Result<(), String> {
         let mut why = raw::Reason::default();
         // SAFETY: the module is open, and `why` is writable.
-        let reached = unsafe { self.table.ops.reach.expect(CHECKED)(self.handle, peer, &mut why) };
+        let reached =
+            unsafe { self.table().ops.reach.expect(CHECKED)(self.handle, peer, &mut why) };
         if reached { Ok(()) } else { Err(why.get()) }
     }
 
     /// Starts an endpoint to a peer that it reaches.
     pub fn connect(&mut self, peer: u32) {
         // SAFETY: the module is open.
-        unsafe { self.table.ops.connect.expect(CHECKED)(self.handle, peer) }
+        unsafe { self.table().ops.connect.expect(CHECKED)(self.handle, peer) }
     }
 
     /// Closes an endpoint, and ends its pending operations through `up`.
@@ -141,7 +155,7 @@ impl Module {
     /// As for [`progress`](Self::progress).
     pub unsafe fn disconnect(&mut self, peer: u32, up: &raw::Upcalls) {
         // SAFETY: the module is open, and the caller vouches for the upcalls.
-        unsafe { self.table.ops.disconnect.expect(CHECKED)(self.handle, peer, up) }
+        unsafe { self.table().ops.disconnect.expect(CHECKED)(self.handle, peer, up) }
     }
 
     /// Sends a frame from the caller's memory.
@@ -189,7 +203,7 @@ impl Module {
     /// Sends what `SEND_MORE` held back.
     #[inline]
     pub fn flush(&mut self) {
-        if let Some(flush) = self.table.ops.flush {
+        if let Some(flush) = self.table().ops.flush {
             // SAFETY: the module is open.
             unsafe { flush(self.handle) }
         }
@@ -208,7 +222,7 @@ impl Module {
     /// Prepares for sleep. Gives the longest sleep in nanoseconds: 0 if work is pending.
     pub fn arm(&mut self) -> u64 {
         // SAFETY: the module is open.
-        unsafe { self.table.ops.arm.expect(CHECKED)(self.handle) }
+        unsafe { self.table().ops.arm.expect(CHECKED)(self.handle) }
     }
 
     /// Its counters, by name.
@@ -218,7 +232,7 @@ impl Module {
             unsafe { (*context.cast::<Vec<(String, u64)>>()).push((text(name), value)) }
         }
         let mut all: Vec<(String, u64)> = Vec::new();
-        if let Some(counters) = self.table.ops.counters {
+        if let Some(counters) = self.table().ops.counters {
             let sink = raw::CounterSink { context: (&raw mut all).cast(), emit };
             // SAFETY: the module is open, and the sink outlives the call.
             unsafe { counters(self.handle, &sink) }
@@ -239,7 +253,7 @@ impl Module {
         len: usize,
         region: &mut Region,
     ) -> bool {
-        let Some(register) = self.table.zero_copy.register_region else { return false };
+        let Some(register) = self.table().zero_copy.register_region else { return false };
         // SAFETY: the module is open, and the caller vouches for the memory.
         unsafe { register(self.handle, peer, access, data, len, region) }
     }
@@ -247,7 +261,7 @@ impl Module {
     /// Ends a registration.
     #[inline]
     pub fn deregister(&mut self, handle: u64) {
-        if let Some(deregister) = self.table.zero_copy.deregister_region {
+        if let Some(deregister) = self.table().zero_copy.deregister_region {
             // SAFETY: the module is open.
             unsafe { deregister(self.handle, handle) }
         }
@@ -259,7 +273,7 @@ impl Module {
     /// The local memory must be registered, and is lent until the transfer ends.
     #[inline]
     pub unsafe fn get(&mut self, peer: u32, transfer: &raw::Transfer) -> u32 {
-        let Some(get) = self.table.zero_copy.get else { return raw::STATUS_REFUSED };
+        let Some(get) = self.table().zero_copy.get else { return raw::STATUS_REFUSED };
         // SAFETY: the module is open, and the caller vouches for the transfer.
         unsafe { get(self.handle, peer, transfer) }
     }
@@ -270,7 +284,7 @@ impl Module {
     /// As for [`get`](Self::get).
     #[inline]
     pub unsafe fn put(&mut self, peer: u32, transfer: &raw::Transfer) -> u32 {
-        let Some(put) = self.table.zero_copy.put else { return raw::STATUS_REFUSED };
+        let Some(put) = self.table().zero_copy.put else { return raw::STATUS_REFUSED };
         // SAFETY: the module is open, and the caller vouches for the transfer.
         unsafe { put(self.handle, peer, transfer) }
     }
@@ -278,7 +292,7 @@ impl Module {
     /// Memory that this module moves faster than any other, if it has such.
     pub fn allocate(&mut self, len: usize) -> Option<NonNull<u8>> {
         // SAFETY: the module is open.
-        NonNull::new(unsafe { self.table.zero_copy.allocate?(self.handle, len) })
+        NonNull::new(unsafe { self.table().zero_copy.allocate?(self.handle, len) })
     }
 
     /// Gives back what [`allocate`](Self::allocate) gave.
@@ -286,7 +300,7 @@ impl Module {
     /// # Safety
     /// `data` and `len` must be one allocation of this module, which is not used again.
     pub unsafe fn release(&mut self, data: NonNull<u8>, len: usize) {
-        if let Some(release) = self.table.zero_copy.release {
+        if let Some(release) = self.table().zero_copy.release {
             // SAFETY: the module is open, and the caller vouches for the allocation.
             unsafe { release(self.handle, data.as_ptr(), len) }
         }
@@ -298,7 +312,7 @@ impl Module {
     /// The message's buffer is lent until the operation ends.
     #[inline]
     pub unsafe fn tagged_send(&mut self, peer: u32, flags: u32, message: &raw::Tagged) -> u32 {
-        let Some(send) = self.table.tagged.send else { return raw::STATUS_ABORTED };
+        let Some(send) = self.table().tagged.send else { return raw::STATUS_ABORTED };
         // SAFETY: the module is open, and the caller vouches for the buffer.
         unsafe { send(self.handle, peer, flags, message) }
     }
@@ -314,7 +328,7 @@ impl Module {
         claim: u64,
         found: &mut TagMatch,
     ) -> u32 {
-        let Some(receive) = self.table.tagged.receive else { return raw::STATUS_ABORTED };
+        let Some(receive) = self.table().tagged.receive else { return raw::STATUS_ABORTED };
         // SAFETY: the module is open, and the caller vouches for the buffer and the claim.
         unsafe { receive(self.handle, message, claim, found) }
     }
@@ -324,13 +338,13 @@ impl Module {
     pub fn tagged_probe(&mut self, bits: u64, mask: u64, claim: bool) -> Option<TagMatch> {
         let mut found = TagMatch::default();
         // SAFETY: the module is open, and `found` is writable.
-        unsafe { self.table.tagged.probe?(self.handle, bits, mask, claim, &mut found) }
+        unsafe { self.table().tagged.probe?(self.handle, bits, mask, claim, &mut found) }
             .then_some(found)
     }
 
     /// Tries to cancel a tagged operation. Its completion says whether that worked.
     pub fn tagged_cancel(&mut self, token: u64) {
-        if let Some(cancel) = self.table.tagged.cancel {
+        if let Some(cancel) = self.table().tagged.cancel {
             // SAFETY: the module is open.
             unsafe { cancel(self.handle, token) }
         }
@@ -340,6 +354,6 @@ impl Module {
 impl Drop for Module {
     fn drop(&mut self) {
         // SAFETY: the module is open and is not used again. The host's table outlives this call.
-        unsafe { self.table.ops.close.expect(CHECKED)(self.handle) }
+        unsafe { self.table().ops.close.expect(CHECKED)(self.handle) }
     }
 }

@@ -50,7 +50,7 @@ rules! {
     Put "put" "`put` writes exactly the bytes asked for, and they are there once it is done."
     ForeignKey "foreign-key" "A key that is not the component's own is refused."
     FreeRegistration "free-registration" "With `FEATURE_FREE_REGISTRATION`, registering touches no page."
-    Allocate "allocate" "Allocated memory is page-aligned, separate, movable, and outlives the module."
+    Allocate "allocate" "Allocated memory is page-aligned and movable, behaves as `malloc`'s does, and outlives the module."
     Tagged "tagged" "Tagged messages arrive unchanged, expected or not, and from a rank to itself."
     TaggedOrder "tagged-order" "A message takes the earliest receive that fits, and a receive the earliest message."
     TaggedSynchronous "tagged-synchronous" "A synchronous send completes only once it is matched."

@@ -213,6 +213,13 @@ pub(super) fn free_registration(session: &mut Session) -> Checked {
     join(session)?;
     let memory = pages(session.capabilities.max_transfer.clamp(1, 64 << 20))?;
     let region = register(session, raw::ACCESS_REMOTE_READ, memory)?;
+    let touched = resident_pages(memory)?;
+    require!(touched == 0, Rule::FreeRegistration, "registering brought in {touched} pages");
+    session.call("deregister_region", |module| module.deregister(region.handle));
+    Ok(())
+}
+
+fn resident_pages(memory: &mut [u8]) -> Checked<usize> {
     let mut resident = vec![0; memory.len().div_ceil(page_size())];
     // SAFETY: the range is mapped, and the vector has a byte for each of its pages.
     let failed =
@@ -220,9 +227,29 @@ pub(super) fn free_registration(session: &mut Session) -> Checked {
     if failed != 0 {
         return Err(Stop::Skipped("this kernel does not tell which pages are resident".into()));
     }
-    let touched = resident.iter().filter(|&page| page & 1 != 0).count();
-    require!(touched == 0, Rule::FreeRegistration, "registering brought in {touched} pages");
-    session.call("deregister_region", |module| module.deregister(region.handle));
+    Ok(resident.iter().filter(|&page| page & 1 != 0).count())
+}
+
+/// Programs rely on `MPI_Alloc_mem` being `malloc`, as it is in other libraries.
+fn behaves_as_malloc(memory: &mut [u8]) -> Checked {
+    let (resident, pages) = (resident_pages(memory)?, memory.len() / page_size());
+    require!(resident < pages, Rule::Allocate, "all {pages} untouched pages take memory");
+    let first = memory.as_mut_ptr();
+    // SAFETY: the byte is mapped. The child only writes it and exits, and we wait for that.
+    let (status, byte) = unsafe {
+        first.write_volatile(1);
+        let (child, mut status) = (libc::fork(), 0);
+        if child == 0 {
+            first.write_volatile(2);
+            libc::_exit(0);
+        }
+        if child < 0 || libc::waitpid(child, &mut status, 0) < 0 {
+            return Err(Stop::Skipped(format!("cannot fork: {}", std::io::Error::last_os_error())));
+        }
+        (status, first.read_volatile())
+    };
+    require!(status == 0, Rule::Allocate, "a forked child cannot use an allocation");
+    require!(byte == 1, Rule::Allocate, "a forked child shares an allocation with its parent");
     Ok(())
 }
 
@@ -238,6 +265,7 @@ fn allocated(session: &mut Session, len: usize) -> Checked<&'static mut [u8]> {
 
 pub(super) fn allocate(session: &mut Session) -> Checked {
     join(session)?;
+    behaves_as_malloc(allocated(session, 300_000)?)?;
     let mut held = Vec::new();
     for seed in 0..60 {
         let memory = allocated(session, [1, 4096, 5000, 300_000][seed as usize % 4])?;

@@ -1,0 +1,56 @@
+//! Keeps the libraries that Weft loads from raising the program's floating-point traps.
+//!
+//! UCX and PMIx compute with infinities and overflow freely, which is harmless only while traps
+//! are masked. A thread that they start inherits the mask.
+
+use std::{ffi::c_int, marker::PhantomData};
+
+/// Room for the C library's `fenv_t` on any processor.
+#[repr(C, align(16))]
+struct Environment([u8; 64]);
+
+unsafe extern "C" {
+    safe fn feholdexcept(saved: &mut Environment) -> c_int;
+    fn fesetenv(saved: &Environment) -> c_int;
+}
+
+/// Masks this thread's traps until it is dropped. No exception raised meanwhile is remembered.
+pub(crate) struct Masked(Environment, PhantomData<*const ()>);
+
+impl Masked {
+    pub(crate) fn new() -> Self {
+        let mut saved = Environment([0; _]);
+        feholdexcept(&mut saved);
+        Self(saved, PhantomData)
+    }
+}
+
+impl Drop for Masked {
+    fn drop(&mut self) {
+        // SAFETY: `feholdexcept` saved it, on this thread.
+        unsafe { fesetenv(&self.0) };
+    }
+}
+
+/// Whether the program has enabled a trap in this thread. It is much quicker than masking.
+#[inline(always)]
+pub(crate) fn are_enabled() -> bool {
+    #[cfg(target_arch = "x86_64")]
+    {
+        const EVERY_MASK: u32 = 0x1f80;
+        let mut control = std::mem::MaybeUninit::<u32>::uninit();
+        // SAFETY: the instruction writes those four bytes, and nothing else.
+        let control = unsafe {
+            std::arch::asm!("stmxcsr [{}]", in(reg) control.as_mut_ptr(), options(nostack, preserves_flags));
+            control.assume_init()
+        };
+        !control & EVERY_MASK != 0
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    {
+        unsafe extern "C" {
+            safe fn fegetexcept() -> c_int;
+        }
+        fegetexcept() > 0
+    }
+}
