@@ -25,12 +25,10 @@ pub(crate) fn path(
     index: usize,
     theirs: &[Address],
     we_are_lower: bool,
-    same_host: bool,
 ) -> Option<Path> {
-    let local = same_host || ours.first()?.stack == theirs.first()?.stack;
+    let local = ours.first()?.stack == theirs.first()?.stack;
     let (lower, higher) = if we_are_lower { (ours, theirs) } else { (theirs, ours) };
-    let pairs =
-        if local { local_pair(lower, higher, same_host) } else { remote_pairs(lower, higher) };
+    let pairs = if local { local_pair(lower, higher) } else { remote_pairs(lower, higher) };
     let (our, their) = pairs
         .into_iter()
         .map(|(lower, higher)| if we_are_lower { (lower, higher) } else { (higher, lower) })
@@ -51,9 +49,8 @@ fn candidates(lower: &[Address], higher: &[Address]) -> impl Iterator<Item = (En
 }
 
 /// Within one stack every interface is the same path, so one pair is enough.
-fn local_pair(lower: &[Address], higher: &[Address], same_host: bool) -> Vec<(End, End)> {
+fn local_pair(lower: &[Address], higher: &[Address]) -> Vec<(End, End)> {
     candidates(lower, higher)
-        .filter(|(a, _)| same_host || !a.1.ip().is_loopback())
         .min_by_key(|(a, b)| (!a.1.ip().is_loopback(), a.1.ip() != b.1.ip()))
         .into_iter()
         .collect()
@@ -98,8 +95,8 @@ mod tests {
         modules.iter().map(|text| module(text.as_ref())).collect()
     }
 
-    fn targets(ours: &[Address], theirs: &[Address], same_host: bool) -> Vec<String> {
-        let paths = (0..ours.len()).filter_map(|index| path(ours, index, theirs, true, same_host));
+    fn targets(ours: &[Address], theirs: &[Address]) -> Vec<String> {
+        let paths = (0..ours.len()).filter_map(|index| path(ours, index, theirs, true));
         paths.map(|path| path.to.ip().to_string()).collect()
     }
 
@@ -107,29 +104,28 @@ mod tests {
     fn two_links_are_two_rails_whatever_their_order() {
         let a = host(1, &["127.0.0.1/8", "10.1.0.1/24", "10.2.0.1/24"]);
         let b = host(2, &["127.0.0.1/8", "10.2.0.2/24", "10.1.0.2/24"]);
-        assert_eq!(targets(&a, &b, false), ["10.1.0.2", "10.2.0.2"]);
+        assert_eq!(targets(&a, &b), ["10.1.0.2", "10.2.0.2"]);
     }
 
     #[test]
     fn twin_bridges_and_dead_ends_are_no_rails() {
         let a = host(1, &["172.17.0.1/16", "10.8.0.1/24", "10.7.0.1/24 10.1.0.1/24"]);
         let b = host(2, &["172.17.0.1/16", "10.9.0.1/24", "10.1.0.2/24 10.1.0.3/24"]);
-        assert_eq!(targets(&a, &b, false), ["10.1.0.2"]);
+        assert_eq!(targets(&a, &b), ["10.1.0.2"]);
     }
 
     #[test]
     fn hosts_in_different_subnets_meet_through_their_gateways() {
         let a = host(1, &["10.8.0.1/24", "10.1.0.1/24 gw"]);
         let b = host(2, &["10.9.0.1/24", "10.2.0.1/24 gw"]);
-        assert_eq!(targets(&a, &b, false), ["10.2.0.1"]);
+        assert_eq!(targets(&a, &b), ["10.2.0.1"]);
     }
 
     #[test]
-    fn loopback_reaches_only_the_same_host() {
+    fn loopback_reaches_only_the_same_network_stack() {
         let modules = ["127.0.0.1/8", "10.1.0.1/24"];
-        assert_eq!(targets(&host(1, &modules), &host(1, &modules), true), ["127.0.0.1"]);
-        assert_eq!(targets(&host(1, &modules), &host(1, &modules), false), ["10.1.0.1"]);
-        assert!(targets(&host(1, &modules), &host(2, &modules), false).is_empty());
+        assert_eq!(targets(&host(1, &modules), &host(1, &modules)), ["127.0.0.1"]);
+        assert!(targets(&host(1, &modules), &host(2, &modules)).is_empty());
     }
 
     proptest! {
@@ -144,8 +140,8 @@ mod tests {
             let (a, b) = (host(1, &hosts[0]), host(stack, &hosts[1]));
             for (ours, theirs, lower) in [(&a, &b, true), (&b, &a, false)] {
                 for index in 0..ours.len() {
-                    let Some(out) = path(ours, index, theirs, lower, false) else { continue };
-                    let back = path(theirs, out.rail.into(), ours, !lower, false).unwrap();
+                    let Some(out) = path(ours, index, theirs, lower) else { continue };
+                    let back = path(theirs, out.rail.into(), ours, !lower).unwrap();
                     prop_assert_eq!((back.rail as usize, back.to.ip()), (index, out.from));
                 }
             }

@@ -59,11 +59,10 @@ impl Rail {
         let theirs = theirs.ok_or_else(|| {
             format!("rank {peer} published a tcp address that is malformed or of another version")
         })?;
-        pairing::path(&self.addresses, self.index, &theirs, self.rank() < peer, published.same_host)
-            .ok_or_else(|| {
-                let nets = theirs.iter().flat_map(|module| &module.ports).map(|port| port.net);
-                let nets: Vec<_> = nets.collect();
-                format!("{} is paired with none of rank {peer}'s addresses {nets:?}", self.name)
-            })
+        pairing::path(&self.addresses, self.index, &theirs, self.rank() < peer).ok_or_else(|| {
+            let nets = theirs.iter().flat_map(|module| &module.ports).map(|port| port.net);
+            let nets: Vec<_> = nets.collect();
+            format!("{} is paired with none of rank {peer}'s addresses {nets:?}", self.name)
+        })
     }
 }
