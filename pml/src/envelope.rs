@@ -33,6 +33,8 @@ pub struct Tag(pub i32);
 impl Tag {
     /// In a receive: any tag that a user can send fits.
     pub const ANY: Self = Self(-1);
+    /// What ranks tell each other in finalize.
+    pub(crate) const FINALIZE: Self = Self(-2);
 
     pub(crate) fn is_internal(self) -> bool {
         self < Self::ANY

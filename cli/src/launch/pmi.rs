@@ -43,6 +43,8 @@ pub(super) struct Server {
     /// How many clients the barrier still waits for.
     awaited: usize,
     deaths: Vec<String>,
+    /// How many CPUs the job may use. A rank that is bound to some of them cannot tell.
+    cpus: Option<u32>,
     /// Some rank has entered a barrier, so the job needs all its ranks to join.
     pub(super) has_met: bool,
     /// Lines to send, each with its rank.
@@ -57,6 +59,10 @@ impl Server {
             awaited: ranks as usize,
             ..Self::default()
         }
+    }
+
+    pub(super) fn on_cpus(self, cpus: Option<u32>) -> Self {
+        Self { cpus, ..self }
     }
 
     pub(super) fn has_joined(&self, rank: u32) -> bool {
@@ -76,7 +82,8 @@ impl Server {
             }
             ("init", ..) => {
                 client.joined = true;
-                "response_to_init pmi_version=1 pmi_subversion=1 rc=0 weft=1".into()
+                let cpus = self.cpus.map(|cpus| format!(" cpus={cpus}")).unwrap_or_default();
+                format!("response_to_init pmi_version=1 pmi_subversion=1 rc=0 weft=1{cpus}")
             }
             ("weft_watch", ..) => {
                 client.watching = true;

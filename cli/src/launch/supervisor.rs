@@ -15,6 +15,7 @@ use rustix::{
     event::{Timespec, epoll},
     io::Errno,
     process::{Pid, Signal, getpid, kill_process},
+    thread::sched_getaffinity,
 };
 use std::{
     io,
@@ -85,7 +86,8 @@ impl<'job> Supervisor<'job> {
             signals,
             guard: Guard::start(job.ranks)?,
             output: Output::start(sinks)?,
-            server: Server::new(job.ranks),
+            server: Server::new(job.ranks)
+                .on_cpus(sched_getaffinity(None).ok().map(|it| it.count())),
             ranks: Vec::new(),
             running: 0,
             absent: Vec::new(),

@@ -1,17 +1,16 @@
 //! The job of a process that no launcher started.
 
-use super::{Event, Launcher, Placement, launcher_error};
+use super::{Launcher, Placement, launcher_error};
 use crate::Result;
 
 #[derive(Default)]
 pub(super) struct Alone {
-    events: Vec<Event>,
     on_network: bool,
 }
 
 impl Alone {
     pub(super) fn on_network() -> Self {
-        Self { on_network: true, ..Self::default() }
+        Self { on_network: true }
     }
 }
 
@@ -26,18 +25,5 @@ impl Launcher for Alone {
 
     fn fetch(&mut self, rank: u32) -> Result<Vec<u8>> {
         Err(launcher_error(format!("rank {rank} has published nothing")))
-    }
-
-    fn enter_final_barrier(&mut self) -> Result<()> {
-        self.events.push(Event::FinalBarrierDone);
-        Ok(())
-    }
-
-    fn poll(&mut self) -> Vec<Event> {
-        std::mem::take(&mut self.events)
-    }
-
-    fn has_events(&self) -> bool {
-        !self.events.is_empty()
     }
 }

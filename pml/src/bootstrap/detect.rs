@@ -1,6 +1,6 @@
 //! Tells from the environment which launcher started this process.
 
-use super::{Launcher, alone::Alone, launcher_error, pmi::Pmi, pmix::Pmix};
+use super::{Launcher, alone::Alone, ancestry, launcher_error, pmi::Pmi, pmix::Pmix};
 use crate::Result;
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -51,15 +51,19 @@ fn find(variable: impl Fn(&str) -> Option<String>) -> Result<Found> {
             .ok_or_else(|| launcher_error(format!("the launcher set PMI_FD but not {name}")))?;
         text.parse().map_err(|_| launcher_error(format!("{name}={text:?} is not a number")))
     };
+    // Either launcher may run inside the other's job, and pass that one's variables on.
+    if let Some(namespace) = variable("PMIX_NAMESPACE") {
+        let is_nearer = |fd| ancestry::is_nearest_launcher(fd, "PMIX_NAMESPACE", &namespace);
+        if !variable("PMI_FD").and_then(|fd| fd.parse().ok()).is_some_and(is_nearer) {
+            return Ok(Found::Pmix);
+        }
+    }
     if variable("PMI_FD").is_some() {
         let (fd, rank, size) = (number("PMI_FD")?, number("PMI_RANK")?, number("PMI_SIZE")?);
         if rank >= size {
             return Err(launcher_error(format!("PMI_RANK={rank} is not below PMI_SIZE={size}")));
         }
         return Ok(Found::Pmi { fd, rank, size });
-    }
-    if variable("PMIX_NAMESPACE").is_some() {
-        return Ok(Found::Pmix);
     }
     let set = |(name, advice)| Some((name, variable(name)?, advice));
     let sizes: Vec<_> = SIZES.into_iter().filter_map(set).collect();

@@ -88,14 +88,12 @@ impl Directory {
         self.placement.loopback_only
     }
 
-    /// Whether every rank is known to be on this host, and they outnumber its cores.
-    pub(crate) fn outnumbers_cores(&self) -> bool {
-        // SAFETY: it has no precondition.
-        let cores = unsafe { libc::sysconf(libc::_SC_NPROCESSORS_ONLN) };
-        self.loopback_only() && self.size() as libc::c_long > cores
+    /// Whether every rank is known to be on this host, and they outnumber the job's CPUs.
+    pub fn outnumbers_cores(&self) -> bool {
+        self.placement.cpus.is_some_and(|cpus| self.size() > cpus)
     }
 
-    /// Whether the launcher sends [`Event::RankEnded`].
+    /// Whether the launcher sends [`Event::RankEnded`], and so has a final barrier.
     pub fn reports_deaths(&self) -> bool {
         self.placement.reports_deaths
     }
@@ -250,12 +248,6 @@ mod tests {
             assert_eq!(rank, 0);
             Ok(self.0.take().expect("a card is fetched once"))
         }
-        fn enter_final_barrier(&mut self) -> Result<()> {
-            Ok(())
-        }
-        fn poll(&mut self) -> Vec<Event> {
-            Vec::new()
-        }
     }
 
     fn second() -> Directory {
@@ -285,14 +277,5 @@ mod tests {
         second.exchange(Card::default()).unwrap();
         assert_ne!(first.secret(), second.secret());
         assert_eq!(first.host_id(), second.host_id());
-    }
-
-    #[test]
-    fn a_job_of_one_passes_the_final_barrier_at_once() {
-        let directory = Directory::alone();
-        directory.enter_final_barrier().unwrap();
-        assert!(directory.has_events());
-        assert_eq!(directory.poll(), [Event::FinalBarrierDone]);
-        assert!(!directory.has_events());
     }
 }

@@ -16,7 +16,9 @@ pub struct Placement {
     pub launcher_pid: u32,
     /// Every rank is on this host.
     pub loopback_only: bool,
-    /// The launcher sends [`Event::RankEnded`].
+    /// How many CPUs all the ranks have between them, if they are on one host and that is known.
+    pub cpus: Option<u32>,
+    /// The launcher sends [`Event::RankEnded`], and has a final barrier that spares dead ranks.
     pub reports_deaths: bool,
 }
 
@@ -36,7 +38,7 @@ pub enum Event {
     LauncherLost(String),
 }
 
-/// A launcher: a store of one record per rank, and two barriers.
+/// A launcher: a store of one record per rank.
 pub trait Launcher: Send {
     /// Where this process stands.
     fn placement(&self) -> Placement;
@@ -47,11 +49,16 @@ pub trait Launcher: Send {
     /// The record of another rank. Works during the final barrier too.
     fn fetch(&mut self, rank: u32) -> Result<Vec<u8>>;
 
-    /// Enters the final barrier without waiting: [`Event::FinalBarrierDone`] tells its end.
-    fn enter_final_barrier(&mut self) -> Result<()>;
+    /// Enters the final barrier without waiting: [`Event::FinalBarrierDone`] tells its end. Only
+    /// a launcher that [reports deaths](Placement::reports_deaths) has one.
+    fn enter_final_barrier(&mut self) -> Result<()> {
+        Err(super::launcher_error("this launcher has no final barrier"))
+    }
 
     /// Takes the events so far. Never blocks.
-    fn poll(&mut self) -> Vec<Event>;
+    fn poll(&mut self) -> Vec<Event> {
+        Vec::new()
+    }
 
     /// Becomes readable when there are events. Always the same descriptor.
     fn wait_fd(&self) -> Option<RawFd> {

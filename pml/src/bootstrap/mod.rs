@@ -3,6 +3,7 @@
 //! Read [`Directory`], which the rest of the PML uses, and [`Launcher`], which it stands on.
 
 mod alone;
+mod ancestry;
 mod card;
 mod detect;
 mod directory;

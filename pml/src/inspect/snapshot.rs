@@ -110,9 +110,12 @@ fn awaited(state: State) -> Option<(&'static str, bool)> {
 impl Engine {
     pub(crate) fn snapshot(&mut self) -> Snapshot {
         let core = &self.core;
+        let is_shown = |envelope: &Envelope| envelope.tag != Tag::FINALIZE;
+        let arrived = || core.unexpected.iter().filter(|(envelope, ..)| is_shown(envelope));
         let live = || {
             core.requests.slots().filter_map(|slot| {
-                Some((&core.requests[slot], awaited(core.requests[slot].state)?))
+                let request = &core.requests[slot];
+                Some((request, awaited(request.state).filter(|_| is_shown(&request.envelope))?))
             })
         };
         let pending = live().take(LISTED).map(|(request, (state, matched))| Pending {
@@ -124,14 +127,13 @@ impl Engine {
             tag: (request.envelope.tag != Tag::ANY).then_some(request.envelope.tag.0),
             bytes: request.len,
         });
-        let unexpected = core.unexpected.iter().take(LISTED).map(
-            |(Envelope { context, tag, .. }, peer, arrival)| Waiting {
+        let unexpected =
+            arrived().take(LISTED).map(|(Envelope { context, tag, .. }, peer, arrival)| Waiting {
                 context: context.0,
                 peer,
                 tag: tag.0,
                 bytes: arrival.message_len(),
-            },
-        );
+            });
         let counters = self.modules.iter_mut().map(|module| Counters {
             values: module.counters(),
             transport: module.transport.clone(),
@@ -144,7 +146,7 @@ impl Engine {
             pending: pending.collect(),
             pending_count: live().count(),
             unexpected: unexpected.collect(),
-            unexpected_count: core.unexpected.iter().count(),
+            unexpected_count: arrived().count(),
             unexpected_bytes: core.peers.iter().map(|(_, peer)| peer.account.filled()).sum(),
             failures: core
                 .peers

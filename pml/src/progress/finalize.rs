@@ -1,11 +1,19 @@
 //! Leaving the job.
+//!
+//! The ranks wait for each other in the launcher's barrier only if the launcher reports deaths, as
+//! `weft run` does. The barriers of the others cannot serve: they wait for dead ranks too, Slurm's
+//! PMIx fence times out, and its PMI-1 server may lose a lookup that is sent during one.
+
+mod barrier;
+mod meeting;
 
 use super::{Interest, Runtime};
 use crate::{
-    Result,
+    Error, Result,
     engine::{Engine, Stage, detour, finalized},
     request::{State, flag},
 };
+use meeting::Meeting;
 
 impl Runtime {
     /// Answers the other ranks until all of them have arrived, then closes the transports.
@@ -18,25 +26,46 @@ impl Runtime {
                 Err(finalized())
             }
         })?;
-        let arrived = self.directory.enter_final_barrier().and_then(|()| {
-            self.with(Engine::poll_thoroughly);
-            self.wait_until(Interest::Events, |engine| {
-                match (&engine.pace.launcher_lost, engine.stage) {
-                    (_, Stage::Released) => Some(Ok(())),
-                    (lost, _) => lost.clone().map(Err),
-                }
-            })
-        });
-        let closed = self.with(Engine::close);
+        let mut meeting = Meeting::new(self.directory.rank(), self.directory.size());
+        let arrived = if self.directory.reports_deaths() {
+            self.meet_at_the_launcher()
+        } else {
+            self.meet(&mut meeting)
+        };
+        let closed = self.with(|engine| engine.close(meeting.death()));
         self.join_background();
         arrived.and_then(|()| self.directory.finish()).and(closed)
+    }
+
+    fn meet_at_the_launcher(&self) -> Result<()> {
+        self.directory.enter_final_barrier()?;
+        self.with(Engine::poll_thoroughly);
+        self.wait_until(Interest::Events, |engine| {
+            match (&engine.pace.launcher_lost, engine.stage) {
+                (_, Stage::Released) => Some(Ok(())),
+                (lost, _) => lost.clone().map(Err),
+            }
+        })
+    }
+
+    fn meet(&self, meeting: &mut Meeting) -> Result<()> {
+        self.with(Engine::poll_thoroughly);
+        while let Some(awaited) = self.with(|engine| meeting.advance(engine))? {
+            self.wait_until(Interest::Requests(&awaited), |engine| {
+                let requests = &engine.core.requests;
+                let any_ended =
+                    awaited.iter().any(|id| requests[id.slot()].state == State::Complete);
+                engine.pace.launcher_lost.clone().map(Err).or(any_ended.then_some(Ok(())))
+            })?;
+        }
+        Ok(())
     }
 }
 
 impl Engine {
     /// Gives the first failure that no other call could report.
-    fn close(&mut self) -> Result<()> {
-        let outcome = self.timers.first_death.take().or(self.core.unseen_error.take());
+    fn close(&mut self, death: Option<Error>) -> Result<()> {
+        let outcome = self.timers.first_death.take().or(death).or(self.core.unseen_error.take());
         self.stage = Stage::Finalized;
         self.pace.stop();
         self.modules.clear();

@@ -70,7 +70,8 @@ impl Engine {
             descriptors[FIXED + index].fd = module.wait_fd.unwrap_or(-1);
             longest = longest.min(Duration::from_nanos(module.arm()));
         }
-        if launcher.is_none() && self.stage == Stage::Finalizing {
+        if launcher.is_none() && self.stage == Stage::Finalizing && self.directory.reports_deaths()
+        {
             longest = longest.min(Duration::from_millis(1));
         }
         (

@@ -23,7 +23,9 @@ struct Notices {
 impl Noticeboard {
     /// The launcher of one rank.
     pub fn launcher(&self, rank: u32, size: u32) -> Box<dyn Launcher> {
-        let placement = Placement { rank, size, loopback_only: true, ..Placement::default() };
+        // No rank dies here. The final barrier is thus the board's, which knows who exists.
+        let known = Placement { loopback_only: true, reports_deaths: true, ..Placement::default() };
+        let placement = Placement { rank, size, ..known };
         Box::new(InProcess { board: self.clone(), placement, waiting: false })
     }
 }

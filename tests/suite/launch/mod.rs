@@ -1,8 +1,11 @@
 //! Starting and ending jobs: `weft run`, other launchers, and the installed tree.
 
+mod finalize;
 mod foreign;
 mod installed;
+mod joining;
 mod lifetime;
+mod mock;
 mod streams;
 
 use std::{

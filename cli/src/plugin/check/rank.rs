@@ -40,6 +40,7 @@ impl Launcher for Conducted {
             host_id: None,
             launcher_pid: std::os::unix::process::parent_id(),
             loopback_only: true,
+            cpus: None,
             reports_deaths: false,
         }
     }

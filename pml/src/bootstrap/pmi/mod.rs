@@ -1,22 +1,24 @@
 //! The PMI-1 client, for `weft run`, Hydra and Slurm.
 //!
 //! A record is stored as Base64 under the keys `weft-RANK-PIECE`, and its first piece begins with
-//! the number of pieces and a dot. `weft run` adds `weft=1` to its reply to `init`; a client that
-//! then sends `weft_watch` is told of deaths by `cmd=weft_ended rank=N msg=CAUSE`.
+//! the number of pieces and a dot. `weft run` adds `weft=1 cpus=N` to its reply to `init`; a
+//! client that then sends `weft_watch` is told of deaths by `cmd=weft_ended rank=N msg=CAUSE`.
+//!
+//! Only `weft run` is ever sent a command while another is unanswered: Slurm runs just the first
+//! command of each read.
 
 mod connection;
 pub(super) mod line;
 #[cfg(test)]
 mod tests;
 
-use super::{Event, Launcher, Placement, card::MAX_RECORD, launcher_error};
+use super::{Event, Launcher, Placement, ancestry::socket_maker, card::MAX_RECORD, launcher_error};
 use crate::{Error, ErrorKind, Result};
 use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD as BASE64};
 use connection::Connection;
 use line::PmiLine;
 use rustix::io::{FdFlags, fcntl_setfd};
 use std::{
-    mem::MaybeUninit,
     os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd},
     time::{Duration, Instant},
 };
@@ -58,6 +60,7 @@ impl Pmi {
             connection.send("weft_watch")?;
             placement.loopback_only = true;
             placement.reports_deaths = true;
+            placement.cpus = hello.number("cpus");
         }
         let limits = ask(&mut connection, "get_maxes", "maxes")?;
         let named = ask(&mut connection, "get_my_kvsname", "my_kvsname")?;
@@ -164,18 +167,6 @@ fn ask(connection: &mut Connection, command: &str, expected: &str) -> Result<Pmi
     }
     let name = command.split(' ').next().unwrap_or(command);
     Err(launcher_error(format!("the launcher refused PMI's `{name}` {}", reply.message())))
-}
-
-/// The process that made the socket `fd` (0 if it is out of sight), if `fd` is a socket.
-fn socket_maker(fd: RawFd) -> Option<u32> {
-    let mut peer = MaybeUninit::<libc::ucred>::zeroed();
-    let mut length = size_of::<libc::ucred>() as libc::socklen_t;
-    // SAFETY: `peer` has `length` bytes and is valid as zeroes; a bad descriptor is an error.
-    unsafe {
-        let value = peer.as_mut_ptr().cast();
-        let status = libc::getsockopt(fd, libc::SOL_SOCKET, libc::SO_PEERCRED, value, &mut length);
-        (status == 0).then(|| peer.assume_init().pid as u32)
-    }
 }
 
 /// Hydra drops the output that it has not read when an abort arrives, the cause included.

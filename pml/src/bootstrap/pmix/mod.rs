@@ -1,19 +1,17 @@
 //! The PMIx client, for `prterun`, Open MPI's `mpirun` and `srun --mpi=pmix`.
 //!
-//! Fences collect no data: a record travels only to the hosts that ask for it.
+//! The one fence brings every record to every host. Flux cannot fetch one on demand, and no server
+//! can from a host that has died.
 
 mod sys;
 
-use super::{Event, Launcher, Placement, launcher_error};
+use super::{Launcher, Placement, launcher_error};
 use crate::Result;
-use rustix::event::{EventfdFlags, eventfd};
 use std::{
-    ffi::{CStr, c_void},
-    os::fd::{AsRawFd, OwnedFd, RawFd},
+    ffi::CStr,
     ptr::{null, null_mut},
-    sync::{Arc, OnceLock},
 };
-use sys::{Api, ByteObject, Data, Proc, Status, Value};
+use sys::{Api, ByteObject, Data, Info, Proc, Value};
 
 const KEY: &CStr = c"weft.card";
 
@@ -21,35 +19,15 @@ pub(super) struct Pmix {
     api: Api,
     me: Proc,
     size: u32,
-    fence: Arc<Fence>,
-}
-
-/// The final fence, which ends on the library's thread.
-struct Fence {
-    status: OnceLock<Status>,
-    ended: OwnedFd,
-}
-
-impl Fence {
-    unsafe extern "C" fn end(status: Status, fence: *mut c_void) {
-        // SAFETY: `enter_final_barrier` gave up this reference for the one call.
-        let fence = unsafe { Arc::from_raw(fence.cast::<Self>()) };
-        fence.status.get_or_init(|| status);
-        // Adding to a counter that is at zero cannot fail.
-        let _ = rustix::io::write(&fence.ended, &1u64.to_ne_bytes());
-    }
 }
 
 impl Pmix {
     pub(super) fn connect() -> Result<Self> {
         let api = Api::load()?;
-        let ended =
-            eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK).map_err(launcher_error)?;
         let mut me = Proc { namespace: [0; 256], rank: 0 };
         // SAFETY: `me` is writable, and there are no directives.
         api.check("PMIx_Init", unsafe { (api.init)(&mut me, null(), 0) })?;
-        let fence = Arc::new(Fence { status: OnceLock::new(), ended });
-        let mut pmix = Self { api, me, size: 0, fence };
+        let mut pmix = Self { api, me, size: 0 };
         // SAFETY: the value has the type that is read.
         let read = |data: &Data| unsafe { data.uint32 };
         pmix.size = pmix.get(sys::RANK_WILDCARD, sys::JOB_SIZE, sys::TYPE_UINT32, read)?;
@@ -92,12 +70,12 @@ impl Launcher for Pmix {
     fn exchange(&mut self, record: &[u8]) -> Result<()> {
         let bytes = ByteObject { data: record.as_ptr().cast_mut(), len: record.len() };
         let mut value = Value { kind: sys::TYPE_BYTE_OBJECT, data: Data { bytes } };
-        let api = &self.api;
-        // SAFETY: the library copies the value without changing it; there are no directives.
+        let (api, collect) = (&self.api, Info::flag(sys::COLLECT_DATA));
+        // SAFETY: the library copies the value without changing it; the fence has one directive.
         unsafe {
             api.check("PMIx_Put", (api.put)(sys::SCOPE_GLOBAL, KEY.as_ptr(), &mut value))?;
             api.check("PMIx_Commit", (api.commit)())?;
-            api.check("PMIx_Fence", (api.fence)(&self.everyone(), 1, null(), 0))
+            api.check("PMIx_Fence", (api.fence)(&self.everyone(), 1, &collect, 1))
         }
     }
 
@@ -111,36 +89,6 @@ impl Launcher for Pmix {
         };
         self.get(rank, KEY, sys::TYPE_BYTE_OBJECT, read)
             .map_err(|error| launcher_error(format!("no address for rank {rank}: {error}")))
-    }
-
-    fn enter_final_barrier(&mut self) -> Result<()> {
-        let fence = Arc::into_raw(self.fence.clone()).cast_mut().cast();
-        // SAFETY: no processes means the whole job. `Fence::end` is called once with `fence`: by
-        // the library if it accepts the fence, and here if not.
-        unsafe {
-            match (self.api.fence_nb)(null(), 0, null(), 0, Fence::end, fence) {
-                sys::SUCCESS => {}
-                sys::OPERATION_SUCCEEDED => Fence::end(sys::SUCCESS, fence),
-                failure => Fence::end(failure, fence),
-            }
-        }
-        Ok(())
-    }
-
-    fn poll(&mut self) -> Vec<Event> {
-        match self.fence.status.get() {
-            Some(&status) if rustix::io::read(&self.fence.ended, &mut [0; 8]).is_ok() => {
-                vec![match self.api.check("the final PMIx fence", status) {
-                    Ok(()) => Event::FinalBarrierDone,
-                    Err(error) => Event::LauncherLost(error.to_string()),
-                }]
-            }
-            _ => Vec::new(),
-        }
-    }
-
-    fn wait_fd(&self) -> Option<RawFd> {
-        Some(self.fence.ended.as_raw_fd())
     }
 
     fn finish(&mut self) -> Result<()> {

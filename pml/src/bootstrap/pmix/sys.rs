@@ -3,20 +3,20 @@
 use crate::{Result, bootstrap::launcher_error};
 use libloading::Library;
 use std::{
-    ffi::{CStr, c_char, c_int, c_void},
+    ffi::{CStr, c_char, c_int},
     path::PathBuf,
 };
 
 pub(super) type Status = c_int;
 
 pub(super) const SUCCESS: Status = 0;
-/// A non-blocking call has finished at once, and will not call back.
-pub(super) const OPERATION_SUCCEEDED: Status = -157;
 pub(super) const RANK_WILDCARD: u32 = u32::MAX - 1;
 pub(super) const SCOPE_GLOBAL: u8 = 3;
+const TYPE_BOOL: u16 = 1;
 pub(super) const TYPE_UINT32: u16 = 14;
 pub(super) const TYPE_BYTE_OBJECT: u16 = 27;
 pub(super) const JOB_SIZE: &CStr = c"pmix.job.size";
+pub(super) const COLLECT_DATA: &CStr = c"pmix.collect";
 
 const SONAME: &str = "libpmix.so.2";
 
@@ -35,6 +35,7 @@ pub(super) struct Value {
 
 #[repr(C)]
 pub(super) union Data {
+    flag: bool,
     pub(super) uint32: u32,
     pub(super) bytes: ByteObject,
     /// The largest member, an environment variable.
@@ -48,21 +49,37 @@ pub(super) struct ByteObject {
     pub(super) len: usize,
 }
 
-/// An array of directives. Weft passes none.
-type Info = *const c_void;
-type Callback = unsafe extern "C" fn(Status, *mut c_void);
+/// A directive to a call.
+#[repr(C)]
+pub(super) struct Info {
+    key: [u8; 512],
+    flags: u32,
+    value: Value,
+}
+
+impl Info {
+    /// Sets the option `name` to true.
+    pub(super) fn flag(name: &CStr) -> Self {
+        let mut key = [0; 512];
+        key[..name.count_bytes()].copy_from_slice(name.to_bytes());
+        Self { key, flags: 0, value: Value { kind: TYPE_BOOL, data: Data { flag: true } } }
+    }
+}
 
 pub(super) struct Api {
-    pub(super) init: unsafe extern "C" fn(*mut Proc, Info, usize) -> Status,
-    pub(super) finalize: unsafe extern "C" fn(Info, usize) -> Status,
+    pub(super) init: unsafe extern "C" fn(*mut Proc, *const Info, usize) -> Status,
+    pub(super) finalize: unsafe extern "C" fn(*const Info, usize) -> Status,
     pub(super) abort: unsafe extern "C" fn(c_int, *const c_char, *mut Proc, usize) -> Status,
     pub(super) put: unsafe extern "C" fn(u8, *const c_char, *mut Value) -> Status,
     pub(super) commit: unsafe extern "C" fn() -> Status,
-    pub(super) fence: unsafe extern "C" fn(*const Proc, usize, Info, usize) -> Status,
-    pub(super) fence_nb:
-        unsafe extern "C" fn(*const Proc, usize, Info, usize, Callback, *mut c_void) -> Status,
-    pub(super) get:
-        unsafe extern "C" fn(*const Proc, *const c_char, Info, usize, *mut *mut Value) -> Status,
+    pub(super) fence: unsafe extern "C" fn(*const Proc, usize, *const Info, usize) -> Status,
+    pub(super) get: unsafe extern "C" fn(
+        *const Proc,
+        *const c_char,
+        *const Info,
+        usize,
+        *mut *mut Value,
+    ) -> Status,
     error_string: unsafe extern "C" fn(Status) -> *const c_char,
 }
 
@@ -98,7 +115,6 @@ impl Api {
                 put: *library.get(b"PMIx_Put")?,
                 commit: *library.get(b"PMIx_Commit")?,
                 fence: *library.get(b"PMIx_Fence")?,
-                fence_nb: *library.get(b"PMIx_Fence_nb")?,
                 get: *library.get(b"PMIx_Get")?,
                 error_string: *library.get(b"PMIx_Error_string")?,
             })
