@@ -9,6 +9,8 @@ use std::{fmt, ops::RangeInclusive};
 pub enum Kind {
     /// True or false.
     Bool,
+    /// True, false, or the word `auto`.
+    BoolOrAuto,
     /// A whole number.
     Integer,
     /// A number of bytes.
@@ -29,6 +31,7 @@ impl fmt::Display for Kind {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::Bool => "boolean",
+            Self::BoolOrAuto => "auto|true|false",
             Self::Integer => "integer",
             Self::Size => "size",
             Self::Duration => "time",
@@ -185,11 +188,9 @@ impl Param {
 
     fn scalar(&self, text: &str) -> Result<Value, String> {
         let value = match self.kind {
-            Kind::Bool => match fold(text).as_str() {
-                "true" | "yes" | "on" | "1" => Ok(Value::Bool(true)),
-                "false" | "no" | "off" | "0" => Ok(Value::Bool(false)),
-                _ => Err("true or false"),
-            },
+            Kind::Bool => parse_bool(text).ok_or("true or false"),
+            Kind::BoolOrAuto if fold(text) == "auto" => Ok(Value::Text("auto".into())),
+            Kind::BoolOrAuto => parse_bool(text).ok_or("auto, true or false"),
             Kind::Integer => text.parse().map(Value::Integer).or(Err("a whole number")),
             Kind::Size => parse_size(text).map(Value::Size).ok_or("a size such as \"64 KiB\""),
             Kind::Duration => parse_duration(text)
@@ -204,6 +205,14 @@ impl Param {
             Kind::Text | Kind::List | Kind::Paths => Ok(Value::Text(text.to_owned())),
         };
         value.map_err(String::from)
+    }
+}
+
+fn parse_bool(text: &str) -> Option<Value> {
+    match fold(text).as_str() {
+        "true" | "yes" | "on" | "1" => Some(Value::Bool(true)),
+        "false" | "no" | "off" | "0" => Some(Value::Bool(false)),
+        _ => None,
     }
 }
 

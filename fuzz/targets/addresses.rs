@@ -1,4 +1,4 @@
-//! What ranks publish: their cards, each transport's address, and keys to their memory.
+//! What ranks publish: their records, each transport's address, and keys to their memory.
 #![no_main]
 
 use weft_pml::tools::{InspectAddress, fuzz_bootstrap};
@@ -12,7 +12,7 @@ fn inspect_address(data: &[u8]) {
 libfuzzer_sys::fuzz_target!(|data: &[u8]| weft_fuzz::dispatch(
     data,
     &[
-        fuzz_bootstrap::card,
+        fuzz_bootstrap::record,
         inspect_address,
         weft_shm::fuzz::address,
         weft_shm::fuzz::key,

@@ -14,6 +14,8 @@ pub struct Buffer<'t> {
 }
 
 impl<'t> Buffer<'t> {
+    pub(crate) const EMPTY: Self = Self::bytes(std::ptr::dangling_mut(), 0);
+
     /// `len` bytes at `data`, which may be null if `len` is 0.
     #[inline(always)]
     pub const fn bytes(data: *mut u8, len: usize) -> Self {

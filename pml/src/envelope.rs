@@ -35,6 +35,10 @@ impl Tag {
     pub const ANY: Self = Self(-1);
     /// What ranks tell each other in finalize.
     pub(crate) const FINALIZE: Self = Self(-2);
+    /// A notice of a death.
+    pub(crate) const DEATH: Self = Self(-3);
+    /// A context, and the number of its holders, one of which is done with it.
+    pub(crate) const RELEASED: Self = Self(-4);
 
     pub(crate) fn is_internal(self) -> bool {
         self < Self::ANY
@@ -105,6 +109,11 @@ impl Envelope {
     #[inline(always)]
     pub(crate) fn address(&self) -> u64 {
         u64::from(self.source.0) | u64::from(self.tag.0 as u32) << 32
+    }
+
+    /// What a receive from no one reports.
+    pub(crate) fn of_null(self) -> Self {
+        Self { source: Rank::NULL, tag: Tag::ANY, ..self }
     }
 
     /// For a call from a fast path: a pair is passed in registers, where a struct is not.

@@ -82,6 +82,11 @@ impl Error {
         }))
     }
 
+    #[cold]
+    pub(crate) fn finalized() -> Self {
+        Self::new(ErrorKind::Finalized, "Weft has been finalized")
+    }
+
     /// For a truncated message, the bytes that were sent and the bytes that were delivered.
     pub fn truncation(&self) -> Option<(usize, usize)> {
         self.0.truncation

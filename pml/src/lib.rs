@@ -18,28 +18,40 @@
 //! # Ok::<(), weft_pml::Error>(())
 //! ```
 
+// The layers, from the top down. Each imports only from those below it: `tests/layers.rs` holds that.
 mod api;
-mod bootstrap;
-mod buffer;
 mod collective;
-mod communicators;
+pub mod raw;
+pub mod tools;
+
+mod runtime;
+
+mod worker;
+
+mod host;
+mod offload;
+
+mod channel;
+
+mod inspect;
+mod rail;
+
+mod request;
+
+mod transport;
+
+mod loader;
+mod process;
+
+mod buffer;
+mod clock;
 mod datatype;
-mod engine;
 mod envelope;
 mod error;
 mod exhaustion;
-mod group;
-mod inspect;
-mod loader;
 mod logging;
 mod matching;
-mod progress;
-mod protocol;
-pub mod raw;
-mod request;
-mod routing;
-pub mod tools;
-mod transport;
+mod status;
 mod traps;
 mod wire;
 
@@ -49,7 +61,7 @@ pub use collective::{Max, Min, Product, Reduction, Sum};
 pub use datatype::{Datatype, Order};
 pub use envelope::{Context, Mode, Rank, Tag};
 pub use error::{Error, ErrorKind, Result};
-pub use group::Group;
 pub use inspect::{Counters, Operation, Pending, Snapshot, Waiting};
-pub use request::Status;
-pub use routing::{Candidate, Route};
+pub use process::Group;
+pub use rail::{Candidate, Route};
+pub use status::Status;

@@ -3,8 +3,8 @@
 
 // Starting a job.
 #[cfg(fuzzing)]
-pub use crate::bootstrap::fuzz as fuzz_bootstrap;
-pub use crate::bootstrap::{Card, Directory, Event, Launcher, Placement, PmiLine};
+pub use crate::process::fuzz as fuzz_bootstrap;
+pub use crate::process::{AddressRecord, Directory, Event, Launcher, Placement, PmiLine};
 
 // Loading and configuration.
 pub use crate::loader::{Component, Fault, Loaded, Plugin, Selection, Settings, load, survey};
@@ -15,7 +15,8 @@ pub use crate::transport::{
 };
 
 // A running job.
-pub use crate::inspect::{InspectAddress, RouteGroup, Routes, name_ranks};
-pub use crate::progress::clock::set_clock;
+pub use crate::api::routes::{RouteGroup, Routes, name_ranks};
+pub use crate::inspect::InspectAddress;
+pub use crate::clock::set_clock;
 #[cfg(fuzzing)]
 pub use crate::wire::fuzz as fuzz_frame;

@@ -8,41 +8,43 @@
 //! |---|---|---|
 //! | eager | context, source and tag | data |
 //! | synchronous | context, source and tag | send, data |
-//! | announce | context, source and tag | send, length, and perhaps an address and a key |
+//! | RTS | context, source and tag | send, length, and perhaps an address and a key |
 //! | batch | context, source | per eager message: length and tag, then data padded to words |
 //! | lead | context, source and tag | length |
 //! | part | | data |
-//! | matched, finish, cancelled, refused | send | |
-//! | accept | send, receive | wanted, from, pull |
+//! | matched, FIN, cancelled, refused | send | |
+//! | CTS | send, receive | wanted, from, whether to offer |
 //! | taken | send, serial | |
-//! | cancel | context, source and tag | send, sequence |
+//! | cancel | context, source and tag | send, message number |
 //! | credit | bytes | |
 //! | rail lost, ack, farewell | | |
 //! | data | receive, offset | data |
 //! | offer | receive, offset | length, serial, address, key |
 //!
-//! Ack, farewell, data and offer have no sequence number. The last two go on the bulk lane. A
-//! batch takes a number for each of its messages.
+//! Ack, farewell, data and offer have no sequence number. The last two go on the bulk lane.
 
 use crate::envelope::{Envelope, Rank, Tag};
-use weft_abi::{Header, raw::MAX_KEY};
+use weft_abi::{Header, raw::{MAX_KEY, MIN_FRAGMENT}};
 
 /// Ranks compare this at start, so frames need not carry it.
-pub(crate) const VERSION: u16 = 3;
+pub(crate) const VERSION: u16 = 4;
 pub(crate) const SEQUENCE_MASK: u64 = (1 << 28) - 1;
-const RETAINED: u64 = 0x80;
+/// In a header's first byte: the sender keeps the frame until it is acked.
+pub(crate) const KEPT: u8 = 0x80;
 /// What a message takes in a batch, beside its data.
 pub(crate) const BATCH_ENTRY: usize = 8;
 pub(crate) const LARGEST_BATCHED: usize = 56;
+/// The most messages in a batch, which then fits any transport's frame.
+pub(crate) const BATCH: usize = MIN_FRAGMENT / (BATCH_ENTRY + LARGEST_BATCHED);
 
 pub(crate) mod kind {
     pub(crate) const EAGER: u8 = 1;
     pub(crate) const SYNCHRONOUS: u8 = 2;
-    pub(crate) const ANNOUNCE: u8 = 3;
+    pub(crate) const RTS: u8 = 3;
     pub(super) const MATCHED: u8 = 4;
-    pub(super) const ACCEPT: u8 = 5;
+    pub(super) const CTS: u8 = 5;
     pub(super) const TAKEN: u8 = 6;
-    pub(super) const FINISH: u8 = 7;
+    pub(super) const FIN: u8 = 7;
     pub(super) const CANCEL: u8 = 8;
     pub(super) const CANCELLED: u8 = 9;
     pub(super) const REFUSED: u8 = 10;
@@ -60,6 +62,18 @@ pub(crate) mod kind {
 /// A request as its peer names it: a slot and its generation, never a pointer.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct WireId(pub(crate) u64);
+
+/// Names a message among all from one sender, for a cancel to find it by.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct MessageNumber(pub(crate) u64);
+
+impl MessageNumber {
+    /// That of message `index` in the frame numbered `sequence`. Only a batch has several.
+    #[inline(always)]
+    pub(crate) fn of(sequence: u64, index: usize) -> Self {
+        Self(sequence.wrapping_mul(BATCH as u64).wrapping_add(index as u64))
+    }
+}
 
 /// A header's three words.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -81,42 +95,46 @@ impl Words {
         Self(bytemuck::cast::<_, [u64; 3]>(header.bytes).map(u64::from_le))
     }
 
-    /// The header, with its place in the stream filled in.
+    /// The header of a frame that has no place in the sequence.
     #[inline(always)]
-    pub(crate) fn stamp(self, sequence: u64, ack: u64, retained: bool) -> Header {
+    pub(crate) fn header(self) -> Header {
+        Header { bytes: bytemuck::cast(self.0.map(u64::to_le)) }
+    }
+
+    /// The header, with its place in the sequence filled in. `kept` is [`KEPT`] or 0.
+    #[inline(always)]
+    pub(crate) fn stamp(self, sequence: u64, ack: u64, kept: u8) -> Header {
         let [stamp, first, second] = self.0;
-        let stamp = (stamp & 0x7f)
-            | if retained { RETAINED } else { 0 }
-            | (sequence & SEQUENCE_MASK) << 8
-            | ack << 36;
-        Header { bytes: bytemuck::cast([stamp, first, second].map(u64::to_le)) }
+        let stamp = u64::from((stamp as u8 & !KEPT) | kept) | (sequence & SEQUENCE_MASK) << 8 | ack << 36;
+        Self([stamp, first, second]).header()
     }
 
     #[inline(always)]
     pub(crate) fn kind(&self) -> u8 {
-        self.0[0] as u8 & 0x7f
+        self.0[0] as u8 & !KEPT
     }
 
     pub(crate) fn is_sequenced(&self) -> bool {
         self.kind() < kind::ACK
     }
 
-    pub(crate) fn is_retained(&self) -> bool {
-        self.0[0] & RETAINED != 0
+    pub(crate) fn is_kept(&self) -> bool {
+        self.0[0] as u8 & KEPT != 0
     }
 
     pub(crate) fn sequence(&self) -> u64 {
         self.0[0] >> 8 & SEQUENCE_MASK
     }
 
+    #[inline(always)]
     pub(crate) fn ack(&self) -> u64 {
         self.0[0] >> 36
     }
 
-    /// Whether this is eager message number `sequence`, and needs no ack.
+    /// Whether this is frame number `sequence`, and begins as `opening` says.
     #[inline(always)]
-    pub(crate) fn is_plain_eager(&self, sequence: u64) -> bool {
-        (self.0[0] ^ (sequence << 8 | u64::from(kind::EAGER))) << 28 == 0
+    pub(crate) fn is(&self, opening: Opening, sequence: u64) -> bool {
+        self.0[0] << 28 == sequence << 36 | opening.0
     }
 
     /// The envelope, unless it holds a wildcard, which no message may.
@@ -127,6 +145,19 @@ impl Words {
     }
 }
 
+/// A header's first byte, shifted so that one comparison checks the sequence number too.
+#[derive(Clone, Copy)]
+pub(crate) struct Opening(u64);
+
+impl Opening {
+    /// No header has it.
+    pub(crate) const NONE: Self = Self(1);
+
+    pub(crate) fn eager(is_kept: bool) -> Self {
+        Self(u64::from(kind::EAGER | if is_kept { KEPT } else { 0 }) << 28)
+    }
+}
+
 /// A sequenced frame that carries no message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Control {
@@ -134,13 +165,13 @@ pub(crate) enum Control {
     Matched {
         send: WireId,
     },
-    /// Send the bytes `from..wanted`, by offers if `pull`. A later accept replaces an earlier.
-    Accept {
+    /// Send the bytes `from..wanted`, by offers if `by_get`. A later CTS replaces an earlier.
+    Cts {
         send: WireId,
         receive: WireId,
         wanted: usize,
         from: usize,
-        pull: bool,
+        by_get: bool,
     },
     /// An offer has been read.
     Taken {
@@ -148,13 +179,13 @@ pub(crate) enum Control {
         serial: u64,
     },
     /// The receiver has every byte that it wanted.
-    Finish {
+    Fin {
         send: WireId,
     },
     Cancel {
         send: WireId,
         envelope: Envelope,
-        sequence: u64,
+        number: MessageNumber,
     },
     Cancelled {
         send: WireId,
@@ -175,15 +206,15 @@ impl Control {
         let bare = |kind, first, second| (Words::new(kind, first, second), [0; 3], 0);
         match *self {
             Self::Matched { send } => bare(kind::MATCHED, send.0, 0),
-            Self::Accept { send, receive, wanted, from, pull } => (
-                Words::new(kind::ACCEPT, send.0, receive.0),
-                [wanted as u64, from as u64, pull.into()],
+            Self::Cts { send, receive, wanted, from, by_get } => (
+                Words::new(kind::CTS, send.0, receive.0),
+                [wanted as u64, from as u64, by_get.into()],
                 3,
             ),
             Self::Taken { send, serial } => bare(kind::TAKEN, send.0, serial),
-            Self::Finish { send } => bare(kind::FINISH, send.0, 0),
-            Self::Cancel { send, envelope, sequence } => {
-                (Words::with_envelope(kind::CANCEL, &envelope), [send.0, sequence, 0], 2)
+            Self::Fin { send } => bare(kind::FIN, send.0, 0),
+            Self::Cancel { send, envelope, number } => {
+                (Words::with_envelope(kind::CANCEL, &envelope), [send.0, number.0, 0], 2)
             }
             Self::Cancelled { send } => bare(kind::CANCELLED, send.0, 0),
             Self::Refused { send } => bare(kind::REFUSED, send.0, 0),
@@ -195,7 +226,7 @@ impl Control {
 
 /// Memory of the sender's that the receiver may read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Window<'a> {
+pub(crate) struct RemoteRegion<'a> {
     pub(crate) address: u64,
     pub(crate) key: &'a [u8],
 }
@@ -205,7 +236,7 @@ pub(crate) struct Window<'a> {
 pub(crate) enum Body<'a> {
     Eager(&'a [u8]),
     Synchronous { send: WireId, data: &'a [u8] },
-    Announce { send: WireId, len: usize, window: Option<Window<'a>> },
+    Rts { send: WireId, len: usize, region: Option<RemoteRegion<'a>> },
 }
 
 impl<'a> Body<'a> {
@@ -220,17 +251,17 @@ impl<'a> Body<'a> {
             return Ok(Self::Synchronous { send, data: reader.0 });
         }
         let len = reader.length()?;
-        Ok(Self::Announce {
+        Ok(Self::Rts {
             send,
             len,
-            window: if reader.0.is_empty() { None } else { Some(reader.window()?) },
+            region: if reader.0.is_empty() { None } else { Some(reader.region()?) },
         })
     }
 
     pub(crate) fn message_len(&self) -> usize {
         match *self {
             Self::Eager(data) | Self::Synchronous { data, .. } => data.len(),
-            Self::Announce { len, .. } => len,
+            Self::Rts { len, .. } => len,
         }
     }
 }
@@ -279,7 +310,7 @@ pub(crate) enum Frame<'a> {
         offset: usize,
         len: usize,
         serial: u64,
-        window: Window<'a>,
+        region: RemoteRegion<'a>,
     },
 }
 
@@ -293,11 +324,11 @@ impl<'a> Frame<'a> {
         let envelope = || words.envelope().ok_or("an envelope with a wildcard");
         let mut reader = Reader(payload);
         let control = match words.kind() {
-            kind @ (kind::EAGER | kind::SYNCHRONOUS | kind::ANNOUNCE) => {
+            kind @ (kind::EAGER | kind::SYNCHRONOUS | kind::RTS) => {
                 return Ok(Self::Message(envelope()?, Body::parse(kind, payload)?));
             }
             kind::LEAD => return Ok(Self::Lead(envelope()?, reader.length()?)),
-            kind::BATCH if !words.is_retained() => {
+            kind::BATCH => {
                 return Ok(Self::Batch(Batch { sender: envelope()?, rest: payload }));
             }
             kind::PART => return Ok(Self::Part(payload)),
@@ -308,22 +339,22 @@ impl<'a> Frame<'a> {
             }
             kind::OFFER => {
                 let (offset, len, serial) = (length(second)?, reader.length()?, reader.word()?);
-                return Ok(Self::Offer { receive, offset, len, serial, window: reader.window()? });
+                return Ok(Self::Offer { receive, offset, len, serial, region: reader.region()? });
             }
             kind::MATCHED => Control::Matched { send },
-            kind::ACCEPT => Control::Accept {
+            kind::CTS => Control::Cts {
                 send,
                 receive: WireId(second),
                 wanted: reader.length()?,
                 from: reader.length()?,
-                pull: reader.word()? != 0,
+                by_get: reader.word()? != 0,
             },
             kind::TAKEN => Control::Taken { send, serial: second },
-            kind::FINISH => Control::Finish { send },
+            kind::FIN => Control::Fin { send },
             kind::CANCEL => Control::Cancel {
                 send: WireId(reader.word()?),
                 envelope: envelope()?,
-                sequence: reader.word()?,
+                number: MessageNumber(reader.word()?),
             },
             kind::CANCELLED => Control::Cancelled { send },
             kind::REFUSED => Control::Refused { send },
@@ -366,12 +397,12 @@ impl<'a> Reader<'a> {
         length(self.word()?)
     }
 
-    fn window(mut self) -> Result<Window<'a>, BadFrame> {
+    fn region(mut self) -> Result<RemoteRegion<'a>, BadFrame> {
         let address = self.word()?;
         if self.0.len() > MAX_KEY {
             Err("a key that is too long")
         } else {
-            Ok(Window { address, key: self.0 })
+            Ok(RemoteRegion { address, key: self.0 })
         }
     }
 }
@@ -403,10 +434,10 @@ mod tests {
         let envelope = Envelope { context: Context(1 << 50), source: Rank(4), tag: Tag(-9) };
         for control in [
             Control::Matched { send },
-            Control::Accept { send, receive, wanted: 5 << 32, from: 17, pull: true },
+            Control::Cts { send, receive, wanted: 5 << 32, from: 17, by_get: true },
             Control::Taken { send, serial: 2 },
-            Control::Finish { send },
-            Control::Cancel { send, envelope, sequence: 1 << 40 },
+            Control::Fin { send },
+            Control::Cancel { send, envelope, number: MessageNumber(1 << 40) },
             Control::Cancelled { send },
             Control::Refused { send },
             Control::Credit { bytes: 4096 },
@@ -415,7 +446,7 @@ mod tests {
             let (words, fields, count) = control.encode();
             let mut payload = vec![0; count * 8];
             put_words(&mut payload, &fields[..count]);
-            let read = Words::read(&words.stamp(5, 6, true));
+            let read = Words::read(&words.stamp(5, 6, KEPT));
             assert_eq!(Frame::parse(&read, &payload), Ok(Frame::Control(control)));
             payload.push(0);
             assert!(Frame::parse(&read, &payload).is_err());
@@ -425,9 +456,11 @@ mod tests {
     #[test]
     fn sequence_numbers_wrap() {
         let (sequence, ack) = (3 << 28 | 5, 7 << 28 | 6);
-        let words = Words::read(&Words::new(kind::EAGER, 0, 0).stamp(sequence, ack, false));
+        let words = Words::read(&Words::new(kind::EAGER, 0, 0).stamp(sequence, ack, 0));
         assert_eq!((words.sequence(), words.ack()), (5, 6));
-        assert!(words.is_plain_eager(sequence) && !words.is_plain_eager(sequence + 1));
+        let eager = Opening::eager(false);
+        assert!(words.is(eager, sequence) && !words.is(eager, sequence + 1));
+        assert!(!words.is(Opening::eager(true), sequence) && !words.is(Opening::NONE, sequence));
     }
 
     #[test]

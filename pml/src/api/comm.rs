@@ -1,6 +1,6 @@
 use crate::{
     Context, Error, ErrorKind, Group, Lease, Rank, Result, Tag, Weft, collective::Tags,
-    communicators::Members, envelope::Envelope, protocol::Addressed,
+    envelope::Envelope, process::{Addressed, Members, PeerId},
 };
 use std::sync::Arc;
 
@@ -8,7 +8,7 @@ use std::sync::Arc;
 /// same communicator. Dropping the last frees it, and its pending requests still complete.
 #[derive(Clone)]
 pub struct Comm {
-    pub(crate) weft: Weft,
+    weft: Weft,
     context: Context,
     rank: Rank,
     max_tag: u32,
@@ -16,9 +16,9 @@ pub struct Comm {
     peers: Group,
     local: Group,
     is_inter: bool,
-    pub(crate) tags: Arc<Tags>,
+    tags: Arc<Tags>,
     /// The predefined ones need none.
-    pub(crate) lease: Option<Arc<Lease>>,
+    lease: Option<Arc<Lease>>,
 }
 
 impl Comm {
@@ -35,7 +35,7 @@ impl Comm {
 
     pub(super) fn predefined(weft: &Weft, index: usize, group: Group) -> Self {
         let comm = Self::of(weft, Context((index as u64) << Context::DERIVED_BITS), group, None);
-        Self { tags: weft.shared.predefined_tags[index].clone(), ..comm.registered() }
+        Self { tags: weft.predefined_tags(index), ..comm.registered() }
     }
 
     /// An intracommunicator of `group`, on a context that only this communicator's collectives
@@ -65,8 +65,8 @@ impl Comm {
     }
 
     fn registered(self) -> Self {
-        let members = Members { local: self.local.clone(), senders: self.peers.clone() };
-        self.weft.runtime.with(|engine| engine.core.communicators.insert(self.context, members));
+        let members = Members::new(self.local.clone(), self.peers.clone());
+        self.weft.runtime().with(|worker| worker.add_communicator(self.context, members));
         self
     }
 
@@ -122,6 +122,15 @@ impl Comm {
     }
 
     #[inline(always)]
+    pub(crate) fn tags(&self) -> &Tags {
+        &self.tags
+    }
+
+    pub(crate) fn lease(&self) -> Option<&Arc<Lease>> {
+        self.lease.as_ref()
+    }
+
+    #[inline(always)]
     pub(crate) fn is_users_tag(&self, tag: Tag) -> bool {
         tag.0 as u32 <= self.max_tag
     }
@@ -147,9 +156,9 @@ impl Comm {
 
     #[inline(always)]
     pub(crate) fn destination(&self, to: Rank, tag: Tag) -> Result<Addressed> {
-        let peer = match self.peers.world_rank(to) {
+        let peer = match self.peers.peer(to) {
             Some(peer) => peer,
-            None if to == Rank::NULL => to.0,
+            None if to == Rank::NULL => PeerId::NULL,
             None => return Err(self.bad_rank(to)),
         };
         Ok(Addressed { envelope: self.envelope(self.rank, tag), peer })
@@ -157,9 +166,10 @@ impl Comm {
 
     #[inline(always)]
     pub(crate) fn origin(&self, from: Rank, tag: Tag) -> Result<Addressed> {
-        let peer = match self.peers.world_rank(from) {
+        let peer = match self.peers.peer(from) {
             Some(peer) => peer,
-            None if from >= Rank::NULL => from.0,
+            None if from == Rank::ANY => PeerId::ANY,
+            None if from == Rank::NULL => PeerId::NULL,
             None => return Err(self.bad_rank(from)),
         };
         Ok(Addressed { envelope: self.envelope(from, tag), peer })

@@ -1,8 +1,7 @@
 use crate::{
-    DataMut, Owned, Request, Result, Status, Weft,
+    DataMut, Error, Owned, Request, Result, Status, Weft,
     buffer::Buffer,
-    engine::finalized,
-    protocol::Claimed,
+    request::Way, worker::Claimed,
     raw::{self, RequestId},
 };
 
@@ -15,8 +14,8 @@ pub struct Message {
 }
 
 impl Message {
-    pub(super) fn new(weft: &Weft, status: Status, claimed: Option<Claimed>) -> Self {
-        Self { weft: weft.clone(), status, claimed }
+    pub(super) fn new(weft: &Weft, (status, claimed): (Status, Claimed)) -> Self {
+        Self { weft: weft.clone(), status, claimed: Some(claimed) }
     }
 
     /// Its source, tag and length.
@@ -34,29 +33,20 @@ impl Message {
     /// Starts to receive it.
     pub fn irecv<B: Owned + DataMut>(mut self, mut data: B) -> Result<Request<B>> {
         let id = self.start(data.target()?)?;
-        Ok(Request::new(&self.weft, id, data, true))
+        Ok(Request::new(&self.weft, id, data, Way::Receive))
     }
 
     /// `buffer` is lent until the request completes.
     pub(crate) fn start(&mut self, buffer: Buffer<'_>) -> Result<RequestId> {
-        let claimed = self.claimed.take().ok_or_else(finalized)?;
-        self.weft.runtime.with(|engine| {
-            engine.receive_claimed(claimed, buffer).map(|slot| engine.core.requests.id(slot))
-        })
+        let claimed = self.claimed.take().ok_or_else(Error::finalized)?;
+        self.weft.runtime().with(|worker| worker.receive_claimed(claimed, buffer).map(|slot| worker.requests().id(slot)))
     }
 }
 
 impl Drop for Message {
     fn drop(&mut self) {
-        // A receive with no room releases the sender and its credit.
         if let Some(claimed) = self.claimed.take() {
-            self.weft.runtime.with(|engine| {
-                if let Ok(slot) =
-                    engine.receive_claimed(claimed, Buffer::bytes(std::ptr::null_mut(), 0))
-                {
-                    engine.core.discard(slot);
-                }
-            });
+            self.weft.runtime().with(|worker| worker.discard_claimed(claimed));
         }
     }
 }

@@ -1,12 +1,13 @@
 //! The safe interface.
 
 mod comm;
-mod contexts;
 mod data;
+mod lease;
 mod message;
 mod persistent;
 mod point_to_point;
 mod request;
+pub(crate) mod routes;
 mod scope;
 mod weft;
 
@@ -18,4 +19,4 @@ pub use request::{Completer, Request};
 pub use scope::{Scope, ScopedRequest};
 pub use weft::{Builder, Limits, Weft};
 
-pub(crate) use contexts::Lease;
+pub(crate) use lease::Lease;

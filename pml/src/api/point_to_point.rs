@@ -1,6 +1,6 @@
 use crate::{
     Comm, Data, DataMut, Message, Mode, Owned, Rank, Request, Result, Status, Tag,
-    progress::Interest, raw,
+    process::Addressed, raw, runtime::Interest, request::Way, worker::Worker,
 };
 
 impl Comm {
@@ -49,7 +49,7 @@ impl Comm {
     ) -> Result<Request<B>> {
         // SAFETY: the memory does not move with its owner, which the request keeps or leaks.
         let id = unsafe { raw::isend(self, data.source()?, to, tag, mode) }?;
-        Ok(Request::new(&self.weft, id, data, false))
+        Ok(Request::new(self.weft(), id, data, Way::Send))
     }
 
     /// Starts a receive. The request owns `data` and gives it back.
@@ -62,53 +62,38 @@ impl Comm {
     ) -> Result<Request<B>> {
         // SAFETY: the memory does not move with its owner, which the request keeps or leaks.
         let id = unsafe { raw::irecv(self, data.target()?, from, tag) }?;
-        Ok(Request::new(&self.weft, id, data, true))
+        Ok(Request::new(self.weft(), id, data, Way::Receive))
     }
 
     /// Waits for a message that [`recv`](Self::recv) would take, and leaves it there.
     pub fn probe(&self, from: Rank, tag: Tag) -> Result<Status> {
-        self.check_pattern_tag(tag)?;
-        Ok(self.look(from, tag, false, true)?.expect("it waited").0)
+        self.wait_for_message(from, tag, Worker::probe)
     }
 
     /// As [`probe`](Self::probe), without waiting.
     pub fn iprobe(&self, from: Rank, tag: Tag) -> Result<Option<Status>> {
-        self.check_pattern_tag(tag)?;
-        Ok(self.look(from, tag, false, false)?.map(|(status, _)| status))
+        self.look_for_message(from, tag, Worker::probe)
     }
 
     /// Waits for a message and takes it out of the queue, so that no other thread can.
     pub fn mprobe(&self, from: Rank, tag: Tag) -> Result<Message> {
-        self.check_pattern_tag(tag)?;
-        let (status, claimed) = self.look(from, tag, true, true)?.expect("it waited");
-        Ok(Message::new(&self.weft, status, claimed))
+        self.wait_for_message(from, tag, Worker::claim).map(|found| Message::new(self.weft(), found))
     }
 
     /// As [`mprobe`](Self::mprobe), without waiting.
     pub fn improbe(&self, from: Rank, tag: Tag) -> Result<Option<Message>> {
-        self.check_pattern_tag(tag)?;
-        self.improbe_internal(from, tag)
+        Ok(self.look_for_message(from, tag, Worker::claim)?.map(|found| Message::new(self.weft(), found)))
     }
 
-    pub(super) fn improbe_internal(&self, from: Rank, tag: Tag) -> Result<Option<Message>> {
-        Ok(self
-            .look(from, tag, true, false)?
-            .map(|(status, claimed)| Message::new(&self.weft, status, claimed)))
+    fn wait_for_message<T>(&self, from: Rank, tag: Tag, probe: Probe<T>) -> Result<T> {
+        let from = self.check_pattern_tag(tag).and_then(|()| self.origin(from, tag))?;
+        self.weft().runtime().wait_until(Interest::Message(from), |worker| probe(worker, from).transpose())
     }
 
-    fn look(
-        &self,
-        from: Rank,
-        tag: Tag,
-        claim: bool,
-        wait: bool,
-    ) -> Result<Option<(Status, Option<crate::protocol::Claimed>)>> {
-        let (from, runtime) = (self.origin(from, tag)?, &self.weft.runtime);
-        let answer = |engine: &mut crate::engine::Engine| engine.probe(from, claim).transpose();
-        if wait {
-            runtime.wait_until(Interest::Message(from.envelope), answer).map(Some)
-        } else {
-            runtime.poll_while_busy(answer).transpose()
-        }
+    fn look_for_message<T>(&self, from: Rank, tag: Tag, probe: Probe<T>) -> Result<Option<T>> {
+        let from = self.check_pattern_tag(tag).and_then(|()| self.origin(from, tag))?;
+        self.weft().runtime().poll_while_busy(|worker| probe(worker, from).transpose()).transpose()
     }
 }
+
+type Probe<T> = fn(&mut Worker, Addressed) -> Result<Option<T>>;

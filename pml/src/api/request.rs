@@ -1,8 +1,10 @@
 use crate::{
     Error, ErrorKind, Result, Status, Weft,
     raw::{self, RequestId, State},
+    request::Way,
 };
 use std::{
+    any::Any,
     pin::Pin,
     task::{Context, Poll},
 };
@@ -18,16 +20,16 @@ pub struct Request<B: Send + 'static> {
     id: RequestId,
     /// Gone once the request has ended.
     buffer: Option<B>,
-    receives: bool,
-    /// It counts among the futures that the background thread works for.
+    way: Way,
+    /// It counts among the futures that the service thread works for.
     awaited: bool,
 }
 
 impl<B: Send + 'static> Request<B> {
     /// `buffer` must own all the memory that the request `id` uses.
     #[inline]
-    pub(crate) fn new(weft: &Weft, id: RequestId, buffer: B, receives: bool) -> Self {
-        Self { weft: weft.clone(), id, buffer: Some(buffer), receives, awaited: false }
+    pub(crate) fn new(weft: &Weft, id: RequestId, buffer: B, way: Way) -> Self {
+        Self { weft: weft.clone(), id, buffer: Some(buffer), way, awaited: false }
     }
 
     /// Waits for the end.
@@ -105,7 +107,7 @@ impl<B: Send + 'static> Request<B> {
     fn block_on_any(requests: &[Self]) {
         let Some(first) = requests.first() else { return };
         let same_job =
-            |request: &Self| std::sync::Arc::ptr_eq(&request.weft.runtime, &first.weft.runtime);
+            |request: &Self| std::ptr::eq(request.weft.runtime(), first.weft.runtime());
         assert!(requests.iter().all(same_job), "the requests belong to different jobs");
         let ids: Vec<_> = requests.iter().map(|request| request.id).collect();
         // The ids are ours, so none is stale.
@@ -119,7 +121,7 @@ impl<B: Send + 'static> Request<B> {
 
     fn stop_awaiting(&mut self) {
         if std::mem::take(&mut self.awaited) {
-            self.weft.runtime.with(|engine| engine.seats.waiting_futures -= 1);
+            self.weft.runtime().stop_awaiting();
         }
     }
 }
@@ -130,21 +132,16 @@ impl<B: Send + Unpin + 'static> Future for Request<B> {
     fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
         let this = self.get_mut();
         assert!(this.buffer.is_some(), "a request was polled after its end");
-        let (id, runtime) = (this.id, &this.weft.runtime);
+        let (id, runtime) = (this.id, this.weft.runtime());
         let mut outcome = raw::test(&this.weft, id).transpose();
-        if outcome.is_none() && !this.awaited && runtime.start_background().is_err() {
+        if outcome.is_none() && !this.awaited && this.weft.service().start_on_request().is_err() {
             // With no thread to drive it, the task has to.
             context.waker().wake_by_ref();
             return Poll::Pending;
         }
         if outcome.is_none() {
-            let (waker, first) =
-                (context.waker().clone(), !std::mem::replace(&mut this.awaited, true));
-            outcome = runtime.with(|engine| {
-                engine.seats.waiting_futures += usize::from(first);
-                engine.rouse_background();
-                engine.core.collect_or_wake(id, waker).transpose()
-            });
+            let is_first = !std::mem::replace(&mut this.awaited, true);
+            outcome = runtime.collect_or_wake(id, context.waker(), is_first).transpose();
         }
         let Some(outcome) = outcome else { return Poll::Pending };
         this.stop_awaiting();
@@ -157,9 +154,24 @@ impl<B: Send + 'static> Drop for Request<B> {
     fn drop(&mut self) {
         self.stop_awaiting();
         if let Some(buffer) = self.buffer.take() {
-            self.weft.runtime.give_up(self.id, Box::new(buffer), self.receives);
+            give_up(&self.weft, self.id, Box::new(buffer), self.way);
         }
     }
+}
+
+/// Frees a request that owns `buffer`. A receive is cancelled first.
+pub(super) fn give_up(weft: &Weft, id: RequestId, buffer: Box<dyn Any + Send>, way: Way) {
+    weft.runtime().with(|worker| {
+        // Without its request there is no telling whether the buffer is in use.
+        let Ok(slot) = worker.requests().find(id) else { return std::mem::forget(buffer) };
+        worker.requests().keep(slot, buffer);
+        if way == Way::Receive {
+            worker.cancel(slot);
+            worker.requests().discard(slot);
+        } else {
+            worker.requests().free(slot);
+        }
+    });
 }
 
 /// Completes a generalized request. Dropping it fails the request.
@@ -170,7 +182,7 @@ impl Weft {
     /// A request for the program's own work, to wait on beside the others.
     pub fn generalized(&self) -> Result<(Request<()>, Completer)> {
         let id = raw::manual(self)?;
-        Ok((Request::new(self, id, (), false), Completer(self.clone(), Some(id))))
+        Ok((Request::new(self, id, (), Way::Send), Completer(self.clone(), Some(id))))
     }
 }
 

@@ -1,15 +1,18 @@
-use super::contexts::Contexts;
+use super::routes::Routes;
 use crate::{
     Comm, Group, Rank, Result, Route, Snapshot,
-    bootstrap::{Card, Directory, Launcher},
     collective::Tags,
-    engine::Engine,
-    loader, logging,
-    progress::Runtime,
-    protocol::{Attached, NATIVE_MAX_TAG},
-    raw, transport,
+    loader::{self, ProgressThread},
+    logging::{self, note},
+    offload::Offload,
+    process::{AddressRecord, Contexts, Directory, Launcher},
+    raw::{self, memory::Heap},
+    request::{BufferPlace, SendMemory},
+    runtime::{Runtime, Service},
+    transport,
     traps::Masked,
     wire,
+    worker::Worker,
 };
 use std::{path::PathBuf, sync::Arc};
 use weft_abi::raw::{
@@ -23,16 +26,20 @@ use weft_conf::Sources;
 /// its launcher ends the job.
 #[derive(Clone)]
 pub struct Weft {
-    pub(crate) runtime: Arc<Runtime>,
-    pub(crate) shared: Arc<Shared>,
+    runtime: Arc<Runtime>,
+    shared: Arc<Shared>,
 }
 
-pub(crate) struct Shared {
-    pub(super) max_tag: i32,
+struct Shared {
+    service: Service,
+    max_tag: i32,
     limits: Limits,
-    pub(super) contexts: Contexts,
+    /// Rank 0's view of whether the ranks share cores, which all ranks thus agree on.
+    is_oversubscribed: bool,
+    contexts: Contexts,
     /// Those of the world, and of this rank's own communicator.
-    pub(super) predefined_tags: [Arc<Tags>; 2],
+    predefined_tags: [Arc<Tags>; 2],
+    heap: Heap,
 }
 
 /// What holds in this job. Everything does, unless the transport matches natively.
@@ -86,17 +93,13 @@ impl Builder {
 
     /// Joins the job. It returns once every rank has opened its transports.
     pub fn init(self) -> Result<Weft> {
+        Runtime::prepare();
         let joined = {
             let _masked = Masked::new();
             self.join()
         };
         logging::flush();
-        let weft = joined?;
-        // Only now, so that the thread has the program's traps when it runs the program's code.
-        if weft.runtime.with(|engine| engine.settings.progress_thread) {
-            weft.runtime.start_background()?;
-        }
-        Ok(weft)
+        joined
     }
 
     fn join(self) -> Result<Weft> {
@@ -110,35 +113,41 @@ impl Builder {
         let sources = self.settings.iter().fold(sources, |sources, setting| sources.set(setting));
         let loaded = loader::load(&sources, &self.transports)?;
         let transports = transport::open(&loaded, &directory)?;
-        let card = Card {
+        let settings = &loaded.settings;
+        let record = AddressRecord {
             host_id: directory.host_id(),
             wire_version: wire::VERSION,
-            native_matching: loaded.settings.native_matching,
+            native_matching: settings.native_matching,
             outnumbers_cores: directory.outnumbers_cores(),
-            unexpected_limit: loaded.settings.unexpected_limit as u64,
+            unexpected_limit: settings.unexpected_limit as u64,
             transports: transports.addresses(),
         };
-        let engine = Engine::new(transports, directory.clone(), loaded.settings.clone())?;
-        directory.exchange(card)?;
-        let native = engine.core.native;
-        let holds = |feature| native.is_none() || engine.offers(0, feature);
-        let shared = Shared {
-            max_tag: if native.is_some() { NATIVE_MAX_TAG } else { i32::MAX },
-            limits: Limits {
-                cancel_sends: holds(FEATURE_TAGGED_CANCEL_SEND),
-                partial_truncation: holds(FEATURE_TAGGED_PARTIAL),
-                bounded_unexpected: holds(FEATURE_TAGGED_BOUNDED),
-                failover: native.is_none(),
-            },
-            contexts: Contexts::new(
-                directory.size(),
-                native.map_or(u64::BITS - 1, |bits| bits.context_bits()),
-            ),
-            predefined_tags: Default::default(),
+        let worker = Worker::new(transports, &directory, settings)?;
+        directory.exchange(record)?;
+        let offload = worker.offload();
+        let holds = |feature| offload.is_none_or(|offload| offload.offers(feature));
+        let limits = Limits {
+            cancel_sends: holds(FEATURE_TAGGED_CANCEL_SEND),
+            partial_truncation: holds(FEATURE_TAGGED_PARTIAL),
+            bounded_unexpected: holds(FEATURE_TAGGED_BOUNDED),
+            failover: offload.is_none(),
         };
-        let weft = Weft { runtime: Runtime::new(engine)?, shared: Arc::new(shared) };
-        if loaded.settings.explain {
-            crate::inspect::Routes::of(&weft)?.print();
+        let max_tag = offload.map_or(i32::MAX, |_| Offload::MAX_TAG);
+        let contexts = Contexts::new(&directory, offload.map(Offload::context_bits));
+        let is_oversubscribed = directory.record(0)?.outnumbers_cores;
+        let runtime = Arc::new(Runtime::new(worker, directory, settings)?);
+        let (service, (predefined_tags, heap)) = (Service::new(&runtime), Default::default());
+        match settings.progress_thread {
+            ProgressThread::Always => service.start_on_request()?,
+            ProgressThread::Auto => service.start().unwrap_or_else(|error| {
+                note!(Warn, "{error}. Messages will move only during calls into Weft")
+            }),
+            ProgressThread::Never => {}
+        }
+        let shared = Shared { service, max_tag, limits, is_oversubscribed, contexts, predefined_tags, heap };
+        let weft = Weft { runtime, shared: Arc::new(shared) };
+        if settings.explain {
+            Routes::of(&weft)?.print();
         }
         Ok(weft)
     }
@@ -157,12 +166,12 @@ impl Weft {
 
     /// This process's rank in the world.
     pub fn rank(&self) -> Rank {
-        Rank(self.runtime.directory.rank())
+        Rank(self.runtime.directory().rank())
     }
 
     /// The number of ranks in the job.
     pub fn size(&self) -> u32 {
-        self.runtime.directory.size()
+        self.runtime.directory().size()
     }
 
     /// The communicator of every rank.
@@ -187,33 +196,29 @@ impl Weft {
 
     /// Equal for ranks that can share memory.
     pub fn host_id(&self) -> [u8; 16] {
-        self.runtime.directory.host_id()
+        self.runtime.directory().host_id()
     }
 
     /// Takes in what has arrived and sends what can leave, as every call that tests or waits does.
     pub fn progress(&self) -> Result<()> {
-        self.runtime.poll_while_busy(|engine| engine.check_open().err()).map_or(Ok(()), Err)
+        self.runtime.poll_while_busy(|worker| worker.check_open().err()).map_or(Ok(()), Err)
     }
 
     /// How `peer`, a rank of the world, is reached, and why each other way lost.
     pub fn route(&self, peer: Rank) -> Result<Route> {
-        let rank = self.world().destination(peer, crate::Tag(0))?.peer;
-        self.runtime.with(|engine| {
-            engine
-                .check_open()
-                .map(|()| engine.explain(if peer == Rank::NULL { engine.core.rank } else { rank }))
-        })
+        let peer = self.world().destination(peer, crate::Tag(0))?.peer;
+        self.runtime.with(|worker| worker.explain(peer))
     }
 
     /// The live requests, the unexpected messages and the transports' counters.
     pub fn snapshot(&self) -> Snapshot {
-        self.runtime.with(Engine::snapshot)
+        self.runtime.with(Worker::snapshot)
     }
 
     /// Sets `bytes` aside for buffered sends. A message takes its own length there, until it
     /// has left.
     pub fn attach_buffer(&self, bytes: usize) -> Result<()> {
-        raw::memory::attach(self, Attached::owned(bytes)?)
+        raw::memory::attach(self, BufferPlace::PROCESS, SendMemory::owned(bytes)?)
     }
 
     /// Waits until every buffered send has left, then frees their buffer.
@@ -225,6 +230,9 @@ impl Weft {
     /// It fails if a rank has died, or if a request failed that no one waited for.
     pub fn finalize(&self) -> Result<()> {
         let outcome = self.runtime.finalize();
+        if self.runtime.with(|worker| worker.is_closed()) {
+            self.shared.service.stop();
+        }
         logging::flush();
         outcome
     }
@@ -232,6 +240,34 @@ impl Weft {
     /// Prints `message` and ends the whole job with the exit status `code`.
     pub fn abort(&self, code: i32, message: &str) -> ! {
         logging::flush();
-        self.runtime.directory.abort(code, message)
+        self.runtime.directory().abort(code, message)
+    }
+}
+
+/// For the rest of the crate.
+impl Weft {
+    #[inline(always)]
+    pub(crate) fn runtime(&self) -> &Runtime {
+        &self.runtime
+    }
+
+    pub(crate) fn is_oversubscribed(&self) -> bool {
+        self.shared.is_oversubscribed
+    }
+
+    pub(crate) fn heap(&self) -> &Heap {
+        &self.shared.heap
+    }
+
+    pub(super) fn service(&self) -> &Service {
+        &self.shared.service
+    }
+
+    pub(super) fn contexts(&self) -> &Contexts {
+        &self.shared.contexts
+    }
+
+    pub(super) fn predefined_tags(&self, index: usize) -> Arc<Tags> {
+        self.shared.predefined_tags[index].clone()
     }
 }

@@ -1,6 +1,6 @@
 //! Barrier and broadcast.
 
-use super::{Elements, FEW, Schedule, exchange, memory::NOTHING, tree::Tree, worth_sharing};
+use super::{Elements, FEW, Schedule, exchange, tree::Tree, worth_sharing};
 use crate::{Comm, raw::Buffer};
 
 /// Within a host, a longer message is fetched by its receiver. Several can do that at once, at no
@@ -11,16 +11,16 @@ const FETCHED: usize = 256 << 10;
 pub(super) fn barrier(s: &mut Schedule, comm: &Comm) {
     if comm.size() == 2 {
         let other = 1 - comm.rank().0;
-        s.send(comm, NOTHING, other);
-        return s.recv_and_wait(comm, NOTHING, other);
+        s.send(comm, Buffer::EMPTY, other);
+        return s.recv_and_wait(comm, Buffer::EMPTY, other);
     }
     let tree = Tree::new(comm, 0, 0);
-    tree.each_child(|child| s.recv(comm, NOTHING, child.rank));
+    tree.each_child(|child| s.recv(comm, Buffer::EMPTY, child.rank));
     s.wait();
     if let Some(parent) = tree.parent() {
-        s.send(comm, NOTHING, parent);
+        s.send(comm, Buffer::EMPTY, parent);
     }
-    down_the_tree(s, comm, tree, NOTHING);
+    down_the_tree(s, comm, tree, Buffer::EMPTY);
 }
 
 #[inline]
@@ -37,8 +37,8 @@ pub(super) fn broadcast(s: &mut Schedule, comm: &Comm, buffer: Buffer<'_>, root:
 
 /// Every member finds the same.
 fn is_on_one_host(comm: &Comm) -> bool {
-    let directory = &comm.weft.runtime.directory;
-    let is_here = |rank| directory.card(rank).is_ok_and(|card| card.host_id == directory.host_id());
+    let directory = comm.weft().runtime().directory();
+    let is_here = |rank| directory.record(rank).is_ok_and(|record| record.host_id == directory.host_id());
     directory.loopback_only() || comm.group().iter().all(is_here)
 }
 

@@ -15,6 +15,7 @@ use super::{Collective, Elements, Min, Operation, tree::Tree};
 use crate::{
     Comm, Context, Error, ErrorKind, Group, Lease, Rank, Result, Tag, Weft,
     logging::note,
+    request::Author,
     raw::{self, RequestId},
 };
 
@@ -80,7 +81,7 @@ impl Comm {
         let pending = PendingComm { parent: self.clone(), lease: Arc::default() };
         let (taken, weft, holders) = (pending.lease.clone(), self.weft().clone(), everyone.size());
         chain.next_round();
-        chain.local(move || {
+        chain.local_by(Author::Weft, move || {
             taken.get_or_init(|| lease(&weft, context.load(Ordering::Acquire), holders));
             Ok(())
         });
@@ -250,7 +251,7 @@ impl Comm {
     }
 
     fn fresh_or_failed(&self) -> u64 {
-        let context = self.weft().fresh_context().inspect_err(|error| note!(Error, "{error}"));
+        let context = Lease::fresh_context(self.weft()).inspect_err(|error| note!(Error, "{error}"));
         crate::logging::flush();
         context.map_or(FAILED, |context| context.0)
     }

@@ -4,7 +4,7 @@ use super::{Blocks, Elements, FEW, SMALL, Schedule, after, before};
 use crate::{Comm, raw::Buffer};
 
 /// How many members one exchanges with at a time.
-const WINDOW: u32 = 32;
+const AT_A_TIME: u32 = 32;
 
 /// The longest alltoall block that is worth forwarding several times to save messages.
 const FORWARDED: usize = 256;
@@ -88,7 +88,7 @@ pub(super) fn alltoall(s: &mut Schedule, comm: &Comm, send: Option<Blocks<'_>>, 
             alltoall_by_forwarding(s, comm, send.unwrap_or(recv), recv, first.len());
         }
         (None, Blocks::Even(recv @ send)) | (Some(Blocks::Even(send)), Blocks::Even(recv))
-            if comm.weft.runtime.oversubscribed && size > 4 && recv.len() <= SORTED =>
+            if comm.weft().is_oversubscribed() && size > 4 && recv.len() <= SORTED =>
         {
             alltoall_through_one(s, comm, send, recv);
         }
@@ -99,9 +99,9 @@ pub(super) fn alltoall(s: &mut Schedule, comm: &Comm, send: Option<Blocks<'_>>, 
             s.recv_and_wait(comm, recv.get(1 - rank), 1 - rank);
         }
         (Some(send), _) => {
-            for first in (1..size).step_by(WINDOW as usize) {
+            for first in (1..size).step_by(AT_A_TIME as usize) {
                 s.wait();
-                let steps = first..size.min(first.saturating_add(WINDOW));
+                let steps = first..size.min(first.saturating_add(AT_A_TIME));
                 // Empty blocks are not sent, so a sparse exchange connects only those who talk.
                 let targets = steps.clone().map(|step| after(rank, step, size));
                 for to in targets.filter(|&to| send.get(to).len > 0) {

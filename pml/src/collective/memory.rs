@@ -4,8 +4,6 @@ use std::ops::Range;
 
 use crate::{Datatype, Error, ErrorKind, Result, raw::Buffer};
 
-pub(super) const NOTHING: Buffer<'static> = Buffer::bytes(std::ptr::null_mut(), 0);
-
 /// Consecutive elements in memory. It borrows nothing but their datatype.
 #[derive(Clone, Copy)]
 pub struct Elements<'t> {

@@ -1,5 +1,6 @@
 //! How reductions combine elements.
 
+use crate::request::Author;
 use std::{
     ops::{Add, Mul},
     sync::Arc,
@@ -22,6 +23,9 @@ use std::{
 pub trait Reduction<T> {
     /// Whether the operands may be swapped. If not, they are combined in rank order.
     const COMMUTATIVE: bool;
+
+    /// Whether it is plain arithmetic, which Weft's service thread may do while the program computes.
+    const IS_PURE: bool = false;
 
     /// Combines the value of lower ranks, `left`, with that of higher ones.
     fn combine(left: T, right: T) -> T;
@@ -53,6 +57,7 @@ macro_rules! reductions {
     ($name:ident, $number:ty, |$a:ident, $b:ident| $result:expr) => {
         impl Reduction<$number> for $name {
             const COMMUTATIVE: bool = true;
+            const IS_PURE: bool = true;
 
             #[inline(always)]
             fn combine($a: $number, $b: $number) -> $number {
@@ -71,6 +76,7 @@ reductions!(f32 f64: add mul);
 pub struct Operation {
     kernel: Kernel,
     pub(super) commutative: bool,
+    pub(super) author: Author,
 }
 
 #[derive(Clone)]
@@ -82,7 +88,8 @@ enum Kernel {
 impl Operation {
     /// `R` on elements that are `T`s, aligned or not.
     pub const fn of<T: Copy, R: Reduction<T>>() -> Self {
-        Self::function(elementwise::<T, R>, R::COMMUTATIVE)
+        let author = if R::IS_PURE { Author::Weft } else { Author::Program };
+        Self { kernel: Kernel::Function(elementwise::<T, R>), commutative: R::COMMUTATIVE, author }
     }
 
     /// The operation that `function` performs.
@@ -90,7 +97,7 @@ impl Operation {
         function: unsafe fn(*const u8, *mut u8, usize),
         commutative: bool,
     ) -> Self {
-        Self { kernel: Kernel::Function(function), commutative }
+        Self { kernel: Kernel::Function(function), commutative, author: Author::Program }
     }
 
     /// The operation that `closure` performs. It may be called on any thread.
@@ -98,7 +105,13 @@ impl Operation {
         closure: impl Fn(*const u8, *mut u8, usize) + Send + Sync + 'static,
         commutative: bool,
     ) -> Self {
-        Self { kernel: Kernel::Closure(Arc::new(closure)), commutative }
+        Self { kernel: Kernel::Closure(Arc::new(closure)), commutative, author: Author::Program }
+    }
+
+    /// Marks it as [pure](Reduction::IS_PURE).
+    #[must_use]
+    pub fn pure(self) -> Self {
+        Self { author: Author::Weft, ..self }
     }
 
     /// Combines `count` elements.

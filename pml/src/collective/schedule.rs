@@ -4,13 +4,12 @@ use std::mem::MaybeUninit;
 
 use super::{
     Elements, Operation,
-    memory::NOTHING,
     scratch::{ALIGNMENT, Scratch},
 };
 use crate::{
     Comm, Datatype, Error, ErrorKind, Mode, Rank, Result, Status, Tag, Weft,
     raw::{self, Buffer, Chain, RequestId},
-    request::chain::Health,
+    request::{Author, Health},
 };
 
 /// A transfer under way, and the bytes that it should receive.
@@ -97,7 +96,7 @@ impl<'a> Schedule<'a> {
         if let Some(chain) = &mut self.chain {
             chain.send_internal(comm, buffer, Rank(to), self.tag);
         } else if self.health != Health::Failed {
-            let buffer = if self.health == Health::Sound { buffer } else { NOTHING };
+            let buffer = if self.health == Health::Sound { buffer } else { Buffer::EMPTY };
             // SAFETY: the buffer outlives the schedule, which waits for the request.
             let sent = unsafe {
                 raw::begin_send_internal(comm, buffer, Rank(to), self.tag, Mode::Standard)
@@ -195,7 +194,7 @@ impl<'a> Schedule<'a> {
         }
         if let Some(chain) = &mut self.chain {
             let (from, to) = (Recorded::new(from), Recorded::new(to));
-            chain.local(move || {
+            chain.local_by(Author::Weft, move || {
                 // SAFETY: whoever started the chain vouches for the buffers.
                 unsafe { to.buffer().copy_from(&from.buffer(), from.len) };
                 Ok(())
@@ -215,7 +214,7 @@ impl<'a> Schedule<'a> {
         );
         match &mut self.chain {
             // The other members start their chains, so this one must too.
-            Some(chain) => chain.local(move || Err(error.clone())),
+            Some(chain) => chain.local_by(Author::Weft, move || Err(error.clone())),
             None => self.fail(error),
         }
     }
@@ -246,7 +245,7 @@ impl<'a> Schedule<'a> {
         };
         let address = |elements: Elements<'_>| Recorded::new(Buffer::bytes(elements.data, 0));
         let (operation, left, right) = (operation.clone(), address(left), address(right));
-        chain.local(move || {
+        chain.local_by(operation.author, move || {
             // SAFETY: whoever started the chain vouches for the buffers.
             unsafe { operation.apply(left.buffer().data, right.buffer().data, count) };
             Ok(())

@@ -55,10 +55,10 @@ impl Comm {
     /// The tag of a persistent collective, and the communicator to use it on. No member knows
     /// which earlier ones the others have freed, so each round of the tags has a context of its own.
     pub(super) fn next_persistent_tag(&self) -> Result<(Comm, Tag)> {
-        let renewed = || self.tags.renewed.lock().unwrap_or_else(PoisonError::into_inner);
+        let renewed = || self.tags().renewed.lock().unwrap_or_else(PoisonError::into_inner);
         let calls = self.calls(Kind::Persistent).load(Relaxed);
         if calls != 0 && calls.is_multiple_of(self.tags_per_kind()) {
-            let lease = self.dup()?.lease;
+            let lease = self.dup()?.lease().cloned();
             // The old one calls Weft when it is dropped, so that happens after the unlocking.
             let _old = std::mem::replace(&mut *renewed(), lease);
         }
@@ -68,13 +68,13 @@ impl Comm {
 
     #[inline]
     fn calls(&self, kind: Kind) -> &AtomicU64 {
-        &self.tags.calls[kind as usize]
+        &self.tags().calls[kind as usize]
     }
 
     /// A power of two.
     #[inline]
     fn tags_per_kind(&self) -> u64 {
-        (self.weft.max_tag() as u64 + 1) / 4
+        (self.weft().max_tag() as u64 + 1) / 4
     }
 
     #[inline]
@@ -91,13 +91,10 @@ impl Comm {
     }
 
     fn has_unfinished(&self, has_tag: impl Fn(Tag) -> bool) -> bool {
-        self.weft.runtime.with(|engine| {
-            let requests = &engine.core.requests;
-            requests.slots().map(|slot| &requests[slot]).any(|request| {
-                request.state == State::Chained
-                    && request.envelope.context.family() == self.context()
-                    && has_tag(request.envelope.tag)
-            })
+        self.weft().runtime().with(|worker| {
+            let chains = worker.requests().iter().filter(|request| request.state() == State::Chained);
+            let mut envelopes = chains.map(|chain| chain.envelope());
+            envelopes.any(|envelope| envelope.context.family() == self.context() && has_tag(envelope.tag))
         })
     }
 }

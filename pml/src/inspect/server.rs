@@ -1,6 +1,7 @@
 //! Answers `weft inspect` on an abstract Unix socket, from the slow part of progress.
 
-use crate::{bootstrap::Directory, engine::Engine, logging::note};
+use super::Snapshot;
+use crate::{logging::note, process::Directory};
 use rustix::{
     event::{PollFd, PollFlags, Timespec, poll},
     net::{SendFlags, send, sockopt::socket_peercred},
@@ -66,6 +67,19 @@ impl Server {
             .inspect_err(|error| note!(Info, "weft inspect will not reach this rank: {error}"))
             .ok()
     }
+
+    /// The next caller, if one waits and is the job's owner.
+    pub(crate) fn accept(&self) -> io::Result<Option<Caller>> {
+        let stream = match self.0.accept() {
+            Ok((stream, _)) => stream,
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => return Ok(None),
+            // The kernel reports a want of descriptors even if no one is calling.
+            Err(_) if !has_caller(&self.0) => return Ok(None),
+            Err(error) => return Err(error),
+        };
+        let is_owner = socket_peercred(&stream).is_ok_and(|caller| caller.uid == rustix::process::geteuid());
+        Ok(is_owner.then_some(Caller(stream)))
+    }
 }
 
 impl AsRawFd for Server {
@@ -74,26 +88,12 @@ impl AsRawFd for Server {
     }
 }
 
-impl Engine {
-    pub(crate) fn answer_inspectors(&mut self) {
-        let Some(Server(listener)) = &self.inspector else { return };
-        let stream = match listener.accept() {
-            Ok((stream, _)) => stream,
-            Err(error) if error.kind() == io::ErrorKind::WouldBlock => return,
-            // The kernel reports a want of descriptors even if no one is calling.
-            Err(_) if !has_caller(listener) => return,
-            Err(error) => {
-                // The caller stays queued, and would cut every sleep short.
-                note!(Warn, "weft inspect will no longer reach this rank: {error}");
-                self.inspector = None;
-                return;
-            }
-        };
-        if !socket_peercred(&stream).is_ok_and(|caller| caller.uid == rustix::process::geteuid()) {
-            return;
-        }
-        let answer = serde_json::to_vec(&self.snapshot()).map_err(io::Error::from);
-        if let Err(error) = answer.and_then(|answer| write_patiently(&stream, &answer)) {
+pub(crate) struct Caller(UnixStream);
+
+impl Caller {
+    pub(crate) fn answer(self, snapshot: &Snapshot) {
+        let answer = serde_json::to_vec(snapshot).map_err(io::Error::from);
+        if let Err(error) = answer.and_then(|answer| write_patiently(&self.0, &answer)) {
             note!(Debug, "could not answer weft inspect: {error}");
         }
     }

@@ -1,15 +1,6 @@
 //! The live requests and the unexpected messages of one rank.
 
-use crate::{
-    Rank, Tag,
-    engine::{Engine, Stage},
-    envelope::Envelope,
-    request::{State, flag},
-};
 use serde::{Deserialize, Serialize};
-
-/// A list longer than this is cut, and the rest only counted.
-const LISTED: usize = 10_000;
 
 /// What a rank holds at one moment.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -94,66 +85,3 @@ pub struct Counters {
     pub values: Vec<(String, u64)>,
 }
 
-/// What a request in `state` waits for, and whether it is matched.
-fn awaited(state: State) -> Option<(&'static str, bool)> {
-    Some(match state {
-        State::Queued => ("waits for the transport", false),
-        State::Announced => ("waits for a receive", false),
-        State::Posted => ("waits for a message", false),
-        State::Native => ("is with the transport", false),
-        State::Sending | State::Receiving | State::Assembling => ("is moving its data", true),
-        State::Settled => ("waits for a last frame or answer", true),
-        _ => return None,
-    })
-}
-
-impl Engine {
-    pub(crate) fn snapshot(&mut self) -> Snapshot {
-        let core = &self.core;
-        let is_shown = |envelope: &Envelope| envelope.tag != Tag::FINALIZE;
-        let arrived = || core.unexpected.iter().filter(|(envelope, ..)| is_shown(envelope));
-        let live = || {
-            core.requests.slots().filter_map(|slot| {
-                let request = &core.requests[slot];
-                Some((request, awaited(request.state).filter(|_| is_shown(&request.envelope))?))
-            })
-        };
-        let pending = live().take(LISTED).map(|(request, (state, matched))| Pending {
-            operation: if request.has(flag::SEND) { Operation::Send } else { Operation::Receive },
-            state: state.to_owned(),
-            matched,
-            context: request.envelope.context.0,
-            peer: (request.peer != Rank::ANY.0).then_some(request.peer),
-            tag: (request.envelope.tag != Tag::ANY).then_some(request.envelope.tag.0),
-            bytes: request.len,
-        });
-        let unexpected =
-            arrived().take(LISTED).map(|(Envelope { context, tag, .. }, peer, arrival)| Waiting {
-                context: context.0,
-                peer,
-                tag: tag.0,
-                bytes: arrival.message_len(),
-            });
-        let counters = self.modules.iter_mut().map(|module| Counters {
-            values: module.counters(),
-            transport: module.transport.clone(),
-            module: module.name.clone(),
-        });
-        Snapshot {
-            rank: core.rank,
-            size: core.size,
-            finalizing: self.stage != Stage::Running,
-            pending: pending.collect(),
-            pending_count: live().count(),
-            unexpected: unexpected.collect(),
-            unexpected_count: arrived().count(),
-            unexpected_bytes: core.peers.iter().map(|(_, peer)| peer.account.filled()).sum(),
-            failures: core
-                .peers
-                .iter()
-                .filter_map(|(_, peer)| Some(peer.failure.as_ref()?.to_string()))
-                .collect(),
-            counters: counters.collect(),
-        }
-    }
-}

@@ -10,7 +10,7 @@ pub use component::Component;
 pub(crate) use component::text;
 pub use library::Fault;
 pub use selection::Selection;
-pub use settings::Settings;
+pub use settings::{ProgressThread, Settings};
 
 use crate::{Error, ErrorKind, Result};
 use discovery::{Candidate, Source};

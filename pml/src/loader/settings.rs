@@ -6,6 +6,17 @@ use weft_conf::{Kind, Layers, Param, Setting};
 const MILLISECOND: i64 = 1_000_000;
 const DAY: i64 = 86_400_000 * MILLISECOND;
 
+/// When a thread of Weft's own makes progress.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ProgressThread {
+    /// While the program computes.
+    Auto,
+    /// Whenever no thread of the program's does.
+    Always,
+    /// Only for futures.
+    Never,
+}
+
 /// The values of the `[pml]` section.
 #[derive(Clone, Debug)]
 pub struct Settings {
@@ -13,8 +24,8 @@ pub struct Settings {
     pub unexpected_limit: usize,
     /// The transport matches messages, in place of the PML.
     pub native_matching: bool,
-    /// A thread makes progress while the program computes.
-    pub progress_thread: bool,
+    /// When a thread makes progress.
+    pub progress_thread: ProgressThread,
     /// How long a silent peer has before it counts as failed.
     pub peer_timeout: Duration,
     /// How long a wait polls before it starts to yield.
@@ -53,13 +64,19 @@ impl Settings {
             )?
             .items()
                 == ["native"],
-            progress_thread: number(get(
+            progress_thread: match get(
                 "progress_thread",
-                Kind::Bool,
-                "false",
+                Kind::BoolOrAuto,
+                "auto",
                 0..=1,
-                "Move messages in a thread of their own while the program computes.",
-            )?) != 0,
+                "A thread moves messages: while the program computes (auto), always, or never.",
+            )?
+            .number()
+            {
+                None => ProgressThread::Auto,
+                Some(0) => ProgressThread::Never,
+                Some(_) => ProgressThread::Always,
+            },
             peer_timeout: time(get(
                 "peer_timeout",
                 Kind::Duration,

@@ -8,6 +8,7 @@
 //! the program must not write it meanwhile, nor read one that is received into. Use only ids
 //! that this module gave out: the safe interface relies on being the only one to end its own.
 
+mod chain;
 pub(crate) mod memory;
 mod quick;
 mod requests;
@@ -16,9 +17,10 @@ mod transfer;
 pub use crate::{
     buffer::Buffer,
     collective::{Blocks, Collective, Elements, Operation, PendingComm, Root},
-    request::{RequestId, chain::Chain},
+    request::{BufferPlace, RequestId},
 };
-pub use memory::{allocate, attach_buffer, detach_buffer, flush_buffer, release};
+pub use chain::{Chain, start_chain};
+pub use memory::{allocate, allocate_aligned, attach_automatic_buffer_at, attach_buffer, attach_buffer_at, detach_buffer, detach_buffer_at, flush_buffer, flush_buffer_at, release};
 pub use quick::Plain;
 pub use requests::*;
 pub use transfer::*;

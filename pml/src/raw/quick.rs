@@ -7,7 +7,8 @@
 use super::{Buffer, RequestId};
 use crate::{
     Comm, Rank, Status, Tag,
-    protocol::{Addressed, Call},
+    process::{Addressed, PeerId},
+    request::{Call, Started},
 };
 
 /// A message and its other end.
@@ -35,14 +36,14 @@ impl<'c> Plain<'c> {
 
     #[inline(always)]
     fn addressed(&self, source: Rank) -> Option<Addressed> {
-        let peer = self.comm.remote_group().world_rank(self.peer)?;
+        let peer = self.comm.remote_group().peer(self.peer)?;
         Some(Addressed { envelope: self.comm.envelope(source, self.tag), peer })
     }
 
     #[inline(always)]
     fn origin(&self) -> Option<Addressed> {
         let any =
-            Addressed { envelope: self.comm.envelope(Rank::ANY, self.tag), peer: Rank::ANY.0 };
+            Addressed { envelope: self.comm.envelope(Rank::ANY, self.tag), peer: PeerId::ANY };
         self.addressed(self.peer).or((self.peer == Rank::ANY).then_some(any))
     }
 
@@ -52,10 +53,16 @@ impl<'c> Plain<'c> {
     /// See the [module](super).
     #[inline(always)]
     pub unsafe fn send(self) -> Option<Option<RequestId>> {
+        // SAFETY: the caller's.
+        unsafe { self.start_send() }.map(Started::request)
+    }
+
+    #[inline(always)]
+    pub(crate) unsafe fn start_send(self) -> Option<Started> {
         let to = self.addressed(self.comm.rank())?;
-        self.comm.weft.runtime.alone(
+        self.comm.weft().runtime().try_fast(
             #[inline(always)]
-            |engine| engine.send_direct(to, self.buffer, Call::Blocking),
+            |worker| worker.try_send(to, self.buffer, Call::Blocking),
         )
     }
 
@@ -66,9 +73,9 @@ impl<'c> Plain<'c> {
     #[inline(always)]
     pub unsafe fn isend(self) -> Option<RequestId> {
         let to = self.addressed(self.comm.rank())?;
-        self.comm.weft.runtime.alone(
+        self.comm.weft().runtime().try_fast(
             #[inline(always)]
-            |engine| engine.send_direct(to, self.buffer, Call::InBurst)?,
+            |worker| worker.try_send(to, self.buffer, Call::InBurst)?.request(),
         )
     }
 
@@ -79,9 +86,9 @@ impl<'c> Plain<'c> {
     #[inline(always)]
     pub unsafe fn irecv(self) -> Option<RequestId> {
         let from = self.origin()?;
-        self.comm.weft.runtime.alone(
+        self.comm.weft().runtime().try_fast(
             #[inline(always)]
-            |engine| engine.post_direct(from, self.buffer),
+            |worker| worker.try_post(from, self.buffer),
         )
     }
 
@@ -92,9 +99,9 @@ impl<'c> Plain<'c> {
     #[inline(always)]
     pub unsafe fn recv_arrived(self) -> Option<Status> {
         let pattern = self.origin()?.envelope;
-        let (envelope, len) = self.comm.weft.runtime.with(
+        let (envelope, len) = self.comm.weft().runtime().with(
             #[inline(always)]
-            |engine| engine.receive_arrived(&pattern, self.buffer),
+            |worker| worker.try_take_arrived(&pattern, self.buffer),
         )?;
         Some(Status::of(envelope, len, len))
     }

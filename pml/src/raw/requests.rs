@@ -1,10 +1,5 @@
 use super::RequestId;
-use crate::{
-    Error, ErrorKind, Result, Status, Weft,
-    engine::Engine,
-    progress::Interest,
-    request::{self, flag},
-};
+use crate::{Result, Status, Weft, request::{self, Requests, Slot}, runtime::Interest, worker::Worker};
 use std::any::Any;
 
 /// Where a request is in its life.
@@ -19,24 +14,24 @@ pub enum State {
 }
 
 #[inline(always)]
-fn with_request<R>(
-    weft: &Weft,
-    id: RequestId,
-    action: impl FnOnce(&mut Engine, u32) -> R,
-) -> Result<R> {
-    weft.runtime.with(|engine| engine.core.requests.find(id).map(|slot| action(engine, slot)))
+fn with_request<R>(weft: &Weft, id: RequestId, action: impl FnOnce(&mut Requests, Slot) -> R) -> Result<R> {
+    weft.runtime().with(|worker| {
+        let requests = worker.requests();
+        requests.find(id).map(|slot| action(requests, slot))
+    })
 }
 
 #[inline(always)]
-fn collect(engine: &mut Engine, id: RequestId) -> Option<Result<Status>> {
-    engine.core.requests.find(id).map(|slot| engine.core.collect(slot)).transpose()
+fn collect(worker: &mut Worker, id: RequestId) -> Option<Result<Status>> {
+    let requests = worker.requests();
+    requests.find(id).map(|slot| requests.collect(slot)).transpose()
 }
 
 /// Waits for the end. The id is stale afterwards, unless the request is persistent. An inactive
 /// request gives the empty status.
 #[inline(always)]
 pub fn wait(weft: &Weft, id: RequestId) -> Result<Status> {
-    let complete = weft.runtime.wait_briefly(id);
+    let complete = weft.runtime().wait_briefly(id);
     match complete {
         Some((envelope, len)) => Ok(Status::of(envelope, len, len)),
         None => wait_in_full(weft, id),
@@ -45,10 +40,10 @@ pub fn wait(weft: &Weft, id: RequestId) -> Result<Status> {
 
 #[inline(never)]
 fn wait_in_full(weft: &Weft, id: RequestId) -> Result<Status> {
-    weft.runtime.wait_until(
+    weft.runtime().wait_until(
         Interest::Requests(&[id]),
         #[inline(always)]
-        |engine| collect(engine, id),
+        |worker| collect(worker, id),
     )
 }
 
@@ -63,30 +58,27 @@ pub unsafe fn take_complete(
     ids: impl Iterator<Item = RequestId>,
     each: impl FnMut(usize, &Status),
 ) -> usize {
-    weft.runtime.with(
+    weft.runtime().with(
         #[inline(always)]
-        |engine| {
-            engine.release_burst();
-            engine.core.requests.take_each_plain(ids, each)
-        },
+        |worker| worker.requests().take_each_plain(ids, each),
     )
 }
 
 /// As [`wait`], but it gives `None` rather than wait.
 #[inline]
 pub fn test(weft: &Weft, id: RequestId) -> Result<Option<Status>> {
-    weft.runtime.poll_while_busy(|engine| collect(engine, id)).transpose()
+    weft.runtime().poll_while_busy(|worker| collect(worker, id)).transpose()
 }
 
 /// The status of a request that is not active. It makes no progress and ends nothing.
 pub fn peek(weft: &Weft, id: RequestId) -> Result<Option<Status>> {
-    with_request(weft, id, |engine, slot| engine.core.peek(slot))
+    with_request(weft, id, |requests, slot| requests.peek(slot))
 }
 
 /// Where a request is in its life. It makes no progress.
 #[inline]
 pub fn state(weft: &Weft, id: RequestId) -> Result<State> {
-    with_request(weft, id, |engine, slot| state_of(engine, slot))
+    with_request(weft, id, |requests, slot| state_of(requests, slot))
 }
 
 /// Refuses the first of `ids` that is stale, so that a call on many requests can fail before it
@@ -96,15 +88,15 @@ pub fn state(weft: &Weft, id: RequestId) -> Result<State> {
 /// The iterator runs under Weft's lock, and must not call Weft.
 #[inline]
 pub unsafe fn check(weft: &Weft, mut ids: impl Iterator<Item = RequestId>) -> Result<()> {
-    weft.runtime.with(|engine| {
-        let requests = &engine.core.requests;
+    weft.runtime().with(|worker| {
+        let requests = worker.requests();
         ids.find(|&id| !requests.is_owned(id)).map_or(Ok(()), |id| requests.find(id).map(drop))
     })
 }
 
 #[inline]
-fn state_of(engine: &Engine, slot: u32) -> State {
-    match engine.core.requests[slot].state {
+fn state_of(requests: &Requests, slot: Slot) -> State {
+    match requests[slot].state() {
         request::State::Inactive => State::Inactive,
         request::State::Complete => State::Complete,
         _ => State::Active,
@@ -113,10 +105,10 @@ fn state_of(engine: &Engine, slot: u32) -> State {
 
 /// Waits until one of the requests is complete, or none is active. It ends nothing.
 pub fn wait_for_any(weft: &Weft, ids: &[RequestId]) -> Result<()> {
-    weft.runtime.wait_until(Interest::Requests(ids), |engine| {
-        let mut any_active = false;
+    weft.runtime().wait_until(Interest::Requests(ids), |worker| {
+        let (requests, mut any_active) = (worker.requests(), false);
         for &id in ids {
-            match engine.core.requests.find(id).map(|slot| state_of(engine, slot)) {
+            match requests.find(id).map(|slot| state_of(requests, slot)) {
                 Ok(State::Active) => any_active = true,
                 Ok(State::Inactive) => {}
                 outcome => return Some(outcome.map(drop)),
@@ -129,15 +121,12 @@ pub fn wait_for_any(weft: &Weft, ids: &[RequestId]) -> Result<()> {
 /// Asks for a request to be cancelled. It must still be waited for, and its status tells what
 /// happened. A chain or a generalized request goes on as usual.
 pub fn cancel(weft: &Weft, id: RequestId) -> Result<()> {
-    with_request(weft, id, Engine::cancel)
+    weft.runtime().with(|worker| worker.requests().find(id).map(|slot| worker.cancel(slot)))
 }
 
 /// Gives a request up. If it is active it finishes unseen, and finalize reports its failure.
 pub fn free(weft: &Weft, id: RequestId) -> Result<()> {
-    with_request(weft, id, |engine, slot| {
-        engine.release_burst();
-        engine.core.free(slot);
-    })
+    with_request(weft, id, Requests::free)
 }
 
 /// An inactive request. Each [`start`] calls `starter`, outside any lock, and the request then
@@ -146,75 +135,56 @@ pub fn persistent(
     weft: &Weft,
     starter: Box<dyn FnMut() -> Result<RequestId> + Send>,
 ) -> Result<RequestId> {
-    let id = create(weft, request::State::Inactive, flag::PERSISTENT)?;
+    // If it is not taken, it is dropped outside the lock.
     let mut starter = Some(starter);
-    with_request(weft, id, |engine, slot| {
-        engine.core.requests.extras(slot).starter = starter.take()
-    })
-    .map(|()| id)
+    create(weft, |requests| requests.create_persistent(&mut starter))
 }
 
 /// Starts an inactive persistent request.
 pub fn start(weft: &Weft, id: RequestId) -> Result<()> {
-    weft.runtime.start(id)
+    weft.runtime().start_persistent(id)
 }
 
 /// A generalized request, which is active until [`complete`].
 pub fn manual(weft: &Weft) -> Result<RequestId> {
-    create(weft, request::State::Manual, 0)
+    create(weft, Requests::create_manual)
 }
 
-fn create(weft: &Weft, state: request::State, flags: u16) -> Result<RequestId> {
-    weft.runtime.with(|engine| {
-        engine.check_open()?;
-        let requests = &mut engine.core.requests;
-        requests.create_bare(state, flags).map(|slot| requests.id(slot))
+fn create(weft: &Weft, make: impl FnOnce(&mut Requests) -> Result<Slot>) -> Result<RequestId> {
+    weft.runtime().with(|worker| {
+        worker.check_open()?;
+        make(worker.requests()).map(|slot| worker.requests().id(slot))
     })
 }
 
 /// Ends a generalized request, even one that has been freed.
 pub fn complete(weft: &Weft, id: RequestId, status: Status) -> Result<()> {
-    weft.runtime.with(|engine| {
-        let core = &mut engine.core;
-        let slot = core
-            .requests
-            .find_freed_too(id)
-            .filter(|&slot| core.requests[slot].state == request::State::Manual);
-        let slot = slot.ok_or_else(|| {
-            Error::new(ErrorKind::Request, "this is not an active generalized request")
-        })?;
-        core.requests[slot].adopt(&status);
-        core.requests.extras(slot).error = status.error;
-        core.settle(slot);
-        Ok(())
-    })
+    weft.runtime().with(|worker| worker.requests().complete_manual(id, status))
 }
 
 /// Stores a word of the binding's, which comes back in [`Status::attachment`].
 pub fn attach(weft: &Weft, id: RequestId, word: usize) -> Result<()> {
-    with_request(weft, id, |engine, slot| engine.core.requests.extras(slot).attachment = word)
+    with_request(weft, id, |requests, slot| requests.attach(slot, word))
 }
 
 /// What [`attach`] stored, or 0.
 pub fn attachment(weft: &Weft, id: RequestId) -> Result<usize> {
-    with_request(weft, id, |engine, slot| {
-        engine.core.requests[slot].extras.as_ref().map_or(0, |extras| extras.attachment)
-    })
+    with_request(weft, id, |requests, slot| requests.attachment(slot))
 }
 
 /// Runs `handler` once, outside any lock, when the request next completes without being
 /// cancelled. Its error becomes the request's.
 pub fn on_complete(weft: &Weft, id: RequestId, handler: request::Handler) -> Result<()> {
     let mut handler = Some(handler);
-    with_request(weft, id, |engine, slot| {
-        handler.take().map_or(Ok(()), |handler| engine.core.set_handler(slot, handler))
+    with_request(weft, id, |requests, slot| {
+        handler.take().map_or(Ok(()), |handler| requests.set_handler(slot, handler))
     })?
 }
 
 /// Keeps `value` until the request is reclaimed, and then drops it outside any lock.
 pub fn keep(weft: &Weft, id: RequestId, value: Box<dyn Any + Send>) -> Result<()> {
     let mut value = Some(value);
-    with_request(weft, id, |engine, slot| {
-        value.take().into_iter().for_each(|value| engine.core.keep(slot, value))
+    with_request(weft, id, |requests, slot| {
+        value.take().into_iter().for_each(|value| requests.keep(slot, value))
     })
 }

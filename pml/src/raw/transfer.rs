@@ -4,9 +4,8 @@
 //! struct passed whole would be built on the stack in the fast path too, and a wide read of
 //! narrow stores there waits until the last message has left this core's cache.
 
-use super::{Buffer, Chain, Plain, RequestId};
-use crate::{Comm, Datatype, Message, Mode, Rank, Result, Status, Tag, Weft};
-use std::sync::Arc;
+use super::{Buffer, BufferPlace, Plain, RequestId};
+use crate::{Comm, Datatype, Message, Mode, Rank, Result, Status, Tag, Weft, request::Call, worker::Worker};
 
 /// Sends, and waits until the buffer may be reused. Either kind of failure is returned.
 ///
@@ -46,8 +45,17 @@ pub unsafe fn isend(
     // SAFETY: the caller lends the buffer.
     match plain_send(comm, buffer, to, tag, mode).and_then(|plain| unsafe { plain.isend() }) {
         Some(request) => Ok(request),
-        None => send_in_full(comm, (buffer.data, buffer.len), buffer.datatype, to, tag, mode, true),
+        None => send_in_full(comm, (buffer.data, buffer.len), buffer.datatype, to, tag, mode, Call::InBurst),
     }
+}
+
+/// Starts a buffered send that uses the buffer at `place`.
+///
+/// # Safety
+/// `buffer` must be readable during the call.
+pub unsafe fn isend_buffered(comm: &Comm, buffer: Buffer<'_>, to: Rank, tag: Tag, place: BufferPlace) -> Result<RequestId> {
+    let to = comm.check_tag(tag).and_then(|()| comm.destination(to, tag))?;
+    comm.weft().runtime().with(|worker| worker.send_buffered(to, buffer, place).map(|slot| worker.requests().id(slot)))
 }
 
 /// Starts a receive.
@@ -69,14 +77,6 @@ pub unsafe fn irecv_message(mut message: Message, buffer: Buffer<'_>) -> Result<
     message.start(buffer)
 }
 
-/// Starts a chain, which may be started again once it has completed.
-///
-/// # Safety
-/// See the [module](super), for each of its buffers. Its communicators must be `weft`'s.
-pub unsafe fn start_chain(weft: &Weft, chain: Arc<Chain>) -> Result<RequestId> {
-    weft.runtime.start_chain(&chain)
-}
-
 /// The same ranks as `comm` in a context of their own, for a binding's private messages. Each
 /// communicator has the channels 1, 2 and 3.
 pub fn side_channel(comm: &Comm, channel: u8) -> Comm {
@@ -94,7 +94,7 @@ pub(crate) unsafe fn send_internal(
 ) -> Result<()> {
     // SAFETY: the caller lends the buffer.
     let pending = unsafe { begin_send_internal(comm, buffer, to, tag, mode) };
-    pending?.map_or(Ok(()), |id| finish_send(&comm.weft, id))
+    pending?.map_or(Ok(()), |id| finish_send(comm.weft(), id))
 }
 
 /// Starts a send, which needs no request if it is done at once.
@@ -107,10 +107,10 @@ pub(crate) unsafe fn begin_send_internal(
     mode: Mode,
 ) -> Result<Option<RequestId>> {
     // SAFETY: the caller lends the buffer.
-    match plain_send(comm, buffer, to, tag, mode).and_then(|plain| unsafe { plain.send() }) {
-        Some(request) => Ok(request),
+    match plain_send(comm, buffer, to, tag, mode).and_then(|plain| unsafe { plain.start_send() }) {
+        Some(started) => Ok(started.request()),
         None => {
-            send_in_full(comm, (buffer.data, buffer.len), buffer.datatype, to, tag, mode, false)
+            send_in_full(comm, (buffer.data, buffer.len), buffer.datatype, to, tag, mode, Call::Alone)
                 .map(Some)
         }
     }
@@ -130,7 +130,7 @@ pub(crate) unsafe fn recv_internal(
 ) -> Result<Status> {
     // SAFETY: the caller lends the buffer.
     match Plain::of(comm, buffer, from, tag).and_then(|plain| unsafe { plain.irecv() }) {
-        Some(request) => super::wait(&comm.weft, request),
+        Some(request) => super::wait(comm.weft(), request),
         None => receive_and_wait(comm, (buffer.data, buffer.len), buffer.datatype, from, tag),
     }
 }
@@ -147,7 +147,7 @@ fn receive_and_wait(
     // SAFETY: the caller of `recv_internal` lends the buffer.
     match plain.and_then(|plain| unsafe { plain.recv_arrived() }) {
         Some(status) => Ok(status),
-        None => super::wait(&comm.weft, receive_in_full(comm, (data, len), datatype, from, tag)?),
+        None => super::wait(comm.weft(), receive_in_full(comm, (data, len), datatype, from, tag)?),
     }
 }
 
@@ -171,12 +171,14 @@ fn send_in_full(
     to: Rank,
     tag: Tag,
     mode: Mode,
-    may_hold: bool,
+    call: Call,
 ) -> Result<RequestId> {
     let (to, buffer) = (comm.destination(to, tag)?, Buffer { data, len, datatype });
-    comm.weft.runtime.with(|engine| {
-        engine.start_send(to, buffer, mode, may_hold).map(|slot| engine.core.requests.id(slot))
-    })
+    let send = |worker: &mut Worker| worker.send(to, buffer, mode, call).map(|slot| worker.requests().id(slot));
+    match call {
+        Call::InBurst if mode != Mode::Buffered => comm.weft().runtime().within_burst(send),
+        _ => comm.weft().runtime().with(send),
+    }
 }
 
 #[inline(always)]
@@ -203,7 +205,5 @@ fn receive_in_full(
     tag: Tag,
 ) -> Result<RequestId> {
     let (from, buffer) = (comm.origin(from, tag)?, Buffer { data, len, datatype });
-    comm.weft
-        .runtime
-        .with(|engine| engine.post_receive(from, buffer).map(|slot| engine.core.requests.id(slot)))
+    comm.weft().runtime().with(|worker| worker.post(from, buffer).map(|slot| worker.requests().id(slot)))
 }

@@ -1,32 +1,70 @@
 //! Rounds of sends, receives and local steps, as one request.
 
-use super::{Job, State, flag};
+use super::{Callback, Flags, Requests, Slot, State, guarded};
 use crate::{
-    Comm, Context, Error, ErrorKind, Lease, Mode, Rank, Result, Status, Tag,
-    buffer::Buffer,
-    datatype::Datatype,
-    engine::{Core, Engine},
-    envelope::Envelope,
-    progress::Runtime,
-    protocol::Addressed,
+    Error, ErrorKind, Result, buffer::Buffer, datatype::Datatype, envelope::Envelope,
+    process::Addressed,
 };
-use std::{any::Any, sync::Arc};
+use std::sync::Arc;
 
-/// Rounds of steps. A round runs its local steps, in order and outside any lock, then starts
-/// its sends and receives, and ends when they all have. A failure other than truncation ends
-/// the chain with its round. Its status is that of its last receive.
+/// What a chain does. A round runs its local steps in order, then starts its sends and receives,
+/// and ends when they all have.
 #[derive(Default)]
-pub struct Chain {
-    rounds: Vec<Round>,
+pub(crate) struct Rounds {
+    rounds: Vec<Steps>,
     /// Whether the last round takes more steps.
-    open: bool,
-    last_receive: Option<(usize, usize)>,
-    bad_argument: Option<Error>,
-    /// What its status names, if it is a collective.
+    is_open: bool,
+    /// What its status names, if it is a collective. Otherwise that is its last receive's.
     collective: Option<Envelope>,
-    /// Keeps its contexts from being used again, though their communicators are freed.
-    leases: Vec<Arc<Lease>>,
-    kept: Vec<Box<dyn Any + Send + Sync>>,
+    last_receive: Option<(usize, usize)>,
+}
+
+/// Rounds, with whatever must live as long as they do.
+pub(crate) trait HasRounds: Send + Sync {
+    fn rounds(&self) -> &Rounds;
+}
+
+pub(crate) type SharedRounds = Arc<dyn HasRounds>;
+
+#[derive(Default)]
+struct Steps {
+    local: Vec<Box<dyn Fn() -> Result<()> + Send + Sync>>,
+    author: Author,
+    links: Vec<Link>,
+}
+
+/// Whose code a local step runs. The service thread leaves the program's to the program.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Author {
+    #[default]
+    Weft,
+    Program,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Way {
+    Send,
+    Receive,
+}
+
+/// A standard send or a receive in a chain.
+pub(crate) struct Link {
+    way: Way,
+    with: Addressed,
+    data: *mut u8,
+    len: usize,
+    datatype: Option<Datatype>,
+}
+
+// SAFETY: a link only records an address. Whoever starts the chain vouches for the memory.
+unsafe impl Send for Link {}
+// SAFETY: as above.
+unsafe impl Sync for Link {}
+
+impl Link {
+    pub(crate) fn new(way: Way, with: Addressed, buffer: Buffer<'_>) -> Self {
+        Self { way, with, data: buffer.data, len: buffer.len, datatype: buffer.datatype.cloned() }
+    }
 }
 
 /// How far a collective has gone wrong.
@@ -49,48 +87,35 @@ impl Health {
     }
 }
 
-impl Status {
-    /// The error of a collective's transfer that should have moved `expected` bytes.
-    pub(crate) fn error_in_collective(self, expected: usize) -> Option<Error> {
-        let Self { source, delivered, error, cancelled, .. } = self;
-        let is_short = delivered < expected && source != Rank::NULL && !cancelled;
-        error.or_else(|| {
-            let message = format_args!(
-                "the members of a collective disagree on a length: {delivered} bytes came \
-                 through rank {source} where {expected} were due"
-            );
-            is_short.then(|| Error::new(ErrorKind::Count, message))
-        })
-    }
-}
-
-#[derive(Default)]
-struct Round {
-    local_steps: Vec<Box<dyn Fn() -> Result<()> + Send + Sync>>,
-    links: Vec<Link>,
-}
-
-struct Link {
-    sends: bool,
-    to: Addressed,
-    data: *mut u8,
-    len: usize,
-    datatype: Option<Datatype>,
-}
-
-// SAFETY: a link only records an address. Whoever starts the chain vouches for the memory.
-unsafe impl Send for Link {}
-// SAFETY: as above.
-unsafe impl Sync for Link {}
-
-impl Chain {
-    /// A chain with no steps.
-    pub fn new() -> Self {
-        Self::default()
+impl Rounds {
+    pub(crate) fn of_collective(envelope: Envelope) -> Self {
+        Self { collective: Some(envelope), ..Self::default() }
     }
 
-    pub(crate) fn of_collective(context: Context, tag: Tag) -> Self {
-        Self { collective: Some(Envelope { context, source: Rank::ANY, tag }), ..Self::default() }
+    pub(crate) fn add_link(&mut self, link: Link) {
+        let (receives, links) = (link.way == Way::Receive, &mut self.open_round().links);
+        let position = links.len();
+        links.push(link);
+        if receives && self.collective.is_none() {
+            self.last_receive = Some((self.rounds.len() - 1, position));
+        }
+    }
+
+    pub(crate) fn add_local(&mut self, author: Author, step: impl Fn() -> Result<()> + Send + Sync + 'static) {
+        let round = self.open_round();
+        round.author = round.author.max(author);
+        round.local.push(Box::new(step));
+    }
+
+    pub(crate) fn end_round(&mut self) {
+        self.is_open = false;
+    }
+
+    fn open_round(&mut self) -> &mut Steps {
+        if !std::mem::replace(&mut self.is_open, true) {
+            self.rounds.push(Steps::default());
+        }
+        self.rounds.last_mut().expect("a round is open")
     }
 
     fn health(&self, error: Option<&Error>) -> Health {
@@ -101,183 +126,118 @@ impl Chain {
             Some(_) => Health::Failed,
         }
     }
+}
 
-    /// Adds a standard send. A bad rank or tag is reported when the chain is started.
-    pub fn send(&mut self, comm: &Comm, buffer: Buffer<'_>, to: Rank, tag: Tag) {
-        self.link(comm, true, comm.check_tag(tag).and_then(|()| comm.destination(to, tag)), buffer);
+/// A round that has begun. It holds its chain until [`Requests::end_round`].
+pub(crate) struct Round {
+    chain: Slot,
+    rounds: SharedRounds,
+    number: usize,
+    health: Health,
+}
+
+impl Round {
+    fn rounds(&self) -> &Rounds {
+        self.rounds.rounds()
     }
 
-    /// Adds a receive.
-    pub fn recv(&mut self, comm: &Comm, buffer: Buffer<'_>, from: Rank, tag: Tag) {
-        self.link(
-            comm,
-            false,
-            comm.check_pattern_tag(tag).and_then(|()| comm.origin(from, tag)),
-            buffer,
-        );
+    /// This needs no lock.
+    pub(crate) fn run_local_steps(&self) -> Result<()> {
+        let steps = &self.rounds().rounds[self.number].local;
+        let mut steps = steps.iter().filter(|_| self.health == Health::Sound);
+        guarded("a local step", || steps.try_for_each(|step| step()))
     }
 
-    pub(crate) fn send_internal(&mut self, comm: &Comm, buffer: Buffer<'_>, to: Rank, tag: Tag) {
-        self.link(comm, true, comm.destination(to, tag), buffer);
-    }
-
-    pub(crate) fn recv_internal(&mut self, comm: &Comm, buffer: Buffer<'_>, from: Rank, tag: Tag) {
-        self.link(comm, false, comm.origin(from, tag), buffer);
-    }
-
-    /// Adds a local step.
-    pub fn local(&mut self, step: impl Fn() -> Result<()> + Send + Sync + 'static) {
-        self.round().local_steps.push(Box::new(step));
-    }
-
-    /// Later steps start once the earlier ones have ended.
-    pub fn next_round(&mut self) {
-        self.open = false;
-    }
-
-    /// Keeps `value` alive as long as the chain.
-    pub fn keep(&mut self, value: impl Any + Send + Sync) {
-        self.kept.push(Box::new(value));
-    }
-
-    fn round(&mut self) -> &mut Round {
-        if !std::mem::replace(&mut self.open, true) {
-            self.rounds.push(Round::default());
-        }
-        self.rounds.last_mut().expect("a round is open")
-    }
-
-    fn link(&mut self, comm: &Comm, sends: bool, to: Result<Addressed>, buffer: Buffer<'_>) {
-        let Ok(to) = to.map_err(|error| self.bad_argument.get_or_insert(error)) else { return };
-        if let Some(lease) = &comm.lease
-            && !self.leases.last().is_some_and(|last| Arc::ptr_eq(last, lease))
-        {
-            self.leases.push(lease.clone());
-        }
-        let links = &mut self.round().links;
-        let position = links.len();
-        links.push(Link {
-            sends,
-            to,
-            data: buffer.data,
-            len: buffer.len,
-            datatype: buffer.datatype.cloned(),
-        });
-        if !sends && self.collective.is_none() {
-            self.last_receive = Some((self.rounds.len() - 1, position));
-        }
+    /// The transfers to start once the local steps have run.
+    pub(crate) fn links(&self) -> impl Iterator<Item = (Way, Addressed, Buffer<'_>)> {
+        let links = self.rounds().rounds[self.number].links.iter();
+        links.filter(|_| self.health != Health::Failed).map(|link| {
+            let Link { way, with, data, len, ref datatype } = *link;
+            let is_emptied = way == Way::Send && self.health == Health::Spoiled;
+            let buffer = Buffer { data, len, datatype: datatype.as_ref() };
+            (way, with, if is_emptied { Buffer::EMPTY } else { buffer })
+        })
     }
 }
 
-impl Runtime {
-    /// The chain's buffers are lent to it until it completes.
-    pub(crate) fn start_chain(&self, chain: &Arc<Chain>) -> Result<super::RequestId> {
-        if let Some(error) = &chain.bad_argument {
-            return Err(error.clone());
-        }
-        let (slot, id) = self.with(|engine| {
-            let requests = &mut engine.core.requests;
-            let slot = requests.create_bare(State::Chained, 0)?;
-            requests[slot].envelope = chain.collective.unwrap_or(Envelope::EMPTY);
-            requests.extras(slot).chain = Some((chain.clone(), 0));
-            Ok::<_, Error>((slot, requests.id(slot)))
-        })?;
-        self.run_round(slot);
-        Ok(id)
+impl Requests {
+    /// The chain's buffers are lent to it until it completes. Its first round is for the caller.
+    pub(crate) fn create_chain(&mut self, rounds: &SharedRounds) -> Result<Slot> {
+        let envelope = rounds.rounds().collective.unwrap_or(Envelope::EMPTY);
+        let slot = self.create_bare(State::Chained, Flags::empty(), envelope)?;
+        self.extras(slot).chain = Some((rounds.clone(), 0));
+        Ok(slot)
     }
 
-    /// Runs a chain's next round, or completes it if there is none.
-    pub(crate) fn run_round(&self, slot: u32) {
-        let next = self.with(|engine| {
-            let extras = engine.core.requests.extras(slot);
-            let (chain, round) = extras.chain.as_mut().expect("it is a chain");
-            let health = chain.health(extras.error.as_ref());
-            if health == Health::Failed || *round == chain.rounds.len() {
-                engine.core.settle(slot);
-                return None;
-            }
-            *round += 1;
-            Some((chain.clone(), *round - 1, health))
-        });
-        let Some((chain, round, health)) = next else { return };
-        let steps =
-            if health == Health::Sound { &chain.rounds[round].local_steps[..] } else { &[] };
-        let local =
-            crate::progress::guarded("a local step", || steps.iter().try_for_each(|step| step()));
-        self.with(|engine| {
-            engine.core.hold(slot);
-            let health = engine.core.note_outcome(slot, local.err());
-            if health != Health::Failed {
-                let started = engine.start_links(slot, &chain, round, health);
-                engine.core.note_outcome(slot, started.err());
-            }
-            engine.core.release_chain(slot);
-        });
-    }
-}
-
-impl Engine {
-    fn start_links(
-        &mut self,
-        parent: u32,
-        chain: &Chain,
-        round: usize,
-        health: Health,
-    ) -> Result<()> {
-        for (position, link) in chain.rounds[round].links.iter().enumerate() {
-            let buffer =
-                Buffer { data: link.data, len: link.len, datatype: link.datatype.as_ref() };
-            let child = if link.sends {
-                let nothing = Buffer::bytes(link.data, 0);
-                let buffer = if health == Health::Sound { buffer } else { nothing };
-                self.start_send(link.to, buffer, Mode::Standard, false)
-            } else {
-                self.post_receive(link.to, buffer)
-            }?;
-            let core = &mut self.core;
-            core.hold(parent);
-            if chain.last_receive == Some((round, position)) {
-                core.requests[child].flags |= flag::REPORTS;
-            }
-            if core.requests[child].state == State::Complete {
-                core.link_ended(parent, child);
-            } else {
-                core.requests.extras(child).parent = Some(parent);
-            }
+    /// Begins a chain's next round, or completes it if there is none.
+    pub(crate) fn begin_round(&mut self, chain: Slot) -> Option<Round> {
+        let health = self.note_outcome(chain, None);
+        let (rounds, next) = self.extras(chain).chain.as_mut().expect("it is a chain");
+        if health == Health::Failed || *next == rounds.rounds().rounds.len() {
+            self.settle(chain);
+            return None;
         }
-        Ok(())
+        let round = Round { chain, rounds: rounds.clone(), number: *next, health };
+        *next += 1;
+        self.hold(chain);
+        Some(round)
     }
-}
 
-impl Core {
-    pub(super) fn link_ended(&mut self, chain: u32, child: u32) {
-        let status = self.requests[child].status();
-        if self.requests[child].has(flag::REPORTS) {
-            self.requests[chain].adopt(&status);
+    pub(crate) fn note_local_steps(&mut self, round: &mut Round, outcome: Result<()>) {
+        round.health = self.note_outcome(round.chain, outcome.err());
+    }
+
+    /// Makes the request of one of a round's links a part of the chain.
+    pub(crate) fn add_to_round(&mut self, round: &Round, position: usize, link: Slot) {
+        self.hold(round.chain);
+        if round.rounds().last_receive == Some((round.number, position)) {
+            self.request(link).flags |= Flags::REPORTS;
         }
-        let is_collective = self.requests[chain].envelope.tag.is_internal();
-        let expected = if is_collective { self.requests[child].len } else { 0 };
+        if self[link].state == State::Complete {
+            self.link_ended(round.chain, link);
+        } else {
+            self.extras(link).parent = Some(round.chain);
+        }
+    }
+
+    /// Every link of a round has been started, or one could not be.
+    pub(crate) fn end_round(&mut self, round: Round, outcome: Result<()>) {
+        self.note_outcome(round.chain, outcome.err());
+        self.release_chain(round.chain);
+    }
+
+    pub(super) fn link_ended(&mut self, chain: Slot, link: Slot) {
+        let status = self[link].status();
+        if self[link].has(Flags::REPORTS) {
+            self.request(chain).adopt(&status);
+        }
+        let is_collective = self[chain].envelope.tag.is_internal();
+        let expected = if is_collective { self[link].len } else { 0 };
         self.note_outcome(chain, status.error_in_collective(expected));
-        self.reclaim(child);
+        self.reclaim(link);
         self.release_chain(chain);
     }
 
     /// Keeps the first of a chain's gravest errors.
-    fn note_outcome(&mut self, slot: u32, error: Option<Error>) -> Health {
-        let extras = self.requests.extras(slot);
-        let (chain, _) = extras.chain.as_ref().expect("it is a chain");
-        if extras.error.is_none()
-            || chain.health(error.as_ref()) > chain.health(extras.error.as_ref())
-        {
+    fn note_outcome(&mut self, chain: Slot, error: Option<Error>) -> Health {
+        let extras = self.extras(chain);
+        let rounds = extras.chain.as_ref().expect("it is a chain").0.rounds();
+        let is_graver = rounds.health(error.as_ref()) > rounds.health(extras.error.as_ref());
+        if extras.error.is_none() || is_graver {
             extras.error = error;
         }
-        chain.health(extras.error.as_ref())
+        rounds.health(extras.error.as_ref())
     }
 
-    fn release_chain(&mut self, chain: u32) {
-        self.release_hold(chain);
-        if self.requests[chain].holds == 0 {
-            self.defer(Job::Round(chain));
+    fn release_chain(&mut self, chain: Slot) {
+        self.release(chain);
+        if self[chain].holds != 0 {
+            return;
+        }
+        let (rounds, next) = self.extras(chain).chain.as_ref().expect("it is a chain");
+        match rounds.rounds().rounds.get(*next).map(|round| round.author) {
+            Some(Author::Program) => self.callbacks.defer(Callback::Round(chain)),
+            Some(Author::Weft) | None => self.callbacks.defer_own_round(chain),
         }
     }
 }

@@ -1,9 +1,15 @@
-use super::{Extras, NO_PEER, Request, State, Status};
+//! The pool of requests, and the ids that name them.
+
+use super::{Callbacks, Extras, Flags, Request, Slot, State, send_buffer::SendBuffers};
 use crate::{
-    Error, ErrorKind, Result, buffer::Buffer, envelope::Envelope, protocol::Addressed, wire::WireId,
+    Error, ErrorKind, Result, Status,
+    buffer::Buffer,
+    envelope::Envelope,
+    process::{Addressed, PeerId},
+    wire::{MessageNumber, WireId},
 };
 use std::{
-    ops::{Index, IndexMut},
+    ops::Index,
     sync::atomic::{AtomicU32, Ordering::Relaxed},
 };
 
@@ -38,7 +44,7 @@ impl RequestId {
     }
 
     #[inline(always)]
-    fn new(pool: u32, slot: u32, generation: u64) -> Self {
+    fn new(pool: u32, slot: Slot, generation: u64) -> Self {
         let bits = 1 << 31 | (generation as u32) << SLOT_BITS | slot;
         Self { pool_and_bits: u64::from(pool) << 32 | u64::from(bits), generation }
     }
@@ -51,41 +57,45 @@ impl RequestId {
     }
 
     #[inline(always)]
-    pub(crate) fn slot(self) -> u32 {
+    pub(crate) fn slot(self) -> Slot {
         self.to_bits() & (SLOTS as u32 - 1)
     }
 }
 
 /// Every request, by slot. Slots and extras are reused, so a steady job allocates nothing.
 pub(crate) struct Requests {
-    /// No other pool of the process has it.
-    number: u32,
     slots: Vec<Request>,
     /// The head of the list of vacant slots, which ends at `slots.len()`.
-    vacant: u32,
+    vacant: Slot,
+    /// No other pool of the process has it.
+    number: u32,
     #[allow(clippy::vec_box, reason = "the boxes move in and out of requests")]
     spare_extras: Vec<Box<Extras>>,
+    pub(super) callbacks: Callbacks,
+    pub(super) send_buffers: SendBuffers,
+    /// The first failure of a request that no one waited for.
+    pub(super) unseen_error: Option<Error>,
 }
 
 impl Request {
     #[inline(always)]
-    fn vacate(&mut self, next_vacant: u32) {
+    fn vacate(&mut self, next_vacant: Slot) {
         debug_assert!(self.extras.is_none() && self.holds == 0);
-        (self.state, self.link) = (State::Vacant, next_vacant);
-        (self.name, self.generation) = (self.name ^ 1, self.generation.wrapping_add(1));
+        (self.state, self.next_vacant) = (State::Vacant, next_vacant);
+        (self.name, self.generation) = (self.name ^ 1, self.generation + 1);
     }
 }
 
-/// The next vacant slot. It stays vacant until it is occupied.
+/// The next vacant slot, for a fast path. It stays vacant until it is occupied.
 pub(crate) struct Vacancy<'a> {
-    request: &'a mut Request,
-    head: &'a mut u32,
+    pub(super) request: &'a mut Request,
+    head: &'a mut Slot,
     pool: u32,
 }
 
 impl Vacancy<'_> {
     #[inline(always)]
-    pub(crate) fn slot(&self) -> u32 {
+    pub(crate) fn slot(&self) -> Slot {
         *self.head
     }
 
@@ -96,28 +106,17 @@ impl Vacancy<'_> {
 
     /// Fills in all but the buffer's datatype.
     #[inline(always)]
-    pub(crate) fn describe(
-        &mut self,
-        flags: u16,
-        with: Addressed,
-        buffer: Buffer<'_>,
-    ) -> &mut Request {
+    pub(super) fn describe(&mut self, flags: Flags, with: Addressed, buffer: Buffer<'_>) {
         let request = &mut *self.request;
         (request.flags, request.peer, request.envelope) = (flags, with.peer, with.envelope);
         (request.data, request.len) = (buffer.data, buffer.len);
-        request.sent = if flags & super::flag::SEND != 0 { buffer.len } else { 0 };
-        request
+        request.message_len = if flags.contains(Flags::SEND) { buffer.len } else { 0 };
     }
 
     #[inline(always)]
-    pub(crate) fn hold(&mut self) {
-        self.request.holds = 1;
-    }
-
-    #[inline(always)]
-    pub(crate) fn occupy(self, state: State) -> RequestId {
+    pub(super) fn occupy(self, state: State) -> RequestId {
         self.request.state = state;
-        let slot = std::mem::replace(self.head, self.request.link);
+        let slot = std::mem::replace(self.head, self.request.next_vacant);
         let id = RequestId::new(self.pool, slot, self.request.generation);
         self.request.name = id.to_bits();
         id
@@ -128,38 +127,42 @@ impl Requests {
     pub(crate) fn new() -> Self {
         static POOLS: AtomicU32 = AtomicU32::new(0);
         Self {
-            number: POOLS.fetch_add(1, Relaxed),
             slots: Vec::new(),
             vacant: 0,
+            number: POOLS.fetch_add(1, Relaxed),
             spare_extras: Vec::new(),
+            callbacks: Callbacks::default(),
+            send_buffers: SendBuffers::default(),
+            unseen_error: None,
         }
+    }
+
+    #[inline(always)]
+    pub(crate) fn callbacks(&mut self) -> &mut Callbacks {
+        &mut self.callbacks
     }
 
     /// The slot that the next request gets, if that needs no growth.
     #[inline(always)]
     pub(crate) fn vacancy(&mut self) -> Option<Vacancy<'_>> {
-        Some(Vacancy {
-            request: self.slots.get_mut(self.vacant as usize)?,
-            head: &mut self.vacant,
-            pool: self.number,
-        })
+        let request = self.slots.get_mut(self.vacant as usize)?;
+        Some(Vacancy { request, head: &mut self.vacant, pool: self.number })
     }
 
     /// A request for `buffer`, which is lent to it until it completes.
     #[inline(always)]
-    pub(crate) fn create(
+    pub(super) fn create(
         &mut self,
         state: State,
-        flags: u16,
-        peer: u32,
-        envelope: Envelope,
+        flags: Flags,
+        with: Addressed,
         buffer: Buffer<'_>,
-    ) -> Result<u32> {
+    ) -> Result<Slot> {
         if self.vacancy().is_none() {
             self.grow()?;
         }
         let mut vacancy = self.vacancy().expect("there is one now");
-        vacancy.describe(flags, Addressed { envelope, peer }, buffer);
+        vacancy.describe(flags, with, buffer);
         let slot = vacancy.occupy(state).slot();
         if let Some(datatype) = buffer.datatype {
             self.extras(slot).datatype = Some(datatype.clone());
@@ -168,38 +171,41 @@ impl Requests {
     }
 
     /// A request that moves no bytes itself.
-    pub(crate) fn create_bare(&mut self, state: State, flags: u16) -> Result<u32> {
-        self.create(state, flags, NO_PEER, Envelope::EMPTY, Buffer::bytes(std::ptr::null_mut(), 0))
+    pub(super) fn create_bare(&mut self, state: State, flags: Flags, envelope: Envelope) -> Result<Slot> {
+        self.create(state, flags, Addressed { envelope, peer: PeerId::ANY }, Buffer::EMPTY)
     }
 
     /// Frees a slot that has no extras and no holds.
     #[inline(always)]
-    pub(crate) fn vacate(&mut self, slot: u32) {
+    pub(super) fn vacate(&mut self, slot: Slot) {
         self.slots[slot as usize].vacate(std::mem::replace(&mut self.vacant, slot));
     }
 
+    #[inline(always)]
+    pub(super) fn request(&mut self, slot: Slot) -> &mut Request {
+        &mut self.slots[slot as usize]
+    }
+
     #[inline(never)]
-    pub(crate) fn extras(&mut self, slot: u32) -> &mut Extras {
-        self.slots[slot as usize]
-            .extras
-            .get_or_insert_with(|| self.spare_extras.pop().unwrap_or_default())
+    pub(super) fn extras(&mut self, slot: Slot) -> &mut Extras {
+        let extras = &mut self.slots[slot as usize].extras;
+        extras.get_or_insert_with(|| self.spare_extras.pop().unwrap_or_default())
     }
 
     /// Takes back extras that hold nothing of the program's any more.
     pub(super) fn recycle(&mut self, mut extras: Box<Extras>) {
-        let (outflow, inflow) = (extras.outflow.recycled(), extras.inflow.recycled());
-        *extras = Extras { outflow, inflow, ..Extras::default() };
+        *extras = Extras::default();
         self.spare_extras.push(extras);
     }
 
     #[inline(always)]
-    pub(crate) fn id(&self, slot: u32) -> RequestId {
+    pub(crate) fn id(&self, slot: Slot) -> RequestId {
         RequestId::new(self.number, slot, self[slot].generation)
     }
 
     /// The slot of a request that the program still owns.
     #[inline(always)]
-    pub(crate) fn find(&self, id: RequestId) -> Result<u32> {
+    pub(crate) fn find(&self, id: RequestId) -> Result<Slot> {
         if self.is_owned(id) { Ok(id.slot()) } else { Err(stale(id)) }
     }
 
@@ -226,7 +232,7 @@ impl Requests {
             let is_plain =
                 |request: &&mut Request| id.names(self.number, request) && request.ended_plainly();
             let Some(request) = slots.get_mut(id.slot() as usize).filter(is_plain) else { break };
-            each(taken, &Status::of(request.envelope, request.sent, request.sent));
+            each(taken, &Status::of(request.envelope, request.message_len, request.message_len));
             request.vacate(std::mem::replace(&mut vacant, id.slot()));
             taken += 1;
         }
@@ -237,33 +243,40 @@ impl Requests {
     /// Whether the program still owns a request of this id.
     #[inline(always)]
     pub(crate) fn is_owned(&self, id: RequestId) -> bool {
-        self.slots.get(id.slot() as usize).is_some_and(|request| {
-            id.names(self.number, request)
-                && !request.has(super::flag::FREED | super::flag::ADOPTED)
+        self.get(id.slot()).is_some_and(|request| {
+            id.names(self.number, request) && !request.has(Flags::FREED | Flags::ADOPTED)
         })
     }
 
-    pub(crate) fn find_freed_too(&self, id: RequestId) -> Option<u32> {
+    pub(super) fn find_freed_too(&self, id: RequestId) -> Option<Slot> {
         self.get(id.slot()).filter(|request| id.names(self.number, request)).map(|_| id.slot())
     }
 
-    pub(crate) fn wire_id(&self, slot: u32) -> WireId {
+    #[inline]
+    pub(crate) fn wire_id(&self, slot: Slot) -> WireId {
         wire_id(slot, &self[slot])
     }
 
-    /// The slot of a live request, whether or not the program still owns it.
-    pub(crate) fn find_live(&self, id: WireId) -> Option<u32> {
-        let slot = id.0 as u32;
-        let request = self.slots.get(slot as usize)?;
-        (request.state != State::Vacant && self.wire_id(slot) == id).then_some(slot)
+    /// The slot of the request that a peer or a transport names, if it is in `state`.
+    #[inline(always)]
+    pub(crate) fn find_in(&self, state: State, id: WireId) -> Option<Slot> {
+        let slot = id.0 as Slot;
+        let request = self.get(slot)?;
+        (request.state == state && wire_id(slot, request) == id).then_some(slot)
     }
 
-    pub(crate) fn get(&self, slot: u32) -> Option<&Request> {
+    #[inline(always)]
+    pub(crate) fn get(&self, slot: Slot) -> Option<&Request> {
         self.slots.get(slot as usize)
     }
 
-    pub(crate) fn slots(&self) -> std::ops::Range<u32> {
-        0..self.slots.len() as u32
+    /// Every slot, vacant or not.
+    pub(crate) fn slots(&self) -> std::ops::Range<Slot> {
+        0..self.slots.len() as Slot
+    }
+
+    pub(crate) fn iter(&self) -> impl Iterator<Item = &Request> {
+        self.slots.iter()
     }
 
     #[cold]
@@ -275,19 +288,19 @@ impl Requests {
             );
             return Err(Error::new(ErrorKind::Limit, message));
         }
-        self.slots.extend((len..len + 64).map(|slot| Request {
+        self.slots.extend((len as Slot..len as Slot + 64).map(|slot| Request {
             state: State::Vacant,
-            flags: 0,
+            flags: Flags::empty(),
             generation: 1,
-            name: slot as u32 ^ 1,
+            name: slot ^ 1,
             holds: 0,
-            link: slot as u32 + 1,
-            peer: NO_PEER,
+            next_vacant: slot + 1,
+            peer: PeerId::ANY,
             envelope: Envelope::EMPTY,
             data: std::ptr::null_mut(),
             len: 0,
-            sent: 0,
-            sequence: 0,
+            message_len: 0,
+            number: MessageNumber::default(),
             extras: None,
         }));
         Ok(())
@@ -295,7 +308,7 @@ impl Requests {
 }
 
 #[inline(always)]
-fn wire_id(slot: u32, request: &Request) -> WireId {
+fn wire_id(slot: Slot, request: &Request) -> WireId {
     WireId(request.generation << 32 | u64::from(slot))
 }
 
@@ -310,18 +323,29 @@ fn stale(id: RequestId) -> Error {
     )
 }
 
-impl Index<u32> for Requests {
+impl Index<Slot> for Requests {
     type Output = Request;
 
     #[inline(always)]
-    fn index(&self, slot: u32) -> &Request {
+    fn index(&self, slot: Slot) -> &Request {
         &self.slots[slot as usize]
     }
 }
 
-impl IndexMut<u32> for Requests {
-    #[inline(always)]
-    fn index_mut(&mut self, slot: u32) -> &mut Request {
-        &mut self.slots[slot as usize]
+/// What a protocol keeps beside each request that uses it. An entry outlasts its request, so that
+/// the next one in the slot can use its allocations.
+#[derive(Default)]
+pub(crate) struct BySlot<T>(Vec<T>);
+
+impl<T: Default> BySlot<T> {
+    pub(crate) fn entry(&mut self, slot: Slot) -> &mut T {
+        if slot as usize >= self.0.len() {
+            self.0.resize_with(slot as usize + 1, T::default);
+        }
+        &mut self.0[slot as usize]
+    }
+
+    pub(crate) fn get_mut(&mut self, slot: Slot) -> Option<&mut T> {
+        self.0.get_mut(slot as usize)
     }
 }

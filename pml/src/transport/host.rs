@@ -1,7 +1,7 @@
 //! The table that the host lends one component.
 
 use crate::{
-    bootstrap::Directory,
+    process::Directory,
     loader::{Component, Settings, text},
     logging::note,
 };
@@ -20,7 +20,7 @@ pub(super) struct HostTable {
     transport: String,
     log_target: String,
     directory: Arc<Directory>,
-    /// Per rank that was looked up, its addresses, which point into the directory's cards.
+    /// Per rank that was looked up, its addresses, which point into the directory's records.
     peers: Mutex<HashMap<u32, Vec<Bytes>>>,
     _values: Vec<raw::Value>,
     _items: Vec<(Vec<CString>, Vec<*const c_char>)>,
@@ -95,14 +95,14 @@ impl HostTable {
             return None;
         }
         let complain = |error: &_| note!(Warn, "cannot look up rank {rank}: {error}");
-        let card = self.directory.card(rank).inspect_err(complain).ok()?;
+        let record = self.directory.record(rank).inspect_err(complain).ok()?;
         let mut peers = self.peers.lock().unwrap_or_else(PoisonError::into_inner);
         let addresses = peers.entry(rank).or_insert_with(|| {
-            let ours = card.transports.iter().filter(|(name, _)| *name == self.transport);
+            let ours = record.transports.iter().filter(|(name, _)| *name == self.transport);
             ours.flat_map(|(_, addresses)| addresses).map(|address| Bytes::of(address)).collect()
         });
         Some(raw::Peer {
-            same_host: card.host_id == self.table.v1_0.job.host_id,
+            same_host: record.host_id == self.table.v1_0.job.host_id,
             addresses: addresses.as_ptr(),
             address_count: addresses.len(),
         })

@@ -4,14 +4,19 @@ mod capabilities;
 mod host;
 mod masking;
 mod module;
+mod modules;
+mod port;
+mod upcalls;
 
 pub use capabilities::longest_eager;
-pub(crate) use module::Direct;
+pub(crate) use modules::{ModuleId, Modules};
+pub(crate) use port::{Answer, Follows, Port, TagPort};
+pub(crate) use upcalls::{Recipient, Upcalls};
 pub use module::Module;
 
 use crate::{
     Error, ErrorKind, Result,
-    bootstrap::Directory,
+    process::Directory,
     loader::{Component, Loaded, Plugin, Selection, Settings},
     logging::note,
 };

@@ -1,6 +1,6 @@
 //! One open module. [`raw::ModuleOps`] states what each call promises.
 
-use super::{capabilities, host::HostTable, masking::StandIn};
+use super::{capabilities, host::HostTable, masking::StandIn, port::{InPlace, Port, TagPort}};
 use crate::loader::text;
 use std::{
     ffi::c_char,
@@ -10,6 +10,8 @@ use std::{
 };
 use weft_abi::raw::{self, Capabilities, Header, Opaque, Region, TagMatch};
 
+pub(super) type Progress = unsafe extern "C" fn(*mut Opaque, *const raw::Upcalls, u32) -> bool;
+
 const CHECKED: &str = "the loader checks required functions";
 
 /// A device or interface of a transport. Statuses are the `raw::STATUS_` constants. Dropping it
@@ -17,10 +19,9 @@ const CHECKED: &str = "the loader checks required functions";
 pub struct Module {
     handle: *mut Opaque,
     // The hot functions are copied here, to save a load and a check on every call.
-    reserve: unsafe extern "C" fn(*mut Opaque, u32, u32, usize) -> *mut u8,
-    commit: unsafe extern "C" fn(*mut Opaque, u32, u32, *const Header, usize, u64) -> u32,
-    send: Option<unsafe extern "C" fn(*mut Opaque, u32, u32, *const raw::Outgoing) -> u32>,
-    progress: unsafe extern "C" fn(*mut Opaque, *const raw::Upcalls, u32) -> bool,
+    port: Port,
+    in_place: Arc<InPlace>,
+    progress: Progress,
     /// The plugin's, or the stand-in's.
     table: NonNull<raw::ComponentV1_0>,
     _stand_in: Option<Arc<StandIn>>,
@@ -42,41 +43,38 @@ pub struct Module {
 // SAFETY: the contract lets any thread call a module, and `&mut self` serialises the calls.
 unsafe impl Send for Module {}
 
-/// A module's `send`, for a peer to keep at hand.
-#[derive(Clone, Copy)]
-pub(crate) struct Direct {
-    /// Messages shorter than this may take the fast path.
-    pub(crate) below: usize,
-    handle: *mut Opaque,
-    send: unsafe extern "C" fn(*mut Opaque, u32, u32, *const raw::Outgoing) -> u32,
-}
-
-// SAFETY: as for the module, whose calls the engine's lock serialises.
-unsafe impl Send for Direct {}
-
-impl Default for Direct {
-    fn default() -> Self {
-        extern "C" fn busy(_: *mut Opaque, _: u32, _: u32, _: *const raw::Outgoing) -> u32 {
-            raw::STATUS_BUSY
-        }
-        Self { below: 0, handle: ptr::null_mut(), send: busy }
-    }
-}
-
-impl Direct {
-    /// # Safety
-    /// As for [`Module::send`]. The module must still be open, and in no other call.
-    #[inline(always)]
-    pub(crate) unsafe fn send(&self, peer: u32, frame: &raw::Outgoing) -> u32 {
-        // SAFETY: the caller's.
-        unsafe { (self.send)(self.handle, peer, 0, frame) }
-    }
-}
-
 impl Module {
-    /// The way to send messages shorter than `below` with no look-up, if it has a `send`.
-    pub(crate) fn direct(&self, below: usize) -> Direct {
-        self.send.map_or_else(Direct::default, |send| Direct { below, handle: self.handle, send })
+    /// Its `send`, for a channel to keep at hand.
+    pub(crate) fn port(&self) -> Port {
+        self.port
+    }
+
+    /// Only for a module that claims `FEATURE_TAGGED`.
+    pub(crate) fn tag_port(&self) -> TagPort {
+        let raw::TaggedOps { send, receive, .. } = self.table().tagged;
+        TagPort { handle: self.handle, send: send.expect(CHECKED), receive: receive.expect(CHECKED) }
+    }
+
+    /// Its `progress`, and the handle to call that with.
+    pub(super) fn poller(&self) -> (*mut Opaque, Progress) {
+        (self.handle, self.progress)
+    }
+
+    /// Whether it claims one of the `raw::FEATURE_` flags.
+    #[inline]
+    pub(crate) fn offers(&self, feature: u64) -> bool {
+        self.capabilities.features & feature != 0
+    }
+
+    /// Whether its endpoints fail only when a process ends.
+    pub(crate) fn is_reliable(&self) -> bool {
+        self.offers(raw::FEATURE_RELIABLE)
+    }
+
+    /// Its transport and its device, for people.
+    pub(crate) fn label(&self) -> String {
+        let Self { transport, name, .. } = self;
+        if name == transport { name.clone() } else { format!("{transport} ({name})") }
     }
 
     /// Takes a module over, or closes it and says how it breaks the contract.
@@ -105,11 +103,13 @@ impl Module {
         #[allow(clippy::arc_with_non_send_sync, reason = "unlike a box, it may be pointed into")]
         let stand_in = may_trap.then(|| Arc::new(StandIn::new(handle, table)));
         let (handle, calls) = stand_in.as_deref().map_or((handle, table), StandIn::calls);
+        let (reserve, commit) = (calls.ops.reserve.expect(CHECKED), calls.ops.commit.expect(CHECKED));
+        #[allow(clippy::arc_with_non_send_sync, reason = "as above")]
+        let in_place = Arc::new(InPlace::new(handle, reserve, commit));
         let mut module = Self {
             handle,
-            reserve: calls.ops.reserve.expect(CHECKED),
-            commit: calls.ops.commit.expect(CHECKED),
-            send: calls.ops.send,
+            port: calls.ops.send.map_or_else(|| in_place.port(), |send| Port::new(handle, send)),
+            in_place,
             progress: calls.ops.progress.expect(CHECKED),
             table: calls.into(),
             _stand_in: stand_in,
@@ -164,18 +164,8 @@ impl Module {
     /// The payload must stay readable until the answer or, if that is pending, the completion.
     #[inline(always)]
     pub unsafe fn send(&mut self, peer: u32, flags: u32, frame: &raw::Outgoing) -> u32 {
-        if let Some(send) = self.send {
-            // SAFETY: the module is open, and the caller vouches for the payload.
-            return unsafe { send(self.handle, peer, flags, frame) };
-        }
-        // SAFETY: the caller vouches for the payload.
-        self.send_copy(peer, flags, frame, unsafe { frame.payload.as_slice() })
-    }
-
-    #[cold]
-    fn send_copy(&mut self, peer: u32, flags: u32, frame: &raw::Outgoing, payload: &[u8]) -> u32 {
-        let fill = |room: &mut [u8]| room.copy_from_slice(payload);
-        self.send_with(peer, flags, &frame.header, payload.len(), frame.token, fill)
+        // SAFETY: the module is open, and the caller vouches for the payload.
+        unsafe { self.port.call(peer, flags, frame) }
     }
 
     /// Sends a frame whose `len` bytes `fill` writes straight into the transport's buffer.
@@ -189,15 +179,8 @@ impl Module {
         token: u64,
         fill: impl FnOnce(&mut [u8]),
     ) -> u32 {
-        // SAFETY: the module is open, and lends `len` bytes from `reserve` until `commit`.
-        unsafe {
-            let room = (self.reserve)(self.handle, peer, flags, len);
-            if room.is_null() {
-                return raw::STATUS_BUSY;
-            }
-            fill(std::slice::from_raw_parts_mut(room, len));
-            (self.commit)(self.handle, peer, flags, header, len, token)
-        }
+        // SAFETY: the module is open.
+        unsafe { self.in_place.send_with(peer, flags, header, len, token, fill) }
     }
 
     /// Sends what `SEND_MORE` held back.

@@ -66,7 +66,8 @@ impl Simulation {
                 .launcher(board.launcher(rank, size))
                 .transport("simulated", &transport::DESCRIPTOR)
                 .set("transports=simulated")
-                .set("pml.inspect=false");
+                .set("pml.inspect=false")
+                .set("pml.progress_thread=false");
             settings.iter().fold(builder, |builder, setting| builder.set(*setting)).init()
         };
         let ranks = (0..size).map(|rank| start(rank).expect("a simulated rank starts")).collect();

@@ -12,7 +12,7 @@ use std::{path::PathBuf, process::ExitCode, sync::Arc, time::Duration};
 use weft_abi::raw;
 use weft_conf::Sources;
 use weft_pml::tools::{
-    self, Card, Directory, Event, Launcher, Loaded, Module, Placement, Selection,
+    self, AddressRecord, Directory, Event, Launcher, Loaded, Module, Placement, Selection,
 };
 
 #[derive(clap::Args)]
@@ -131,7 +131,7 @@ fn play(args: &Args, scenario: &Scenario, channel: &Channel, names: &mut Vec<Str
         return Err(Stop::Skipped("not claimed".into()));
     }
     let transports = tools::Transports { modules, unusable: Vec::new() };
-    let card = Card {
+    let record = AddressRecord {
         host_id: subject.directory.host_id(),
         wire_version: 0,
         native_matching,
@@ -139,7 +139,7 @@ fn play(args: &Args, scenario: &Scenario, channel: &Channel, names: &mut Vec<Str
         unexpected_limit: 0,
         transports: transports.addresses(),
     };
-    subject.directory.exchange(card).map_err(unusable)?;
+    subject.directory.exchange(record).map_err(unusable)?;
 
     let mut session =
         Session::new(subject, transports.modules, args.module, channel.clone(), watchdog, patience);

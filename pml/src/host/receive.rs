@@ -1,0 +1,100 @@
+//! Posting receives, probing, and what happens at a match.
+
+use super::{Host, Message, unexpected::Arrival};
+use crate::{
+    Result,
+    buffer::Buffer,
+    channel::charge,
+    envelope::Envelope,
+    process::Addressed,
+    request::{RequestId, Requests, Slot},
+    transport::ModuleId,
+    wire::{Body, Control, WireId},
+};
+
+impl Host {
+    /// The fast path: a receive of plain bytes, with no unexpected message to look through.
+    #[inline(always)]
+    pub(crate) fn try_post(&mut self, requests: &mut Requests, from: Addressed, bytes: Buffer<'_>) -> Option<RequestId> {
+        if self.burst.is_holding() || !self.unexpected.is_empty() || !self.posted.has_room() {
+            return None;
+        }
+        let mut vacancy = requests.vacancy()?;
+        self.burst.interrupt();
+        self.posted.push(vacancy.slot(), from.envelope);
+        vacancy.describe_receive(from, bytes);
+        Some(vacancy.make_posted())
+    }
+
+    /// A blocking receive whose eager message has arrived needs no request. Gives its envelope and
+    /// its length.
+    #[inline(always)]
+    pub(crate) fn take_arrived(&mut self, pattern: &Envelope, bytes: Buffer<'_>) -> Option<(Envelope, usize)> {
+        let (from, len) = self.unexpected.copy_out(pattern, bytes)?;
+        let channel = self.channels.get_mut(from.peer).expect("it brought the message");
+        channel.drain(len);
+        if channel.consume(charge(len)) {
+            self.channels.return_credit(from.peer);
+        }
+        Some((from.envelope, len))
+    }
+
+    /// Starts a receive into `buffer`, which is lent until the request completes.
+    #[inline]
+    pub(crate) fn post(&mut self, requests: &mut Requests, from: Addressed, buffer: Buffer<'_>) -> Result<Slot> {
+        let slot = requests.create_receive(from, buffer)?;
+        match self.unexpected.take(&from.envelope) {
+            Some(message) => self.receive_message(requests, slot, message),
+            None => self.posted.push(slot, from.envelope),
+        }
+        Ok(slot)
+    }
+
+    /// The envelope and the length of the message that a receive with `pattern` would take.
+    pub(crate) fn probe(&mut self, pattern: &Envelope) -> Option<(Envelope, usize)> {
+        self.unexpected.peek(pattern)
+    }
+
+    /// Keeps that message from every other receive.
+    pub(crate) fn claim(&mut self, pattern: &Envelope) -> Option<Message> {
+        self.unexpected.take(pattern)
+    }
+
+    pub(crate) fn receive_claimed(&mut self, requests: &mut Requests, message: Message, buffer: Buffer<'_>) -> Result<Slot> {
+        let slot = requests.create_receive(message.from, buffer)?;
+        self.receive_message(requests, slot, message);
+        Ok(slot)
+    }
+
+    fn receive_message(&mut self, requests: &mut Requests, slot: Slot, message: Message) {
+        match &message.arrival {
+            Arrival::Local { send, .. } => requests.copy_locally(*send, slot),
+            Arrival::Frame { kind, module, payload } => {
+                let body = Body::parse(*kind, payload.bytes()).expect("it was parsed when it arrived");
+                self.matched(requests, slot, message.from, *module, body);
+            }
+        }
+        self.unexpected.recycle(&mut self.channels, message);
+    }
+
+    /// The receive in `slot` has matched a message, which came through `module`.
+    #[inline]
+    pub(super) fn matched(&mut self, requests: &mut Requests, slot: Slot, from: Addressed, module: ModuleId, body: Body<'_>) {
+        match body {
+            Body::Eager(data) => {
+                requests.deliver(slot, from, data);
+                self.channels.consume(from.peer, charge(data.len()));
+            }
+            Body::Synchronous { send, data } => {
+                self.channels.enqueue_answer(requests, slot, from.peer, Control::Matched { send });
+                requests.deliver(slot, from, data);
+                self.channels.consume(from.peer, charge(size_of::<WireId>() + data.len()));
+            }
+            Body::Rts { send, len, region } => {
+                requests.mark_receiving(slot, from, len);
+                let offer = region.map(|region| (module, region));
+                self.receives.start(requests, &mut self.channels, slot, send, offer);
+            }
+        }
+    }
+}

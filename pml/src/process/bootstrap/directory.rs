@@ -1,0 +1,297 @@
+//! The job as one rank sees it.
+
+use super::{
+    AddressRecord, Event, Launcher, Placement,
+    alone::Alone,
+    record::{Identity, MAX_RECORD},
+    detect, host, launcher_error,
+};
+use crate::{Error, ErrorKind, Result, logging::note, process::{PeerId, Roster}, traps::Masked};
+use hashbrown::HashMap;
+use std::{
+    io::Write,
+    os::fd::RawFd,
+    sync::{
+        Arc, Mutex, MutexGuard, OnceLock, PoisonError,
+        atomic::{AtomicBool, Ordering},
+    },
+};
+
+/// This rank's place in the job, and the records of the peers that it has asked for.
+pub struct Directory {
+    placement: Placement,
+    host_id: [u8; 16],
+    wait_fd: Option<RawFd>,
+    has_events: AtomicBool,
+    identity: OnceLock<Identity>,
+    launcher: Mutex<Box<dyn Launcher>>,
+    /// Only ever added to, so that `record` can lend its entries.
+    records: Mutex<HashMap<u32, Arc<AddressRecord>>>,
+}
+
+impl Directory {
+    /// Joins the job of the launcher that started this process; without one, a job of one.
+    pub fn join() -> Result<Self> {
+        detect::launcher().map(Self::with)
+    }
+
+    /// A job of one, whatever started this process.
+    pub fn alone() -> Self {
+        Self::with(Box::new(Alone::default()))
+    }
+
+    /// A job of one whose transports open as those of a job on several hosts do.
+    pub fn alone_on_network() -> Self {
+        Self::with(Box::new(Alone::on_network()))
+    }
+
+    /// Joins the job of `launcher`.
+    pub fn with(launcher: Box<dyn Launcher>) -> Self {
+        let placement = launcher.placement();
+        let host_id = placement.host_id.or_else(host::identity).unwrap_or_else(|| {
+            note!(Warn, "/proc does not identify this host, so no rank counts as a neighbour");
+            (u128::from(placement.rank) + 1).to_le_bytes()
+        });
+        Self {
+            placement,
+            host_id,
+            wait_fd: launcher.wait_fd(),
+            has_events: AtomicBool::new(launcher.has_events()),
+            identity: OnceLock::new(),
+            launcher: Mutex::new(launcher),
+            records: Mutex::default(),
+        }
+    }
+
+    /// This process, in `0..size`.
+    pub fn rank(&self) -> u32 {
+        self.placement.rank
+    }
+
+    /// The number of ranks.
+    pub fn size(&self) -> u32 {
+        self.placement.size
+    }
+
+    /// Equal for ranks that can share memory.
+    pub fn host_id(&self) -> [u8; 16] {
+        self.host_id
+    }
+
+    /// The process that started this host's ranks, or 0 if it is unknown.
+    pub fn launcher_pid(&self) -> u32 {
+        self.placement.launcher_pid
+    }
+
+    /// Whether every rank is known to be on this host.
+    pub fn loopback_only(&self) -> bool {
+        self.placement.loopback_only
+    }
+
+    /// Whether every rank is known to be on this host, and they outnumber the job's CPUs.
+    pub fn outnumbers_cores(&self) -> bool {
+        self.placement.cpus.is_some_and(|cpus| self.size() > cpus)
+    }
+
+    /// Whether the launcher sends [`Event::RankEnded`], and so has a final barrier.
+    pub fn reports_deaths(&self) -> bool {
+        self.placement.reports_deaths
+    }
+
+    /// Publishes `record`, waits for every rank to do so, and checks it against rank 0's.
+    pub fn exchange(&self, record: AddressRecord) -> Result<()> {
+        if self.rank() == 0 {
+            let mut identity = Identity::default();
+            let drawn = getrandom::fill(&mut identity.secret).and_then(|()| getrandom::u32());
+            identity.number = drawn.map_err(|error| {
+                Error::new(ErrorKind::Other, format!("cannot make the job's secret: {error}"))
+            })?;
+            self.identity.get_or_init(|| identity);
+        }
+        let bytes = record.encode(self.identity.get());
+        if bytes.len() > MAX_RECORD {
+            let message = format!(
+                "this rank's addresses take {} bytes, and the limit is {MAX_RECORD}: \
+                 allow fewer interfaces or devices",
+                bytes.len()
+            );
+            return Err(Error::new(ErrorKind::Limit, message));
+        }
+        self.call(|launcher| launcher.exchange(&bytes))?;
+        let own = self.keep(self.rank(), record);
+        self.check_agreement(own, self.record(0)?)
+    }
+
+    fn check_agreement(&self, own: &AddressRecord, first: &AddressRecord) -> Result<()> {
+        let matching = |record: &AddressRecord| if record.native_matching { "native" } else { "pml" };
+        let rank = self.rank();
+        let message = if own.wire_version != first.wire_version {
+            format!(
+                "rank {rank} speaks wire version {} and rank 0 speaks {}: \
+                 run the same Weft on every host",
+                own.wire_version, first.wire_version
+            )
+        } else if own.native_matching != first.native_matching {
+            format!(
+                "pml.matching is {:?} on rank {rank} and {:?} on rank 0: \
+                 it must be the same for the whole job",
+                matching(own),
+                matching(first)
+            )
+        } else {
+            return Ok(());
+        };
+        Err(Error::new(ErrorKind::Config, message))
+    }
+
+    /// The job's secret, once `exchange` has run.
+    pub fn secret(&self) -> Option<[u8; 32]> {
+        self.identity.get().map(|identity| identity.secret)
+    }
+
+    /// A number that sets this job apart from others, once `exchange` has run.
+    pub(crate) fn job_number(&self) -> u32 {
+        self.identity.get().map_or(0, |identity| identity.number)
+    }
+
+    pub(crate) fn roster(&self) -> Roster {
+        Roster::of_job(self.rank(), self.size())
+    }
+
+    /// What a peer published.
+    pub(crate) fn record_of(&self, peer: PeerId) -> Result<&AddressRecord> {
+        self.record(peer.world_rank())
+    }
+
+    /// What `rank` published. The first call for a rank asks the launcher.
+    pub fn record(&self, rank: u32) -> Result<&AddressRecord> {
+        if let Some(record) = lock(&self.records).get(&rank) {
+            // SAFETY: the record is never changed, and `records` holds it as long as `self` lives.
+            return Ok(unsafe { &*Arc::as_ptr(record) });
+        }
+        if rank >= self.size() {
+            let message = format!("rank {rank} is not in this job of {} ranks", self.size());
+            return Err(Error::new(ErrorKind::Rank, message));
+        }
+        let bytes = self.call(|launcher| launcher.fetch(rank))?;
+        let (record, identity) = AddressRecord::decode(&bytes).map_err(|why| {
+            launcher_error(format!("cannot read the addresses of rank {rank}: {why}"))
+        })?;
+        if rank == 0 {
+            let identity = identity.ok_or_else(|| launcher_error("rank 0 published no secret"))?;
+            self.identity.get_or_init(|| identity);
+        }
+        Ok(self.keep(rank, record))
+    }
+
+    fn keep(&self, rank: u32, record: AddressRecord) -> &AddressRecord {
+        let record = Arc::as_ptr(lock(&self.records).entry(rank).or_insert_with(|| Arc::new(record)));
+        // SAFETY: the record is never changed, and `records` holds it as long as `self` lives.
+        unsafe { &*record }
+    }
+
+    /// Becomes readable when there are events. After [`Event::LauncherLost`] it may stay so.
+    pub fn wait_fd(&self) -> Option<RawFd> {
+        self.wait_fd
+    }
+
+    /// Whether events are waiting that `wait_fd` does not show. One atomic load.
+    pub fn has_events(&self) -> bool {
+        self.has_events.load(Ordering::Acquire)
+    }
+
+    /// Takes the events so far. Never waits for the launcher.
+    pub fn poll(&self) -> Vec<Event> {
+        self.call(|launcher| launcher.poll())
+    }
+
+    /// Enters the final barrier without waiting: [`Event::FinalBarrierDone`] tells its end.
+    pub fn enter_final_barrier(&self) -> Result<()> {
+        self.call(|launcher| launcher.enter_final_barrier())
+    }
+
+    /// Tells the launcher that this rank has finalized.
+    pub fn finish(&self) -> Result<()> {
+        self.call(|launcher| launcher.finish())
+    }
+
+    /// Prints `message`, if there is one, and ends the whole job with `code`.
+    pub fn abort(&self, code: i32, message: &str) -> ! {
+        // SAFETY: a null stream asks for all streams.
+        unsafe { libc::fflush(std::ptr::null_mut()) };
+        let _ = std::io::stdout().flush();
+        if !message.is_empty() {
+            let line = format!("weft: rank {}: {message}\n", self.rank());
+            let _ = std::io::stderr().write_all(line.as_bytes());
+        }
+        // If the launcher is in use, this process's exit ends the job instead.
+        if let Ok(mut launcher) = self.launcher.try_lock() {
+            launcher.abort(code);
+        }
+        let status = if code != 0 && code as u8 == 0 { 1 } else { code };
+        // SAFETY: always sound. Exit handlers are skipped since they may call into Weft.
+        unsafe { libc::_exit(status) }
+    }
+
+    fn call<T>(&self, operation: impl FnOnce(&mut dyn Launcher) -> T) -> T {
+        let (mut launcher, _masked) = (lock(&self.launcher), Masked::new());
+        let result = operation(launcher.as_mut());
+        self.has_events.store(launcher.has_events(), Ordering::Release);
+        result
+    }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Rank 1 of a large job, in which only rank 0 has published.
+    struct Second(Option<Vec<u8>>);
+
+    impl Launcher for Second {
+        fn placement(&self) -> Placement {
+            Placement { rank: 1, size: 100_000, ..Placement::default() }
+        }
+        fn exchange(&mut self, _record: &[u8]) -> Result<()> {
+            Ok(())
+        }
+        fn fetch(&mut self, rank: u32) -> Result<Vec<u8>> {
+            assert_eq!(rank, 0);
+            Ok(self.0.take().expect("a record is fetched once"))
+        }
+    }
+
+    fn second() -> Directory {
+        let identity = Identity { secret: [5; 32], number: 6 };
+        Directory::with(Box::new(Second(Some(AddressRecord::default().encode(Some(&identity))))))
+    }
+
+    #[test]
+    fn joining_fetches_only_rank_zero_and_takes_its_secret() {
+        let directory = second();
+        directory.exchange(AddressRecord::default()).unwrap();
+        assert_eq!(directory.secret(), Some([5; 32]));
+        assert_eq!(directory.record(0).unwrap(), &AddressRecord::default());
+        assert_eq!(directory.record(100_000).unwrap_err().kind(), ErrorKind::Rank);
+    }
+
+    #[test]
+    fn ranks_must_agree_on_the_wire_and_on_matching() {
+        let refusal = |record| second().exchange(record).unwrap_err().to_string();
+        assert!(refusal(AddressRecord { wire_version: 9, ..AddressRecord::default() }).contains("wire version 9"));
+        assert!(refusal(AddressRecord { native_matching: true, ..AddressRecord::default() }).contains("matching"));
+    }
+
+    #[test]
+    fn each_job_has_its_own_secret() {
+        let [first, second] = [Directory::alone(), Directory::alone()];
+        first.exchange(AddressRecord::default()).unwrap();
+        second.exchange(AddressRecord::default()).unwrap();
+        assert_ne!(first.secret(), second.secret());
+        assert_eq!(first.host_id(), second.host_id());
+    }
+}

@@ -1,0 +1,45 @@
+//! How a process finds its job: its rank, its peers' addresses, and news of their deaths.
+//!
+//! Read [`Directory`], which the rest of the PML uses, and [`Launcher`], which it stands on.
+
+mod alone;
+mod ancestry;
+mod detect;
+mod directory;
+mod host;
+mod launcher;
+mod pmi;
+mod pmix;
+mod record;
+
+pub use record::AddressRecord;
+pub use directory::Directory;
+pub use launcher::{Event, Launcher, Placement};
+pub use pmi::line::PmiLine;
+
+use crate::{Error, ErrorKind};
+
+fn launcher_error(message: impl std::fmt::Display) -> Error {
+    Error::new(ErrorKind::Launcher, message)
+}
+
+/// The parsers of what launchers and peers send.
+#[cfg(fuzzing)]
+pub mod fuzz {
+    pub use super::pmi::fuzz as pmi_client;
+
+    /// A line of the PMI-1 protocol, in either direction.
+    pub fn pmi_line(data: &[u8]) {
+        if let Ok(line) = super::PmiLine::parse(data) {
+            let _ = (line.number::<u32>("rank"), line.get("value"), line.succeeded());
+        }
+    }
+
+    /// What a rank publishes.
+    pub fn record(data: &[u8]) {
+        if let Ok((record, identity)) = super::AddressRecord::decode(data) {
+            let again = super::AddressRecord::decode(&record.encode(identity.as_ref()));
+            assert_eq!(again, Ok((record, identity)));
+        }
+    }
+}

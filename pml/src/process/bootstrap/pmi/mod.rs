@@ -1,0 +1,200 @@
+//! The PMI-1 client, for `weft run`, Hydra and Slurm.
+//!
+//! A record is stored as Base64 under the keys `weft-RANK-PIECE`, and its first piece begins with
+//! the number of pieces and a dot. `weft run` adds `weft=1 cpus=N` to its reply to `init`; a
+//! client that then sends `weft_watch` is told of deaths by `cmd=weft_ended rank=N msg=CAUSE`.
+//!
+//! Only `weft run` is ever sent a command while another is unanswered: Slurm runs just the first
+//! command of each read.
+
+mod connection;
+pub(super) mod line;
+#[cfg(test)]
+mod tests;
+
+use super::{Event, Launcher, Placement, ancestry::socket_maker, record::MAX_RECORD, launcher_error};
+use crate::{Error, ErrorKind, Result};
+use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD as BASE64};
+use connection::Connection;
+use line::PmiLine;
+use rustix::io::{FdFlags, fcntl_setfd};
+use std::{
+    os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd},
+    time::{Duration, Instant},
+};
+
+/// Slurm reads a command into 1,024 bytes.
+const MAX_COMMAND: usize = 1000;
+/// Room in a value for the number of pieces, the dot and C's terminator.
+const VALUE_OVERHEAD: usize = 8;
+const MIN_PIECE: usize = 16;
+const MAX_KEY: usize = "weft-4294967295-99999".len();
+
+pub(super) struct Pmi {
+    connection: Connection,
+    placement: Placement,
+    store: String,
+    piece_len: usize,
+}
+
+impl Pmi {
+    /// Takes over the socket that the launcher left open as descriptor `fd`.
+    pub(super) fn inherit(fd: u32, rank: u32, size: u32) -> Result<Self> {
+        let Some(launcher_pid) = socket_maker(fd as RawFd) else {
+            return Err(launcher_error(format!(
+                "PMI_FD={fd} is not an open socket: a program between the launcher and this one \
+                 closed it, or this is the child of a rank and should have PMI_* unset"
+            )));
+        };
+        // SAFETY: it is open, the launcher left it for us, and a process joins only once.
+        let socket = unsafe { OwnedFd::from_raw_fd(fd as RawFd) };
+        fcntl_setfd(&socket, FdFlags::CLOEXEC).map_err(launcher_error)?;
+        Self::greet(socket, Placement { rank, size, launcher_pid, ..Placement::default() })
+    }
+
+    fn greet(socket: OwnedFd, mut placement: Placement) -> Result<Self> {
+        let mut connection = Connection::new(socket);
+        let hello =
+            ask(&mut connection, "init pmi_version=1 pmi_subversion=1", "response_to_init")?;
+        if hello.get("weft").is_some() {
+            connection.send("weft_watch")?;
+            placement.loopback_only = true;
+            placement.reports_deaths = true;
+            placement.cpus = hello.number("cpus");
+        }
+        let limits = ask(&mut connection, "get_maxes", "maxes")?;
+        let named = ask(&mut connection, "get_my_kvsname", "my_kvsname")?;
+        let (Some(store), Some(max_key), Some(max_value)) = (
+            named.get("kvsname"),
+            limits.number::<usize>("keylen_max"),
+            limits.number::<usize>("vallen_max"),
+        ) else {
+            return Err(launcher_error("the launcher did not state its store's name and limits"));
+        };
+        let around = "cmd=put kvsname= key= value=\n".len() + store.len() + MAX_KEY;
+        let piece_len =
+            max_value.min(MAX_COMMAND.saturating_sub(around)).saturating_sub(VALUE_OVERHEAD);
+        if max_key <= MAX_KEY || piece_len < MIN_PIECE {
+            return Err(launcher_error(format!(
+                "the launcher's limits are too small: keys of {max_key} bytes, values of {max_value}"
+            )));
+        }
+        Ok(Self { connection, placement, store: store.to_owned(), piece_len })
+    }
+
+    fn get(&mut self, rank: u32, piece: usize) -> Result<String> {
+        let command = format!("get kvsname={} key=weft-{rank}-{piece}", self.store);
+        let reply = self.connection.ask(&command, "get_result")?;
+        match reply.get("value") {
+            Some(value) if reply.succeeded() => Ok(value.to_owned()),
+            _ => Err(Error::new(
+                ErrorKind::PeerFailed,
+                format!("rank {rank} published no address: it has ended, or does not use Weft"),
+            )),
+        }
+    }
+}
+
+impl Launcher for Pmi {
+    fn placement(&self) -> Placement {
+        self.placement
+    }
+
+    fn exchange(&mut self, record: &[u8]) -> Result<()> {
+        let (text, rank) = (BASE64.encode(record), self.placement.rank);
+        let count = text.len().div_ceil(self.piece_len);
+        for (index, start) in (0..text.len()).step_by(self.piece_len).enumerate() {
+            let piece = &text[start..text.len().min(start + self.piece_len)];
+            let prefix = if index == 0 { format!("{count}.") } else { String::new() };
+            let command =
+                format!("put kvsname={} key=weft-{rank}-{index} value={prefix}{piece}", self.store);
+            ask(&mut self.connection, &command, "put_result")?;
+        }
+        ask(&mut self.connection, "barrier_in", "barrier_out").map(drop)
+    }
+
+    fn fetch(&mut self, rank: u32) -> Result<Vec<u8>> {
+        let malformed = || launcher_error(format!("the launcher garbled rank {rank}'s addresses"));
+        let first = self.get(rank, 0)?;
+        let (count, text) = first.split_once('.').ok_or_else(malformed)?;
+        let mut text = text.to_owned();
+        for piece in 1..count.parse().map_err(|_| malformed())? {
+            text += &self.get(rank, piece)?;
+            if text.len().max(piece) > 2 * MAX_RECORD {
+                return Err(malformed());
+            }
+        }
+        BASE64.decode(text).map_err(|_| malformed())
+    }
+
+    fn enter_final_barrier(&mut self) -> Result<()> {
+        self.connection.in_final_barrier = true;
+        self.connection.send("barrier_in")
+    }
+
+    fn poll(&mut self) -> Vec<Event> {
+        self.connection.poll();
+        std::mem::take(&mut self.connection.events)
+    }
+
+    fn wait_fd(&self) -> Option<RawFd> {
+        Some(self.connection.socket.as_raw_fd())
+    }
+
+    fn has_events(&self) -> bool {
+        !self.connection.events.is_empty()
+    }
+
+    fn finish(&mut self) -> Result<()> {
+        ask(&mut self.connection, "finalize", "finalize_ack")?;
+        self.connection.finish();
+        Ok(())
+    }
+
+    fn abort(&mut self, code: i32) {
+        if !self.placement.reports_deaths {
+            wait_until_stderr_is_read();
+        }
+        // Without a launcher there is no job left to end.
+        let _ = self.connection.send(&format!("abort exitcode={code}"));
+    }
+}
+
+fn ask(connection: &mut Connection, command: &str, expected: &str) -> Result<PmiLine> {
+    let reply = connection.ask(command, expected)?;
+    if reply.succeeded() {
+        return Ok(reply);
+    }
+    let name = command.split(' ').next().unwrap_or(command);
+    Err(launcher_error(format!("the launcher refused PMI's `{name}` {}", reply.message())))
+}
+
+/// Hydra drops the output that it has not read when an abort arrives, the cause included.
+fn wait_until_stderr_is_read() {
+    let deadline = Instant::now() + Duration::from_millis(500);
+    while rustix::io::ioctl_fionread(std::io::stderr()).is_ok_and(|unread| unread > 0)
+        && Instant::now() < deadline
+    {
+        std::thread::sleep(Duration::from_millis(1));
+    }
+}
+
+/// All that a launcher says to one rank. A zero byte ends what one read gives.
+#[cfg(fuzzing)]
+pub fn fuzz(replies: &[u8]) {
+    use rustix::net::{self, AddressFamily, SendFlags, Shutdown, SocketFlags, SocketType};
+    let (family, packets) = (AddressFamily::UNIX, SocketType::SEQPACKET);
+    let (ours, theirs) = net::socketpair(family, packets, SocketFlags::empty(), None).unwrap();
+    // So few that neither side's buffer fills.
+    for reply in replies.split(|&byte| byte == 0).take(32) {
+        net::send(&theirs, reply, SendFlags::empty()).unwrap();
+    }
+    net::shutdown(&theirs, Shutdown::Write).unwrap();
+    let _ = Pmi::greet(ours, Placement::default()).and_then(|mut pmi| {
+        pmi.exchange(b"record")?;
+        let _ = pmi.fetch(1);
+        pmi.enter_final_barrier()?;
+        pmi.poll();
+        pmi.finish()
+    });
+}

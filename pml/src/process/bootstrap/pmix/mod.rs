@@ -1,0 +1,103 @@
+//! The PMIx client, for `prterun`, Open MPI's `mpirun` and `srun --mpi=pmix`.
+//!
+//! The one fence brings every record to every host. Flux cannot fetch one on demand, and no server
+//! can from a host that has died.
+
+mod sys;
+
+use super::{Launcher, Placement, launcher_error};
+use crate::Result;
+use std::{
+    ffi::CStr,
+    ptr::{null, null_mut},
+};
+use sys::{Api, ByteObject, Data, Info, Proc, Value};
+
+const KEY: &CStr = c"weft.record";
+
+pub(super) struct Pmix {
+    api: Api,
+    me: Proc,
+    size: u32,
+}
+
+impl Pmix {
+    pub(super) fn connect() -> Result<Self> {
+        let api = Api::load()?;
+        let mut me = Proc { namespace: [0; 256], rank: 0 };
+        // SAFETY: `me` is writable, and there are no directives.
+        api.check("PMIx_Init", unsafe { (api.init)(&mut me, null(), 0) })?;
+        let mut pmix = Self { api, me, size: 0 };
+        // SAFETY: the value has the type that is read.
+        let read = |data: &Data| unsafe { data.uint32 };
+        pmix.size = pmix.get(sys::RANK_WILDCARD, sys::JOB_SIZE, sys::TYPE_UINT32, read)?;
+        if me.rank >= pmix.size {
+            return Err(launcher_error(format!("PMIx gave rank {} of {}", me.rank, pmix.size)));
+        }
+        Ok(pmix)
+    }
+
+    /// Calls `read` on the value of `key`, if its type is `kind`.
+    fn get<T>(&self, rank: u32, key: &CStr, kind: u16, read: impl Fn(&Data) -> T) -> Result<T> {
+        let mut value: *mut Value = null_mut();
+        let owner = Proc { rank, ..self.me };
+        // SAFETY: the arguments live through the call, and there are no directives.
+        let status = unsafe { (self.api.get)(&owner, key.as_ptr(), null(), 0, &mut value) };
+        self.api.check(&format!("PMIx_Get of {key:?}"), status)?;
+        // SAFETY: a value is ours to free, and so are a byte object's bytes: both are malloc's.
+        let result = unsafe {
+            let result = value.as_ref().filter(|it| it.kind == kind).map(|it| read(&it.data));
+            if result.is_some() && kind == sys::TYPE_BYTE_OBJECT {
+                libc::free((*value).data.bytes.data.cast());
+            }
+            libc::free(value.cast());
+            result
+        };
+        result.ok_or_else(|| launcher_error(format!("PMIx gave {key:?} an unexpected type")))
+    }
+
+    fn everyone(&self) -> Proc {
+        Proc { rank: sys::RANK_WILDCARD, ..self.me }
+    }
+}
+
+impl Launcher for Pmix {
+    fn placement(&self) -> Placement {
+        let launcher_pid = std::os::unix::process::parent_id();
+        Placement { rank: self.me.rank, size: self.size, launcher_pid, ..Placement::default() }
+    }
+
+    fn exchange(&mut self, record: &[u8]) -> Result<()> {
+        let bytes = ByteObject { data: record.as_ptr().cast_mut(), len: record.len() };
+        let mut value = Value { kind: sys::TYPE_BYTE_OBJECT, data: Data { bytes } };
+        let (api, collect) = (&self.api, Info::flag(sys::COLLECT_DATA));
+        // SAFETY: the library copies the value without changing it; the fence has one directive.
+        unsafe {
+            api.check("PMIx_Put", (api.put)(sys::SCOPE_GLOBAL, KEY.as_ptr(), &mut value))?;
+            api.check("PMIx_Commit", (api.commit)())?;
+            api.check("PMIx_Fence", (api.fence)(&self.everyone(), 1, &collect, 1))
+        }
+    }
+
+    fn fetch(&mut self, rank: u32) -> Result<Vec<u8>> {
+        // SAFETY: the value is a byte object, whose pointer has `len` bytes unless that is 0.
+        let read = |data: &Data| unsafe {
+            match data.bytes {
+                ByteObject { len: 0, .. } => Vec::new(),
+                ByteObject { data, len } => std::slice::from_raw_parts(data, len).to_vec(),
+            }
+        };
+        self.get(rank, KEY, sys::TYPE_BYTE_OBJECT, read)
+            .map_err(|error| launcher_error(format!("no address for rank {rank}: {error}")))
+    }
+
+    fn finish(&mut self) -> Result<()> {
+        // SAFETY: there are no directives.
+        self.api.check("PMIx_Finalize", unsafe { (self.api.finalize)(null(), 0) })
+    }
+
+    fn abort(&mut self, code: i32) {
+        // SAFETY: no processes means the whole job.
+        unsafe { (self.api.abort)(code, c"a rank aborted the job".as_ptr(), null_mut(), 0) };
+    }
+}

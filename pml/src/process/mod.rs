@@ -1,0 +1,19 @@
+//! The processes that this one knows: their ids, addresses, groups, contexts and failures.
+
+mod bootstrap;
+mod communicators;
+mod contexts;
+mod failures;
+mod group;
+mod peer;
+mod tree;
+
+#[cfg(fuzzing)]
+pub use bootstrap::fuzz;
+pub use bootstrap::{AddressRecord, Directory, Event, Launcher, Placement, PmiLine};
+pub(crate) use communicators::{Communicators, Members};
+pub(crate) use contexts::Contexts;
+pub(crate) use failures::Failures;
+pub use group::Group;
+pub(crate) use peer::{Addressed, PeerId, PeerMap, Roster};
+pub(crate) use tree::Tree;

@@ -1,0 +1,77 @@
+//! Which way to a peer wins, and why each other one loses.
+
+use super::{Rails, reach};
+use crate::{
+    process::PeerId,
+    transport::{ModuleId, Modules},
+};
+use serde::{Deserialize, Serialize};
+
+/// How this rank reaches another.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Route {
+    /// Every module, best first, then the transports that have none. Empty for this rank itself.
+    pub candidates: Vec<Candidate>,
+}
+
+/// One way that was considered.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Candidate {
+    /// The transport's name.
+    pub transport: String,
+    /// Its device or interface, or nothing if the transport did not open.
+    pub module: String,
+    /// Why it is not used, or `None` if it is.
+    pub lost_because: Option<String>,
+}
+
+impl Route {
+    /// The transport that won.
+    pub fn transport(&self) -> Option<&str> {
+        self.candidates
+            .iter()
+            .find(|candidate| candidate.lost_because.is_none())
+            .map(|candidate| &*candidate.transport)
+    }
+
+    /// Why no transport won, in one line.
+    pub(super) fn reasons(self) -> String {
+        let reason = |lost: Candidate| format!("{}: {}", lost.transport, lost.lost_because.unwrap_or_default());
+        let mut reasons: Vec<_> = self.candidates.into_iter().map(reason).collect();
+        reasons.dedup();
+        if reasons.is_empty() { "none is selected".to_owned() } else { reasons.join("; ") }
+    }
+}
+
+impl Rails {
+    pub(crate) fn explain(&self, modules: &mut Modules, peer: PeerId) -> Route {
+        let mut candidates = Vec::new();
+        if !self.directory.roster().is_other(peer) {
+            return Route { candidates };
+        }
+        let rails = self.peers.get(peer).map_or(&[][..], |rails| &rails.list);
+        let mut winner: Option<ModuleId> = None;
+        for id in modules.ids() {
+            let is_down = rails.iter().any(|rail| rail.module == id && rail.is_out_of_order());
+            let fault = reach(modules, id, peer).err().or(is_down.then(|| "its link is down".to_owned()));
+            let module = &modules[id];
+            let lost_because = fault.or_else(|| {
+                let best = &modules[*winner.get_or_insert(id)];
+                let (ours, theirs) = (module.capabilities.priority, best.capabilities.priority);
+                (best.transport != module.transport).then(|| {
+                    format!("{} comes first, with priority {theirs} to its {ours}", best.transport)
+                })
+            });
+            let (transport, module) = (module.transport.clone(), module.name.clone());
+            candidates.push(Candidate { transport, module, lost_because });
+        }
+        candidates.extend(modules.unusable().iter().map(|(name, why)| Candidate {
+            transport: name.clone(),
+            module: String::new(),
+            lost_because: Some(why.clone()),
+        }));
+        Route { candidates }
+    }
+}

@@ -1,0 +1,158 @@
+//! Which rails lead to each peer, and what happens when they fail.
+//!
+//! A rail is one module's way to one peer. This layer calls nothing above it: whatever others must
+//! act on waits as an [`Event`].
+
+mod explain;
+mod failover;
+mod peer;
+mod timers;
+
+pub use explain::{Candidate, Route};
+
+use crate::{
+    Error, ErrorKind, Result,
+    logging::note,
+    process::{Directory, PeerId, PeerMap},
+    transport::{ModuleId, Modules},
+};
+use peer::{Link, PeerRails};
+use std::{collections::VecDeque, sync::Arc, time::Duration};
+use timers::Timers;
+
+pub(crate) enum Event {
+    /// A transport reaches the peer, which holds so many bytes of unexpected messages.
+    Routed { peer: PeerId, unexpected_limit: usize },
+    /// The peer's traffic now takes these rails, or waits for one.
+    Lanes { peer: PeerId, lanes: Option<Lanes> },
+    /// Disconnect the endpoint, and then call [`Rails::retry`].
+    RailDown { peer: PeerId, module: ModuleId, may_have_lost_frames: bool },
+    PeerFailed { peer: PeerId, error: Error },
+}
+
+/// The rails that carry a peer's frames.
+pub(crate) struct Lanes {
+    pub(crate) control: ModuleId,
+    pub(crate) bulk: Vec<ModuleId>,
+    /// Control frames must be kept until they are acked, and be no longer than `eager_limit`.
+    pub(crate) may_fail: bool,
+    pub(crate) eager_limit: usize,
+}
+
+pub(crate) struct Rails {
+    peers: PeerMap<PeerRails>,
+    events: VecDeque<Event>,
+    timers: Timers,
+    directory: Arc<Directory>,
+    /// The transport matches, so a lost rail takes requests with it.
+    is_offloaded: bool,
+    /// Ranks are leaving, so a lost rail is no news.
+    is_finalizing: bool,
+}
+
+impl Rails {
+    pub(crate) fn new(directory: Arc<Directory>, peer_timeout: Duration, is_offloaded: bool) -> Self {
+        let (peers, events) = Default::default();
+        Self { peers, events, timers: Timers::new(peer_timeout), directory, is_offloaded, is_finalizing: false }
+    }
+
+    pub(crate) fn next_event(&mut self) -> Option<Event> {
+        self.events.pop_front()
+    }
+
+    pub(crate) fn begin_finalizing(&mut self) {
+        self.is_finalizing = true;
+    }
+
+    /// Whether we have begun to connect to a peer.
+    #[inline(always)]
+    pub(crate) fn is_engaged(&self, peer: PeerId) -> bool {
+        self.peers.get(peer).is_some_and(|rails| rails.is_engaged)
+    }
+
+    /// Connects every rail of the best transport. The first that comes up is used at once, so
+    /// an interface that leads nowhere costs no time.
+    pub(crate) fn engage(&mut self, modules: &mut Modules, peer: PeerId) {
+        if std::mem::replace(&mut self.peers.entry(peer).is_engaged, true) || !self.route(modules, peer) {
+            return;
+        }
+        let rails = self.peers.entry(peer);
+        let best = rails.list[0].module;
+        for rail in &mut rails.list {
+            if modules.share_a_transport(rail.module, best) && rail.link == Link::Unused {
+                rail.connect(modules, peer);
+            }
+        }
+        self.choose_lanes(modules, peer);
+    }
+
+    /// A module has an endpoint to a peer, whichever side began it. Says whether that is welcome.
+    pub(crate) fn connected(&mut self, modules: &mut Modules, module: ModuleId, peer: PeerId) -> bool {
+        modules.start_polling(module);
+        if !self.route(modules, peer) {
+            return false;
+        }
+        let rail = self.peers.entry(peer).rail(module);
+        // A reliable rail is up from our own connect on, which a peer that only sends never needs.
+        if !modules[module].is_reliable() {
+            modules[module].connect(peer.index());
+            if rail.come_up() {
+                note!(Info, "{} to {peer} is up again", modules[module].label());
+            }
+            self.engage(modules, peer);
+            self.choose_lanes(modules, peer);
+        }
+        true
+    }
+
+    /// No rail to a peer that has failed is used again.
+    pub(crate) fn give_up(&mut self, peer: PeerId) {
+        self.peers.entry(peer).give_up();
+    }
+
+    fn fail_peer(&mut self, peer: PeerId, error: Error) {
+        self.give_up(peer);
+        self.events.push_back(Event::PeerFailed { peer, error });
+    }
+
+    /// Finds a peer's rails, without connecting any. Says whether it has one.
+    fn route(&mut self, modules: &mut Modules, peer: PeerId) -> bool {
+        let rails = self.peers.entry(peer);
+        if rails.list.is_empty()
+            && !rails.is_given_up
+            && let Err(error) = self.find_rails(modules, peer)
+        {
+            self.fail_peer(peer, error);
+        }
+        !self.peers.entry(peer).is_given_up
+    }
+
+    fn find_rails(&mut self, modules: &mut Modules, peer: PeerId) -> Result<()> {
+        let unexpected_limit = self.directory.record_of(peer)?.unexpected_limit as usize;
+        let reaching: Vec<_> = modules.ids().filter(|&module| reach(modules, module, peer).is_ok()).collect();
+        let Some(&best) = reaching.first() else {
+            let (me, reasons) = (self.directory.roster().me(), self.explain(modules, peer).reasons());
+            let message = format_args!("no transport leads from {me} to {peer} ({reasons})");
+            return Err(Error::new(ErrorKind::Unreachable, message));
+        };
+        let rails = self.peers.entry(peer);
+        reaching.into_iter().for_each(|module| _ = rails.rail(module));
+        rails.may_fail = !modules[best].is_reliable();
+        note!(Info, "{peer} is reached by {}", modules[best].label());
+        self.events.push_back(Event::Routed { peer, unexpected_limit });
+        Ok(())
+    }
+
+    fn choose_lanes(&mut self, modules: &Modules, peer: PeerId) {
+        let lanes = self.peers.entry(peer).choose_lanes(modules);
+        self.events.push_back(Event::Lanes { peer, lanes });
+    }
+}
+
+fn reach(modules: &mut Modules, module: ModuleId, peer: PeerId) -> Result<(), String> {
+    if modules.is_retired(module) {
+        Err("the device has failed".to_owned())
+    } else {
+        modules[module].reach(peer.index())
+    }
+}

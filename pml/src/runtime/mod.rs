@@ -1,0 +1,200 @@
+//! The worker behind its lock, and the threads that share it: the program's, which call and wait,
+//! and the service thread, which makes progress while they compute.
+//!
+//! None of the program's code runs under the lock. It waits as a callback until that is released.
+
+mod backoff;
+mod finalize;
+mod lock;
+mod service;
+mod sleep;
+mod wait;
+mod waiters;
+
+pub(crate) use service::Service;
+pub(crate) use waiters::Interest;
+
+use crate::{
+    Result,
+    loader::Settings,
+    logging::{self, note},
+    process::Directory,
+    request::{Callback, RequestId, SharedRounds, Slot, guarded},
+    worker::Worker,
+};
+use backoff::Backoff;
+use lock::BiasedLock;
+use service::Demand;
+use sleep::{Bells, Sleepers};
+use std::{cell::Cell, sync::Arc};
+use waiters::Waiters;
+
+pub(crate) struct Runtime {
+    engine: BiasedLock<Engine>,
+    bells: Bells,
+    directory: Arc<Directory>,
+}
+
+/// What the lock guards.
+struct Engine {
+    worker: Worker,
+    backoff: Backoff,
+    waiters: Waiters,
+    demand: Demand,
+    /// Whoever next releases the lock wakes these, since it may have changed what they wait for.
+    asleep: Sleepers,
+}
+
+type Guard<'a> = lock::Guard<'a, Engine>;
+
+/// Why callbacks are being run.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Occasion {
+    /// A call returns. One from inside a callback leaves further callbacks to the outer loop.
+    Return,
+    /// A thread waits, perhaps for one of them, so it runs them even from inside another.
+    Wait,
+}
+
+thread_local! {
+    static IN_CALLBACK: Cell<bool> = const { Cell::new(false) };
+}
+
+impl Runtime {
+    /// Call it before any library has started a thread, since it is slow afterwards.
+    pub(crate) fn prepare() {
+        lock::prepare_to_fence();
+    }
+
+    pub(crate) fn new(worker: Worker, directory: Arc<Directory>, settings: &Settings) -> Result<Self> {
+        let engine = Engine {
+            worker,
+            backoff: Backoff::new(settings, directory.outnumbers_cores()),
+            waiters: Waiters::default(),
+            demand: Demand::new(settings.progress_thread),
+            asleep: Sleepers::empty(),
+        };
+        Ok(Self { engine: BiasedLock::new(engine), bells: Bells::new()?, directory })
+    }
+
+    pub(crate) fn directory(&self) -> &Directory {
+        &self.directory
+    }
+
+    /// Takes the lock for any call but a non-blocking send, and so ends a burst of those.
+    #[inline(always)]
+    fn enter(&self) -> Guard<'_> {
+        let mut engine = self.engine.lock();
+        engine.worker.end_burst();
+        engine
+    }
+
+    #[inline(always)]
+    pub(crate) fn with<R>(&self, action: impl FnOnce(&mut Worker) -> R) -> R {
+        self.run(self.enter(), action)
+    }
+
+    /// As `with`, for a non-blocking send, which may go on with a burst.
+    #[inline(always)]
+    pub(crate) fn within_burst<R>(&self, action: impl FnOnce(&mut Worker) -> R) -> R {
+        self.run(self.engine.lock(), action)
+    }
+
+    /// Tries one of the worker's fast paths, if the lock is free of charge. They give way to a burst
+    /// that holds anything.
+    #[inline(always)]
+    pub(crate) fn try_fast<R>(&self, action: impl FnOnce(&mut Worker) -> Option<R>) -> Option<R> {
+        self.run(self.engine.lock_as_owner()?, action)
+    }
+
+    #[inline(always)]
+    fn run<R>(&self, mut engine: Guard<'_>, action: impl FnOnce(&mut Worker) -> R) -> R {
+        let result = action(&mut engine.worker);
+        self.leave(engine);
+        result
+    }
+
+    #[inline(always)]
+    fn leave(&self, mut engine: Guard<'_>) {
+        if engine.worker.callbacks().are_due() {
+            self.run_callbacks(engine, Occasion::Return);
+        }
+    }
+
+    /// Wakes whoever sleeps on the transports, releases the lock, and runs the callbacks.
+    #[cold]
+    #[inline(never)]
+    fn run_callbacks<'a>(&'a self, mut engine: Guard<'a>, occasion: Occasion) {
+        self.wake_sleepers(&mut engine);
+        let is_nested = IN_CALLBACK.get();
+        if is_nested && occasion == Occasion::Return {
+            return;
+        }
+        loop {
+            let (has_sleepers, callbacks) = (!engine.asleep.is_empty(), engine.worker.callbacks());
+            let (callback, is_last) = (callbacks.take(), callbacks.is_empty());
+            callbacks.update(has_sleepers);
+            drop(engine);
+            let Some(callback) = callback else { return };
+            let may_add_more = !matches!(callback, Callback::Wake(_));
+            IN_CALLBACK.set(true);
+            self.run_callback(callback);
+            IN_CALLBACK.set(is_nested);
+            if is_last && !may_add_more {
+                return;
+            }
+            engine = self.engine.lock();
+        }
+    }
+
+    fn run_callback(&self, callback: Callback) {
+        let outcome = match callback {
+            Callback::Wake(waker) => guarded("a waker", || {
+                waker.wake();
+                Ok(())
+            }),
+            Callback::Drop(value) => guarded("a destructor", || {
+                drop(value);
+                Ok(())
+            }),
+            Callback::Log => return logging::flush(),
+            Callback::Round(chain) => return self.run_round(chain),
+            Callback::Handle(slot, handler, status) => {
+                let outcome = guarded("a completion handler", || handler(&status));
+                return self.with(|worker| worker.requests().end_handler(slot, outcome));
+            }
+        };
+        if let Err(error) = outcome {
+            note!(Error, "{error}");
+            logging::flush();
+        }
+    }
+
+    /// The chain's buffers are lent to it until it completes.
+    pub(crate) fn start_chain(&self, rounds: &SharedRounds) -> Result<RequestId> {
+        let (chain, id) = self.with(|worker| {
+            let requests = worker.requests();
+            requests.create_chain(rounds).map(|chain| (chain, requests.id(chain)))
+        })?;
+        self.run_round(chain);
+        Ok(id)
+    }
+
+    /// Runs a chain's next round, or completes it if there is none.
+    fn run_round(&self, chain: Slot) {
+        if let Some(round) = self.with(|worker| worker.requests().begin_round(chain)) {
+            let outcome = round.run_local_steps();
+            self.with(|worker| worker.continue_round(round, outcome));
+        }
+    }
+
+    /// Starts an inactive persistent request.
+    pub(crate) fn start_persistent(&self, id: RequestId) -> Result<()> {
+        let (slot, mut starter) = self.with(|worker| {
+            let slot = worker.requests().find(id)?;
+            worker.requests().begin_start(slot).map(|starter| (slot, starter))
+        })?;
+        let started = starter();
+        self.with(|worker| worker.requests().end_start(slot, starter, started))
+    }
+}

@@ -1,0 +1,167 @@
+//! The service thread, which makes progress while the program computes.
+//!
+//! While the program keeps polling, the thread only looks in at a slow tick. Once no poll has come
+//! between two looks, it takes over: with something under way it sleeps on the transports, and
+//! otherwise it looks rarely, for new callers. The program's next call then sets its timer, by way of
+//! the one byte that every call reads as it leaves, and it goes back to ticking.
+//!
+//! It borrows the lock, and runs none of the program's code. That changes when the program asks for
+//! a thread, by `pml.progress_thread = true` or with a future: it then drives as any waiter would.
+
+mod demand;
+mod thread;
+
+pub(super) use demand::Demand;
+pub(crate) use thread::Service;
+
+use super::{
+    Engine, Guard, Occasion, Runtime,
+    sleep::{Sleep, Sleepers},
+};
+use crate::{Result, Status, request::RequestId};
+use demand::{AWAY, Duty};
+use std::{
+    task::Waker,
+    time::{Duration, Instant},
+};
+
+/// How often the thread looks while nothing is under way.
+const RARELY: Duration = Duration::from_millis(100);
+/// A caller that found this rank's backlog full tries again within this time, and others come with it.
+const LISTEN_AFTER_A_CALLER: Duration = Duration::from_secs(5);
+/// The thread lets a `fork` through after so many polls.
+const POLLS_PER_LOOK: usize = 64;
+
+/// What the thread remembers from one look to the next.
+struct Watch {
+    polls: u32,
+    /// The last look was soon after another, to see whether the program had left.
+    was_second_look: bool,
+    listens_until: Instant,
+}
+
+impl Engine {
+    /// Has the service thread look again, if it waits for a driver to leave or for a future.
+    pub(super) fn rouse_service(&mut self) {
+        if self.demand.take_standby() {
+            self.fall_asleep(Sleepers::SERVICE);
+        }
+    }
+}
+
+impl Runtime {
+    /// Collects a future's request. If that is still active, its end wakes `waker`. From its first
+    /// such call until [`stop_awaiting`](Self::stop_awaiting), the service thread drives for it.
+    pub(crate) fn collect_or_wake(&self, id: RequestId, waker: &Waker, is_first: bool) -> Result<Option<Status>> {
+        let mut engine = self.enter();
+        if is_first {
+            engine.demand.add_future();
+            engine.rouse_service();
+        }
+        let requests = engine.worker.requests();
+        let outcome = requests.find(id).map(|slot| {
+            let status = requests.collect(slot);
+            if status.is_none() {
+                requests.set_waker(slot, waker);
+            }
+            status
+        });
+        self.leave(engine);
+        outcome
+    }
+
+    pub(crate) fn stop_awaiting(&self) {
+        self.engine.lock().demand.remove_future();
+    }
+
+    /// The thread's life. `may_look` gives a permit for one look, or nothing once it is to end.
+    fn serve<Permit>(&self, may_look: impl Fn() -> Option<Permit>, has_threads: impl Fn() -> bool) {
+        let mut watch = Watch { polls: 0, was_second_look: false, listens_until: Instant::now() };
+        let (mut sleep, mut tick) = (self.nap(Duration::ZERO), AWAY);
+        loop {
+            sleep.run();
+            let Some(permit) = may_look() else { return };
+            let engine = if has_threads() { Some(self.engine.lock()) } else { self.engine.borrow() };
+            let Some(mut engine) = engine else {
+                // The program is inside, and its call has woken this thread or soon will.
+                tick = demand::slower(tick);
+                sleep = self.nap(tick);
+                continue;
+            };
+            sleep = self.look(&mut engine, &sleep, &mut watch);
+            tick = engine.demand.tick();
+            if engine.demand.duty() == Duty::Drive && !engine.worker.callbacks().is_empty() {
+                engine.wake_up(Sleepers::SERVICE);
+                // A callback may fork.
+                drop(permit);
+                self.run_callbacks(engine, Occasion::Wait);
+                sleep = self.nap(Duration::ZERO);
+            }
+        }
+    }
+
+    fn nap(&self, time: Duration) -> Sleep<'_> {
+        Sleep::new(self.bells.service(), time)
+    }
+
+    /// Does what is needed after the sleep `ended`, and gives the next one.
+    fn look(&self, engine: &mut Guard<'_>, ended: &Sleep<'_>, watch: &mut Watch) -> Sleep<'_> {
+        engine.wake_up(Sleepers::SERVICE);
+        let (duty, has_driver) = (engine.demand.duty(), engine.waiters.has_driver());
+        let is_driver_asleep = engine.asleep.contains(Sleepers::DRIVER);
+        if duty == Duty::None || engine.worker.is_closed() || is_driver_asleep || (has_driver && duty == Duty::Drive) {
+            engine.demand.stand_by();
+            return self.nap(Duration::MAX);
+        }
+        let has_polled = std::mem::replace(&mut watch.polls, engine.worker.poll_count()) != watch.polls;
+        if duty == Duty::Watch && (has_polled || has_driver) {
+            watch.was_second_look = !watch.was_second_look && !has_driver && engine.has_work();
+            return self.nap(if watch.was_second_look { AWAY } else { engine.demand.tick() });
+        }
+
+        let connections = engine.worker.connection_count();
+        let (was_useful, is_done) = self.make_progress(engine, ended);
+        (watch.polls, watch.was_second_look) = (engine.worker.poll_count(), false);
+        let now = Instant::now();
+        if connections != engine.worker.connection_count() {
+            watch.listens_until = now + LISTEN_AFTER_A_CALLER;
+        }
+        engine.demand.note_service(now, was_useful);
+        engine.fall_asleep(Sleepers::SERVICE);
+        if !is_done {
+            self.nap(Duration::ZERO)
+        } else if was_useful || duty == Duty::Drive || now < watch.listens_until || engine.worker.is_busy() {
+            let longest = if was_useful { RARELY } else { Duration::MAX };
+            self.nap(longest).or_until_called(&engine.worker).or_until_work(&mut engine.worker)
+        } else {
+            self.nap(RARELY).or_until_called(&engine.worker)
+        }
+    }
+
+    /// Polls until nothing more moves or another thread wants the lock. Says whether anything moved,
+    /// and whether all is done.
+    fn make_progress(&self, engine: &mut Engine, ended: &Sleep<'_>) -> (bool, bool) {
+        let worker = &mut engine.worker;
+        let held_a_burst = worker.is_holding_a_burst();
+        worker.end_burst();
+        let mut was_useful = ended.poll_after(worker) | held_a_burst;
+        for _ in (0..POLLS_PER_LOOK).take_while(|_| !self.engine.is_wanted()) {
+            let chain = worker.callbacks().take_own_round();
+            if let Some(round) = chain.and_then(|chain| worker.requests().begin_round(chain)) {
+                let outcome = round.run_local_steps();
+                worker.continue_round(round, outcome);
+            }
+            if chain.is_none() && !worker.poll() && !worker.callbacks().has_own_round() {
+                return (was_useful, true);
+            }
+            was_useful = true;
+        }
+        (was_useful, false)
+    }
+}
+
+impl Engine {
+    fn has_work(&mut self) -> bool {
+        self.worker.is_busy() || self.worker.callbacks().has_own_round()
+    }
+}

@@ -1,0 +1,144 @@
+//! One rank's engine: it starts operations, polls the transports, and does the pending work.
+//!
+//! It joins the layers below, which know nothing of each other: what a module reports goes to the
+//! rails, and what the rails decide goes to the matching.
+
+mod failure;
+mod liveness;
+mod notices;
+mod operations;
+mod poll;
+mod protocol;
+mod snapshot;
+
+pub(crate) use operations::Claimed;
+
+use crate::{
+    Context, Error, Result, Route,
+    host::Host,
+    inspect,
+    loader::Settings,
+    offload::Offload,
+    process::{Communicators, Directory, Failures, Members, PeerId},
+    rail::Rails,
+    request::{Callbacks, Requests, State},
+    transport::{Modules, Transports, Upcalls},
+};
+use liveness::Liveness;
+use poll::Schedule;
+use protocol::{Matching, Protocol};
+use std::{ptr::NonNull, sync::Arc};
+
+pub(crate) struct Worker {
+    /// First, so that they close before any buffer that they were lent is dropped.
+    modules: Modules,
+    protocol: Upcalls<Protocol>,
+    schedule: Schedule,
+    rails: Rails,
+    liveness: Liveness,
+    communicators: Communicators,
+    inspector: Option<inspect::Server>,
+    directory: Arc<Directory>,
+    is_finalizing: bool,
+}
+
+impl Worker {
+    pub(crate) fn new(transports: Transports, directory: &Arc<Directory>, settings: &Settings) -> Result<Self> {
+        let (mut modules, roster) = (Modules::new(transports)?, directory.roster());
+        let matching = match settings.native_matching {
+            true => Matching::Offload(Offload::new(&mut modules, directory.size())?),
+            false => Matching::Host(Host::new(roster, settings.unexpected_limit)),
+        };
+        Ok(Self {
+            modules,
+            protocol: Upcalls::new(Protocol::new(matching)),
+            schedule: Schedule::new(),
+            rails: Rails::new(directory.clone(), settings.peer_timeout, settings.native_matching),
+            liveness: Liveness::new(settings.peer_timeout),
+            communicators: Communicators::default(),
+            inspector: settings.inspect.then(|| inspect::Server::open(directory)).flatten(),
+            directory: directory.clone(),
+            is_finalizing: false,
+        })
+    }
+
+    #[inline(always)]
+    pub(crate) fn requests(&mut self) -> &mut Requests {
+        &mut self.protocol.requests
+    }
+
+    #[inline(always)]
+    pub(crate) fn callbacks(&mut self) -> &mut Callbacks {
+        self.requests().callbacks()
+    }
+
+    pub(crate) fn failures(&self) -> &Failures {
+        &self.protocol.failures
+    }
+
+    /// The transport's matching, if it does that.
+    pub(crate) fn offload(&self) -> Option<&Offload> {
+        match &self.protocol.matching {
+            Matching::Offload(offload) => Some(offload),
+            Matching::Host(_) | Matching::Closed => None,
+        }
+    }
+
+    pub(crate) fn is_closed(&self) -> bool {
+        matches!(self.protocol.matching, Matching::Closed)
+    }
+
+    pub(crate) fn check_open(&self) -> Result<()> {
+        if self.is_closed() { Err(Error::finalized()) } else { Ok(()) }
+    }
+
+    pub(crate) fn explain(&mut self, peer: PeerId) -> Result<Route> {
+        self.check_open().map(|()| self.rails.explain(&mut self.modules, peer))
+    }
+
+    pub(crate) fn add_communicator(&mut self, context: Context, members: Members) {
+        self.communicators.insert(context, members);
+    }
+
+    /// Notes that a communicator is gone, and gives those that nothing needs any more, each with
+    /// the number of its holders. Up to `most_unreported` of those may wait for a later call.
+    pub(crate) fn free_communicator(&mut self, freed: (Context, u32), most_unreported: usize) -> Vec<(Context, u32)> {
+        let requests = &self.protocol.requests;
+        let posted = requests.iter().filter(|request| matches!(request.state(), State::Posted | State::Offloaded));
+        let batch = (requests.slots().len() / 64).min(most_unreported);
+        self.communicators.free(freed, batch, posted.map(|request| request.envelope().context))
+    }
+
+    /// Memory from the best transport that has any of its own.
+    pub(crate) fn allocate(&mut self, len: usize) -> Option<NonNull<u8>> {
+        self.modules.allocate(len)
+    }
+
+    /// Takes back what [`allocate`](Self::allocate) gave, and says whether `data` is such.
+    ///
+    /// # Safety
+    /// Nothing may use the memory any more.
+    pub(crate) unsafe fn release(&mut self, data: NonNull<u8>) -> bool {
+        // SAFETY: the caller's.
+        unsafe { self.modules.release(data) }
+    }
+
+    /// It goes on answering the other ranks until it is closed.
+    pub(crate) fn begin_finalizing(&mut self) -> Result<()> {
+        if std::mem::replace(&mut self.is_finalizing, true) {
+            return Err(Error::finalized());
+        }
+        self.rails.begin_finalizing();
+        Ok(())
+    }
+
+    /// Closes the transports, and fails what is under way. Gives the first failure that no other
+    /// call could report: a death that this rank saw, then `death`, then a request's.
+    pub(crate) fn close(&mut self, death: Option<Error>) -> Result<()> {
+        let outcome = self.liveness.take_first_death().or(death).or(self.requests().take_unseen_error());
+        self.modules.close();
+        self.inspector = None;
+        self.protocol.close();
+        outcome.map_or(Ok(()), Err)
+    }
+}
