@@ -24,7 +24,10 @@
 //! Ack, farewell, data and offer have no sequence number. The last two go on the bulk lane.
 
 use crate::envelope::{Envelope, Rank, Tag};
-use weft_abi::{Header, raw::{MAX_KEY, MIN_FRAGMENT}};
+use weft_abi::{
+    Header,
+    raw::{MAX_KEY, MIN_FRAGMENT},
+};
 
 /// Ranks compare this at start, so frames need not carry it.
 pub(crate) const VERSION: u16 = 4;
@@ -105,7 +108,8 @@ impl Words {
     #[inline(always)]
     pub(crate) fn stamp(self, sequence: u64, ack: u64, kept: u8) -> Header {
         let [stamp, first, second] = self.0;
-        let stamp = u64::from((stamp as u8 & !KEPT) | kept) | (sequence & SEQUENCE_MASK) << 8 | ack << 36;
+        let stamp =
+            u64::from((stamp as u8 & !KEPT) | kept) | (sequence & SEQUENCE_MASK) << 8 | ack << 36;
         Self([stamp, first, second]).header()
     }
 

@@ -55,7 +55,9 @@ fn total(lock: &Lock) -> u32 {
 /// Tries to borrow the lock so many times, and gives the number of loans.
 fn service(lock: &Arc<Lock>, tries: u32) -> thread::JoinHandle<u32> {
     let lock = lock.clone();
-    thread::spawn(move || (0..tries).filter_map(|_| lock.borrow().map(|cell| count(&cell))).count() as u32)
+    thread::spawn(move || {
+        (0..tries).filter_map(|_| lock.borrow().map(|cell| count(&cell))).count() as u32
+    })
 }
 
 fn model(preemptions: usize, check: impl Fn(&Arc<Lock>) + Send + Sync + 'static) {

@@ -1,6 +1,8 @@
 use crate::{
-    Context, Error, ErrorKind, Group, Lease, Rank, Result, Tag, Weft, collective::Tags,
-    envelope::Envelope, process::{Addressed, Members, PeerId},
+    Context, Error, ErrorKind, Group, Lease, Rank, Result, Tag, Weft,
+    collective::Tags,
+    envelope::Envelope,
+    process::{Addressed, Members, PeerId},
 };
 use std::sync::Arc;
 

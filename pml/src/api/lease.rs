@@ -51,7 +51,8 @@ impl Drop for Lease {
     fn drop(&mut self) {
         let (contexts, me) = (self.weft.contexts(), self.weft.runtime().directory().roster().me());
         self.weft.runtime().with(|worker| {
-            let unused = worker.free_communicator((self.context, self.holders), contexts.most_unreported());
+            let unused =
+                worker.free_communicator((self.context, self.holders), contexts.most_unreported());
             for (context, holders) in unused {
                 match contexts.owner(context) {
                     Some(owner) if owner == me => contexts.note_release(context, holders.into()),

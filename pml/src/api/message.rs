@@ -1,8 +1,9 @@
 use crate::{
     DataMut, Error, Owned, Request, Result, Status, Weft,
     buffer::Buffer,
-    request::Way, worker::Claimed,
     raw::{self, RequestId},
+    request::Way,
+    worker::Claimed,
 };
 
 /// A message that a matched probe has taken. Dropping it discards it.
@@ -39,7 +40,9 @@ impl Message {
     /// `buffer` is lent until the request completes.
     pub(crate) fn start(&mut self, buffer: Buffer<'_>) -> Result<RequestId> {
         let claimed = self.claimed.take().ok_or_else(Error::finalized)?;
-        self.weft.runtime().with(|worker| worker.receive_claimed(claimed, buffer).map(|slot| worker.requests().id(slot)))
+        self.weft.runtime().with(|worker| {
+            worker.receive_claimed(claimed, buffer).map(|slot| worker.requests().id(slot))
+        })
     }
 }
 

@@ -32,24 +32,43 @@ impl<B> Drop for Home<B> {
 
 impl Comm {
     /// A send of whatever `data` holds at each start.
-    pub fn send_init<B: Owned>(&self, mode: Mode, data: B, to: Rank, tag: Tag) -> Result<Persistent<B>> {
+    pub fn send_init<B: Owned>(
+        &self,
+        mode: Mode,
+        data: B,
+        to: Rank,
+        tag: Tag,
+    ) -> Result<Persistent<B>> {
         self.check_tag(tag).and_then(|()| self.destination(to, tag))?;
         // SAFETY: the buffer is out of reach while the request is active, and is kept or leaked.
-        let start = move |comm: &Comm, data: &mut B| unsafe { raw::isend(comm, data.source()?, to, tag, mode) };
+        let start = move |comm: &Comm, data: &mut B| unsafe {
+            raw::isend(comm, data.source()?, to, tag, mode)
+        };
         Persistent::new(self, data, Way::Send, start)
     }
 
     /// A receive into `data`.
-    pub fn recv_init<B: Owned + DataMut>(&self, data: B, from: Rank, tag: Tag) -> Result<Persistent<B>> {
+    pub fn recv_init<B: Owned + DataMut>(
+        &self,
+        data: B,
+        from: Rank,
+        tag: Tag,
+    ) -> Result<Persistent<B>> {
         self.check_pattern_tag(tag).and_then(|()| self.origin(from, tag))?;
         // SAFETY: the buffer is out of reach while the request is active, and is kept or leaked.
-        let start = move |comm: &Comm, data: &mut B| unsafe { raw::irecv(comm, data.target()?, from, tag) };
+        let start =
+            move |comm: &Comm, data: &mut B| unsafe { raw::irecv(comm, data.target()?, from, tag) };
         Persistent::new(self, data, Way::Receive, start)
     }
 }
 
 impl<B: Owned> Persistent<B> {
-    fn new(comm: &Comm, data: B, way: Way, start: impl Fn(&Comm, &mut B) -> Result<RequestId> + Send + 'static) -> Result<Self> {
+    fn new(
+        comm: &Comm,
+        data: B,
+        way: Way,
+        start: impl Fn(&Comm, &mut B) -> Result<RequestId> + Send + 'static,
+    ) -> Result<Self> {
         let (weft, comm) = (comm.weft().clone(), comm.clone());
         let buffer = Home(NonNull::from(Box::leak(Box::new(data))));
         let mut shared = ManuallyDrop::new(Home(buffer.0));

@@ -1,6 +1,6 @@
 use crate::{
     Comm, Data, DataMut, Message, Mode, Owned, Rank, Request, Result, Status, Tag,
-    process::Addressed, raw, runtime::Interest, request::Way, worker::Worker,
+    process::Addressed, raw, request::Way, runtime::Interest, worker::Worker,
 };
 
 impl Comm {
@@ -77,17 +77,22 @@ impl Comm {
 
     /// Waits for a message and takes it out of the queue, so that no other thread can.
     pub fn mprobe(&self, from: Rank, tag: Tag) -> Result<Message> {
-        self.wait_for_message(from, tag, Worker::claim).map(|found| Message::new(self.weft(), found))
+        self.wait_for_message(from, tag, Worker::claim)
+            .map(|found| Message::new(self.weft(), found))
     }
 
     /// As [`mprobe`](Self::mprobe), without waiting.
     pub fn improbe(&self, from: Rank, tag: Tag) -> Result<Option<Message>> {
-        Ok(self.look_for_message(from, tag, Worker::claim)?.map(|found| Message::new(self.weft(), found)))
+        Ok(self
+            .look_for_message(from, tag, Worker::claim)?
+            .map(|found| Message::new(self.weft(), found)))
     }
 
     fn wait_for_message<T>(&self, from: Rank, tag: Tag, probe: Probe<T>) -> Result<T> {
         let from = self.check_pattern_tag(tag).and_then(|()| self.origin(from, tag))?;
-        self.weft().runtime().wait_until(Interest::Message(from), |worker| probe(worker, from).transpose())
+        self.weft()
+            .runtime()
+            .wait_until(Interest::Message(from), |worker| probe(worker, from).transpose())
     }
 
     fn look_for_message<T>(&self, from: Rank, tag: Tag, probe: Probe<T>) -> Result<Option<T>> {

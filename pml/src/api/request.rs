@@ -106,8 +106,7 @@ impl<B: Send + 'static> Request<B> {
 
     fn block_on_any(requests: &[Self]) {
         let Some(first) = requests.first() else { return };
-        let same_job =
-            |request: &Self| std::ptr::eq(request.weft.runtime(), first.weft.runtime());
+        let same_job = |request: &Self| std::ptr::eq(request.weft.runtime(), first.weft.runtime());
         assert!(requests.iter().all(same_job), "the requests belong to different jobs");
         let ids: Vec<_> = requests.iter().map(|request| request.id).collect();
         // The ids are ours, so none is stale.

@@ -144,7 +144,8 @@ impl Builder {
             }),
             ProgressThread::Never => {}
         }
-        let shared = Shared { service, max_tag, limits, is_oversubscribed, contexts, predefined_tags, heap };
+        let shared =
+            Shared { service, max_tag, limits, is_oversubscribed, contexts, predefined_tags, heap };
         let weft = Weft { runtime, shared: Arc::new(shared) };
         if settings.explain {
             Routes::of(&weft)?.print();

@@ -132,7 +132,12 @@ impl Channel {
     /// # Safety
     /// A lent payload must stay readable until the answer or, if that is pending, the completion.
     #[inline(always)]
-    pub(crate) unsafe fn send(&mut self, modules: &mut Modules, frame: Frame<'_>, follows: Follows) -> Answer {
+    pub(crate) unsafe fn send(
+        &mut self,
+        modules: &mut Modules,
+        frame: Frame<'_>,
+        follows: Follows,
+    ) -> Answer {
         let Frame { words, payload, charge, token } = frame;
         let header = words.stamp(self.next_out, self.next_in, self.kept);
         // Taken before the call, so that little has to be kept across it.
@@ -152,12 +157,19 @@ impl Channel {
                 None => Answer::Busy,
                 Some(lanes) => {
                     let (module, peer) = (&mut modules[lanes.control], self.peer.index());
-                    Answer::of(module.send_with(peer, follows as u32, &header, len, token, |room| {
-                        pack(room);
-                        if self.kept != 0 {
-                            self.keep(&header, room);
-                        }
-                    }))
+                    Answer::of(module.send_with(
+                        peer,
+                        follows as u32,
+                        &header,
+                        len,
+                        token,
+                        |room| {
+                            pack(room);
+                            if self.kept != 0 {
+                                self.keep(&header, room);
+                            }
+                        },
+                    ))
                 }
             },
         };
@@ -198,7 +210,8 @@ impl Channel {
 
     /// Whether a message of `len` bytes may be sent before it is matched.
     pub(crate) fn allows_eager(&self, len: usize) -> bool {
-        self.lanes.as_ref().is_some_and(|lanes| len <= lanes.eager_limit) && self.has_credit(charge(len))
+        self.lanes.as_ref().is_some_and(|lanes| len <= lanes.eager_limit)
+            && self.has_credit(charge(len))
     }
 
     /// Whether a sender should look for credit or acks before it sends a message of `len` bytes.
@@ -218,7 +231,9 @@ impl Channel {
 
     /// Opens the fast path if it may be open. Whatever closes it only has to store 0.
     pub(crate) fn reopen(&mut self, modules: &Modules) {
-        if let Some(lanes) = self.lanes.as_ref().filter(|_| self.is_clear() && !self.replay.is_long()) {
+        if let Some(lanes) =
+            self.lanes.as_ref().filter(|_| self.is_clear() && !self.replay.is_long())
+        {
             let max_fragment = modules[lanes.control].capabilities.max_fragment;
             self.fast_below = lanes.eager_limit.min(max_fragment) + 1;
         }
@@ -260,7 +275,8 @@ impl Channel {
         while let Some((sequence, words, payload)) = self.replay.unsent() {
             let header = words.stamp(sequence, self.next_in, KEPT);
             let copy = |room: &mut [u8]| room.copy_from_slice(payload);
-            let status = modules[control].send_with(peer, raw::SEND_MORE, &header, payload.len(), 0, copy);
+            let status =
+                modules[control].send_with(peer, raw::SEND_MORE, &header, payload.len(), 0, copy);
             if Answer::of(status) == Answer::Busy {
                 break;
             }
@@ -292,7 +308,8 @@ impl Channel {
     fn send_ack(&self, modules: &mut Modules) -> bool {
         let header = Words::new(kind::ACK, 0, 0).stamp(0, self.next_in, 0);
         self.lanes.as_ref().is_some_and(|lanes| {
-            let status = modules[lanes.control].send_with(self.peer.index(), 0, &header, 0, 0, |_| {});
+            let status =
+                modules[lanes.control].send_with(self.peer.index(), 0, &header, 0, 0, |_| {});
             Answer::of(status) != Answer::Busy
         })
     }
@@ -338,7 +355,11 @@ impl Channel {
     }
 
     /// Applies a frame's ack, and releases the requests that waited for it.
-    pub(crate) fn note_ack(&mut self, words: &Words, mut release: impl FnMut(Slot)) -> Result<(), BadFrame> {
+    pub(crate) fn note_ack(
+        &mut self,
+        words: &Words,
+        mut release: impl FnMut(Slot),
+    ) -> Result<(), BadFrame> {
         self.replay.hear(words.ack());
         self.replay.apply_ack()?;
         while let Some(&(needed, slot)) = self.awaiting_ack.front()

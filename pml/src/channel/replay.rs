@@ -97,7 +97,9 @@ impl Replay {
             std::cmp::Ordering::Equal => {
                 self.oldest = Position { offset: self.records.len(), sequence: self.end }
             }
-            std::cmp::Ordering::Less => (0..newly).for_each(|_| self.oldest = self.after(self.oldest)),
+            std::cmp::Ordering::Less => {
+                (0..newly).for_each(|_| self.oldest = self.after(self.oldest))
+            }
         }
         if self.unsent.is_some_and(|unsent| unsent.sequence < self.oldest.sequence) {
             self.resume_at(self.oldest);
@@ -145,7 +147,10 @@ impl Replay {
     fn record(&self, at: Position) -> (Words, &[u8]) {
         let (prefix, rest) = self.records[at.offset..].split_at(PREFIX);
         let (bytes, len) = prefix.split_first_chunk().expect("it is longer than a header");
-        (Words::read(&Header { bytes: *bytes }), &rest[..bytemuck::pod_read_unaligned::<u64>(len) as usize])
+        (
+            Words::read(&Header { bytes: *bytes }),
+            &rest[..bytemuck::pod_read_unaligned::<u64>(len) as usize],
+        )
     }
 
     fn after(&self, at: Position) -> Position {
@@ -167,7 +172,12 @@ mod tests {
     #[test]
     fn replay_starts_at_the_first_unacked_frame_across_a_wrap() {
         let start = Position { offset: 0, sequence: SEQUENCE_MASK - 1 };
-        let mut replay = Replay { oldest: start, end: start.sequence, heard: start.sequence, ..Replay::default() };
+        let mut replay = Replay {
+            oldest: start,
+            end: start.sequence,
+            heard: start.sequence,
+            ..Replay::default()
+        };
         (0..5).for_each(|number| keep(&mut replay, number, number as usize));
         for (ack, is_possible) in [(1, true), (SEQUENCE_MASK, true), (4, false)] {
             replay.hear(ack);

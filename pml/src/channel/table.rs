@@ -92,7 +92,13 @@ impl Channels {
     }
 
     /// Queues an answer that a request owes, and holds the request until it has left.
-    pub(crate) fn enqueue_answer(&mut self, requests: &mut Requests, slot: Slot, peer: PeerId, control: Control) {
+    pub(crate) fn enqueue_answer(
+        &mut self,
+        requests: &mut Requests,
+        slot: Slot,
+        peer: PeerId,
+        control: Control,
+    ) {
         if self.enqueue(peer, Outbound::Control(control, Some(slot))) {
             requests.hold(slot);
         }
@@ -169,7 +175,8 @@ impl Channels {
     pub(crate) fn close(&mut self, peer: PeerId, error: Error) {
         let channel = self.open(peer);
         channel.failure.get_or_insert(error);
-        (channel.fast_below, channel.port, channel.plain_opening) = (0, Port::CLOSED, Opening::NONE);
+        (channel.fast_below, channel.port, channel.plain_opening) =
+            (0, Port::CLOSED, Opening::NONE);
         (channel.lanes, channel.replay) = (None, Replay::default());
         (channel.queue, channel.awaiting_ack) = Default::default();
     }

@@ -38,7 +38,8 @@ pub(super) fn broadcast(s: &mut Schedule, comm: &Comm, buffer: Buffer<'_>, root:
 /// Every member finds the same.
 fn is_on_one_host(comm: &Comm) -> bool {
     let directory = comm.weft().runtime().directory();
-    let is_here = |rank| directory.record(rank).is_ok_and(|record| record.host_id == directory.host_id());
+    let is_here =
+        |rank| directory.record(rank).is_ok_and(|record| record.host_id == directory.host_id());
     directory.loopback_only() || comm.group().iter().all(is_here)
 }
 

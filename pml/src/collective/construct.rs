@@ -15,8 +15,8 @@ use super::{Collective, Elements, Min, Operation, tree::Tree};
 use crate::{
     Comm, Context, Error, ErrorKind, Group, Lease, Rank, Result, Tag, Weft,
     logging::note,
-    request::Author,
     raw::{self, RequestId},
+    request::Author,
 };
 
 /// Sent in place of a context by a member that failed, so that the others do not wait for ever.
@@ -251,7 +251,8 @@ impl Comm {
     }
 
     fn fresh_or_failed(&self) -> u64 {
-        let context = Lease::fresh_context(self.weft()).inspect_err(|error| note!(Error, "{error}"));
+        let context =
+            Lease::fresh_context(self.weft()).inspect_err(|error| note!(Error, "{error}"));
         crate::logging::flush();
         context.map_or(FAILED, |context| context.0)
     }

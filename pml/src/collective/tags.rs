@@ -92,9 +92,12 @@ impl Comm {
 
     fn has_unfinished(&self, has_tag: impl Fn(Tag) -> bool) -> bool {
         self.weft().runtime().with(|worker| {
-            let chains = worker.requests().iter().filter(|request| request.state() == State::Chained);
+            let chains =
+                worker.requests().iter().filter(|request| request.state() == State::Chained);
             let mut envelopes = chains.map(|chain| chain.envelope());
-            envelopes.any(|envelope| envelope.context.family() == self.context() && has_tag(envelope.tag))
+            envelopes.any(|envelope| {
+                envelope.context.family() == self.context() && has_tag(envelope.tag)
+            })
         })
     }
 }

@@ -15,7 +15,13 @@ use weft_abi::{Fragment, raw};
 impl Host {
     /// Takes in frames from `peer`, which came through `module`.
     #[inline(always)]
-    pub(crate) fn deliver(&mut self, requests: &mut Requests, module: &ModuleId, peer: PeerId, frames: &[Fragment<'_>]) {
+    pub(crate) fn deliver(
+        &mut self,
+        requests: &mut Requests,
+        module: &ModuleId,
+        peer: PeerId,
+        frames: &[Fragment<'_>],
+    ) {
         for frame in frames {
             let (words, data) = (Words::read(frame.header()), frame.payload());
             // The fast path: an eager message that is in turn, and that a plain receive waits for.
@@ -28,7 +34,9 @@ impl Host {
                     continue;
                 };
                 let is_credit_due = channel.consume(charge(data.len()));
-                if is_credit_due || !requests.deliver_plainly(slot, Addressed { envelope, peer }, data) {
+                if is_credit_due
+                    || !requests.deliver_plainly(slot, Addressed { envelope, peer }, data)
+                {
                     self.deliver_in_full(requests, slot, peer, frame);
                 }
             } else {
@@ -41,24 +49,44 @@ impl Host {
     fn store_plain(&mut self, peer: PeerId, envelope: (u64, u64), data: &[u8]) {
         let from = Addressed { envelope: Envelope::from_words(envelope), peer };
         let channel = self.channels.get_mut(peer).expect("it admitted the frame");
-        if let Err(fault) = self.unexpected.store(channel, (from, 0), (kind::EAGER, ModuleId::BEST), data) {
+        if let Err(fault) =
+            self.unexpected.store(channel, (from, 0), (kind::EAGER, ModuleId::BEST), data)
+        {
             self.reject(peer, fault);
         }
     }
 
     /// The rest of the fast path, for a message whose credit has been booked.
     #[inline(never)]
-    fn deliver_in_full(&mut self, requests: &mut Requests, slot: Slot, peer: PeerId, frame: &Fragment<'_>) {
+    fn deliver_in_full(
+        &mut self,
+        requests: &mut Requests,
+        slot: Slot,
+        peer: PeerId,
+        frame: &Fragment<'_>,
+    ) {
         let envelope = Words::read(frame.header()).envelope().expect("it was checked");
         requests.deliver(slot, Addressed { envelope, peer }, frame.payload());
         self.channels.consume(peer, 0);
     }
 
     #[inline(never)]
-    fn deliver_any(&mut self, requests: &mut Requests, module: ModuleId, peer: PeerId, frame: &Fragment<'_>) {
+    fn deliver_any(
+        &mut self,
+        requests: &mut Requests,
+        module: ModuleId,
+        peer: PeerId,
+        frame: &Fragment<'_>,
+    ) {
         if self.channels.roster().is_other(peer)
             && self.channels.open(peer).failure().is_none()
-            && let Err(fault) = self.receive_frame(requests, module, peer, &Words::read(frame.header()), frame.payload())
+            && let Err(fault) = self.receive_frame(
+                requests,
+                module,
+                peer,
+                &Words::read(frame.header()),
+                frame.payload(),
+            )
         {
             self.reject(peer, fault);
         }
@@ -91,19 +119,39 @@ impl Host {
                 let from = Addressed { envelope, peer };
                 match self.posted.take(&envelope) {
                     Some(slot) => self.matched(requests, slot, from, module, body),
-                    None => self.unexpected.store(channels.open(peer), (from, 0), (words.kind(), module), payload)?,
+                    None => self.unexpected.store(
+                        channels.open(peer),
+                        (from, 0),
+                        (words.kind(), module),
+                        payload,
+                    )?,
                 }
             }
             Frame::Batch(batch) => self.receive_batch(requests, peer, batch)?,
-            Frame::Lead(envelope, len) => self.receive_lead(requests, Addressed { envelope, peer }, len)?,
+            Frame::Lead(envelope, len) => {
+                self.receive_lead(requests, Addressed { envelope, peer }, len)?
+            }
             Frame::Part(data) => self.receive_part(requests, peer, data)?,
             Frame::Control(control) => self.receive_control(requests, peer, control)?,
             Frame::Ack => {}
-            Frame::Farewell => self.close(peer, "it has lost contact with this rank and given it up"),
-            Frame::Data { receive, offset, data } => receives.receive_data(requests, channels, peer, receive, offset, data)?,
+            Frame::Farewell => {
+                self.close(peer, "it has lost contact with this rank and given it up")
+            }
+            Frame::Data { receive, offset, data } => {
+                receives.receive_data(requests, channels, peer, receive, offset, data)?
+            }
             Frame::Offer { receive, offset, len, serial, region } => {
-                if let Some(slot) = receives.find(requests, peer, receive, &(offset..offset + len))? {
-                    receives.queue_get(requests, channels, slot, offset..offset + len, serial, (module, region));
+                if let Some(slot) =
+                    receives.find(requests, peer, receive, &(offset..offset + len))?
+                {
+                    receives.queue_get(
+                        requests,
+                        channels,
+                        slot,
+                        offset..offset + len,
+                        serial,
+                        (module, region),
+                    );
                 }
             }
         }
@@ -111,12 +159,18 @@ impl Host {
     }
 
     #[inline(never)]
-    fn receive_batch(&mut self, requests: &mut Requests, peer: PeerId, mut batch: Batch<'_>) -> Result<(), BadFrame> {
+    fn receive_batch(
+        &mut self,
+        requests: &mut Requests,
+        peer: PeerId,
+        mut batch: Batch<'_>,
+    ) -> Result<(), BadFrame> {
         // What matches in order is only copied.
         let in_order = self.posted.take_while(|pattern, slot| {
             let mut rest = batch;
             let is_done = rest.next().is_some_and(|(envelope, data)| {
-                pattern.takes(&envelope) && requests.deliver_plainly(slot, Addressed { envelope, peer }, data)
+                pattern.takes(&envelope)
+                    && requests.deliver_plainly(slot, Addressed { envelope, peer }, data)
             });
             if is_done {
                 batch.rest = rest.rest;
@@ -127,7 +181,12 @@ impl Host {
         for (index, (envelope, data)) in (in_order..).zip(&mut batch) {
             let from = Addressed { envelope, peer };
             let Some(slot) = self.posted.take(&envelope) else {
-                self.unexpected.store(channel, (from, index), (kind::EAGER, ModuleId::BEST), data)?;
+                self.unexpected.store(
+                    channel,
+                    (from, index),
+                    (kind::EAGER, ModuleId::BEST),
+                    data,
+                )?;
                 continue;
             };
             if !requests.deliver_plainly(slot, from, data) {
@@ -139,7 +198,12 @@ impl Host {
         if batch.rest.is_empty() { Ok(()) } else { Err("a batch that is garbled") }
     }
 
-    fn receive_control(&mut self, requests: &mut Requests, peer: PeerId, control: Control) -> Result<(), BadFrame> {
+    fn receive_control(
+        &mut self,
+        requests: &mut Requests,
+        peer: PeerId,
+        control: Control,
+    ) -> Result<(), BadFrame> {
         use State::{Sending, Sent, Settled};
         match control {
             Control::Matched { send } => {
@@ -176,12 +240,25 @@ impl Host {
     }
 
     /// Where a data frame's payload belongs. The placement holds its receive.
-    pub(crate) fn place(&mut self, requests: &mut Requests, peer: PeerId, header: &Words, len: usize) -> Option<*mut u8> {
+    pub(crate) fn place(
+        &mut self,
+        requests: &mut Requests,
+        peer: PeerId,
+        header: &Words,
+        len: usize,
+    ) -> Option<*mut u8> {
         self.channels.get(peer).filter(|channel| channel.failure().is_none())?;
         self.receives.place(requests, peer, header, len)
     }
 
-    pub(crate) fn placed(&mut self, requests: &mut Requests, peer: PeerId, header: &Words, len: usize, status: u32) {
+    pub(crate) fn placed(
+        &mut self,
+        requests: &mut Requests,
+        peer: PeerId,
+        header: &Words,
+        len: usize,
+        status: u32,
+    ) {
         self.receives.placed(requests, &mut self.channels, peer, header, len, status);
     }
 
@@ -206,7 +283,9 @@ impl Host {
     /// Says whether the request was held.
     #[inline(always)]
     fn frame_ended(&mut self, requests: &mut Requests, slot: Slot, status: u32) -> bool {
-        let Some(request) = requests.get(slot).filter(|request| request.is_held()) else { return false };
+        let Some(request) = requests.get(slot).filter(|request| request.is_held()) else {
+            return false;
+        };
         if status == raw::STATUS_DONE {
             requests.release(slot);
         } else if let Some(channel) = self.channels.get_mut(request.peer()) {
@@ -230,7 +309,12 @@ impl Host {
 }
 
 /// The send to `peer` that a control frame names.
-fn answered_send(requests: &Requests, peer: PeerId, id: WireId, states: &[State]) -> Result<Slot, BadFrame> {
+fn answered_send(
+    requests: &Requests,
+    peer: PeerId,
+    id: WireId,
+    states: &[State],
+) -> Result<Slot, BadFrame> {
     let slot = states.iter().find_map(|&state| requests.find_in(state, id));
     let fits = |&slot: &Slot| requests[slot].peer() == peer && requests[slot].is_send();
     slot.filter(fits).ok_or("an answer to a send that does not wait for one")

@@ -60,8 +60,16 @@ struct Batch {
 impl Burst {
     pub(super) fn new() -> Self {
         let (context, number, members) = Default::default();
-        let batch = Batch { below: 0, context, source: Rank(0), number, members, len: 0, bytes: [0; _] };
-        Self { peer: PeerId::ANY, length: 0, is_holding: false, unflushed: None, batch, pending: Slab::new() }
+        let batch =
+            Batch { below: 0, context, source: Rank(0), number, members, len: 0, bytes: [0; _] };
+        Self {
+            peer: PeerId::ANY,
+            length: 0,
+            is_holding: false,
+            unflushed: None,
+            batch,
+            pending: Slab::new(),
+        }
     }
 
     /// Whether anything waits for the burst's end. While nothing does, a message may pass it by.
@@ -78,7 +86,12 @@ impl Burst {
 
     /// Ends the burst, and sends what it holds.
     #[inline(always)]
-    pub(super) fn end(&mut self, channels: &mut Channels, requests: &mut Requests, modules: &mut Modules) {
+    pub(super) fn end(
+        &mut self,
+        channels: &mut Channels,
+        requests: &mut Requests,
+        modules: &mut Modules,
+    ) {
         self.interrupt();
         if self.is_holding {
             self.release(channels, requests, modules);
@@ -109,9 +122,18 @@ impl Burst {
 
     /// Holds the sends that follow one of `len` bytes, where that saves anything.
     #[inline(never)]
-    pub(super) fn hold(&mut self, channels: &mut Channels, modules: &Modules, (context, source): (Context, Rank), len: usize) {
+    pub(super) fn hold(
+        &mut self,
+        channels: &mut Channels,
+        modules: &Modules,
+        (context, source): (Context, Rank),
+        len: usize,
+    ) {
         let channel = channels.open(self.peer);
-        if len <= LARGEST_BATCHED && channel.takes_at_once(LARGEST_BATCHED) && channel.has_credit(BATCH * charge(0)) {
+        if len <= LARGEST_BATCHED
+            && channel.takes_at_once(LARGEST_BATCHED)
+            && channel.has_credit(BATCH * charge(0))
+        {
             let batch = &mut self.batch;
             (batch.context, batch.source, batch.number) = (context, source, channel.next_number());
             (batch.below, self.is_holding) = (LARGEST_BATCHED + 1, true);
@@ -145,7 +167,8 @@ impl Burst {
         }
         let is_long = self.is_long();
         self.count(peer, call);
-        let follows = if is_long { self.let_module_hold(channels, modules) } else { Follows::Nothing };
+        let follows =
+            if is_long { self.let_module_hold(channels, modules) } else { Follows::Nothing };
         self.close_batch(channels, requests, modules, follows);
         follows
     }
@@ -175,7 +198,8 @@ impl Burst {
         let request = vacancy.make_queued();
         let entry = batch.bytes.as_mut_ptr().wrapping_add(batch.len);
         let opening = u64::from(to.envelope.tag.0 as u32) << 32 | bytes.len as u64;
-        (batch.members.count, batch.len) = (count + 1, batch.len + BATCH_ENTRY + ((bytes.len + 7) & !7));
+        (batch.members.count, batch.len) =
+            (count + 1, batch.len + BATCH_ENTRY + ((bytes.len + 7) & !7));
         // SAFETY: an open batch has room for one more entry of this length, and the bytes are lent.
         unsafe {
             entry.cast::<u64>().write_unaligned(opening.to_le());
@@ -189,26 +213,40 @@ impl Burst {
 
     #[cold]
     #[inline(never)]
-    fn renew_batch(&mut self, channels: &mut Channels, requests: &mut Requests, modules: &mut Modules) {
+    fn renew_batch(
+        &mut self,
+        channels: &mut Channels,
+        requests: &mut Requests,
+        modules: &mut Modules,
+    ) {
         let follows = self.let_module_hold(channels, modules);
         self.close_batch(channels, requests, modules, follows);
         self.hold(channels, modules, (self.batch.context, self.batch.source), 0);
     }
 
     /// Sends the batch or, if that cannot be done, queues its sends one by one.
-    fn close_batch(&mut self, channels: &mut Channels, requests: &mut Requests, modules: &mut Modules, follows: Follows) {
+    fn close_batch(
+        &mut self,
+        channels: &mut Channels,
+        requests: &mut Requests,
+        modules: &mut Modules,
+        follows: Follows,
+    ) {
         let Self { peer, ref mut batch, .. } = *self;
         (batch.below, self.is_holding) = (0, self.unflushed.is_some());
         if batch.members.count == 0 {
             return;
         }
-        let (members, len, channel) = (&batch.members, std::mem::take(&mut batch.len), channels.open(peer));
+        let (members, len, channel) =
+            (&batch.members, std::mem::take(&mut batch.len), channels.open(peer));
         let mut answer = Answer::Busy;
         // The members' numbers hold only if no other frame has left since the batch was opened.
         if channel.is_clear() && channel.next_number() == batch.number {
             let frame = Frame {
                 words: Words::new(kind::BATCH, batch.context.0, batch.source.0.into()),
-                payload: Payload::Packed(len, &mut |room| room.copy_from_slice(&batch.bytes[..len])),
+                payload: Payload::Packed(len, &mut |room| {
+                    room.copy_from_slice(&batch.bytes[..len])
+                }),
                 charge: members.count * charge(0),
                 token: Token::Batch(self.pending.vacant_key() as u32).to_bits(),
             };
@@ -217,7 +255,9 @@ impl Burst {
         }
         match answer {
             Answer::Done => members.iter().for_each(|slot| requests.settle(slot)),
-            Answer::Busy => members.iter().for_each(|slot| _ = channels.enqueue(peer, Outbound::Message(requests.wire_id(slot)))),
+            Answer::Busy => members.iter().for_each(|slot| {
+                _ = channels.enqueue(peer, Outbound::Message(requests.wire_id(slot)))
+            }),
             Answer::Pending => {
                 members.iter().for_each(|slot| requests.settle_held(slot));
                 self.pending.insert((peer, *members));

@@ -25,7 +25,8 @@ impl Host {
 
     /// Asks for a message back.
     fn revoke(&mut self, requests: &mut Requests, slot: Slot) {
-        let (to, number, send) = (requests[slot].addressed(), requests[slot].number(), requests.wire_id(slot));
+        let (to, number, send) =
+            (requests[slot].addressed(), requests[slot].number(), requests.wire_id(slot));
         if to.peer == self.channels.roster().me() {
             match self.drop_unmatched(to, number) {
                 true => requests.settle_as_cancelled(slot),
@@ -36,7 +37,8 @@ impl Host {
             requests.fail(slot, error.clone());
         } else {
             requests.begin_revoking(slot);
-            self.channels.enqueue_control(to.peer, Control::Cancel { send, envelope: to.envelope, number });
+            self.channels
+                .enqueue_control(to.peer, Control::Cancel { send, envelope: to.envelope, number });
         }
     }
 
@@ -48,7 +50,12 @@ impl Host {
         self.channels.enqueue_control(from.peer, answer);
     }
 
-    pub(super) fn cancel_answered(&mut self, requests: &mut Requests, slot: Slot, is_cancelled: bool) -> Result<(), BadFrame> {
+    pub(super) fn cancel_answered(
+        &mut self,
+        requests: &mut Requests,
+        slot: Slot,
+        is_cancelled: bool,
+    ) -> Result<(), BadFrame> {
         requests.end_revoking(slot, is_cancelled)?;
         if is_cancelled {
             self.sends.withdraw_offers(&mut self.channels, slot);

@@ -17,7 +17,7 @@ pub(super) fn payload_len(request: &Request) -> usize {
 
 /// The frame of a standard send of plain bytes, whose request is in `slot` if it gets one.
 #[inline(always)]
-pub(super) fn plain_frame(envelope: &Envelope, bytes: Buffer<'_>, slot: Slot) -> Frame<'static> {
+pub(super) fn plain_frame<'a>(envelope: &Envelope, bytes: Buffer<'_>, slot: Slot) -> Frame<'a> {
     Frame {
         words: Words::with_envelope(kind::EAGER, envelope),
         payload: Payload::Lent(raw::Bytes { data: bytes.data, len: bytes.len }),
@@ -35,8 +35,9 @@ pub(super) fn send(
 ) -> Turn {
     let (request, id, number) = (&requests[slot], requests.wire_id(slot), channel.next_number());
     let (len, is_synchronous) = (payload_len(request), request.is_synchronous());
-    let mut pack =
-        |room: &mut [u8]| request.load(0, if is_synchronous { put_words(room, &[id.0]) } else { room });
+    let mut pack = |room: &mut [u8]| {
+        request.load(0, if is_synchronous { put_words(room, &[id.0]) } else { room })
+    };
     let frame = match request.address_of(0..0).filter(|_| !is_synchronous) {
         Some(data) => plain_frame(&request.envelope(), Buffer::bytes(data, len), slot),
         None => {

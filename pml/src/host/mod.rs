@@ -74,13 +74,19 @@ impl Host {
 
     /// Sends what waits for one peer, and starts the gets from it. One that has no rail costs
     /// nothing until it gets one.
-    pub(crate) fn serve(&mut self, requests: &mut Requests, modules: &mut Modules, peer: PeerId) -> Activity {
+    pub(crate) fn serve(
+        &mut self,
+        requests: &mut Requests,
+        modules: &mut Modules,
+        peer: PeerId,
+    ) -> Activity {
         let mut activity = self.deregister_spent(requests, modules);
         if self.channels.open(peer).lanes().is_none() {
             return activity;
         }
         activity |= self.flush(requests, modules, peer);
-        while let Some(start) = self.receives.start_get(requests, &mut self.channels, modules, peer) {
+        while let Some(start) = self.receives.start_get(requests, &mut self.channels, modules, peer)
+        {
             match start {
                 GetStart::Busy => {
                     activity |= Activity::WAITING;
@@ -137,7 +143,13 @@ impl Host {
     }
 
     /// Lets go of all that was under way with a peer whose endpoints have been disconnected.
-    pub(crate) fn cut_off(&mut self, requests: &mut Requests, modules: &mut Modules, peer: PeerId, error: &Error) {
+    pub(crate) fn cut_off(
+        &mut self,
+        requests: &mut Requests,
+        modules: &mut Modules,
+        peer: PeerId,
+        error: &Error,
+    ) {
         self.channels.close(peer, error.clone());
         self.assemblies.remove(peer);
         self.receives.abort_all_gets(requests, &mut self.channels, peer);

@@ -19,7 +19,12 @@ pub(super) fn part_len(rail: &raw::Capabilities, request: &Request) -> usize {
 }
 
 /// Sends a queued send's lead, and as many of its parts as there is room for.
-pub(super) fn send_lead(channel: &mut Channel, requests: &mut Requests, modules: &mut Modules, slot: Slot) -> Turn {
+pub(super) fn send_lead(
+    channel: &mut Channel,
+    requests: &mut Requests,
+    modules: &mut Modules,
+    slot: Slot,
+) -> Turn {
     let (len, number) = (requests[slot].len(), channel.next_number());
     let frame = Frame {
         words: Words::with_envelope(kind::LEAD, &requests[slot].envelope()),
@@ -40,7 +45,13 @@ pub(super) fn send_lead(channel: &mut Channel, requests: &mut Requests, modules:
 }
 
 /// Sends a message's parts from `start` on.
-pub(super) fn send_rest(channel: &mut Channel, requests: &mut Requests, modules: &mut Modules, id: WireId, start: usize) -> Turn {
+pub(super) fn send_rest(
+    channel: &mut Channel,
+    requests: &mut Requests,
+    modules: &mut Modules,
+    id: WireId,
+    start: usize,
+) -> Turn {
     let Some(slot) = requests.find_in(State::Sent, id) else { return Turn::Done };
     let Some(lanes) = channel.lanes() else { return Turn::Busy };
     let longest = part_len(&modules[lanes.control].capabilities, &requests[slot]);
@@ -82,21 +93,34 @@ enum Target {
 }
 
 impl Host {
-    pub(super) fn receive_lead(&mut self, requests: &mut Requests, from: Addressed, len: usize) -> Result<(), BadFrame> {
+    pub(super) fn receive_lead(
+        &mut self,
+        requests: &mut Requests,
+        from: Addressed,
+        len: usize,
+    ) -> Result<(), BadFrame> {
         if self.assemblies.entry(from.peer).is_some() || len == 0 {
             return Err("a lead out of place");
         }
         let target = match self.match_parts(requests, from, len) {
             Some(slot) => Target::Receive(slot),
-            None if self.channels.open(from.peer).fill(len) => Target::Unexpected(self.unexpected.block(len)),
+            None if self.channels.open(from.peer).fill(len) => {
+                Target::Unexpected(self.unexpected.block(len))
+            }
             None => return Err(OVERDRAWN),
         };
         let number = self.channels.open(from.peer).last_number(0);
-        *self.assemblies.entry(from.peer) = Some(Assembly { from, number, len, arrived: 0, target });
+        *self.assemblies.entry(from.peer) =
+            Some(Assembly { from, number, len, arrived: 0, target });
         Ok(())
     }
 
-    pub(super) fn receive_part(&mut self, requests: &mut Requests, peer: PeerId, data: &[u8]) -> Result<(), BadFrame> {
+    pub(super) fn receive_part(
+        &mut self,
+        requests: &mut Requests,
+        peer: PeerId,
+        data: &[u8],
+    ) -> Result<(), BadFrame> {
         let fits = |assembly: &Assembly| data.len() <= assembly.len - assembly.arrived;
         let assembly = self.assemblies.entry(peer).take().filter(fits);
         let mut assembly = assembly.ok_or("a part that belongs to no message")?;
@@ -125,7 +149,12 @@ impl Host {
         Ok(())
     }
 
-    fn match_parts(&mut self, requests: &mut Requests, from: Addressed, len: usize) -> Option<Slot> {
+    fn match_parts(
+        &mut self,
+        requests: &mut Requests,
+        from: Addressed,
+        len: usize,
+    ) -> Option<Slot> {
         self.posted.take(&from.envelope).inspect(|&slot| requests.mark_assembling(slot, from, len))
     }
 }

@@ -15,7 +15,12 @@ use crate::{
 impl Host {
     /// The fast path: a receive of plain bytes, with no unexpected message to look through.
     #[inline(always)]
-    pub(crate) fn try_post(&mut self, requests: &mut Requests, from: Addressed, bytes: Buffer<'_>) -> Option<RequestId> {
+    pub(crate) fn try_post(
+        &mut self,
+        requests: &mut Requests,
+        from: Addressed,
+        bytes: Buffer<'_>,
+    ) -> Option<RequestId> {
         if self.burst.is_holding() || !self.unexpected.is_empty() || !self.posted.has_room() {
             return None;
         }
@@ -29,7 +34,11 @@ impl Host {
     /// A blocking receive whose eager message has arrived needs no request. Gives its envelope and
     /// its length.
     #[inline(always)]
-    pub(crate) fn take_arrived(&mut self, pattern: &Envelope, bytes: Buffer<'_>) -> Option<(Envelope, usize)> {
+    pub(crate) fn take_arrived(
+        &mut self,
+        pattern: &Envelope,
+        bytes: Buffer<'_>,
+    ) -> Option<(Envelope, usize)> {
         let (from, len) = self.unexpected.copy_out(pattern, bytes)?;
         let channel = self.channels.get_mut(from.peer).expect("it brought the message");
         channel.drain(len);
@@ -41,7 +50,12 @@ impl Host {
 
     /// Starts a receive into `buffer`, which is lent until the request completes.
     #[inline]
-    pub(crate) fn post(&mut self, requests: &mut Requests, from: Addressed, buffer: Buffer<'_>) -> Result<Slot> {
+    pub(crate) fn post(
+        &mut self,
+        requests: &mut Requests,
+        from: Addressed,
+        buffer: Buffer<'_>,
+    ) -> Result<Slot> {
         let slot = requests.create_receive(from, buffer)?;
         match self.unexpected.take(&from.envelope) {
             Some(message) => self.receive_message(requests, slot, message),
@@ -60,7 +74,12 @@ impl Host {
         self.unexpected.take(pattern)
     }
 
-    pub(crate) fn receive_claimed(&mut self, requests: &mut Requests, message: Message, buffer: Buffer<'_>) -> Result<Slot> {
+    pub(crate) fn receive_claimed(
+        &mut self,
+        requests: &mut Requests,
+        message: Message,
+        buffer: Buffer<'_>,
+    ) -> Result<Slot> {
         let slot = requests.create_receive(message.from, buffer)?;
         self.receive_message(requests, slot, message);
         Ok(slot)
@@ -70,7 +89,8 @@ impl Host {
         match &message.arrival {
             Arrival::Local { send, .. } => requests.copy_locally(*send, slot),
             Arrival::Frame { kind, module, payload } => {
-                let body = Body::parse(*kind, payload.bytes()).expect("it was parsed when it arrived");
+                let body =
+                    Body::parse(*kind, payload.bytes()).expect("it was parsed when it arrived");
                 self.matched(requests, slot, message.from, *module, body);
             }
         }
@@ -79,7 +99,14 @@ impl Host {
 
     /// The receive in `slot` has matched a message, which came through `module`.
     #[inline]
-    pub(super) fn matched(&mut self, requests: &mut Requests, slot: Slot, from: Addressed, module: ModuleId, body: Body<'_>) {
+    pub(super) fn matched(
+        &mut self,
+        requests: &mut Requests,
+        slot: Slot,
+        from: Addressed,
+        module: ModuleId,
+        body: Body<'_>,
+    ) {
         match body {
             Body::Eager(data) => {
                 requests.deliver(slot, from, data);

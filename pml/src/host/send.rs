@@ -26,7 +26,8 @@ impl Host {
         if call == Call::InBurst && burst.takes(&to, bytes.len) {
             return burst.join((channels, requests, modules), to, bytes).map(Started::Request);
         }
-        let channel = channels.get_mut(to.peer).filter(|channel| channel.takes_at_once(bytes.len))?;
+        let channel =
+            channels.get_mut(to.peer).filter(|channel| channel.takes_at_once(bytes.len))?;
         let mut vacancy = requests.vacancy().filter(|_| !burst.is_holding())?;
         // All that can be is written before the call, so that little has to be kept across it.
         let holds_next = burst.count(to.peer, call);
@@ -58,7 +59,13 @@ impl Host {
     }
 
     /// Starts any queued send. What cannot leave now waits in its channel's queue.
-    pub(crate) fn send(&mut self, requests: &mut Requests, modules: &mut Modules, slot: Slot, call: Call) {
+    pub(crate) fn send(
+        &mut self,
+        requests: &mut Requests,
+        modules: &mut Modules,
+        slot: Slot,
+        call: Call,
+    ) {
         let (to, len) = (requests[slot].addressed(), requests[slot].len());
         if to.peer == self.channels.roster().me() {
             return self.send_to_self(requests, slot);
@@ -73,7 +80,12 @@ impl Host {
             Turn::Done => {
                 channel.reopen(modules);
                 if self.burst.is_long() {
-                    self.burst.hold(&mut self.channels, modules, (to.envelope.context, to.envelope.source), len);
+                    self.burst.hold(
+                        &mut self.channels,
+                        modules,
+                        (to.envelope.context, to.envelope.source),
+                        len,
+                    );
                 }
                 return;
             }
@@ -94,13 +106,22 @@ impl Host {
     }
 
     /// Sends what waits in a peer's queue.
-    pub(super) fn flush(&mut self, requests: &mut Requests, modules: &mut Modules, peer: PeerId) -> Activity {
+    pub(super) fn flush(
+        &mut self,
+        requests: &mut Requests,
+        modules: &mut Modules,
+        peer: PeerId,
+    ) -> Activity {
         self.channels.open(peer).flush(modules, |channel, modules, entry, follows| match entry {
-            Outbound::Message(id) => requests.find_in(State::Queued, id).map_or(Turn::Done, |slot| {
-                send_message(&mut self.sends, channel, requests, modules, slot, follows)
-            }),
+            Outbound::Message(id) => {
+                requests.find_in(State::Queued, id).map_or(Turn::Done, |slot| {
+                    send_message(&mut self.sends, channel, requests, modules, slot, follows)
+                })
+            }
             Outbound::Parts(id, offset) => parts::send_rest(channel, requests, modules, id, offset),
-            Outbound::Control(control, holder) => send_control(channel, requests, modules, control, holder, follows),
+            Outbound::Control(control, holder) => {
+                send_control(channel, requests, modules, control, holder, follows)
+            }
         })
     }
 

@@ -63,7 +63,9 @@ impl UnexpectedMessages {
 
     pub(super) fn iter(&self) -> impl Iterator<Item = (Envelope, PeerId, usize)> {
         let entries = self.queue.iter();
-        entries.map(|(envelope, sender, arrival)| (envelope, PeerId::from_index(sender), arrival.message_len()))
+        entries.map(|(envelope, sender, arrival)| {
+            (envelope, PeerId::from_index(sender), arrival.message_len())
+        })
     }
 
     /// Keeps message `index` of the frame that `channel` has just admitted.
@@ -80,7 +82,9 @@ impl UnexpectedMessages {
         }
         let arrival = Arrival::Frame { kind, module, payload: Stored::EMPTY };
         let number = channel.last_number(index);
-        if let Arrival::Frame { payload: place, .. } = self.queue.push(from.envelope, from.peer.index(), number.0, arrival) {
+        if let Arrival::Frame { payload: place, .. } =
+            self.queue.push(from.envelope, from.peer.index(), number.0, arrival)
+        {
             self.pool.store_in(place, payload);
         }
         Ok(())
@@ -115,7 +119,11 @@ impl UnexpectedMessages {
     }
 
     /// Takes out the message that a cancel names.
-    pub(super) fn take_numbered(&mut self, from: Addressed, number: MessageNumber) -> Option<Message> {
+    pub(super) fn take_numbered(
+        &mut self,
+        from: Addressed,
+        number: MessageNumber,
+    ) -> Option<Message> {
         let entry = self.queue.find_sent(from.peer.index(), number.0)?;
         (self.queue.get(entry).0 == from.envelope).then(|| self.remove(entry))
     }
@@ -129,9 +137,15 @@ impl UnexpectedMessages {
     /// Receives the earliest message that `pattern` takes, if it is eager and fits the buffer, which
     /// the caller lends. Gives its envelope, its sender and its length.
     #[inline(always)]
-    pub(super) fn copy_out(&mut self, pattern: &Envelope, buffer: Buffer<'_>) -> Option<(Addressed, usize)> {
+    pub(super) fn copy_out(
+        &mut self,
+        pattern: &Envelope,
+        buffer: Buffer<'_>,
+    ) -> Option<(Addressed, usize)> {
         let entry = self.queue.find(pattern)?;
-        let (envelope, sender, Arrival::Frame { kind: kind::EAGER, payload, .. }) = self.queue.get_mut(entry) else {
+        let (envelope, sender, Arrival::Frame { kind: kind::EAGER, payload, .. }) =
+            self.queue.get_mut(entry)
+        else {
             return None;
         };
         let data = Some(payload.bytes()).filter(|data| data.len() <= buffer.len)?;

@@ -77,7 +77,8 @@ impl Server {
             Err(_) if !has_caller(&self.0) => return Ok(None),
             Err(error) => return Err(error),
         };
-        let is_owner = socket_peercred(&stream).is_ok_and(|caller| caller.uid == rustix::process::geteuid());
+        let is_owner =
+            socket_peercred(&stream).is_ok_and(|caller| caller.uid == rustix::process::geteuid());
         Ok(is_owner.then_some(Caller(stream)))
     }
 }

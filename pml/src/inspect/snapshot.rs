@@ -84,4 +84,3 @@ pub struct Counters {
     /// Each counter's name and value.
     pub values: Vec<(String, u64)>,
 }
-

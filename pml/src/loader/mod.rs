@@ -10,7 +10,8 @@ pub use component::Component;
 pub(crate) use component::text;
 pub use library::Fault;
 pub use selection::Selection;
-pub use settings::{ProgressThread, Settings};
+pub(crate) use settings::ProgressThread;
+pub use settings::Settings;
 
 use crate::{Error, ErrorKind, Result};
 use discovery::{Candidate, Source};

@@ -24,7 +24,7 @@ pub(super) struct Bins {
 }
 
 impl Bins {
-    #[inline(always)]
+    #[cfg(test)]
     pub(super) fn is_empty(&self) -> bool {
         self.len == 0
     }

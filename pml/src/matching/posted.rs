@@ -62,6 +62,7 @@ impl Posted {
         self.unbin(slot, form_of(&Envelope::from_words(self.bins.key(slot))));
     }
 
+    #[cfg(test)]
     pub(crate) fn is_empty(&self) -> bool {
         self.bins.is_empty() && self.fresh.is_empty()
     }

@@ -1,14 +1,12 @@
 //! How an envelope fits in a transport's 64 match bits: the tag, then as many bits for the source
 //! as the job's size needs, and the rest for the context.
 
-use crate::{
-    Context, Error, ErrorKind, Rank, Result, Tag,
-    envelope::Envelope,
-};
+use crate::{Context, Error, ErrorKind, Rank, Result, Tag, envelope::Envelope};
 
 /// The tag's share, with its sign.
 const TAG_BITS: u32 = 24;
 pub(super) const MAX_TAG: i32 = (1 << (TAG_BITS - 1)) - 1;
+const SIGN: u64 = 1 << (TAG_BITS - 1);
 const MOST_RANKS: u32 = 1 << 16;
 
 #[derive(Clone, Copy)]
@@ -19,7 +17,9 @@ pub(super) struct MatchBits {
 impl MatchBits {
     pub(super) fn new(size: u32) -> Result<Self> {
         if size > MOST_RANKS {
-            let message = format_args!("native matching serves at most {MOST_RANKS} ranks, and this job has {size}");
+            let message = format_args!(
+                "native matching serves at most {MOST_RANKS} ranks, and this job has {size}"
+            );
             return Err(Error::new(ErrorKind::Limit, message));
         }
         Ok(Self { source_bits: size.next_power_of_two().ilog2() })
@@ -27,8 +27,14 @@ impl MatchBits {
 
     /// The bits and the mask of every collective's message on a communicator.
     pub(super) fn of_collectives(self, context: Context) -> (u64, u64) {
-        let (sign, shift) = (1 << (TAG_BITS - 1), TAG_BITS + self.source_bits);
-        (context.0 << shift | sign, u64::MAX << (shift + Context::DERIVED_BITS) | sign)
+        let shift = TAG_BITS + self.source_bits;
+        (context.0 << shift | SIGN, u64::MAX << (shift + Context::DERIVED_BITS) | SIGN)
+    }
+
+    /// Patterns that together take every collective's message, and no other. Those tags lie below
+    /// -1024, so one of their bits from 1024 up to the sign is 0.
+    pub(super) fn of_all_collectives() -> impl Iterator<Item = (u64, u64)> {
+        (1024_u32.ilog2()..TAG_BITS - 1).map(|bit| (SIGN, SIGN | 1 << bit))
     }
 
     pub(super) fn context_bits(self) -> u32 {
@@ -68,4 +74,3 @@ impl MatchBits {
         }
     }
 }
-

@@ -89,7 +89,13 @@ impl Offload {
         bytes: Buffer<'_>,
     ) -> Option<RequestId> {
         let ((bits, mask), mut vacancy) = (self.bits.encode(&from.envelope), requests.vacancy()?);
-        let message = raw::Tagged { bits, mask, data: bytes.data, len: bytes.len, token: vacancy.wire_id().0 };
+        let message = raw::Tagged {
+            bits,
+            mask,
+            data: bytes.data,
+            len: bytes.len,
+            token: vacancy.wire_id().0,
+        };
         vacancy.describe_receive(from, bytes);
         let (id, mut found) = (vacancy.make_offloaded(), TagMatch::default());
         // SAFETY: the bytes are lent, and the request lasts until the transport ends it.
@@ -101,7 +107,11 @@ impl Offload {
     }
 
     /// Starts any queued send, to a peer that is engaged or to this process.
-    pub(crate) fn send(&mut self, (requests, modules, failures): (&mut Requests, &mut Modules, &Failures), slot: Slot) {
+    pub(crate) fn send(
+        &mut self,
+        (requests, modules, failures): (&mut Requests, &mut Modules, &Failures),
+        slot: Slot,
+    ) {
         let (message, request) = (self.hand_over(requests, slot), &requests[slot]);
         let flags = if request.is_synchronous() { raw::TAGGED_SYNCHRONOUS } else { 0 };
         // SAFETY: the buffer is lent, and the request lasts until the transport ends it.
@@ -112,12 +122,27 @@ impl Offload {
     }
 
     /// Starts a receive into `buffer`, which is lent until the request completes.
-    pub(crate) fn post(&mut self, parts: (&mut Requests, &mut Modules, &Failures), from: Addressed, buffer: Buffer<'_>) -> Result<Slot> {
+    pub(crate) fn post(
+        &mut self,
+        parts: (&mut Requests, &mut Modules, &Failures),
+        from: Addressed,
+        buffer: Buffer<'_>,
+    ) -> Result<Slot> {
         self.receive(parts, from, buffer, 0)
     }
 
-    pub(crate) fn receive_claimed(&mut self, parts: (&mut Requests, &mut Modules, &Failures), claim: Claim, buffer: Buffer<'_>) -> Result<Slot> {
-        self.receive(parts, Addressed { envelope: claim.envelope, peer: PeerId::ANY }, buffer, claim.name)
+    pub(crate) fn receive_claimed(
+        &mut self,
+        parts: (&mut Requests, &mut Modules, &Failures),
+        claim: Claim,
+        buffer: Buffer<'_>,
+    ) -> Result<Slot> {
+        self.receive(
+            parts,
+            Addressed { envelope: claim.envelope, peer: PeerId::ANY },
+            buffer,
+            claim.name,
+        )
     }
 
     fn receive(
@@ -154,23 +179,45 @@ impl Offload {
     }
 
     /// The envelope and the length of the message that a receive with `pattern` would take.
-    pub(crate) fn probe(&self, modules: &mut Modules, pattern: &Envelope) -> Option<(Envelope, usize)> {
+    pub(crate) fn probe(
+        &self,
+        modules: &mut Modules,
+        pattern: &Envelope,
+    ) -> Option<(Envelope, usize)> {
         let (bits, mask) = self.bits.encode(pattern);
         let found = modules[ModuleId::BEST].tagged_probe(bits, mask, false)?;
         Some((self.bits.decode(found.bits), found.len))
     }
 
     /// As `probe`, and keeps that message from every other receive.
-    pub(crate) fn claim(&self, modules: &mut Modules, pattern: &Envelope) -> Option<(Envelope, usize, Claim)> {
+    pub(crate) fn claim(
+        &self,
+        modules: &mut Modules,
+        pattern: &Envelope,
+    ) -> Option<(Envelope, usize, Claim)> {
         self.claim_bits(modules, self.bits.encode(pattern))
     }
 
     /// Claims any message of a collective on the communicator of `context`.
-    pub(crate) fn claim_collective(&self, modules: &mut Modules, context: Context) -> Option<Claim> {
+    pub(crate) fn claim_collective(
+        &self,
+        modules: &mut Modules,
+        context: Context,
+    ) -> Option<Claim> {
         self.claim_bits(modules, self.bits.of_collectives(context)).map(|(.., claim)| claim)
     }
 
-    fn claim_bits(&self, modules: &mut Modules, (bits, mask): (u64, u64)) -> Option<(Envelope, usize, Claim)> {
+    /// Claims any message of a collective on any communicator.
+    pub(crate) fn claim_any_collective(&self, modules: &mut Modules) -> Option<Claim> {
+        let mut patterns = MatchBits::of_all_collectives();
+        patterns.find_map(|bits| self.claim_bits(modules, bits)).map(|(.., claim)| claim)
+    }
+
+    fn claim_bits(
+        &self,
+        modules: &mut Modules,
+        (bits, mask): (u64, u64),
+    ) -> Option<(Envelope, usize, Claim)> {
         let found = modules[ModuleId::BEST].tagged_probe(bits, mask, true)?;
         let envelope = self.bits.decode(found.bits);
         Some((envelope, found.len, Claim { envelope, name: found.claim }))
@@ -181,28 +228,47 @@ impl Offload {
         let can_cancel = !requests[slot].is_send() || self.offers(raw::FEATURE_TAGGED_CANCEL_SEND);
         match requests[slot].state() {
             State::Queued => requests.settle_as_cancelled(slot),
-            State::Offloaded if can_cancel => modules[ModuleId::BEST].tagged_cancel(requests.wire_id(slot).0),
+            State::Offloaded if can_cancel => {
+                modules[ModuleId::BEST].tagged_cancel(requests.wire_id(slot).0)
+            }
             _ => {}
         }
     }
 
     /// The transport has ended a pending operation.
     #[inline(always)]
-    pub(crate) fn completed(&mut self, requests: &mut Requests, failures: &Failures, token: u64, status: u32, found: &TagMatch) {
+    pub(crate) fn completed(
+        &mut self,
+        requests: &mut Requests,
+        failures: &Failures,
+        token: u64,
+        status: u32,
+        found: &TagMatch,
+    ) {
         let Some(slot) = requests.find_in(State::Offloaded, WireId(token)) else {
             return refuse_completion();
         };
-        if status != raw::STATUS_DONE || !requests.end_offloaded_plainly(slot, self.bits.decode(found.bits), found.len) {
+        if status != raw::STATUS_DONE
+            || !requests.end_offloaded_plainly(slot, self.bits.decode(found.bits), found.len)
+        {
             self.end(requests, failures, slot, status, found);
         }
     }
 
     #[inline(never)]
-    fn end(&mut self, requests: &mut Requests, failures: &Failures, slot: Slot, status: u32, found: &TagMatch) {
+    fn end(
+        &mut self,
+        requests: &mut Requests,
+        failures: &Failures,
+        slot: Slot,
+        status: u32,
+        found: &TagMatch,
+    ) {
         let staged = (!requests[slot].is_contiguous()).then(|| self.staged.remove(&slot)).flatten();
         match status {
             raw::STATUS_DONE | raw::STATUS_TRUNCATED if !requests[slot].is_send() => {
-                let is_stored = status == raw::STATUS_DONE || self.offers(raw::FEATURE_TAGGED_PARTIAL);
+                let is_stored =
+                    status == raw::STATUS_DONE || self.offers(raw::FEATURE_TAGGED_PARTIAL);
                 let stored = if is_stored { found.len } else { 0 };
                 if let Some(packed) = staged {
                     requests.store(slot, 0, &packed[..stored.min(packed.len())]);
@@ -222,7 +288,9 @@ impl Offload {
 #[cold]
 fn lost(peer: PeerId) -> Error {
     match peer {
-        PeerId::ANY => Error::new(ErrorKind::PeerFailed, "the transport lost the sender in mid-message"),
+        PeerId::ANY => {
+            Error::new(ErrorKind::PeerFailed, "the transport lost the sender in mid-message")
+        }
         peer => peer.failed("the transport lost it in mid-message"),
     }
 }

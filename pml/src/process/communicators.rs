@@ -45,7 +45,11 @@ impl Communicators {
 
     /// The contexts of those whose members are wanted.
     pub(crate) fn select(&self, is_wanted: impl Fn(&Members) -> bool) -> Vec<Context> {
-        self.members.iter().filter(|(_, members)| is_wanted(members)).map(|(&context, _)| context).collect()
+        self.members
+            .iter()
+            .filter(|(_, members)| is_wanted(members))
+            .map(|(&context, _)| context)
+            .collect()
     }
 
     /// Notes that a communicator is gone, and gives those in which no receive is `posted` any more.

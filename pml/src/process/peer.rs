@@ -85,7 +85,10 @@ impl Addressed {
     /// For Weft's own messages among all ranks. They borrow the context of each rank's own
     /// communicator: it has no other member, so a failure ends only those that name the failed peer.
     pub(crate) fn among_all(source: Rank, tag: Tag, peer: PeerId) -> Self {
-        Self { envelope: Envelope { context: Context(1 << Context::DERIVED_BITS), source, tag }, peer }
+        Self {
+            envelope: Envelope { context: Context(1 << Context::DERIVED_BITS), source, tag },
+            peer,
+        }
     }
 }
 

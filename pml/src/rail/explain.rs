@@ -38,7 +38,9 @@ impl Route {
 
     /// Why no transport won, in one line.
     pub(super) fn reasons(self) -> String {
-        let reason = |lost: Candidate| format!("{}: {}", lost.transport, lost.lost_because.unwrap_or_default());
+        let reason = |lost: Candidate| {
+            format!("{}: {}", lost.transport, lost.lost_because.unwrap_or_default())
+        };
         let mut reasons: Vec<_> = self.candidates.into_iter().map(reason).collect();
         reasons.dedup();
         if reasons.is_empty() { "none is selected".to_owned() } else { reasons.join("; ") }
@@ -55,7 +57,8 @@ impl Rails {
         let mut winner: Option<ModuleId> = None;
         for id in modules.ids() {
             let is_down = rails.iter().any(|rail| rail.module == id && rail.is_out_of_order());
-            let fault = reach(modules, id, peer).err().or(is_down.then(|| "its link is down".to_owned()));
+            let fault =
+                reach(modules, id, peer).err().or(is_down.then(|| "its link is down".to_owned()));
             let module = &modules[id];
             let lost_because = fault.or_else(|| {
                 let best = &modules[*winner.get_or_insert(id)];

@@ -30,12 +30,17 @@ impl Rails {
         has_sent: bool,
     ) {
         if !self.route(modules, peer) {
-            return self.events.push_back(Event::RailDown { peer, module, may_have_lost_frames: false });
+            return self.events.push_back(Event::RailDown {
+                peer,
+                module,
+                may_have_lost_frames: false,
+            });
         }
         let cause = format!("{}: {cause}", modules[module].label());
         let (is_reliable, rails) = (modules[module].is_reliable(), self.peers.entry(peer));
         let lost_unkept_frames = !rails.may_fail && rails.control == Some(module) && has_sent;
-        let has_left = failure == raw::FAILURE_EXITED || (is_reliable && failure == raw::FAILURE_BROKEN);
+        let has_left =
+            failure == raw::FAILURE_EXITED || (is_reliable && failure == raw::FAILURE_BROKEN);
         if has_left || lost_unkept_frames || self.is_offloaded {
             return self.fail_peer(peer, peer.failed(cause));
         }
@@ -47,7 +52,10 @@ impl Rails {
             Link::Gone
         } else {
             // It may have failed at any time since the last poll, and be well again by now.
-            Link::Down { at: self.timers.attended(), retry: now + self.timers.pause_after(failures) }
+            Link::Down {
+                at: self.timers.attended(),
+                retry: now + self.timers.pause_after(failures),
+            }
         };
         let may_have_lost_frames = was_up && !is_reliable;
         self.events.push_back(Event::RailDown { peer, module, may_have_lost_frames });
@@ -107,7 +115,10 @@ impl Rails {
         let rails = self.peers.entry(peer);
         let is_lost = rails.list.iter().all(is_hopeless);
         if let Some(Outage { latest_cause, .. }) = rails.outage.take_if(|_| is_lost) {
-            self.fail_peer(peer, peer.failed(format_args!("its last rail is gone, {latest_cause}")));
+            self.fail_peer(
+                peer,
+                peer.failed(format_args!("its last rail is gone, {latest_cause}")),
+            );
         }
     }
 

@@ -22,12 +22,25 @@ use timers::Timers;
 
 pub(crate) enum Event {
     /// A transport reaches the peer, which holds so many bytes of unexpected messages.
-    Routed { peer: PeerId, unexpected_limit: usize },
+    Routed {
+        peer: PeerId,
+        unexpected_limit: usize,
+    },
     /// The peer's traffic now takes these rails, or waits for one.
-    Lanes { peer: PeerId, lanes: Option<Lanes> },
+    Lanes {
+        peer: PeerId,
+        lanes: Option<Lanes>,
+    },
     /// Disconnect the endpoint, and then call [`Rails::retry`].
-    RailDown { peer: PeerId, module: ModuleId, may_have_lost_frames: bool },
-    PeerFailed { peer: PeerId, error: Error },
+    RailDown {
+        peer: PeerId,
+        module: ModuleId,
+        may_have_lost_frames: bool,
+    },
+    PeerFailed {
+        peer: PeerId,
+        error: Error,
+    },
 }
 
 /// The rails that carry a peer's frames.
@@ -51,9 +64,20 @@ pub(crate) struct Rails {
 }
 
 impl Rails {
-    pub(crate) fn new(directory: Arc<Directory>, peer_timeout: Duration, is_offloaded: bool) -> Self {
+    pub(crate) fn new(
+        directory: Arc<Directory>,
+        peer_timeout: Duration,
+        is_offloaded: bool,
+    ) -> Self {
         let (peers, events) = Default::default();
-        Self { peers, events, timers: Timers::new(peer_timeout), directory, is_offloaded, is_finalizing: false }
+        Self {
+            peers,
+            events,
+            timers: Timers::new(peer_timeout),
+            directory,
+            is_offloaded,
+            is_finalizing: false,
+        }
     }
 
     pub(crate) fn next_event(&mut self) -> Option<Event> {
@@ -73,7 +97,9 @@ impl Rails {
     /// Connects every rail of the best transport. The first that comes up is used at once, so
     /// an interface that leads nowhere costs no time.
     pub(crate) fn engage(&mut self, modules: &mut Modules, peer: PeerId) {
-        if std::mem::replace(&mut self.peers.entry(peer).is_engaged, true) || !self.route(modules, peer) {
+        if std::mem::replace(&mut self.peers.entry(peer).is_engaged, true)
+            || !self.route(modules, peer)
+        {
             return;
         }
         let rails = self.peers.entry(peer);
@@ -87,7 +113,12 @@ impl Rails {
     }
 
     /// A module has an endpoint to a peer, whichever side began it. Says whether that is welcome.
-    pub(crate) fn connected(&mut self, modules: &mut Modules, module: ModuleId, peer: PeerId) -> bool {
+    pub(crate) fn connected(
+        &mut self,
+        modules: &mut Modules,
+        module: ModuleId,
+        peer: PeerId,
+    ) -> bool {
         modules.start_polling(module);
         if !self.route(modules, peer) {
             return false;
@@ -129,9 +160,11 @@ impl Rails {
 
     fn find_rails(&mut self, modules: &mut Modules, peer: PeerId) -> Result<()> {
         let unexpected_limit = self.directory.record_of(peer)?.unexpected_limit as usize;
-        let reaching: Vec<_> = modules.ids().filter(|&module| reach(modules, module, peer).is_ok()).collect();
+        let reaching: Vec<_> =
+            modules.ids().filter(|&module| reach(modules, module, peer).is_ok()).collect();
         let Some(&best) = reaching.first() else {
-            let (me, reasons) = (self.directory.roster().me(), self.explain(modules, peer).reasons());
+            let (me, reasons) =
+                (self.directory.roster().me(), self.explain(modules, peer).reasons());
             let message = format_args!("no transport leads from {me} to {peer} ({reasons})");
             return Err(Error::new(ErrorKind::Unreachable, message));
         };

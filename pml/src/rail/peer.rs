@@ -42,9 +42,14 @@ pub(super) struct Rail {
 pub(super) enum Link {
     Unused,
     Connecting,
-    Up { since: Instant },
+    Up {
+        since: Instant,
+    },
     /// It was down at an attended time, and will be tried again.
-    Down { at: Duration, retry: Instant },
+    Down {
+        at: Duration,
+        retry: Instant,
+    },
     /// It failed for good.
     Gone,
 }
@@ -87,10 +92,11 @@ impl PeerRails {
     /// The rail through `module`. One that the peer began, and that we would not have chosen,
     /// comes last.
     pub(super) fn rail(&mut self, module: ModuleId) -> &mut Rail {
-        let position = self.list.iter().position(|rail| rail.module == module).unwrap_or_else(|| {
-            self.list.push(Rail { module, link: Link::Unused, failures: 0 });
-            self.list.len() - 1
-        });
+        let position =
+            self.list.iter().position(|rail| rail.module == module).unwrap_or_else(|| {
+                self.list.push(Rail { module, link: Link::Unused, failures: 0 });
+                self.list.len() - 1
+            });
         &mut self.list[position]
     }
 

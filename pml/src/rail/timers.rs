@@ -15,7 +15,12 @@ pub(super) struct Timers {
 
 impl Timers {
     pub(super) fn new(peer_timeout: Duration) -> Self {
-        Self { peer_timeout, retries: BTreeSet::new(), attended: Duration::ZERO, last_attended: clock::now() }
+        Self {
+            peer_timeout,
+            retries: BTreeSet::new(),
+            attended: Duration::ZERO,
+            last_attended: clock::now(),
+        }
     }
 
     /// How long a peer with no rail is tried for.

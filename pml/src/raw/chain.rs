@@ -35,17 +35,30 @@ impl Chain {
 
     /// Its status will name this context.
     pub(crate) fn of_collective(context: Context, tag: Tag) -> Self {
-        Self { rounds: Rounds::of_collective(Envelope { context, source: Rank::ANY, tag }), ..Self::default() }
+        Self {
+            rounds: Rounds::of_collective(Envelope { context, source: Rank::ANY, tag }),
+            ..Self::default()
+        }
     }
 
     /// Adds a standard send. A bad rank or tag is reported when the chain is started.
     pub fn send(&mut self, comm: &Comm, buffer: Buffer<'_>, to: Rank, tag: Tag) {
-        self.link(comm, Way::Send, comm.check_tag(tag).and_then(|()| comm.destination(to, tag)), buffer);
+        self.link(
+            comm,
+            Way::Send,
+            comm.check_tag(tag).and_then(|()| comm.destination(to, tag)),
+            buffer,
+        );
     }
 
     /// Adds a receive.
     pub fn recv(&mut self, comm: &Comm, buffer: Buffer<'_>, from: Rank, tag: Tag) {
-        self.link(comm, Way::Receive, comm.check_pattern_tag(tag).and_then(|()| comm.origin(from, tag)), buffer);
+        self.link(
+            comm,
+            Way::Receive,
+            comm.check_pattern_tag(tag).and_then(|()| comm.origin(from, tag)),
+            buffer,
+        );
     }
 
     pub(crate) fn send_internal(&mut self, comm: &Comm, buffer: Buffer<'_>, to: Rank, tag: Tag) {
@@ -61,7 +74,11 @@ impl Chain {
         self.local_by(Author::Program, step);
     }
 
-    pub(crate) fn local_by(&mut self, author: Author, step: impl Fn() -> Result<()> + Send + Sync + 'static) {
+    pub(crate) fn local_by(
+        &mut self,
+        author: Author,
+        step: impl Fn() -> Result<()> + Send + Sync + 'static,
+    ) {
         self.rounds.add_local(author, step);
     }
 

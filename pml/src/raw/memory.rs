@@ -29,7 +29,12 @@ pub unsafe fn attach_buffer(weft: &Weft, data: *mut u8, len: usize) -> Result<()
 ///
 /// # Safety
 /// As for [`attach_buffer`], until [`detach_buffer_at`].
-pub unsafe fn attach_buffer_at(weft: &Weft, place: BufferPlace, data: *mut u8, len: usize) -> Result<()> {
+pub unsafe fn attach_buffer_at(
+    weft: &Weft,
+    place: BufferPlace,
+    data: *mut u8,
+    len: usize,
+) -> Result<()> {
     attach(weft, place, SendMemory::Lent(data, len))
 }
 
@@ -52,7 +57,9 @@ pub fn detach_buffer_at(weft: &Weft, place: BufferPlace) -> Result<(*mut u8, usi
     loop {
         match weft.runtime().with(|worker| worker.requests().detach_buffer(place))? {
             Some(SendMemory::Lent(data, len)) => return Ok((data, len)),
-            Some(SendMemory::Owned(memory)) => return Ok((std::ptr::null_mut(), memory.capacity())),
+            Some(SendMemory::Owned(memory)) => {
+                return Ok((std::ptr::null_mut(), memory.capacity()));
+            }
             Some(SendMemory::Automatic) => return Ok((std::ptr::null_mut(), 0)),
             None => _ = super::wait(weft, flush_buffer_at(weft, place)?)?,
         }

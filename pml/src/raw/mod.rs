@@ -20,7 +20,10 @@ pub use crate::{
     request::{BufferPlace, RequestId},
 };
 pub use chain::{Chain, start_chain};
-pub use memory::{allocate, allocate_aligned, attach_automatic_buffer_at, attach_buffer, attach_buffer_at, detach_buffer, detach_buffer_at, flush_buffer, flush_buffer_at, release};
+pub use memory::{
+    allocate, allocate_aligned, attach_automatic_buffer_at, attach_buffer, attach_buffer_at,
+    detach_buffer, detach_buffer_at, flush_buffer, flush_buffer_at, release,
+};
 pub use quick::Plain;
 pub use requests::*;
 pub use transfer::*;

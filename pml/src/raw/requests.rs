@@ -1,5 +1,10 @@
 use super::RequestId;
-use crate::{Result, Status, Weft, request::{self, Requests, Slot}, runtime::Interest, worker::Worker};
+use crate::{
+    Result, Status, Weft,
+    request::{self, Requests, Slot},
+    runtime::Interest,
+    worker::Worker,
+};
 use std::any::Any;
 
 /// Where a request is in its life.
@@ -14,7 +19,11 @@ pub enum State {
 }
 
 #[inline(always)]
-fn with_request<R>(weft: &Weft, id: RequestId, action: impl FnOnce(&mut Requests, Slot) -> R) -> Result<R> {
+fn with_request<R>(
+    weft: &Weft,
+    id: RequestId,
+    action: impl FnOnce(&mut Requests, Slot) -> R,
+) -> Result<R> {
     weft.runtime().with(|worker| {
         let requests = worker.requests();
         requests.find(id).map(|slot| action(requests, slot))

@@ -5,7 +5,9 @@
 //! narrow stores there waits until the last message has left this core's cache.
 
 use super::{Buffer, BufferPlace, Plain, RequestId};
-use crate::{Comm, Datatype, Message, Mode, Rank, Result, Status, Tag, Weft, request::Call, worker::Worker};
+use crate::{
+    Comm, Datatype, Message, Mode, Rank, Result, Status, Tag, Weft, request::Call, worker::Worker,
+};
 
 /// Sends, and waits until the buffer may be reused. Either kind of failure is returned.
 ///
@@ -45,7 +47,15 @@ pub unsafe fn isend(
     // SAFETY: the caller lends the buffer.
     match plain_send(comm, buffer, to, tag, mode).and_then(|plain| unsafe { plain.isend() }) {
         Some(request) => Ok(request),
-        None => send_in_full(comm, (buffer.data, buffer.len), buffer.datatype, to, tag, mode, Call::InBurst),
+        None => send_in_full(
+            comm,
+            (buffer.data, buffer.len),
+            buffer.datatype,
+            to,
+            tag,
+            mode,
+            Call::InBurst,
+        ),
     }
 }
 
@@ -53,9 +63,17 @@ pub unsafe fn isend(
 ///
 /// # Safety
 /// `buffer` must be readable during the call.
-pub unsafe fn isend_buffered(comm: &Comm, buffer: Buffer<'_>, to: Rank, tag: Tag, place: BufferPlace) -> Result<RequestId> {
+pub unsafe fn isend_buffered(
+    comm: &Comm,
+    buffer: Buffer<'_>,
+    to: Rank,
+    tag: Tag,
+    place: BufferPlace,
+) -> Result<RequestId> {
     let to = comm.check_tag(tag).and_then(|()| comm.destination(to, tag))?;
-    comm.weft().runtime().with(|worker| worker.send_buffered(to, buffer, place).map(|slot| worker.requests().id(slot)))
+    comm.weft().runtime().with(|worker| {
+        worker.send_buffered(to, buffer, place).map(|slot| worker.requests().id(slot))
+    })
 }
 
 /// Starts a receive.
@@ -109,10 +127,16 @@ pub(crate) unsafe fn begin_send_internal(
     // SAFETY: the caller lends the buffer.
     match plain_send(comm, buffer, to, tag, mode).and_then(|plain| unsafe { plain.start_send() }) {
         Some(started) => Ok(started.request()),
-        None => {
-            send_in_full(comm, (buffer.data, buffer.len), buffer.datatype, to, tag, mode, Call::Alone)
-                .map(Some)
-        }
+        None => send_in_full(
+            comm,
+            (buffer.data, buffer.len),
+            buffer.datatype,
+            to,
+            tag,
+            mode,
+            Call::Alone,
+        )
+        .map(Some),
     }
 }
 
@@ -174,7 +198,9 @@ fn send_in_full(
     call: Call,
 ) -> Result<RequestId> {
     let (to, buffer) = (comm.destination(to, tag)?, Buffer { data, len, datatype });
-    let send = |worker: &mut Worker| worker.send(to, buffer, mode, call).map(|slot| worker.requests().id(slot));
+    let send = |worker: &mut Worker| {
+        worker.send(to, buffer, mode, call).map(|slot| worker.requests().id(slot))
+    };
     match call {
         Call::InBurst if mode != Mode::Buffered => comm.weft().runtime().within_burst(send),
         _ => comm.weft().runtime().with(send),
@@ -205,5 +231,7 @@ fn receive_in_full(
     tag: Tag,
 ) -> Result<RequestId> {
     let (from, buffer) = (comm.origin(from, tag)?, Buffer { data, len, datatype });
-    comm.weft().runtime().with(|worker| worker.post(from, buffer).map(|slot| worker.requests().id(slot)))
+    comm.weft()
+        .runtime()
+        .with(|worker| worker.post(from, buffer).map(|slot| worker.requests().id(slot)))
 }

@@ -101,7 +101,11 @@ impl Rounds {
         }
     }
 
-    pub(crate) fn add_local(&mut self, author: Author, step: impl Fn() -> Result<()> + Send + Sync + 'static) {
+    pub(crate) fn add_local(
+        &mut self,
+        author: Author,
+        step: impl Fn() -> Result<()> + Send + Sync + 'static,
+    ) {
         let round = self.open_round();
         round.author = round.author.max(author);
         round.local.push(Box::new(step));

@@ -66,7 +66,9 @@ impl Requests {
             self.return_copy(copy);
         }
         match handler {
-            Some(handler) if self[slot].has(Flags::CANCELLED) && !failed => self.drop_later(handler),
+            Some(handler) if self[slot].has(Flags::CANCELLED) && !failed => {
+                self.drop_later(handler)
+            }
             Some(handler) => return self.start_handler(slot, handler),
             None => {}
         }
@@ -191,9 +193,11 @@ impl Requests {
     pub(crate) fn peek(&self, slot: Slot) -> Option<Status> {
         match self[slot].state {
             State::Complete => Some(self[slot].status()),
-            State::Inactive => {
-                Some(Status { attachment: self.attachment(slot), persistent: true, ..Status::default() })
-            }
+            State::Inactive => Some(Status {
+                attachment: self.attachment(slot),
+                persistent: true,
+                ..Status::default()
+            }),
             _ => None,
         }
     }
@@ -262,8 +266,12 @@ impl Requests {
             self.wake(slot);
         }
         if let Some(mut extras) = self.request(slot).extras.take() {
-            let programs =
-                (extras.kept.take(), extras.handler.take(), extras.starter.take(), extras.chain.take());
+            let programs = (
+                extras.kept.take(),
+                extras.handler.take(),
+                extras.starter.take(),
+                extras.chain.take(),
+            );
             if !matches!(programs, (None, None, None, None)) {
                 self.drop_later(programs);
             }

@@ -69,7 +69,10 @@ impl State {
     /// Whether it is a send or a receive that needs progress to end.
     pub(crate) fn is_in_transit(self) -> bool {
         use State::*;
-        matches!(self, Queued | Sent | Sending | Posted | Receiving | Assembling | Offloaded | Settled)
+        matches!(
+            self,
+            Queued | Sent | Sending | Posted | Receiving | Assembling | Offloaded | Settled
+        )
     }
 }
 

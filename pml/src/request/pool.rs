@@ -171,7 +171,12 @@ impl Requests {
     }
 
     /// A request that moves no bytes itself.
-    pub(super) fn create_bare(&mut self, state: State, flags: Flags, envelope: Envelope) -> Result<Slot> {
+    pub(super) fn create_bare(
+        &mut self,
+        state: State,
+        flags: Flags,
+        envelope: Envelope,
+    ) -> Result<Slot> {
         self.create(state, flags, Addressed { envelope, peer: PeerId::ANY }, Buffer::EMPTY)
     }
 

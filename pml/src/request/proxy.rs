@@ -47,7 +47,8 @@ impl Requests {
     pub(crate) fn begin_start(&mut self, slot: Slot) -> Result<Starter> {
         let is_inactive = self[slot].state == State::Inactive;
         let Some(starter) = is_inactive.then(|| self.extras(slot).starter.take()).flatten() else {
-            let why = if self[slot].has(Flags::PERSISTENT) { "still active" } else { "not persistent" };
+            let why =
+                if self[slot].has(Flags::PERSISTENT) { "still active" } else { "not persistent" };
             let message = format_args!("cannot start a request that is {why}");
             return Err(Error::new(ErrorKind::Request, message));
         };
@@ -57,7 +58,12 @@ impl Requests {
         Ok(starter)
     }
 
-    pub(crate) fn end_start(&mut self, slot: Slot, starter: Starter, started: Result<RequestId>) -> Result<()> {
+    pub(crate) fn end_start(
+        &mut self,
+        slot: Slot,
+        starter: Starter,
+        started: Result<RequestId>,
+    ) -> Result<()> {
         self.extras(slot).starter = Some(starter);
         let inner = started.and_then(|inner| self.find(inner)).inspect_err(|_| {
             self.request(slot).state = State::Inactive;

@@ -84,7 +84,9 @@ impl Attached {
     fn take(&mut self, place: BufferPlace, len: usize) -> Result<(Block, *mut u8)> {
         let (range, mut automatic) = match self.memory.span() {
             None => (0..0, allocate(len)?),
-            Some((_, size)) => (self.take_range(len).ok_or_else(|| self.no_room(len, size))?, Vec::new()),
+            Some((_, size)) => {
+                (self.take_range(len).ok_or_else(|| self.no_room(len, size))?, Vec::new())
+            }
         };
         let base = self.memory.span().map_or(automatic.as_mut_ptr(), |(data, _)| data);
         let (data, serial) = (base.wrapping_add(range.start), self.next_serial);
@@ -133,7 +135,11 @@ impl Attached {
 pub(super) struct SendBuffers(HashMap<BufferPlace, Attached>);
 
 impl Requests {
-    pub(crate) fn attach_buffer(&mut self, place: BufferPlace, mut memory: SendMemory) -> Result<()> {
+    pub(crate) fn attach_buffer(
+        &mut self,
+        place: BufferPlace,
+        mut memory: SendMemory,
+    ) -> Result<()> {
         let Entry::Vacant(entry) = self.send_buffers.0.entry(place) else {
             let message = "a buffer is attached already; detach it first";
             return Err(Error::new(ErrorKind::Buffer, message));
@@ -154,7 +160,8 @@ impl Requests {
 
     /// A request that completes once the messages that are in a buffer now have left.
     pub(crate) fn create_flush(&mut self, place: BufferPlace) -> Result<Slot> {
-        let slot = self.create_bare(State::Settled, Flags::empty(), Status::default().envelope())?;
+        let slot =
+            self.create_bare(State::Settled, Flags::empty(), Status::default().envelope())?;
         match self.send_buffers.0.get_mut(&place).filter(|buffer| !buffer.blocks.is_empty()) {
             Some(buffer) => {
                 buffer.flushes.push_back((buffer.next_serial, slot));
@@ -166,7 +173,11 @@ impl Requests {
     }
 
     /// Copies a message, which the caller lends, into a buffer. The copy lasts as long as the block.
-    pub(crate) fn copy_to_buffer(&mut self, place: BufferPlace, message: Buffer<'_>) -> Result<(Block, Buffer<'static>)> {
+    pub(crate) fn copy_to_buffer(
+        &mut self,
+        place: BufferPlace,
+        message: Buffer<'_>,
+    ) -> Result<(Block, Buffer<'static>)> {
         let Some(buffer) = self.send_buffers.0.get_mut(&place) else {
             return Err(Error::new(ErrorKind::Buffer, "a buffered send needs an attached buffer"));
         };
@@ -178,7 +189,12 @@ impl Requests {
     }
 
     /// The request that the program gets for a buffered send, given that of the copy in `block`.
-    pub(crate) fn create_buffered(&mut self, to: Addressed, block: Block, copy: Result<Slot>) -> Result<Slot> {
+    pub(crate) fn create_buffered(
+        &mut self,
+        to: Addressed,
+        block: Block,
+        copy: Result<Slot>,
+    ) -> Result<Slot> {
         let inner = match copy {
             Ok(inner) if self[inner].state != State::Complete => {
                 self.extras(inner).copy = Some(block);
@@ -189,7 +205,9 @@ impl Requests {
                 outcome?
             }
         };
-        let proxy = self.create_bare(State::Complete, Flags::SEND, to.envelope).inspect_err(|_| self.free(inner))?;
+        let proxy = self
+            .create_bare(State::Complete, Flags::SEND, to.envelope)
+            .inspect_err(|_| self.free(inner))?;
         let len = self[inner].len;
         self.request(proxy).adopt(&Status::of(to.envelope, len, len));
         self.link(proxy, inner);

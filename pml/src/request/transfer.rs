@@ -43,7 +43,12 @@ impl Started {
 impl Vacancy<'_> {
     /// A standard send, which will have `number` when it leaves.
     #[inline(always)]
-    pub(crate) fn describe_send(&mut self, to: Addressed, bytes: Buffer<'_>, number: MessageNumber) {
+    pub(crate) fn describe_send(
+        &mut self,
+        to: Addressed,
+        bytes: Buffer<'_>,
+        number: MessageNumber,
+    ) {
         self.describe(Flags::SEND | Flags::REVOCABLE, to, bytes);
         self.request.number = number;
     }
@@ -104,7 +109,12 @@ impl Request {
 impl Requests {
     /// A queued send. `buffer` is lent until it completes.
     #[inline]
-    pub(crate) fn create_send(&mut self, to: Addressed, buffer: Buffer<'_>, mode: Mode) -> Result<Slot> {
+    pub(crate) fn create_send(
+        &mut self,
+        to: Addressed,
+        buffer: Buffer<'_>,
+        mode: Mode,
+    ) -> Result<Slot> {
         let mut flags = Flags::SEND;
         flags.set(Flags::SYNCHRONOUS, mode == Mode::Synchronous);
         self.create(State::Queued, flags, to, buffer)
@@ -248,17 +258,29 @@ impl Requests {
 
     /// Ends a receive that the transport has filled, if it only needs its status.
     #[inline(always)]
-    pub(crate) fn end_offloaded_plainly(&mut self, slot: Slot, envelope: Envelope, message_len: usize) -> bool {
+    pub(crate) fn end_offloaded_plainly(
+        &mut self,
+        slot: Slot,
+        envelope: Envelope,
+        message_len: usize,
+    ) -> bool {
         let request = self.request(slot);
         let is_plain = request.extras.is_none() && !request.has(Flags::SEND | Flags::FREED);
         if is_plain {
-            (request.state, request.envelope, request.message_len) = (State::Complete, envelope, message_len);
+            (request.state, request.envelope, request.message_len) =
+                (State::Complete, envelope, message_len);
         }
         is_plain
     }
 
     /// Ends a receive for which the transport has stored `stored` bytes of a message.
-    pub(crate) fn end_offloaded(&mut self, slot: Slot, envelope: Envelope, message_len: usize, stored: usize) {
+    pub(crate) fn end_offloaded(
+        &mut self,
+        slot: Slot,
+        envelope: Envelope,
+        message_len: usize,
+        stored: usize,
+    ) {
         let request = self.request(slot);
         (request.envelope, request.message_len) = (envelope, message_len);
         request.len = request.len.min(stored);

@@ -144,5 +144,9 @@ fn take_census() -> Option<Core> {
         usage.ru_nivcsw
     };
     CENSUS.set((0, switches));
-    Some(if switches - before >= i64::from(YIELDS_PER_CENSUS / 2) { Core::Shared } else { Core::Own })
+    Some(if switches - before >= i64::from(YIELDS_PER_CENSUS / 2) {
+        Core::Shared
+    } else {
+        Core::Own
+    })
 }

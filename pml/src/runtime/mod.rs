@@ -66,7 +66,11 @@ impl Runtime {
         lock::prepare_to_fence();
     }
 
-    pub(crate) fn new(worker: Worker, directory: Arc<Directory>, settings: &Settings) -> Result<Self> {
+    pub(crate) fn new(
+        worker: Worker,
+        directory: Arc<Directory>,
+        settings: &Settings,
+    ) -> Result<Self> {
         let engine = Engine {
             worker,
             backoff: Backoff::new(settings, directory.outnumbers_cores()),

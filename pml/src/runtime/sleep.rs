@@ -4,7 +4,10 @@ use super::{Engine, Guard, Runtime};
 use crate::{Error, ErrorKind, Result, transport::Modules, worker::Worker};
 use rustix::{
     event::{EventfdFlags, eventfd},
-    time::{Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, Timespec, timerfd_create, timerfd_settime},
+    time::{
+        Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, Timespec, timerfd_create,
+        timerfd_settime,
+    },
 };
 use std::{
     os::fd::{AsRawFd, OwnedFd, RawFd},
@@ -30,12 +33,17 @@ pub(super) struct Bells {
 impl Bells {
     pub(super) fn new() -> Result<Self> {
         let refused = |error| {
-            let message = format_args!("cannot make a descriptor to wake a thread by: {error}; raise `ulimit -n`");
+            let message = format_args!(
+                "cannot make a descriptor to wake a thread by: {error}; raise `ulimit -n`"
+            );
             Error::new(ErrorKind::Limit, message)
         };
         let driver = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK).map_err(refused)?;
         let flags = TimerfdFlags::CLOEXEC | TimerfdFlags::NONBLOCK;
-        Ok(Self { driver, service: timerfd_create(TimerfdClockId::Monotonic, flags).map_err(refused)? })
+        Ok(Self {
+            driver,
+            service: timerfd_create(TimerfdClockId::Monotonic, flags).map_err(refused)?,
+        })
     }
 
     pub(super) fn service(&self) -> &OwnedFd {
@@ -44,7 +52,8 @@ impl Bells {
 
     pub(super) fn ring_service(&self, delay: Duration) {
         // A time of 0 would stop the timer.
-        let it_value = Timespec { tv_sec: delay.as_secs() as _, tv_nsec: delay.subsec_nanos().max(1).into() };
+        let it_value =
+            Timespec { tv_sec: delay.as_secs() as _, tv_nsec: delay.subsec_nanos().max(1).into() };
         let once = Itimerspec { it_value, it_interval: Timespec::default() };
         // It fails only for a bad time or descriptor.
         let _ = timerfd_settime(&self.service, TimerfdTimerFlags::empty(), &once);
@@ -65,7 +74,8 @@ pub(super) struct Sleep<'a> {
 impl<'a> Sleep<'a> {
     /// Until the bell rings, or for this long.
     pub(super) fn new(bell: &'a OwnedFd, longest: Duration) -> Self {
-        let descriptors = [libc::pollfd { fd: bell.as_raw_fd(), events: libc::POLLIN, revents: 0 }; _];
+        let descriptors =
+            [libc::pollfd { fd: bell.as_raw_fd(), events: libc::POLLIN, revents: 0 }; _];
         Self { bell, descriptors, len: 1, callers_end: 1, longest, armed_at: None }
     }
 
@@ -90,9 +100,14 @@ impl<'a> Sleep<'a> {
 
     /// Sleeps, and says whether the bell has rung. The lock must not be held.
     pub(super) fn run(&mut self) -> bool {
-        let timeout = libc::timespec { tv_sec: self.longest.as_secs().min(3600) as _, tv_nsec: self.longest.subsec_nanos() as _ };
+        let timeout = libc::timespec {
+            tv_sec: self.longest.as_secs().min(3600) as _,
+            tv_nsec: self.longest.subsec_nanos() as _,
+        };
         // SAFETY: the array holds that many entries. A signal only ends the sleep early.
-        unsafe { libc::ppoll(self.descriptors.as_mut_ptr(), self.len as _, &timeout, std::ptr::null()) };
+        unsafe {
+            libc::ppoll(self.descriptors.as_mut_ptr(), self.len as _, &timeout, std::ptr::null())
+        };
         self.descriptors[0].revents != 0 && rustix::io::read(self.bell, &mut [0; 8]).is_ok()
     }
 
@@ -100,7 +115,8 @@ impl<'a> Sleep<'a> {
     pub(super) fn poll_after(&self, worker: &mut Worker) -> bool {
         let now = Instant::now();
         self.armed_at.into_iter().for_each(|start| worker.note_sleep(start, now));
-        let was_called = self.descriptors[1..self.callers_end].iter().any(|caller| caller.revents != 0);
+        let was_called =
+            self.descriptors[1..self.callers_end].iter().any(|caller| caller.revents != 0);
         if was_called { worker.poll_thoroughly() } else { worker.poll_all(now) }
     }
 }

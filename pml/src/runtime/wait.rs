@@ -43,7 +43,10 @@ impl Runtime {
         // Callbacks are for the full wait to run.
         while !engine.worker.callbacks().are_due() {
             let requests = engine.worker.requests();
-            if matches!(requests.get(id.slot())?.state(), State::Complete | State::Inactive | State::Vacant) {
+            if matches!(
+                requests.get(id.slot())?.state(),
+                State::Complete | State::Inactive | State::Vacant
+            ) {
                 return requests.take_plain(id);
             }
             polls = polls.checked_sub(1)?;
@@ -54,7 +57,11 @@ impl Runtime {
 
     /// Makes progress until `answer` gives something.
     #[inline(always)]
-    pub(crate) fn wait_until<R>(&self, interest: Interest<'_>, mut answer: impl FnMut(&mut Worker) -> Option<R>) -> R {
+    pub(crate) fn wait_until<R>(
+        &self,
+        interest: Interest<'_>,
+        mut answer: impl FnMut(&mut Worker) -> Option<R>,
+    ) -> R {
         let (mut engine, mut wait) = (self.enter(), Wait::default());
         loop {
             if let Some(result) = answer(&mut engine.worker) {
@@ -174,7 +181,10 @@ impl Runtime {
 
     /// Polls for a call that does not wait, until there is an answer or nothing more to do.
     #[inline]
-    pub(crate) fn poll_while_busy<R>(&self, mut answer: impl FnMut(&mut Worker) -> Option<R>) -> Option<R> {
+    pub(crate) fn poll_while_busy<R>(
+        &self,
+        mut answer: impl FnMut(&mut Worker) -> Option<R>,
+    ) -> Option<R> {
         let mut engine = self.enter();
         let (mut found, mut polls, mut worked) = (answer(&mut engine.worker), 0, true);
         while found.is_none() && worked && polls < MOST_BUSY_POLLS {

@@ -59,12 +59,17 @@ impl Waiters {
     }
 
     /// Makes this thread a follower. Gives the longest time that it may be parked for.
-    pub(super) fn follow(&mut self, worker: &mut Worker, interest: Interest<'_>) -> Option<Duration> {
+    pub(super) fn follow(
+        &mut self,
+        worker: &mut Worker,
+        interest: Interest<'_>,
+    ) -> Option<Duration> {
         let (requests, mut message) = (worker.requests(), None);
         let is_woken = match interest {
             // A request wakes one thread, so a second one that waits for it is not.
             Interest::Requests(ids) => UNPARK.with(|waker| {
-                let offer = |&id| requests.find(id).map_or(true, |slot| requests.offer_waker(slot, waker));
+                let offer =
+                    |&id| requests.find(id).map_or(true, |slot| requests.offer_waker(slot, waker));
                 ids.iter().map(offer).filter(|is_taken| !is_taken).count() == 0
             }),
             Interest::Message(from) => message.replace(from).is_none(),

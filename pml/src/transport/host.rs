@@ -1,9 +1,9 @@
 //! The table that the host lends one component.
 
 use crate::{
-    process::Directory,
     loader::{Component, Settings, text},
     logging::note,
+    process::Directory,
 };
 use hashbrown::HashMap;
 use log::Level;

@@ -9,16 +9,16 @@ mod port;
 mod upcalls;
 
 pub use capabilities::longest_eager;
+pub use module::Module;
 pub(crate) use modules::{ModuleId, Modules};
 pub(crate) use port::{Answer, Follows, Port, TagPort};
 pub(crate) use upcalls::{Recipient, Upcalls};
-pub use module::Module;
 
 use crate::{
     Error, ErrorKind, Result,
-    process::Directory,
     loader::{Component, Loaded, Plugin, Selection, Settings},
     logging::note,
+    process::Directory,
 };
 use host::HostTable;
 use std::{cmp::Reverse, ptr::null_mut, sync::Arc};

@@ -1,6 +1,11 @@
 //! One open module. [`raw::ModuleOps`] states what each call promises.
 
-use super::{capabilities, host::HostTable, masking::StandIn, port::{InPlace, Port, TagPort}};
+use super::{
+    capabilities,
+    host::HostTable,
+    masking::StandIn,
+    port::{InPlace, Port, TagPort},
+};
 use crate::loader::text;
 use std::{
     ffi::c_char,
@@ -52,7 +57,11 @@ impl Module {
     /// Only for a module that claims `FEATURE_TAGGED`.
     pub(crate) fn tag_port(&self) -> TagPort {
         let raw::TaggedOps { send, receive, .. } = self.table().tagged;
-        TagPort { handle: self.handle, send: send.expect(CHECKED), receive: receive.expect(CHECKED) }
+        TagPort {
+            handle: self.handle,
+            send: send.expect(CHECKED),
+            receive: receive.expect(CHECKED),
+        }
     }
 
     /// Its `progress`, and the handle to call that with.
@@ -103,7 +112,8 @@ impl Module {
         #[allow(clippy::arc_with_non_send_sync, reason = "unlike a box, it may be pointed into")]
         let stand_in = may_trap.then(|| Arc::new(StandIn::new(handle, table)));
         let (handle, calls) = stand_in.as_deref().map_or((handle, table), StandIn::calls);
-        let (reserve, commit) = (calls.ops.reserve.expect(CHECKED), calls.ops.commit.expect(CHECKED));
+        let (reserve, commit) =
+            (calls.ops.reserve.expect(CHECKED), calls.ops.commit.expect(CHECKED));
         #[allow(clippy::arc_with_non_send_sync, reason = "as above")]
         let in_place = Arc::new(InPlace::new(handle, reserve, commit));
         let mut module = Self {

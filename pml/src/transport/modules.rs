@@ -96,7 +96,8 @@ impl Modules {
         }
         let (handle, progress) = self[id].poller();
         self.in_use.push(InUse { handle, progress, mask: 0, id });
-        let latency = |id: ModuleId| u64::from(self.open[usize::from(id.0)].capabilities.latency_ns);
+        let latency =
+            |id: ModuleId| u64::from(self.open[usize::from(id.0)].capabilities.latency_ns);
         let quickest = self.in_use.iter().map(|used| latency(used.id)).min().unwrap_or(0);
         for used in &mut self.in_use {
             used.mask = if latency(used.id) > 10 * quickest { SLOW_SHARE - 1 } else { 0 };
@@ -141,7 +142,12 @@ impl Modules {
         worked
     }
 
-    pub(crate) fn disconnect(&mut self, id: ModuleId, peer: PeerId, upcalls: &mut Upcalls<impl Recipient>) {
+    pub(crate) fn disconnect(
+        &mut self,
+        id: ModuleId,
+        peer: PeerId,
+        upcalls: &mut Upcalls<impl Recipient>,
+    ) {
         // SAFETY: a recipient cannot call a module.
         unsafe { self[id].disconnect(peer.index(), upcalls.lend(id)) }
     }
@@ -184,9 +190,12 @@ impl Modules {
         // Memory that the module allocated is ready for it, so that gains at any length.
         let is_its_own = || {
             let nearest = self.allocations.range(..=data.addr()).next_back();
-            nearest.is_some_and(|(start, &(size, owner))| owner == id && data.addr() + len <= start + size)
+            nearest.is_some_and(|(start, &(size, owner))| {
+                owner == id && data.addr() + len <= start + size
+            })
         };
-        self[id].offers(raw::FEATURE_GET) && (len >= self[id].capabilities.zero_copy_min || is_its_own())
+        self[id].offers(raw::FEATURE_GET)
+            && (len >= self[id].capabilities.zero_copy_min || is_its_own())
     }
 }
 

@@ -123,7 +123,12 @@ impl InPlace {
 
     /// For a module with no `send`: a port that copies, and works while this stays where it is.
     pub(super) fn port(&self) -> Port {
-        unsafe extern "C" fn copy(this: *mut Opaque, peer: u32, flags: u32, frame: *const Outgoing) -> u32 {
+        unsafe extern "C" fn copy(
+            this: *mut Opaque,
+            peer: u32,
+            flags: u32,
+            frame: *const Outgoing,
+        ) -> u32 {
             // SAFETY: the handle is this port's, and the rest is as for a module's `send`.
             unsafe {
                 let Outgoing { header, payload, token } = &*frame;
@@ -153,7 +158,13 @@ impl TagPort {
     /// # Safety
     /// The port's module must be among the modules, and the rest as for `Module::tagged_send`.
     #[inline(always)]
-    pub(crate) unsafe fn send(&self, _: &mut Modules, peer: PeerId, flags: u32, message: &Tagged) -> u32 {
+    pub(crate) unsafe fn send(
+        &self,
+        _: &mut Modules,
+        peer: PeerId,
+        flags: u32,
+        message: &Tagged,
+    ) -> u32 {
         // SAFETY: the caller's.
         unsafe { (self.send)(self.handle, peer.index(), flags, message) }
     }
@@ -161,7 +172,13 @@ impl TagPort {
     /// # Safety
     /// The port's module must be among the modules, and the rest as for `Module::tagged_receive`.
     #[inline(always)]
-    pub(crate) unsafe fn receive(&self, _: &mut Modules, message: &Tagged, claim: u64, found: &mut TagMatch) -> u32 {
+    pub(crate) unsafe fn receive(
+        &self,
+        _: &mut Modules,
+        message: &Tagged,
+        claim: u64,
+        found: &mut TagMatch,
+    ) -> u32 {
         // SAFETY: the caller's.
         unsafe { (self.receive)(self.handle, message, claim, found) }
     }

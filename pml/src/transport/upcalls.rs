@@ -123,7 +123,8 @@ unsafe extern "C" fn place<R: Recipient>(
 ) -> *mut u8 {
     let peer = PeerId::from_index(peer);
     // SAFETY: the plugin passes the table's context, and a header.
-    let place = unsafe { handle(context, |to: &mut R| to.place(peer, &Words::read(&*header), len)) };
+    let place =
+        unsafe { handle(context, |to: &mut R| to.place(peer, &Words::read(&*header), len)) };
     place.flatten().unwrap_or_default()
 }
 

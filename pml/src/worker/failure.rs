@@ -1,9 +1,11 @@
 //! Endpoints, modules and peers that fail. Every request that needs a failed peer fails.
 
-use super::Worker;
+use super::{Claimed, Matching, Protocol, Worker};
 use crate::{
     Error, clock,
     logging::note,
+    offload::Claim,
+    process::Members,
     process::{Addressed, PeerId},
     request::{Slot, State},
     transport::ModuleId,
@@ -11,8 +13,15 @@ use crate::{
 use weft_abi::raw;
 
 impl Worker {
-    pub(super) fn endpoint_failed(&mut self, module: ModuleId, peer: PeerId, failure: u32, cause: &str) {
-        let has_sent = self.protocol.host().is_some_and(|(host, _)| host.channels_mut().open(peer).has_sent());
+    pub(super) fn endpoint_failed(
+        &mut self,
+        module: ModuleId,
+        peer: PeerId,
+        failure: u32,
+        cause: &str,
+    ) {
+        let has_sent =
+            self.protocol.host().is_some_and(|(host, _)| host.channels_mut().open(peer).has_sent());
         self.rails.failed(&mut self.modules, (module, peer), failure, cause, has_sent);
         self.act_on_rail_events();
     }
@@ -39,7 +48,10 @@ impl Worker {
         let has_crashed = self.modules[module].arm() == 0;
         for peer in users {
             if has_crashed {
-                self.fail_peer(peer, peer.failed(format_args!("{}: {cause}", self.modules[module].label())));
+                self.fail_peer(
+                    peer,
+                    peer.failed(format_args!("{}: {cause}", self.modules[module].label())),
+                );
             } else {
                 self.endpoint_failed(module, peer, raw::FAILURE_UNREACHABLE, cause);
             }
@@ -90,16 +102,27 @@ impl Worker {
         }
     }
 
-    /// Takes and drops the offloaded messages of collectives that have a failed member. Their
-    /// senders cannot cancel them, and would wait for ever.
+    /// Drops the offloaded messages of collectives that a death has failed. Their senders cannot
+    /// cancel them, and would wait for ever.
     pub(super) fn drop_failed_collectives(&mut self) {
-        let failures = &self.protocol.failures;
-        for context in self.communicators.select(|members| failures.iter().any(|(peer, _)| members.includes(peer))) {
-            while let super::Matching::Offload(offload) = &self.protocol.matching
-                && let Some(claim) = offload.claim_collective(&mut self.modules, context)
-            {
-                self.discard_claimed(super::Claimed::Offload(claim));
-            }
+        while let Some(claim) = self.claim_failed_collective() {
+            self.discard_claimed(Claimed::Offload(claim));
         }
+    }
+
+    fn claim_failed_collective(&mut self) -> Option<Claim> {
+        let Protocol { matching: Matching::Offload(offload), failures, .. } = &*self.protocol
+        else {
+            return None;
+        };
+        failures.iter().next()?;
+        if self.is_finalizing {
+            // No collective is to come, and its communicator may be freed and forgotten.
+            return offload.claim_any_collective(&mut self.modules);
+        }
+        let has_failed =
+            |members: &Members| failures.iter().any(|(peer, _)| members.includes(peer));
+        let mut contexts = self.communicators.select(has_failed).into_iter();
+        contexts.find_map(|context| offload.claim_collective(&mut self.modules, context))
     }
 }

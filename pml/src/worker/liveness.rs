@@ -86,9 +86,15 @@ impl Worker {
                 Event::RankEnded { rank, cause } => {
                     let peer = PeerId::of_rank(rank);
                     if self.directory.roster().is_other(peer) {
-                        let (error, frames_received) = (peer.failed(format_args!("it {cause}")), self.frames_from(peer));
+                        let (error, frames_received) =
+                            (peer.failed(format_args!("it {cause}")), self.frames_from(peer));
                         self.liveness.note_death(&error);
-                        self.liveness.ended.push(Ended { peer, error, frames_received, due: now + DRAIN });
+                        self.liveness.ended.push(Ended {
+                            peer,
+                            error,
+                            frames_received,
+                            due: now + DRAIN,
+                        });
                     }
                 }
                 Event::FinalBarrierDone => self.liveness.has_passed_barrier = true,
@@ -127,9 +133,6 @@ impl Worker {
         if now >= self.liveness.next_watch {
             self.liveness.next_watch = now + self.liveness.period;
             self.watch_long_waits();
-            if self.is_finalizing {
-                self.drop_failed_collectives();
-            }
         }
     }
 
@@ -146,6 +149,9 @@ impl Worker {
             self.liveness.notices = notices;
             // Probing for notices is no wait of the program's.
             self.liveness.probed.clear();
+        }
+        if !awaited.is_empty() || self.is_finalizing {
+            self.drop_failed_collectives();
         }
         awaited.into_iter().for_each(|peer| self.engage(peer));
     }

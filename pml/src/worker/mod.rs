@@ -43,7 +43,11 @@ pub(crate) struct Worker {
 }
 
 impl Worker {
-    pub(crate) fn new(transports: Transports, directory: &Arc<Directory>, settings: &Settings) -> Result<Self> {
+    pub(crate) fn new(
+        transports: Transports,
+        directory: &Arc<Directory>,
+        settings: &Settings,
+    ) -> Result<Self> {
         let (mut modules, roster) = (Modules::new(transports)?, directory.roster());
         let matching = match settings.native_matching {
             true => Matching::Offload(Offload::new(&mut modules, directory.size())?),
@@ -102,9 +106,15 @@ impl Worker {
 
     /// Notes that a communicator is gone, and gives those that nothing needs any more, each with
     /// the number of its holders. Up to `most_unreported` of those may wait for a later call.
-    pub(crate) fn free_communicator(&mut self, freed: (Context, u32), most_unreported: usize) -> Vec<(Context, u32)> {
+    pub(crate) fn free_communicator(
+        &mut self,
+        freed: (Context, u32),
+        most_unreported: usize,
+    ) -> Vec<(Context, u32)> {
         let requests = &self.protocol.requests;
-        let posted = requests.iter().filter(|request| matches!(request.state(), State::Posted | State::Offloaded));
+        let posted = requests
+            .iter()
+            .filter(|request| matches!(request.state(), State::Posted | State::Offloaded));
         let batch = (requests.slots().len() / 64).min(most_unreported);
         self.communicators.free(freed, batch, posted.map(|request| request.envelope().context))
     }
@@ -135,7 +145,8 @@ impl Worker {
     /// Closes the transports, and fails what is under way. Gives the first failure that no other
     /// call could report: a death that this rank saw, then `death`, then a request's.
     pub(crate) fn close(&mut self, death: Option<Error>) -> Result<()> {
-        let outcome = self.liveness.take_first_death().or(death).or(self.requests().take_unseen_error());
+        let outcome =
+            self.liveness.take_first_death().or(death).or(self.requests().take_unseen_error());
         self.modules.close();
         self.inspector = None;
         self.protocol.close();

@@ -55,7 +55,10 @@ impl Notices {
         for neighbour in tree.above().into_iter().chain(tree.below()) {
             for (dead, told) in &mut self.0 {
                 if told.insert(neighbour) {
-                    worker.send_notice(notice(Rank(dead.world_rank()), PeerId::of_rank(neighbour)), Vec::new())?;
+                    worker.send_notice(
+                        notice(Rank(dead.world_rank()), PeerId::of_rank(neighbour)),
+                        Vec::new(),
+                    )?;
                 }
             }
         }

@@ -25,11 +25,20 @@ pub(crate) enum Claimed {
 
 impl Worker {
     #[inline(always)]
-    pub(crate) fn try_send(&mut self, to: Addressed, bytes: Buffer<'_>, call: Call) -> Option<Started> {
+    pub(crate) fn try_send(
+        &mut self,
+        to: Addressed,
+        bytes: Buffer<'_>,
+        call: Call,
+    ) -> Option<Started> {
         let Protocol { matching, requests, failures, .. } = &mut *self.protocol;
         match matching {
             Matching::Host(host) => host.try_send(requests, &mut self.modules, to, bytes, call),
-            Matching::Offload(offload) if failures.is_empty() && self.rails.is_engaged(to.peer) && !bytes.is_too_long() => {
+            Matching::Offload(offload)
+                if failures.is_empty()
+                    && self.rails.is_engaged(to.peer)
+                    && !bytes.is_too_long() =>
+            {
                 offload.try_send((requests, &mut self.modules), to, bytes, call)
             }
             _ => None,
@@ -37,7 +46,13 @@ impl Worker {
     }
 
     /// `call` must not be `Blocking`.
-    pub(crate) fn send(&mut self, to: Addressed, buffer: Buffer<'_>, mode: Mode, call: Call) -> Result<Slot> {
+    pub(crate) fn send(
+        &mut self,
+        to: Addressed,
+        buffer: Buffer<'_>,
+        mode: Mode,
+        call: Call,
+    ) -> Result<Slot> {
         if matches!(mode, Mode::Standard | Mode::Ready)
             && buffer.datatype.is_none()
             && let Some(Started::Request(request)) = self.try_send(to, buffer, call)
@@ -58,7 +73,9 @@ impl Worker {
         match (blocking, matching) {
             (Some(error), _) => requests.fail(slot, error),
             (None, Matching::Host(host)) => host.send(requests, &mut self.modules, slot, call),
-            (None, Matching::Offload(offload)) => offload.send((requests, &mut self.modules, failures), slot),
+            (None, Matching::Offload(offload)) => {
+                offload.send((requests, &mut self.modules, failures), slot)
+            }
             (None, Matching::Closed) => unreachable!("it was open"),
         }
         if self.requests()[slot].state() == State::Queued {
@@ -80,7 +97,12 @@ impl Worker {
     }
 
     /// Copies a message into the buffer at `place`, and sends the copy.
-    pub(crate) fn send_buffered(&mut self, to: Addressed, buffer: Buffer<'_>, place: BufferPlace) -> Result<Slot> {
+    pub(crate) fn send_buffered(
+        &mut self,
+        to: Addressed,
+        buffer: Buffer<'_>,
+        place: BufferPlace,
+    ) -> Result<Slot> {
         self.check_open().and(buffer.check_len())?;
         if to.peer == PeerId::NULL {
             return self.requests().create_null(to.envelope);
@@ -100,16 +122,23 @@ impl Worker {
         match matching {
             _ if !failures.is_empty() || bytes.is_too_long() => None,
             Matching::Host(host) => host.try_post(requests, from, bytes),
-            Matching::Offload(offload) => offload.try_post((requests, &mut self.modules, failures), from, bytes),
+            Matching::Offload(offload) => {
+                offload.try_post((requests, &mut self.modules, failures), from, bytes)
+            }
             Matching::Closed => None,
         }
     }
 
     /// A blocking receive whose message has arrived. Gives its envelope and its length.
     #[inline(always)]
-    pub(crate) fn try_take_arrived(&mut self, pattern: &Envelope, bytes: Buffer<'_>) -> Option<(Envelope, usize)> {
+    pub(crate) fn try_take_arrived(
+        &mut self,
+        pattern: &Envelope,
+        bytes: Buffer<'_>,
+    ) -> Option<(Envelope, usize)> {
         let Matching::Host(host) = &mut self.protocol.matching else { return None };
-        let arrived = host.take_arrived(pattern, Some(bytes).filter(|bytes| !bytes.is_too_long())?)?;
+        let arrived =
+            host.take_arrived(pattern, Some(bytes).filter(|bytes| !bytes.is_too_long())?)?;
         if host.channels().scheduled() != 0 {
             self.do_pending_work();
         }
@@ -123,7 +152,9 @@ impl Worker {
             Matching::Closed => Err(Error::finalized()),
             _ if from.peer == PeerId::NULL => requests.create_null(from.envelope.of_null()),
             Matching::Host(host) => host.post(requests, from, buffer),
-            Matching::Offload(offload) => offload.post((requests, &mut self.modules, failures), from, buffer),
+            Matching::Offload(offload) => {
+                offload.post((requests, &mut self.modules, failures), from, buffer)
+            }
         }?;
         self.fail_if_hopeless(slot);
         self.do_pending_work();
@@ -146,14 +177,18 @@ impl Worker {
         let found = match &mut self.protocol.matching {
             Matching::Closed => return Err(Error::finalized()),
             _ if from.peer == PeerId::NULL => Some((from.envelope.of_null(), 0, Claimed::FromNull)),
-            Matching::Host(host) => {
-                host.probe(&from.envelope).zip(host.claim(&from.envelope)).map(|((envelope, len), message)| (envelope, len, Claimed::Host(message)))
-            }
+            Matching::Host(host) => host
+                .probe(&from.envelope)
+                .zip(host.claim(&from.envelope))
+                .map(|((envelope, len), message)| (envelope, len, Claimed::Host(message))),
             Matching::Offload(offload) => offload
                 .claim(&mut self.modules, &from.envelope)
                 .map(|(envelope, len, claim)| (envelope, len, Claimed::Offload(claim))),
         };
-        self.probed(from, found.map(|(envelope, len, claimed)| (Status::of(envelope, len, len), claimed)))
+        self.probed(
+            from,
+            found.map(|(envelope, len, claimed)| (Status::of(envelope, len, len), claimed)),
+        )
     }
 
     /// A probe that has found nothing waits for its peer, and fails if that has.
@@ -171,7 +206,9 @@ impl Worker {
         let slot = match (matching, message) {
             (Matching::Closed, _) => Err(Error::finalized()),
             (_, Claimed::FromNull) => requests.create_null(Envelope::EMPTY.of_null()),
-            (Matching::Host(host), Claimed::Host(message)) => host.receive_claimed(requests, message, buffer),
+            (Matching::Host(host), Claimed::Host(message)) => {
+                host.receive_claimed(requests, message, buffer)
+            }
             (Matching::Offload(offload), Claimed::Offload(claim)) => {
                 offload.receive_claimed((requests, &mut self.modules, failures), claim, buffer)
             }

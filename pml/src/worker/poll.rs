@@ -98,9 +98,15 @@ impl Worker {
         while let Some(report) = self.protocol.next_report() {
             let roster = self.directory.roster();
             match report {
-                Report::Connected { module, peer } if roster.is_other(peer) => self.connected(module, peer),
-                Report::Failed { module, peer: None, cause, .. } => self.module_failed(module, &cause),
-                Report::Failed { module, peer: Some(peer), failure, cause } if roster.is_other(peer) => {
+                Report::Connected { module, peer } if roster.is_other(peer) => {
+                    self.connected(module, peer)
+                }
+                Report::Failed { module, peer: None, cause, .. } => {
+                    self.module_failed(module, &cause)
+                }
+                Report::Failed { module, peer: Some(peer), failure, cause }
+                    if roster.is_other(peer) =>
+                {
                     self.endpoint_failed(module, peer, failure, &cause)
                 }
                 _ => {}
@@ -109,7 +115,8 @@ impl Worker {
         }
         // A peer that is scheduled anew meanwhile waits for the next poll.
         for _ in 0..self.protocol.host().map_or(0, |(host, _)| host.channels().scheduled()) {
-            let next = self.protocol.host().and_then(|(host, _)| host.channels_mut().next_scheduled());
+            let next =
+                self.protocol.host().and_then(|(host, _)| host.channels_mut().next_scheduled());
             moved |= next.is_some_and(|peer| self.serve(peer));
         }
         self.callbacks().forward_log();
@@ -204,9 +211,12 @@ impl Worker {
     /// Prepares the modules for a sleep, and has their descriptors watched. Gives the longest sleep.
     pub(crate) fn arm(&mut self, now: Instant, watch: impl FnMut(RawFd)) -> Duration {
         let timers = [self.rails.next_timer(), self.next_liveness_check()].into_iter().flatten();
-        let until_timer = timers.min().map_or(Duration::MAX, |when| when.saturating_duration_since(now));
+        let until_timer =
+            timers.min().map_or(Duration::MAX, |when| when.saturating_duration_since(now));
         // Such a launcher has no way to wake this rank at the end of its barrier.
-        let must_ask = self.is_finalizing && self.directory.reports_deaths() && self.directory.wait_fd().is_none();
+        let must_ask = self.is_finalizing
+            && self.directory.reports_deaths()
+            && self.directory.wait_fd().is_none();
         let until_launcher = match must_ask {
             _ if self.directory.has_events() => Duration::ZERO,
             true => Duration::from_millis(1),

@@ -24,9 +24,17 @@ pub(super) enum Matching {
 
 /// What a module has said of an endpoint. Acting on it calls into a plugin, so that waits.
 pub(super) enum Report {
-    Connected { module: ModuleId, peer: PeerId },
+    Connected {
+        module: ModuleId,
+        peer: PeerId,
+    },
     /// With no peer, the whole module has failed.
-    Failed { module: ModuleId, peer: Option<PeerId>, failure: u32, cause: String },
+    Failed {
+        module: ModuleId,
+        peer: Option<PeerId>,
+        failure: u32,
+        cause: String,
+    },
 }
 
 pub(super) struct Protocol {
@@ -54,7 +62,8 @@ impl Protocol {
     /// Whether an upcall or an operation has left something to do.
     #[inline(always)]
     pub(super) fn has_pending_work(&self) -> bool {
-        !self.reports.is_empty() || matches!(&self.matching, Matching::Host(host) if host.channels().scheduled() != 0)
+        !self.reports.is_empty()
+            || matches!(&self.matching, Matching::Host(host) if host.channels().scheduled() != 0)
     }
 
     pub(super) fn next_report(&mut self) -> Option<Report> {

@@ -48,15 +48,26 @@ fn list<T>(mut entries: impl Iterator<Item = T>) -> (Vec<T>, usize) {
 
 impl Worker {
     pub(crate) fn snapshot(&mut self) -> Snapshot {
-        let host = if let Matching::Host(host) = &self.protocol.matching { Some(host) } else { None };
+        let host =
+            if let Matching::Host(host) = &self.protocol.matching { Some(host) } else { None };
         let (pending, pending_count) = list(self.protocol.requests.iter().filter_map(describe));
         let messages = host.into_iter().flat_map(|host| host.unexpected());
-        let (unexpected, unexpected_count) = list(messages.filter(|(envelope, ..)| is_the_programs(envelope)).map(
-            |(Envelope { context, tag, .. }, peer, bytes)| Waiting { context: context.0, peer: peer.world_rank(), tag: tag.0, bytes },
-        ));
+        let (unexpected, unexpected_count) =
+            list(messages.filter(|(envelope, ..)| is_the_programs(envelope)).map(
+                |(Envelope { context, tag, .. }, peer, bytes)| Waiting {
+                    context: context.0,
+                    peer: peer.world_rank(),
+                    tag: tag.0,
+                    bytes,
+                },
+            ));
         let counters = self.modules.ids().map(|id| {
             let module = &mut self.modules[id];
-            Counters { values: module.counters(), transport: module.transport.clone(), module: module.name.clone() }
+            Counters {
+                values: module.counters(),
+                transport: module.transport.clone(),
+                module: module.name.clone(),
+            }
         });
         Snapshot {
             rank: self.directory.rank(),

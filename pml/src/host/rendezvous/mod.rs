@@ -29,7 +29,13 @@ struct Registration {
 
 /// # Safety
 /// The memory must stay lent until the region is deregistered.
-unsafe fn register(module: &mut Module, peer: PeerId, access: u32, data: *mut u8, len: usize) -> Option<Region> {
+unsafe fn register(
+    module: &mut Module,
+    peer: PeerId,
+    access: u32,
+    data: *mut u8,
+    len: usize,
+) -> Option<Region> {
     let mut region = Region { handle: 0, key_len: 0, key: [0; raw::MAX_KEY] };
     // SAFETY: the caller's.
     unsafe { module.register(peer.index(), access, data, len, &mut region) }.then_some(region)

@@ -15,7 +15,9 @@ use crate::{
 };
 use slab::Slab;
 use std::{collections::VecDeque, ops::Range};
-use weft_abi::raw::{self, STATUS_ABORTED, STATUS_BUSY, STATUS_DONE, STATUS_PENDING, STATUS_REFUSED};
+use weft_abi::raw::{
+    self, STATUS_ABORTED, STATUS_BUSY, STATUS_DONE, STATUS_PENDING, STATUS_REFUSED,
+};
 
 /// The serial number of the offer in an RTS, which the FIN answers.
 const IN_RTS: u64 = 0;
@@ -74,20 +76,37 @@ impl Receives {
         receive.coverage.clear();
         match offer {
             _ if wanted == 0 => self.finish_if_whole(requests, channels, slot),
-            Some(offer) if by_get => self.queue_get(requests, channels, slot, 0..wanted, IN_RTS, offer),
+            Some(offer) if by_get => {
+                self.queue_get(requests, channels, slot, 0..wanted, IN_RTS, offer)
+            }
             _ => self.ask_for_the_rest(requests, channels, slot),
         }
     }
 
     /// Sends a CTS for all from the first missing byte on.
-    pub(in crate::host) fn ask_for_the_rest(&mut self, requests: &Requests, channels: &mut Channels, slot: Slot) {
+    pub(in crate::host) fn ask_for_the_rest(
+        &mut self,
+        requests: &Requests,
+        channels: &mut Channels,
+        slot: Slot,
+    ) {
         let Receive { send, by_get, ref coverage } = *self.by_slot.entry(slot);
-        let (receive, wanted, from) = (requests.wire_id(slot), requests[slot].wanted(), coverage.first_missing());
-        channels.enqueue_control(requests[slot].peer(), Control::Cts { send, receive, wanted, from, by_get });
+        let (receive, wanted, from) =
+            (requests.wire_id(slot), requests[slot].wanted(), coverage.first_missing());
+        channels.enqueue_control(
+            requests[slot].peer(),
+            Control::Cts { send, receive, wanted, from, by_get },
+        );
     }
 
     /// The receive that a piece is for, or `None` for a repeat that came after its end.
-    pub(in crate::host) fn find(&self, requests: &Requests, peer: PeerId, id: WireId, range: &Range<usize>) -> Result<Option<Slot>, BadFrame> {
+    pub(in crate::host) fn find(
+        &self,
+        requests: &Requests,
+        peer: PeerId,
+        id: WireId,
+        range: &Range<usize>,
+    ) -> Result<Option<Slot>, BadFrame> {
         match requests.find_in(State::Receiving, id) {
             Some(slot) if requests[slot].peer() != peer || range.end > requests[slot].wanted() => {
                 Err("a piece that lies outside its message")
@@ -114,7 +133,13 @@ impl Receives {
         Ok(())
     }
 
-    pub(in crate::host) fn place(&self, requests: &mut Requests, peer: PeerId, header: &Words, len: usize) -> Option<*mut u8> {
+    pub(in crate::host) fn place(
+        &self,
+        requests: &mut Requests,
+        peer: PeerId,
+        header: &Words,
+        len: usize,
+    ) -> Option<*mut u8> {
         let (slot, range) = self.placement(requests, peer, header, len).filter(|_| len != 0)?;
         requests[slot].address_of(range).inspect(|_| requests.hold(slot))
     }
@@ -138,7 +163,13 @@ impl Receives {
         self.release(requests, channels, slot);
     }
 
-    fn placement(&self, requests: &Requests, peer: PeerId, header: &Words, len: usize) -> Option<(Slot, Range<usize>)> {
+    fn placement(
+        &self,
+        requests: &Requests,
+        peer: PeerId,
+        header: &Words,
+        len: usize,
+    ) -> Option<(Slot, Range<usize>)> {
         let offset = usize::try_from(header.0[2]).ok().filter(|_| header.kind() == kind::DATA)?;
         let range = offset..offset.checked_add(len)?;
         Some((self.find(requests, peer, WireId(header.0[1]), &range).ok()??, range))
@@ -188,10 +219,17 @@ impl Receives {
         })
     }
 
-    fn ask_module(&mut self, requests: &Requests, modules: &mut Modules, peer: PeerId, get: &mut Get) -> u32 {
+    fn ask_module(
+        &mut self,
+        requests: &Requests,
+        modules: &mut Modules,
+        peer: PeerId,
+        get: &mut Get,
+    ) -> u32 {
         let (module, len) = (&mut modules[get.module], get.range.len());
         let is_possible = self.by_slot.entry(get.slot).by_get && module.offers(raw::FEATURE_GET);
-        let Some(local) = requests[get.slot].address_of(get.range.clone()).filter(|_| is_possible) else {
+        let Some(local) = requests[get.slot].address_of(get.range.clone()).filter(|_| is_possible)
+        else {
             return STATUS_REFUSED;
         };
         if get.local_handle.is_none() {
@@ -201,14 +239,23 @@ impl Receives {
             get.local_handle = region.map(|region| region.handle);
         }
         let Some(local_handle) = get.local_handle else { return STATUS_REFUSED };
-        let (key, token) = (raw::Bytes::of(get.key.bytes()), Token::Get(self.pending.vacant_key() as u32).to_bits());
+        let (key, token) = (
+            raw::Bytes::of(get.key.bytes()),
+            Token::Get(self.pending.vacant_key() as u32).to_bits(),
+        );
         let transfer = raw::Transfer { local, local_handle, remote: get.address, key, len, token };
         // SAFETY: as above.
         unsafe { module.get(peer.index(), &transfer) }
     }
 
     /// Says whether the get was pending.
-    pub(in crate::host) fn get_ended(&mut self, requests: &mut Requests, channels: &mut Channels, key: u32, status: u32) -> bool {
+    pub(in crate::host) fn get_ended(
+        &mut self,
+        requests: &mut Requests,
+        channels: &mut Channels,
+        key: u32,
+        status: u32,
+    ) -> bool {
         let get = self.pending.try_remove(key as usize);
         get.map(|get| self.end_get(requests, channels, get, status)).is_some()
     }
@@ -226,7 +273,9 @@ impl Receives {
             }
             // Losing a rail asks for the rest already.
             STATUS_ABORTED => {}
-            _ if std::mem::take(&mut receive.by_get) => self.ask_for_the_rest(requests, channels, slot),
+            _ if std::mem::take(&mut receive.by_get) => {
+                self.ask_for_the_rest(requests, channels, slot)
+            }
             _ => {}
         }
         match local_handle {
@@ -239,7 +288,13 @@ impl Receives {
     }
 
     /// Drops the gets that wait for a module whose endpoint is gone, or for any.
-    pub(in crate::host) fn abort_waiting_gets(&mut self, requests: &mut Requests, channels: &mut Channels, peer: PeerId, module: Option<ModuleId>) {
+    pub(in crate::host) fn abort_waiting_gets(
+        &mut self,
+        requests: &mut Requests,
+        channels: &mut Channels,
+        peer: PeerId,
+        module: Option<ModuleId>,
+    ) {
         for get in self.waiting.get_mut(peer).map(std::mem::take).unwrap_or_default() {
             if module.is_none_or(|module| module == get.module) {
                 self.end_get(requests, channels, get, STATUS_ABORTED);
@@ -250,7 +305,12 @@ impl Receives {
     }
 
     /// As that for any module, and those too that a plugin which crashed has left pending.
-    pub(in crate::host) fn abort_all_gets(&mut self, requests: &mut Requests, channels: &mut Channels, peer: PeerId) {
+    pub(in crate::host) fn abort_all_gets(
+        &mut self,
+        requests: &mut Requests,
+        channels: &mut Channels,
+        peer: PeerId,
+    ) {
         self.abort_waiting_gets(requests, channels, peer, None);
         let pending = self.pending.iter().filter(|(_, get)| requests[get.slot].peer() == peer);
         for key in pending.map(|(key, _)| key as u32).collect::<Vec<_>>() {
@@ -258,7 +318,12 @@ impl Receives {
         }
     }
 
-    pub(in crate::host) fn deregister_spent(&mut self, requests: &mut Requests, channels: &mut Channels, modules: &mut Modules) -> Activity {
+    pub(in crate::host) fn deregister_spent(
+        &mut self,
+        requests: &mut Requests,
+        channels: &mut Channels,
+        modules: &mut Modules,
+    ) -> Activity {
         let mut activity = Activity::empty();
         while let Some(Registration { module, handle, slot }) = self.spent.pop() {
             modules[module].deregister(handle);
@@ -276,7 +341,10 @@ impl Receives {
     /// The FIN lets the sender reuse its buffer, so it waits for the last reader.
     fn finish_if_whole(&mut self, requests: &mut Requests, channels: &mut Channels, slot: Slot) {
         let (request, receive) = (&requests[slot], self.by_slot.entry(slot));
-        if request.state() == State::Receiving && !request.is_held() && receive.coverage.first_missing() >= request.wanted() {
+        if request.state() == State::Receiving
+            && !request.is_held()
+            && receive.coverage.first_missing() >= request.wanted()
+        {
             let peer = request.peer();
             channels.enqueue_answer(requests, slot, peer, Control::Fin { send: receive.send });
             requests.settle(slot);

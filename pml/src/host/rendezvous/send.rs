@@ -73,10 +73,20 @@ pub(in crate::host) struct Sends {
 
 /// Registers part of a send for its receiver to get, if `module` gains from that on a message of
 /// `message_len` bytes. Gives its address too.
-fn register_for_get(modules: &mut Modules, module: ModuleId, request: &Request, part: Range<usize>, message_len: usize) -> Option<(u64, Region)> {
-    let data = request.address_of(part.clone()).filter(|_| gains_from_get(modules, module, request, message_len))?;
+fn register_for_get(
+    modules: &mut Modules,
+    module: ModuleId,
+    request: &Request,
+    part: Range<usize>,
+    message_len: usize,
+) -> Option<(u64, Region)> {
+    let data = request
+        .address_of(part.clone())
+        .filter(|_| gains_from_get(modules, module, request, message_len))?;
     // SAFETY: the buffer is lent, and the registration holds the request.
-    let region = unsafe { register(&mut modules[module], request.peer(), raw::ACCESS_REMOTE_READ, data, part.len()) };
+    let region = unsafe {
+        register(&mut modules[module], request.peer(), raw::ACCESS_REMOTE_READ, data, part.len())
+    };
     region.map(|region| (data as u64, region))
 }
 
@@ -99,7 +109,8 @@ impl Sends {
         slot: Slot,
         follows: Follows,
     ) -> Turn {
-        let (request, id, number) = (&requests[slot], requests.wire_id(slot), channel.next_number());
+        let (request, id, number) =
+            (&requests[slot], requests.wire_id(slot), channel.next_number());
         let Some(lanes) = channel.lanes() else { return Turn::Busy };
         let (module, len) = (lanes.control, request.len());
         // A key would mean nothing on the rail that replays it. And past its credit a sender
@@ -108,9 +119,12 @@ impl Sends {
             && len <= modules[module].capabilities.max_transfer
             && !lanes.may_fail
             && channel.has_credit(charge(0));
-        let offer = may_offer.then(|| register_for_get(modules, module, request, 0..len, len)).flatten();
+        let offer =
+            may_offer.then(|| register_for_get(modules, module, request, 0..len, len)).flatten();
         let mut pack = |room: &mut [u8]| match &offer {
-            Some((address, region)) => put_words(room, &[id.0, len as u64, *address]).copy_from_slice(key_of(region)),
+            Some((address, region)) => {
+                put_words(room, &[id.0, len as u64, *address]).copy_from_slice(key_of(region))
+            }
             None => _ = put_words(room, &[id.0, len as u64]),
         };
         let payload_len = offer.as_ref().map_or(16, |(_, region)| 24 + key_of(region).len());
@@ -134,9 +148,15 @@ impl Sends {
     }
 
     /// The offer in an RTS has no serial number.
-    fn keep_offer(&mut self, requests: &mut Requests, registration: Registration, serial: Option<u64>) {
+    fn keep_offer(
+        &mut self,
+        requests: &mut Requests,
+        registration: Registration,
+        serial: Option<u64>,
+    ) {
         let (slot, peer) = (registration.slot, requests[registration.slot].peer());
-        let offer = Offer { serial: serial.unwrap_or(0), peer, registration, is_counted: serial.is_some() };
+        let offer =
+            Offer { serial: serial.unwrap_or(0), peer, registration, is_counted: serial.is_some() };
         if offer.is_counted {
             *self.streams.entry(peer).open_offers.entry(registration.module).or_default() += 1;
         }
@@ -145,7 +165,14 @@ impl Sends {
     }
 
     /// A later CTS replaces an earlier one.
-    pub(in crate::host) fn receive_cts(&mut self, requests: &mut Requests, slot: Slot, receive: WireId, rest: Range<usize>, by_get: bool) -> Result<(), BadFrame> {
+    pub(in crate::host) fn receive_cts(
+        &mut self,
+        requests: &mut Requests,
+        slot: Slot,
+        receive: WireId,
+        rest: Range<usize>,
+        by_get: bool,
+    ) -> Result<(), BadFrame> {
         if rest.start > rest.end || rest.end > requests[slot].len() {
             return Err("a CTS for bytes outside the message");
         }
@@ -160,9 +187,17 @@ impl Sends {
         Ok(())
     }
 
-    pub(in crate::host) fn offer_taken(&mut self, channels: &mut Channels, slot: Slot, serial: u64) -> Result<(), BadFrame> {
+    pub(in crate::host) fn offer_taken(
+        &mut self,
+        channels: &mut Channels,
+        slot: Slot,
+        serial: u64,
+    ) -> Result<(), BadFrame> {
         let offers = &mut self.by_slot.entry(slot).offers;
-        let position = offers.iter().position(|offer| offer.serial == serial).ok_or("an answer to no offer")?;
+        let position = offers
+            .iter()
+            .position(|offer| offer.serial == serial)
+            .ok_or("an answer to no offer")?;
         let offer = offers.swap_remove(position);
         self.retire(channels, offer);
         Ok(())
@@ -181,14 +216,23 @@ impl Sends {
     }
 
     /// Withdraws every offer to a peer that has failed, and sends it no more.
-    pub(in crate::host) fn forget(&mut self, requests: &Requests, channels: &mut Channels, peer: PeerId) {
+    pub(in crate::host) fn forget(
+        &mut self,
+        requests: &Requests,
+        channels: &mut Channels,
+        peer: PeerId,
+    ) {
         for slot in requests.slots().filter(|&slot| requests[slot].peer() == peer) {
             self.withdraw_offers(channels, slot);
         }
         self.streams.remove(peer);
     }
 
-    pub(in crate::host) fn deregister_spent(&mut self, requests: &mut Requests, modules: &mut Modules) -> Activity {
+    pub(in crate::host) fn deregister_spent(
+        &mut self,
+        requests: &mut Requests,
+        modules: &mut Modules,
+    ) -> Activity {
         let mut activity = Activity::empty();
         for Registration { module, handle, slot } in self.spent.drain(..) {
             modules[module].deregister(handle);
@@ -199,7 +243,13 @@ impl Sends {
     }
 
     /// Moves matched payload towards `peer`, over the rails of its bulk lane.
-    pub(in crate::host) fn send_pieces(&mut self, requests: &mut Requests, modules: &mut Modules, peer: PeerId, rails: &[ModuleId]) -> Activity {
+    pub(in crate::host) fn send_pieces(
+        &mut self,
+        requests: &mut Requests,
+        modules: &mut Modules,
+        peer: PeerId,
+        rails: &[ModuleId],
+    ) -> Activity {
         let (mut activity, mut pieces) = (Activity::empty(), 0);
         while let Some(&id) = self.streams.get(peer).and_then(|stream| stream.queue.front()) {
             let unfinished = requests.find_in(State::Sending, id).filter(|&slot| {
@@ -209,7 +259,10 @@ impl Sends {
             });
             match unfinished {
                 None => _ = self.streams.entry(peer).queue.pop_front(),
-                Some(slot) if pieces < PIECES_PER_TURN && self.send_piece(requests, modules, slot, rails) => {
+                Some(slot)
+                    if pieces < PIECES_PER_TURN
+                        && self.send_piece(requests, modules, slot, rails) =>
+                {
                     (activity, pieces) = (Activity::MOVED, pieces + 1)
                 }
                 Some(_) => return activity | Activity::WAITING,
@@ -220,14 +273,23 @@ impl Sends {
 
     /// Gives the next piece to the first rail with room. A faster rail has room more often, so
     /// each carries a share by its real speed.
-    fn send_piece(&mut self, requests: &mut Requests, modules: &mut Modules, slot: Slot, rails: &[ModuleId]) -> bool {
+    fn send_piece(
+        &mut self,
+        requests: &mut Requests,
+        modules: &mut Modules,
+        slot: Slot,
+        rails: &[ModuleId],
+    ) -> bool {
         let peer = requests[slot].peer();
         let (first, is_striped) = (self.streams.entry(peer).next_rail, rails.len() > 1);
         for position in (0..rails.len()).map(|step| (first + step) % rails.len()) {
             let (module, send) = (rails[position], self.by_slot.entry(slot));
-            let moved = if send.by_get && gains_from_get(modules, module, &requests[slot], send.rest.end) {
+            let moved = if send.by_get
+                && gains_from_get(modules, module, &requests[slot], send.rest.end)
+            {
                 let open = self.streams.entry(peer).open_offers.get(&module).copied().unwrap_or(0);
-                open < OFFERS_PER_RAIL && self.offer_piece(requests, modules, slot, module, is_striped)
+                open < OFFERS_PER_RAIL
+                    && self.offer_piece(requests, modules, slot, module, is_striped)
             } else {
                 self.push_piece(requests, modules, slot, module, is_striped)
             };
@@ -239,28 +301,59 @@ impl Sends {
         false
     }
 
-    fn offer_piece(&mut self, requests: &mut Requests, modules: &mut Modules, slot: Slot, module: ModuleId, is_striped: bool) -> bool {
+    fn offer_piece(
+        &mut self,
+        requests: &mut Requests,
+        modules: &mut Modules,
+        slot: Slot,
+        module: ModuleId,
+        is_striped: bool,
+    ) -> bool {
         let (request, send) = (&requests[slot], self.by_slot.entry(slot));
         let longest = if is_striped { OFFERED_STRIPE } else { usize::MAX };
-        let len = send.rest.len().min(modules[module].capabilities.max_transfer.max(1)).min(longest);
+        let len =
+            send.rest.len().min(modules[module].capabilities.max_transfer.max(1)).min(longest);
         let (offset, serial) = (send.rest.start, send.last_serial + 1);
-        let Some((address, region)) = register_for_get(modules, module, request, offset..offset + len, send.rest.end) else {
+        let Some((address, region)) =
+            register_for_get(modules, module, request, offset..offset + len, send.rest.end)
+        else {
             return self.push_piece(requests, modules, slot, module, is_striped);
         };
-        let (header, key) = (Words::new(kind::OFFER, send.receive.0, offset as u64).header(), key_of(&region));
-        let pack = |room: &mut [u8]| put_words(room, &[len as u64, serial, address]).copy_from_slice(key);
-        let status = modules[module].send_with(request.peer().index(), SEND_BULK, &header, 24 + key.len(), 0, pack);
+        let (header, key) =
+            (Words::new(kind::OFFER, send.receive.0, offset as u64).header(), key_of(&region));
+        let pack =
+            |room: &mut [u8]| put_words(room, &[len as u64, serial, address]).copy_from_slice(key);
+        let status = modules[module].send_with(
+            request.peer().index(),
+            SEND_BULK,
+            &header,
+            24 + key.len(),
+            0,
+            pack,
+        );
         if Answer::of(status) == Answer::Busy {
             modules[module].deregister(region.handle);
             return false;
         }
         (send.rest.start, send.last_serial) = (offset + len, serial);
-        self.keep_offer(requests, Registration { module, handle: region.handle, slot }, Some(serial));
+        self.keep_offer(
+            requests,
+            Registration { module, handle: region.handle, slot },
+            Some(serial),
+        );
         true
     }
 
-    fn push_piece(&mut self, requests: &mut Requests, modules: &mut Modules, slot: Slot, module: ModuleId, is_striped: bool) -> bool {
-        let (request, send, module) = (&requests[slot], self.by_slot.entry(slot), &mut modules[module]);
+    fn push_piece(
+        &mut self,
+        requests: &mut Requests,
+        modules: &mut Modules,
+        slot: Slot,
+        module: ModuleId,
+        is_striped: bool,
+    ) -> bool {
+        let (request, send, module) =
+            (&requests[slot], self.by_slot.entry(slot), &mut modules[module]);
         let longest = match (request.is_contiguous(), is_striped) {
             (false, _) => PACKED_PIECE,
             (true, true) => PUSHED_STRIPE,
@@ -276,7 +369,8 @@ impl Sends {
                 // SAFETY: the buffer is lent, and a pending frame holds the request.
                 unsafe { module.send(peer, SEND_BULK, &raw::Outgoing { header, payload, token }) }
             }
-            None => module.send_with(peer, SEND_BULK, &header, len, 0, |room| request.load(offset, room)),
+            None => module
+                .send_with(peer, SEND_BULK, &header, len, 0, |room| request.load(offset, room)),
         });
         if answer == Answer::Busy {
             return false;

@@ -3,10 +3,15 @@
 use super::{
     AddressRecord, Event, Launcher, Placement,
     alone::Alone,
-    record::{Identity, MAX_RECORD},
     detect, host, launcher_error,
+    record::{Identity, MAX_RECORD},
 };
-use crate::{Error, ErrorKind, Result, logging::note, process::{PeerId, Roster}, traps::Masked};
+use crate::{
+    Error, ErrorKind, Result,
+    logging::note,
+    process::{PeerId, Roster},
+    traps::Masked,
+};
 use hashbrown::HashMap;
 use std::{
     io::Write,
@@ -123,7 +128,8 @@ impl Directory {
     }
 
     fn check_agreement(&self, own: &AddressRecord, first: &AddressRecord) -> Result<()> {
-        let matching = |record: &AddressRecord| if record.native_matching { "native" } else { "pml" };
+        let matching =
+            |record: &AddressRecord| if record.native_matching { "native" } else { "pml" };
         let rank = self.rank();
         let message = if own.wire_version != first.wire_version {
             format!(
@@ -185,7 +191,8 @@ impl Directory {
     }
 
     fn keep(&self, rank: u32, record: AddressRecord) -> &AddressRecord {
-        let record = Arc::as_ptr(lock(&self.records).entry(rank).or_insert_with(|| Arc::new(record)));
+        let record =
+            Arc::as_ptr(lock(&self.records).entry(rank).or_insert_with(|| Arc::new(record)));
         // SAFETY: the record is never changed, and `records` holds it as long as `self` lives.
         unsafe { &*record }
     }
@@ -282,8 +289,14 @@ mod tests {
     #[test]
     fn ranks_must_agree_on_the_wire_and_on_matching() {
         let refusal = |record| second().exchange(record).unwrap_err().to_string();
-        assert!(refusal(AddressRecord { wire_version: 9, ..AddressRecord::default() }).contains("wire version 9"));
-        assert!(refusal(AddressRecord { native_matching: true, ..AddressRecord::default() }).contains("matching"));
+        assert!(
+            refusal(AddressRecord { wire_version: 9, ..AddressRecord::default() })
+                .contains("wire version 9")
+        );
+        assert!(
+            refusal(AddressRecord { native_matching: true, ..AddressRecord::default() })
+                .contains("matching")
+        );
     }
 
     #[test]

@@ -12,10 +12,10 @@ mod pmi;
 mod pmix;
 mod record;
 
-pub use record::AddressRecord;
 pub use directory::Directory;
 pub use launcher::{Event, Launcher, Placement};
 pub use pmi::line::PmiLine;
+pub use record::AddressRecord;
 
 use crate::{Error, ErrorKind};
 

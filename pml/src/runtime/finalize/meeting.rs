@@ -50,7 +50,9 @@ impl Meeting {
             return Ok(None);
         }
         let sends = self.sends.iter().map(|send| send.0);
-        Ok(Some(self.watches.iter().map(|watch| watch.0).chain(sends).chain(self.receive).collect()))
+        Ok(Some(
+            self.watches.iter().map(|watch| watch.0).chain(sends).chain(self.receive).collect(),
+        ))
     }
 
     /// The first death that this rank has seen or heard of.
@@ -78,7 +80,9 @@ impl Meeting {
                 None if !self.roster.is_other(peer) => {}
                 None => match Report::decode(&self.inbox[..status.delivered]) {
                     Some(report) => self.barrier.hear(from, report),
-                    None => worker.fail_peer(peer, peer.failed("it sent a garbled report in finalize")),
+                    None => {
+                        worker.fail_peer(peer, peer.failed("it sent a garbled report in finalize"))
+                    }
                 },
             }
         }

@@ -42,7 +42,8 @@ impl Runtime {
         while let Some(awaited) = self.with(|worker| meeting.advance(worker))? {
             self.wait_until(Interest::Other, |worker| {
                 let requests = worker.requests();
-                let any_ended = awaited.iter().any(|id| requests[id.slot()].state() == State::Complete);
+                let any_ended =
+                    awaited.iter().any(|id| requests[id.slot()].state() == State::Complete);
                 worker.launcher_lost().map(Err).or(any_ended.then_some(Ok(())))
             })?;
         }

@@ -170,7 +170,9 @@ impl<T> BiasedLock<T> {
     fn unlock_mutex(&self) {
         // SAFETY: we hold the mutex until the holder, which has left the cell by then, is dropped.
         let holder = unsafe { (*self.holder.get()).take() };
-        if let Some(Holder { lender, .. }) = holder.as_ref().filter(|holder| holder.lender != NO_OWNER) {
+        if let Some(Holder { lender, .. }) =
+            holder.as_ref().filter(|holder| holder.lender != NO_OWNER)
+        {
             self.owner.store(*lender, Release);
         }
     }

@@ -52,7 +52,12 @@ impl Engine {
 impl Runtime {
     /// Collects a future's request. If that is still active, its end wakes `waker`. From its first
     /// such call until [`stop_awaiting`](Self::stop_awaiting), the service thread drives for it.
-    pub(crate) fn collect_or_wake(&self, id: RequestId, waker: &Waker, is_first: bool) -> Result<Option<Status>> {
+    pub(crate) fn collect_or_wake(
+        &self,
+        id: RequestId,
+        waker: &Waker,
+        is_first: bool,
+    ) -> Result<Option<Status>> {
         let mut engine = self.enter();
         if is_first {
             engine.demand.add_future();
@@ -81,7 +86,8 @@ impl Runtime {
         loop {
             sleep.run();
             let Some(permit) = may_look() else { return };
-            let engine = if has_threads() { Some(self.engine.lock()) } else { self.engine.borrow() };
+            let engine =
+                if has_threads() { Some(self.engine.lock()) } else { self.engine.borrow() };
             let Some(mut engine) = engine else {
                 // The program is inside, and its call has woken this thread or soon will.
                 tick = demand::slower(tick);
@@ -109,11 +115,16 @@ impl Runtime {
         engine.wake_up(Sleepers::SERVICE);
         let (duty, has_driver) = (engine.demand.duty(), engine.waiters.has_driver());
         let is_driver_asleep = engine.asleep.contains(Sleepers::DRIVER);
-        if duty == Duty::None || engine.worker.is_closed() || is_driver_asleep || (has_driver && duty == Duty::Drive) {
+        if duty == Duty::None
+            || engine.worker.is_closed()
+            || is_driver_asleep
+            || (has_driver && duty == Duty::Drive)
+        {
             engine.demand.stand_by();
             return self.nap(Duration::MAX);
         }
-        let has_polled = std::mem::replace(&mut watch.polls, engine.worker.poll_count()) != watch.polls;
+        let has_polled =
+            std::mem::replace(&mut watch.polls, engine.worker.poll_count()) != watch.polls;
         if duty == Duty::Watch && (has_polled || has_driver) {
             watch.was_second_look = !watch.was_second_look && !has_driver && engine.has_work();
             return self.nap(if watch.was_second_look { AWAY } else { engine.demand.tick() });
@@ -130,7 +141,11 @@ impl Runtime {
         engine.fall_asleep(Sleepers::SERVICE);
         if !is_done {
             self.nap(Duration::ZERO)
-        } else if was_useful || duty == Duty::Drive || now < watch.listens_until || engine.worker.is_busy() {
+        } else if was_useful
+            || duty == Duty::Drive
+            || now < watch.listens_until
+            || engine.worker.is_busy()
+        {
             let longest = if was_useful { RARELY } else { Duration::MAX };
             self.nap(longest).or_until_called(&engine.worker).or_until_work(&mut engine.worker)
         } else {

@@ -8,7 +8,10 @@ use std::{
     mem::MaybeUninit,
     sync::{
         Arc, Mutex, Once, PoisonError, RwLock, RwLockWriteGuard,
-        atomic::{AtomicBool, Ordering::{Acquire, Release}},
+        atomic::{
+            AtomicBool,
+            Ordering::{Acquire, Release},
+        },
     },
     thread::{self, JoinHandle},
     time::Duration,
@@ -63,7 +66,10 @@ impl Service {
             runtime.serve(may_look, || flags.has_threads.load(Acquire));
         });
         let refused = |error| {
-            Error::new(ErrorKind::Limit, format_args!("cannot start the service thread: {error}; raise `ulimit -u`"))
+            Error::new(
+                ErrorKind::Limit,
+                format_args!("cannot start the service thread: {error}; raise `ulimit -u`"),
+            )
         };
         *thread = Some((spawned.map_err(refused)?, std::process::id()));
         Ok(())
@@ -92,7 +98,8 @@ impl Drop for Service {
 
 /// A thread inherits its signal mask and its traps, so both are masked while it is made.
 fn spawn_unseen(body: impl FnOnce() + Send + 'static) -> std::io::Result<JoinHandle<()>> {
-    let (mut all, mut before, _masked) = (MaybeUninit::uninit(), MaybeUninit::uninit(), Masked::new());
+    let (mut all, mut before, _masked) =
+        (MaybeUninit::uninit(), MaybeUninit::uninit(), Masked::new());
     // SAFETY: each set is filled before it is read.
     unsafe {
         libc::sigfillset(all.as_mut_ptr());

@@ -3,7 +3,7 @@
 use super::line::PmiLine;
 use crate::{
     Error, Result,
-    bootstrap::{Event, launcher_error},
+    process::bootstrap::{Event, launcher_error},
 };
 use rustix::{
     event::{PollFd, PollFlags, poll},

@@ -12,7 +12,9 @@ pub(super) mod line;
 #[cfg(test)]
 mod tests;
 
-use super::{Event, Launcher, Placement, ancestry::socket_maker, record::MAX_RECORD, launcher_error};
+use super::{
+    Event, Launcher, Placement, ancestry::socket_maker, launcher_error, record::MAX_RECORD,
+};
 use crate::{Error, ErrorKind, Result};
 use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD as BASE64};
 use connection::Connection;

@@ -1,6 +1,6 @@
 //! The part of the PMIx client ABI that Weft uses, found at run time.
 
-use crate::{Result, bootstrap::launcher_error};
+use crate::{Result, process::bootstrap::launcher_error};
 use libloading::Library;
 use std::{
     ffi::{CStr, c_char, c_int},
