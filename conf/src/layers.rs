@@ -4,7 +4,7 @@ use crate::{
     Error, Origin, Param, Result, Value, misspelling_of,
     names::{nearest, variable_for},
     param::Written,
-    suggest,
+    suggest, variables,
 };
 use std::path::PathBuf;
 
@@ -50,12 +50,21 @@ impl Assignment {
         longest.or(rest.split_once('_').map(|(first, _)| first)).map(String::from)
     }
 
+    /// A variable that looks like no setting, and so is someone else's.
+    fn is_foreign(&self, declared: &[&Param]) -> bool {
+        self.is_variable()
+            && !variables::is_in_a_section(&self.name)
+            && variables::meant_by(&self.name, declared).is_none()
+    }
+
     fn unknown(&self, declared: &[&Param]) -> Error {
         let name = &self.name;
         if self.is_variable() {
-            let own = ["WEFT_CONFIG", "WEFT_LOG"].map(String::from);
-            let valid: Vec<_> = declared.iter().map(|param| param.variable()).chain(own).collect();
-            let hint = suggest(name, valid.iter().map(String::as_str));
+            let valid: Vec<_> = declared.iter().map(|param| param.variable()).collect();
+            let hint = match variables::meant_by(name, declared) {
+                Some(meant) => format!("; did you mean {meant:?}?"),
+                None => suggest(name, valid.iter().map(String::as_str)),
+            };
             return self.origin.error(format_args!("unknown variable{hint}"));
         }
         let keys = || declared.iter().map(|param| param.key.as_str());
@@ -131,9 +140,15 @@ impl Layers {
         Ok(Setting { param, value, origin: origin.clone() })
     }
 
-    /// Refuses every name that is not `declared`, except in the section of a transport that has
-    /// declared nothing: one that is not loaded, or that is not among this host's `transports`.
-    /// Gives those transports, each with the first place that sets something for it.
+    /// The `WEFT_*` variables that look like nothing `declared`, such as `WEFT_HOME`.
+    pub fn foreign_variables(&self, declared: &[&Param]) -> Vec<String> {
+        let foreign = self.assignments.iter().filter(|given| given.is_foreign(declared));
+        foreign.map(|given| given.name.clone()).collect()
+    }
+
+    /// Refuses every name that is neither `declared` nor a foreign variable, except in the section
+    /// of a transport that has declared nothing: one that is not loaded, or that is not among this
+    /// host's `transports`. Gives those transports, each with the first place that sets something.
     pub fn check_names(
         &self,
         declared: &[&Param],
@@ -141,7 +156,9 @@ impl Layers {
     ) -> Result<Vec<(String, Origin)>> {
         let mut unchecked = std::collections::BTreeMap::new();
         for given in &self.assignments {
-            if declared.iter().any(|param| given.name == given.spelling(&param.key)) {
+            if declared.iter().any(|param| given.name == given.spelling(&param.key))
+                || given.is_foreign(declared)
+            {
                 continue;
             }
             let is_loaded = |name: &String| {

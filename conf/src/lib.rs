@@ -23,6 +23,7 @@ mod origin;
 mod param;
 mod sources;
 mod units;
+mod variables;
 
 pub use file::read_text;
 pub use layers::{Layers, Setting};

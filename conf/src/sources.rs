@@ -54,7 +54,7 @@ impl Sources {
         let absolute = |name| get(name).map(PathBuf::from).filter(|path| path.is_absolute());
         let user = absolute("XDG_CONFIG_HOME").or_else(|| Some(absolute("HOME")?.join(".config")));
         let system = absolute("_WEFT_SYSTEM_FILE").unwrap_or_else(|| SYSTEM_FILE.into());
-        let is_ours = |name: &str| name.starts_with("WEFT_") && name != "WEFT_CONFIG";
+        let is_ours = |name: &str| crate::variables::is_candidate(name) && name != "WEFT_CONFIG";
         Self {
             usual_files: [Some(system), user.map(|folder| folder.join("weft/weft.toml"))]
                 .into_iter()

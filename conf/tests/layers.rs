@@ -167,6 +167,38 @@ fn variables_are_checked_as_keys_are() {
 }
 
 #[test]
+fn variables_that_environment_modules_set_are_passed_over() {
+    let names = "HOME ROOT VERSION DIR PREFIX PATH BIN LIB LIBS LIBDIR INC INCLUDE CFLAGS DOC \
+        INSTALL_PATH MPI_ROOT XML_DIR PLUGIN_DIR CONFIG_DIR LOG_DIR COMPILER ROOT_modshare \
+        TRANSPORTS_modshare PML_LIMIT_modquar";
+    for name in names.split(' ').map(|name| format!("WEFT_{name}")) {
+        let set = with_variables(&[(&name, "/opt/weft")]);
+        assert_eq!(resolve(&set), resolve(&Sources::new()), "{name}");
+    }
+}
+
+#[test]
+fn a_variable_that_looks_like_a_setting_is_refused_with_the_one_that_was_meant() {
+    for (name, meant) in [
+        ("TRANPSORTS", "TRANSPORTS"),
+        ("PLM_LIMIT", "PML_LIMIT"),
+        ("PMLLIMIT", "PML_LIMIT"),
+        ("LIMIT", "PML_LIMIT"),
+        ("TCP_INTERFACE", "TRANSPORT_TCP_INTERFACES"),
+        ("INTERFACES", "TRANSPORT_TCP_INTERFACES"),
+        ("CONF", "CONFIG"),
+        ("CONFIG_FILE", "CONFIG"),
+        ("LOG_LEVEL", "LOG"),
+    ] {
+        let set = with_variables(&[(&format!("WEFT_{name}"), "1")]);
+        assert_refused(resolve(&set), &format!("did you mean \"WEFT_{meant}\"?"));
+    }
+    for name in ["WEFT_PML_NOTHING_LIKE_IT", "WEFT_TRANSPROT_VERBS_DEVICES"] {
+        assert_refused(resolve(&with_variables(&[(name, "1")])), "unknown variable");
+    }
+}
+
+#[test]
 fn input_beyond_the_limits_is_refused() {
     assert_refused(values_on("a", "#".repeat((1 << 20) + 1)), "limit of 1 MiB");
     assert_refused(values_on("a", format!("{} = 1", "k".repeat(2000))), "limit of 1024 bytes");

@@ -32,6 +32,8 @@ pub struct Loaded {
     pub folders: Vec<PathBuf>,
     /// Transports that have settings which no loaded plugin could check, with the first place.
     pub unchecked: Vec<(String, Origin)>,
+    /// The `WEFT_*` variables that are no settings, and were passed over.
+    pub foreign_variables: Vec<String>,
     /// What the user should know, though the job can go on.
     pub warnings: Vec<String>,
 }
@@ -109,8 +111,18 @@ fn gather(
     let names: Vec<_> = found.keys().map(String::as_str).collect();
     let unchecked = layers.check_names(&declared, &names)?;
     chosen?;
+    let foreign_variables = layers.foreign_variables(&declared);
     let files = layers.files().to_vec();
-    Ok(Loaded { settings, parameters, plugins, files, folders, unchecked, warnings })
+    Ok(Loaded {
+        settings,
+        parameters,
+        plugins,
+        files,
+        folders,
+        unchecked,
+        foreign_variables,
+        warnings,
+    })
 }
 
 fn prepare(
