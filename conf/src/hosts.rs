@@ -22,7 +22,8 @@ fn parse(pattern: &str) -> Result<Vec<Vec<Piece>>, String> {
     while let Some(next) = rest.next() {
         match next {
             ',' => done.push(std::mem::take(&mut pieces)),
-            ' ' => {}
+            ' ' if rest.as_str().starts_with([' ', '[']) => {}
+            ' ' => done.push(std::mem::take(&mut pieces)),
             '*' => pieces.push(Piece::AnyRun),
             '?' => pieces.push(Piece::AnyChar),
             '[' => {
@@ -83,6 +84,8 @@ mod tests {
             ("gpu*", "GPU12.example.org", "mygpu1"),
             ("*.lab.example.org", "a.lab.example.org", "a.example.org"),
             ("login1, login?b", "login2b", "login2"),
+            ("login1 n[1-2] gpu*", "gpu1", "login1n1gpu"),
+            ("node [1-2]", "node2", "node"),
             ("node[01-16,20]", "node20", "node17"),
             ("node[01-16]", "node07", "node7"),
             ("n[8-12]x", "n10x", "n1x"),
