@@ -28,7 +28,7 @@ mod variables;
 pub use file::read_text;
 pub use layers::{Layers, Setting};
 pub use logging::init_logging;
-pub use names::{fold, misspelling_of, suggest};
+pub use names::{OWN_TRANSPORTS, fold, misspelling_of, suggest};
 pub use origin::{Error, Origin, Result};
 pub use param::{Kind, Param, Value};
 pub use sources::Sources;

@@ -2,6 +2,14 @@
 
 use strsim::osa_distance;
 
+/// Weft's own transports, each with what a build needs to have it.
+pub const OWN_TRANSPORTS: [(&str, &str); 4] = [
+    ("shm", "the cargo feature `builtin` is on"),
+    ("tcp", "the cargo feature `builtin` is on"),
+    ("verbs", "libibverbs-dev, libclang-dev and pkg-config are installed"),
+    ("mx", "libucx-dev, libclang-dev and pkg-config are installed"),
+];
+
 /// The form in which names are compared: lower case, with `_` for `-`.
 pub fn fold(name: &str) -> String {
     name.trim().to_lowercase().replace('-', "_")
@@ -17,9 +25,11 @@ pub(crate) fn nearest<'a>(name: &str, valid: impl IntoIterator<Item = &'a str>) 
     valid.into_iter().min_by_key(|candidate| osa_distance(name, candidate))
 }
 
-/// The valid name that `name` is a single slip away from, if there is one.
+/// The `valid` transport that `name` is a single slip away from. One of Weft's own is no slip,
+/// even where it was not built.
 pub fn misspelling_of<'a>(name: &str, valid: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
-    nearest(name, valid).filter(|near| osa_distance(name, near) == 1)
+    let is_own = OWN_TRANSPORTS.iter().any(|(own, _)| *own == name);
+    nearest(name, valid).filter(|near| !is_own && osa_distance(name, near) == 1)
 }
 
 /// The end of a message about the unknown `name`, which offers the nearest valid one.

@@ -2,7 +2,9 @@
 
 use super::discovery::{Candidate, Candidates, Source, name_of};
 use std::collections::BTreeMap;
-use weft_conf::{Kind, Origin, Param, Result, Setting, fold, misspelling_of, suggest};
+use weft_conf::{
+    Kind, OWN_TRANSPORTS, Origin, Param, Result, Setting, fold, misspelling_of, suggest,
+};
 
 /// Whether a job may use a transport.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -37,7 +39,14 @@ pub(super) fn select(
         }
     };
     // Leaving out what this host lacks is fine, so only a near miss is taken for a slip.
-    for name in &excluded {
+    for name in excluded.iter().filter(|name| !found.contains_key(*name)) {
+        if name.is_empty()
+            || name.contains([' ', '\t', ';', ':', '/', '^'])
+            || name.ends_with(".so")
+        {
+            let rule = "write the list as \"^tcp,^verbs\"";
+            return Err(origin.error(format!("{name:?} is not one transport's name; {rule}")));
+        }
         if let Some(near) = misspelling_of(name, found.keys().map(String::as_str)) {
             return Err(origin.error(format!("unknown transport {name:?}; did you mean {near:?}?")));
         }
@@ -67,9 +76,20 @@ fn include(items: &[String], origin: &Origin, found: &mut Candidates) -> Result<
         if let Some(path) = file {
             found.insert(name, Candidate { source: Source::File(path), optional: true });
         } else if !found.contains_key(&name) {
-            let hint = suggest(&name, found.keys().map(String::as_str));
-            return Err(origin.error(format_args!("unknown transport {item:?}{hint}")));
+            return Err(origin.error(why_missing(item, found)));
         }
     }
     Ok(named.into_keys().collect())
+}
+
+fn why_missing(item: &str, found: &Candidates) -> String {
+    let name = fold(item);
+    if let Some((_, needs)) = OWN_TRANSPORTS.iter().find(|(own, _)| *own == name) {
+        return format!(
+            "the transport {name:?} is not installed: Weft builds it only where {needs}; \
+             run `make` there, or name its folder in plugin_path"
+        );
+    }
+    let known = found.keys().map(String::as_str).chain(OWN_TRANSPORTS.map(|(own, _)| own));
+    format!("unknown transport {item:?}{}", suggest(&name, known))
 }
