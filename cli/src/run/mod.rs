@@ -48,7 +48,7 @@ pub(crate) struct Args {
     /// The seconds between asking ranks to end and killing them
     #[arg(long, value_name = "SECONDS", value_parser = seconds, default_value = "2")]
     grace: Duration,
-    /// The program and its arguments
+    /// The program and its arguments. To pass it a lone `:`, put `--` before the program
     #[arg(required = true, trailing_var_arg = true, value_name = "PROGRAM")]
     #[arg(value_hint = clap::ValueHint::CommandWithArguments)]
     command: Vec<OsString>,
@@ -63,7 +63,20 @@ fn seconds(text: &str) -> Result<Duration> {
     Ok(Duration::try_from_secs_f64(text.parse()?)?)
 }
 
+/// Other launchers read a lone `:` as the start of another program.
+fn check_one_program(command: &[OsString]) -> Result<()> {
+    // The command ends the line, and clap drops a `--` before it.
+    let is_literal = std::env::args_os().rev().nth(command.len()).is_some_and(|word| word == "--");
+    ensure!(
+        is_literal || !command.iter().any(|word| word == ":"),
+        "a job runs one program: in place of `:`, choose by $PMI_RANK in a script; \
+         if the `:` is an argument, put `--` before the program"
+    );
+    Ok(())
+}
+
 pub(crate) fn main(args: Args) -> Result<ExitCode> {
+    check_one_program(&args.command)?;
     ensure!(
         args.map.is_none() || args.bind != Some(Bind::Share),
         "--bind share places the ranks itself: leave out --map, or bind to a core"

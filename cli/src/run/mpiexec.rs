@@ -19,10 +19,6 @@ fn translate(mut words: impl Iterator<Item = OsString>) -> Result<Vec<OsString>>
     while let Some(word) = words.next() {
         let Some(flag) = word.to_str().filter(|word| word.starts_with('-') && *word != "--") else {
             command = [word].into_iter().chain(words).collect();
-            ensure!(
-                !command.iter().any(|word| word == ":"),
-                "a job runs one program: in place of `:`, choose by $PMI_RANK in a script"
-            );
             break;
         };
         let name = flag.trim_start_matches('-');
@@ -185,7 +181,6 @@ mod tests {
         for (given, expected) in [
             ("-hosts localhost,other.invalid a", "this machine only"),
             ("-f hosts a", "this machine only"),
-            ("-n 1 a : -n 1 b", "one program"),
             ("-launcher ssh a", "-launcher ssh: Weft starts ranks on this machine only"),
             ("-host localhost:many a", "HOST:SLOTS"),
             ("--map-by socket:PE=2 a", "no modifier"),
