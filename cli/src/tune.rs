@@ -1,7 +1,7 @@
 //! `weft tune`: finds where each protocol takes over on this machine.
 
-use crate::bench::{Case, Contender, Plan, Test, measure, open_modules, quantile};
-use anyhow::{Context, Result, ensure};
+use crate::bench::{Case, Contender, Disturbed, Plan, Test, measure, open_modules, quantile};
+use anyhow::{Context, Result, anyhow, ensure};
 use std::{fmt::Write as _, io::Write as _, path::PathBuf, process::ExitCode, time::Duration};
 use weft_abi::raw::FEATURE_GET;
 use weft_conf::format_size;
@@ -20,6 +20,10 @@ pub(crate) struct Args {
     /// How often to measure each protocol
     #[arg(long, value_parser = clap::value_parser!(u32).range(1..=1000), default_value_t = 5)]
     passes: u32,
+    /// Refuse if other work keeps a rank from its CPU for more than this share of the time
+    #[arg(long, value_name = "PERCENT", default_value_t = 20)]
+    #[arg(value_parser = clap::value_parser!(u8).range(1..=100))]
+    max_load: u8,
     #[command(flatten)]
     flags: crate::config::Flags,
 }
@@ -37,7 +41,16 @@ pub(crate) fn main(args: Args) -> Result<ExitCode> {
         "# Protocol thresholds, measured by `weft tune` between two ranks of one machine.\n"
             .to_owned();
     for contender in Contender::choose(&args.transports_to_tune, &args.flags)? {
-        tune(&contender, args.passes, &mut config)?;
+        tune(&contender, &args, &mut config).map_err(|error| {
+            match error.downcast_ref::<Disturbed>() {
+                Some(disturbed) => anyhow!(
+                    "this machine is too busy to tune: {disturbed}, and --max-load is {}%; \
+                 nothing was written. Run it where two cores are idle",
+                    args.max_load
+                ),
+                None => error,
+            }
+        })?;
     }
     match &args.output {
         Some(path) => std::fs::write(path, config)
@@ -48,7 +61,7 @@ pub(crate) fn main(args: Args) -> Result<ExitCode> {
 }
 
 /// Times a ping-pong of buffers that are really written and read, with each protocol forced.
-fn tune(contender: &Contender, passes: u32, config: &mut String) -> Result<()> {
+fn tune(contender: &Contender, args: &Args, config: &mut String) -> Result<()> {
     let modules = open_modules(&contender.sources)?;
     let (name, capabilities) = (&modules[0].transport, modules[0].capabilities);
     let largest_eager = modules
@@ -65,6 +78,9 @@ fn tune(contender: &Contender, passes: u32, config: &mut String) -> Result<()> {
         sources: contender
             .sources
             .clone()
+            // A rank that slept, or shared its core with a thread, would seem to be disturbed.
+            .set("pml.sleep_after=1h")
+            .set("pml.progress_thread=false")
             .set(format!("{section}.eager_limit={eager_limit}"))
             .set(format!("{section}.zero_copy_min={zero_copy_min}")),
     };
@@ -74,8 +90,9 @@ fn tune(contender: &Contender, passes: u32, config: &mut String) -> Result<()> {
     }
     let sizes: Vec<usize> = SIZES.map(|power| 1 << power).collect();
     let cases = sizes.iter().map(|&size| Case { test: Test::Latency, size }).collect();
-    let samples =
-        measure(&protocols, &Plan { cases, time: Duration::from_millis(10), touch: true }, passes)?;
+    let time = Duration::from_millis(10);
+    let plan = Plan { cases, time, touch: true, max_load: Some(args.max_load) };
+    let samples = measure(&protocols, &plan, args.passes)?;
     let times: Vec<Vec<f64>> = samples
         .iter()
         .map(|cases| cases.iter().map(|passes| quantile(&passes.concat(), 0.5)).collect())

@@ -1,7 +1,8 @@
 //! `weft bench` and `weft tune`.
 
+use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 use serde_json::{Value, json};
-use std::{fs, path::Path};
+use std::{fs, path::Path, thread};
 use weft_tests::{Outcome, artifact, repository, run_command, scratch_dir, weft_command};
 
 const QUICK: [&str; 8] =
@@ -103,7 +104,9 @@ fn bad_input_is_named_before_anything_is_measured() {
 #[test]
 fn tune_writes_a_configuration_that_is_accepted() {
     let folder = scratch_dir();
-    weft(folder.path(), &["tune", "shm", "--passes", "1", "-o", "tuned.toml"]).assert_success();
+    // The rest of the suite is load.
+    let args = ["tune", "shm", "--passes", "1", "--max-load", "100", "-o", "tuned.toml"];
+    weft(folder.path(), &args).assert_success();
     let tuned = fs::read_to_string(folder.path().join("tuned.toml")).unwrap();
     assert!(
         tuned.contains("[transport.shm]")
@@ -111,4 +114,33 @@ fn tune_writes_a_configuration_that_is_accepted() {
             && tuned.contains("\nzero_copy_min = ")
     );
     weft(folder.path(), &["config", "check", "--config", "tuned.toml"]).assert_success();
+}
+
+#[test]
+fn tune_refuses_a_loaded_machine_and_writes_nothing() {
+    let folder = scratch_dir();
+    let allowed = sched_getaffinity(None).unwrap();
+    let cpus: Vec<_> = (0..CpuSet::MAX_CPU).filter(|&cpu| allowed.is_set(cpu)).take(2).collect();
+    let confine_to = |cpus: &[usize]| {
+        let mut set = CpuSet::new();
+        cpus.iter().for_each(|&cpu| set.set(cpu));
+        sched_setaffinity(None, &set).unwrap();
+    };
+    let outcome = thread::scope(|scope| {
+        let tune = scope.spawn(|| {
+            confine_to(&cpus);
+            weft(folder.path(), &["tune", "shm", "--passes", "1", "-o", "tuned.toml"])
+        });
+        thread::scope(|spinners| {
+            for cpu in cpus.chunks(1) {
+                spinners.spawn(|| {
+                    confine_to(cpu);
+                    while !tune.is_finished() {}
+                });
+            }
+        });
+        tune.join().unwrap()
+    });
+    outcome.assert_failure().assert_says("this machine is too busy");
+    assert!(!folder.path().join("tuned.toml").exists());
 }

@@ -1,12 +1,14 @@
 //! `weft bench`: transports side by side, between two ranks of this machine.
 
 mod compare;
+mod load;
 mod page;
 mod results;
 mod runner;
 mod table;
 mod worker;
 
+pub(crate) use load::Disturbed;
 pub(crate) use results::{Test, quantile};
 pub(crate) use runner::{Contender, measure, open_modules};
 pub(crate) use worker::{Case, Plan};
@@ -89,7 +91,7 @@ impl Args {
             .collect();
         cases.sort();
         cases.dedup();
-        Plan { cases, time: self.time, touch: false }
+        Plan { cases, time: self.time, touch: false, max_load: None }
     }
 }
 

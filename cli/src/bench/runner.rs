@@ -1,6 +1,6 @@
 //! Starts the measuring jobs, each contender in turn.
 
-use super::Plan;
+use super::{Disturbed, Plan, worker};
 use crate::{config::Flags, launch::Job};
 use anyhow::{Context, Result, bail, ensure};
 use indicatif::{ProgressBar, ProgressStyle};
@@ -14,6 +14,8 @@ use weft_pml::tools::{self, Directory, Module};
 
 /// A job may take this much longer than its plan before it counts as hung.
 const SLACK: Duration = Duration::from_secs(120);
+/// The machine counts as loaded once one job has been disturbed this often in a row.
+const ATTEMPTS: u32 = 5;
 
 /// A configuration to measure.
 pub(crate) struct Contender {
@@ -98,7 +100,7 @@ pub(crate) fn measure(contenders: &[Contender], plan: &Plan, passes: u32) -> Res
     for pass in 1..=passes {
         for (contender, by_case) in contenders.iter().zip(&mut samples) {
             bar.set_message(format!("pass {pass} of {passes}: {}", contender.name));
-            let measured = run_once(contender, plan, &bar)
+            let measured = run_undisturbed(contender, plan, &bar)
                 .with_context(|| format!("measuring {} failed", contender.name));
             for (by_pass, samples) in
                 by_case.iter_mut().zip(measured.inspect_err(|_| bar.finish_and_clear())?)
@@ -111,6 +113,18 @@ pub(crate) fn measure(contenders: &[Contender], plan: &Plan, passes: u32) -> Res
     Ok(samples)
 }
 
+/// Repeats a job that other work disturbed, since even an idle machine has bursts of it.
+fn run_undisturbed(contender: &Contender, plan: &Plan, bar: &ProgressBar) -> Result<Vec<Vec<f64>>> {
+    let position = bar.position();
+    for _ in 1..ATTEMPTS {
+        match run_once(contender, plan, bar) {
+            Err(error) if error.is::<Disturbed>() => bar.set_position(position),
+            other => return other,
+        }
+    }
+    run_once(contender, plan, bar)
+}
+
 fn run_once(contender: &Contender, plan: &Plan, bar: &ProgressBar) -> Result<Vec<Vec<f64>>> {
     let mut job = Job::new(2, std::env::current_exe()?);
     job.args = vec!["bench".into(), "worker".into(), serde_json::to_string(plan)?.into()];
@@ -119,15 +133,18 @@ fn run_once(contender: &Contender, plan: &Plan, bar: &ProgressBar) -> Result<Vec
     job.timeout = Some(plan.time.saturating_mul(4 * plan.cases.len() as u32).saturating_add(SLACK));
     let (sender, output) = mpsc::channel();
     let outcome = job.run_into(Some(Box::new(Progress(bar.clone(), sender))))?;
+    let output: Vec<u8> = output.try_iter().flatten().collect();
+    let lines = String::from_utf8_lossy(&output);
+    if let Some(report) = lines.lines().find_map(|line| line.strip_prefix(worker::DISTURBED)) {
+        return Err(serde_json::from_str::<Disturbed>(report)?.into());
+    }
     let said = String::from_utf8_lossy(&outcome.stderr);
     if outcome.timed_out || !outcome.failures.is_empty() {
         bail!("{}{}", if outcome.timed_out { "the job hung\n" } else { "" }, said.trim_end());
     }
     bar.suspend(|| eprint!("{said}"));
-    let output: Vec<u8> = output.try_iter().flatten().collect();
-    let lines = String::from_utf8_lossy(&output);
     // A plugin may print too.
-    let lines = lines.lines().filter_map(|line| line.strip_prefix(super::worker::SAMPLES));
+    let lines = lines.lines().filter_map(|line| line.strip_prefix(worker::SAMPLES));
     let samples: Vec<Vec<f64>> = lines.map(serde_json::from_str).collect::<Result<_, _>>()?;
     ensure!(samples.len() == plan.cases.len(), "the job ended before its last test");
     Ok(samples)

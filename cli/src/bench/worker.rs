@@ -1,6 +1,6 @@
 //! The two ranks of a measuring job. Rank 0 keeps the time, and prints a line per case.
 
-use super::Test;
+use super::{Disturbed, Test, load::LoadMeter};
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 use std::{
@@ -11,6 +11,9 @@ use std::{
 use weft_pml::{Comm, Rank, Tag, Weft};
 
 pub(super) const SAMPLES: &str = "samples ";
+pub(super) const DISTURBED: &str = "disturbed ";
+/// A round that takes this long may have waited for a CPU.
+const SLOW_ROUND: Duration = Duration::from_micros(500);
 const MOST_SAMPLES: usize = 2000;
 const WINDOW: usize = 64;
 /// A window of large messages is cut to this much memory.
@@ -25,6 +28,8 @@ pub(crate) struct Plan {
     pub time: Duration,
     /// Every ping-pong writes what it sends and reads what it gets, as a program would.
     pub touch: bool,
+    /// The job fails if a rank has no CPU for more percent of its time. Ranks must not sleep.
+    pub max_load: Option<u8>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -37,14 +42,24 @@ pub(crate) struct Case {
 pub(super) fn main(plan: &str) -> Result<ExitCode> {
     let plan: Plan = serde_json::from_str(plan)?;
     let weft = Weft::init()?;
+    if let Err(error) = run_cases(&weft, &plan) {
+        println!("{DISTURBED}{}", serde_json::to_string(&error.downcast::<Disturbed>()?)?);
+        // The peer is in the middle of a case, so finalizing would wait for ever.
+        std::process::exit(1);
+    }
+    weft.finalize()?;
+    Ok(ExitCode::SUCCESS)
+}
+
+fn run_cases(weft: &Weft, plan: &Plan) -> Result<()> {
+    let meter = plan.max_load.map(LoadMeter::start);
     for &case in &plan.cases {
-        let samples = Trial::new(weft.world(), case, plan.touch).run(plan.time)?;
+        let samples = Trial::new(weft.world(), case, plan.touch).run(plan.time, meter.as_ref())?;
         if weft.rank() == Rank(0) {
             println!("{SAMPLES}{}", serde_json::to_string(&samples)?);
         }
     }
-    weft.finalize()?;
-    Ok(ExitCode::SUCCESS)
+    Ok(meter.map_or(Ok(()), |meter| meter.check())?)
 }
 
 struct Trial {
@@ -85,7 +100,7 @@ impl Trial {
         }
     }
 
-    fn run(mut self, time: Duration) -> Result<Vec<f64>> {
+    fn run(mut self, time: Duration, meter: Option<&LoadMeter>) -> Result<Vec<f64>> {
         self.checked_round(0x35)?;
         let mut quickest = Duration::MAX;
         for _ in 0..3 {
@@ -106,7 +121,12 @@ impl Trial {
         for round in 0..rounds {
             let start = round.is_multiple_of(stride).then(Instant::now);
             self.round()?;
-            samples.extend(start.map(|start| self.figure(start.elapsed())));
+            let Some(took) = start.map(|start| start.elapsed()) else { continue };
+            samples.push(self.figure(took));
+            // Under load, the remaining rounds could take minutes.
+            if let Some(meter) = meter.filter(|_| took > SLOW_ROUND) {
+                meter.check_so_far()?;
+            }
         }
         self.checked_round(0xca)?;
         Ok(samples)
