@@ -1,6 +1,8 @@
 //! Configuration: files, flags, variables, the transports' own values, and Open MPI's files.
 #![no_main]
 
+#[path = "../../cli/src/config/mapping.rs"]
+mod mapping;
 #[path = "../../cli/src/config/mca.rs"]
 mod mca;
 
@@ -8,7 +10,8 @@ fn import(data: &[u8]) {
     let text = String::from_utf8_lossy(data);
     let Ok(settings) = mca::parse("mca-params.conf".as_ref(), &text) else { return };
     for (name, (_, value)) in &settings {
-        let _ = mca::convert(name, value, &settings);
+        let _ = mapping::convert(name, value, &settings);
+        let _ = mapping::caveat(name, value, &settings);
     }
 }
 

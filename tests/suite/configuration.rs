@@ -49,11 +49,65 @@ fn each_bad_setting_gets_one_error_with_its_cause_and_place() {
 }
 
 #[test]
-fn a_transport_that_does_not_open_with_the_users_settings_gets_one_warning() {
-    let outcome = with_file(&["config", "check"], "transport.tcp.congestion = \"bogus\"");
-    outcome.assert_success().assert_says("Jobs would run without tcp,");
+fn a_job_starts_among_the_variables_of_an_environment_module() {
+    let module = [("WEFT_HOME", "/opt/weft"), ("WEFT_ROOT", "/opt/weft"), ("WEFT_VERSION", "1")];
+    run_command(weft_command().envs(module).arg("explain")).assert_success();
+    run_command(weft_command().envs(module).args(["config", "check"]))
+        .assert_success()
+        .assert_says("passed over: WEFT_HOME, WEFT_ROOT, WEFT_VERSION");
+}
+
+#[test]
+fn check_fails_when_a_value_turns_a_transport_off() {
+    for (text, cause) in [
+        ("transport.tcp.interfaces = [\"nosuch7\"]", "no interface that is up matches"),
+        ("transport.tcp.interfaces = [\"^*\"]", "no interface that is up matches"),
+        ("transport.tcp.interfaces = [\"10.0.0.0/40\"]", "\"10.0.0.0/40\" is not"),
+        ("transport.tcp.congestion = \"bogus\"", "refuses \"bogus\""),
+        ("transport.tcp = { first_port = 9, last_port = 8 }", "is above last_port"),
+        ("plugin_path = \"/no/such/folder\"", "cannot search /no/such/folder"),
+    ] {
+        let outcome = with_file(&["config", "check"], text);
+        outcome.assert_failure().assert_says(cause).assert_says("site.toml:1");
+        assert_eq!((outcome.stdout.as_str(), outcome.stderr.lines().count()), ("", 1), "{outcome}");
+    }
+}
+
+#[test]
+fn check_names_each_listed_interface_that_this_host_lacks() {
+    let outcome = with_file(&["config", "check"], "transport.tcp.interfaces = \"lo,nosuch7,^x\"");
+    outcome.assert_success().assert_says("site.toml:1: no interface here matches \"nosuch7\"");
+    assert_eq!(outcome.stdout.matches("no interface here").count(), 1, "{outcome}");
+}
+
+#[test]
+fn check_for_another_host_refuses_what_no_host_could_use() {
+    let check = |text| with_file(&["config", "check", "--host", "gpu7"], text);
+    check("hosts.gpu7.transport.tcp.interfaces = \"nosuch7\"").assert_success();
+    for (text, cause) in [
+        ("hosts.gpu7.transport.tcp.interfaces = \"10.0.0.0/40\"", "\"10.0.0.0/40\" is not"),
+        ("hosts.gpu7.transport.tcp.eager_limit = \"1 GiB\"", "takes at most"),
+        ("transports = \"shm\"\npml.matching = \"native\"", "no selected transport matches tags"),
+    ] {
+        check(text).assert_failure().assert_says(cause);
+    }
+}
+
+#[test]
+fn a_job_warns_once_of_a_transport_that_does_not_open_with_the_users_settings() {
+    let outcome = with_file(&["explain", "--config"], "transport.tcp.congestion = \"bogus\"");
+    outcome.assert_success();
     assert_eq!(outcome.stderr.matches("check transport.tcp.congestion (").count(), 1, "{outcome}");
-    assert!(!outcome.stdout.contains("is valid"), "{outcome}");
+}
+
+#[test]
+fn an_exclusion_that_could_leave_nothing_out_is_refused() {
+    for list in ["^tcp ^shm", "^tcp;shm", "^./libweft_plugin_tcp.so", "^"] {
+        with_file(&["config", "check"], &format!("transports = {list:?}"))
+            .assert_failure()
+            .assert_says("site.toml:1: ")
+            .assert_says("is not one transport's name");
+    }
 }
 
 #[test]
@@ -149,4 +203,92 @@ fn import_follows_open_mpis_rules_for_lists_and_refuses_other_files() {
     import("btl = ^openib,uct,tcp").assert_says("transports = [\"^verbs\", \"^tcp\"]");
     import("pml = ucx\nbtl = ^tcp").assert_says("transports = [\"mx\"]").assert_says("uses no btl");
     import("btl = tcp\n[pml]").assert_failure().assert_says(":2: expected `name = value`");
+}
+
+/// Imports `mca`, and gives the lines of the result that set something.
+fn imported(mca: &str) -> String {
+    let outcome = with_file(&["config", "import"], mca);
+    let lines = outcome.assert_success().stdout.lines();
+    let settings = lines.filter_map(|line| line.split('#').next().filter(|it| it.contains('=')));
+    settings.map(str::trim).collect::<Vec<_>>().join("; ")
+}
+
+#[track_caller]
+fn assert_imports(cases: &[(&str, &str)]) {
+    let results = cases.iter().map(|&(mca, expected)| (mca, imported(mca), expected));
+    let wrong: Vec<_> = results.filter(|(_, got, expected)| got != expected).collect();
+    assert!(wrong.is_empty(), "{wrong:#?}");
+}
+
+#[test]
+fn import_splits_a_list_at_spaces_as_well_as_commas() {
+    assert_imports(&[
+        (
+            "btl_tcp_if_include = 10.1.0.0/16 10.2.0.0/16",
+            r#"interfaces = ["10.1.0.0/16", "10.2.0.0/16"]"#,
+        ),
+        (
+            "btl_tcp_if_exclude = 127.0.0.1/8 10.2.0.0/16\tib0",
+            r#"interfaces = ["^10.2.0.0/16", "^ib0"]"#,
+        ),
+        ("btl_openib_if_include = mlx5_0:1 mlx5_1", r#"devices = ["mlx5_0:1", "mlx5_1"]"#),
+        ("btl = ^tcp openib", r#"transports = ["^tcp", "^verbs"]"#),
+    ]);
+    with_file(&["config", "import"], "btl_tcp_if_include = 10.1.0.0/16 10.2.0.0/16")
+        .assert_says("Open MPI splits at commas alone");
+}
+
+#[test]
+fn import_gives_each_value_the_meaning_that_it_has_in_open_mpi() {
+    assert_imports(&[
+        ("pml = ^ucx", r#"matching = "pml""#),
+        ("pml = ucx,ob1", r#"matching = "pml""#),
+        ("btl_tcp_progress_thread = 1", "progress_thread = true"),
+        ("mpi_yield_when_idle = enabled", r#"spin = "0 ns""#),
+        ("btl = ^smcuda", ""),
+        ("btl = ^tcp,^openib", r#"transports = ["^tcp", "^verbs"]"#),
+        ("btl_tcp_if_exclude = lo,docker,virbr0", r#"interfaces = ["^docker*", "^virbr0"]"#),
+        ("btl_tcp_if_include =\nbtl_tcp_if_exclude = ib0", r#"interfaces = ["^ib0"]"#),
+        (
+            "btl_tcp_if_include = ib0\nbtl_tcp_disable_family = 6",
+            r#"interfaces = ["ib0", "^::/0"]"#,
+        ),
+        ("btl_tcp_sndbuf = 64KB\nbtl_tcp_rcvbuf = 0x100", r#"socket_buffer = "64 KiB""#),
+        (
+            "btl_tcp_port_min_v6 = 2000\nbtl_tcp_port_range_v6 = 10",
+            "first_port = 2000; last_port = 2009",
+        ),
+        ("smsc = xpmem", "single_copy = true"),
+        ("smsc = ^cma", "single_copy = false"),
+        ("smsc =", ""),
+    ]);
+}
+
+#[test]
+fn import_reads_every_form_of_line_that_open_mpi_does() {
+    assert_imports(&[
+        ("/* Once:\nbtl = tcp\n*/ btl = sm", r#"transports = ["shm"]"#),
+        (
+            "-mca pml ob1 --mca btl 'self, tcp' -x A=1 -x B",
+            r#"transports = ["tcp"]; matching = "pml""#,
+        ),
+        ("orte_no_session_dirs = /scratch/*\nbtl = tcp", r#"transports = ["tcp"]"#),
+    ]);
+    with_file(&["config", "import"], "-x UCX_TLS=rc").assert_says("line 1: -x UCX_TLS = rc: set");
+    with_file(&["config", "import"], "\n/* a\nbtl = tcp").assert_failure().assert_says(":2: ");
+}
+
+#[test]
+fn import_writes_no_value_that_would_turn_a_transport_off() {
+    let mca = "btl_tcp_if_include = 10.1.0.0/40";
+    assert_eq!(imported(mca), "");
+    with_file(&["config", "import"], mca).assert_says("\"10.1.0.0/40\" is not");
+}
+
+#[test]
+fn import_misses_nothing_in_a_file_that_only_turns_off_what_weft_lacks() {
+    let mca = "pml = ^ucx\nmtl = ^ofi\nosc = ^ucx,pt2pt\nbtl = ^uct,ofi\ncoll = ^hcoll";
+    let outcome = with_file(&["config", "import"], mca);
+    outcome.assert_success().assert_says("# Not needed:\n#   line 2: mtl = ^ofi\n");
+    assert_eq!(outcome.stderr, "");
 }

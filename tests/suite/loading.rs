@@ -4,6 +4,7 @@ use std::{
     fs::{self, Permissions},
     os::unix::fs::{PermissionsExt, symlink},
     path::{Path, PathBuf},
+    process::Command,
 };
 use weft_tests::{Outcome, artifact, compile_c, run_command, scratch_dir, weft_command};
 
@@ -23,6 +24,14 @@ fn chmod(path: &Path, mode: u32) {
 
 fn weft(folder: &Path, args: &[&str]) -> Outcome {
     run_command(weft_command().env("WEFT_PLUGIN_PATH", folder).args(args))
+}
+
+/// The command, away from the plugins that were built with it.
+fn copy_of_weft(folder: &Path) -> PathBuf {
+    let copy = folder.join("weft");
+    // Copied by another process: a descriptor open for writing here could leak into a fork.
+    run_command(Command::new("cp").arg(artifact("weft")).arg(&copy)).assert_success();
+    copy
 }
 
 /// Asserts that the plugin in `folder` stops a job, and that `weft info` still works and says why.
@@ -110,6 +119,38 @@ fn a_transport_that_cannot_open_is_an_error_only_when_it_is_named() {
 }
 
 #[test]
+fn settings_for_a_device_that_this_host_lacks_are_no_fault() {
+    let folder = scratch_dir();
+    build(folder.path(), ACME, &[]);
+    weft(folder.path(), &["config", "check", "--set=transport.acme.window=1k"])
+        .assert_success()
+        .assert_says("acme is not used, so its values are untried: no card")
+        .assert_says("is valid");
+}
+
+#[test]
+fn one_of_our_own_plugins_that_was_not_built_is_not_taken_for_a_typo() {
+    let folder = scratch_dir();
+    let alone = copy_of_weft(folder.path());
+    // Its name is one keystroke from `mx`.
+    build(folder.path(), "libweft_plugin_mq.so", &[]);
+    let check =
+        |flag| run_command(Command::new(&alone).env_clear().args(["config", "check", flag]));
+    for (flag, said) in [
+        (
+            "--transports=verbs",
+            "\"verbs\" is not installed: Weft builds it only where libibverbs-dev",
+        ),
+        ("--transports=shm,MX", "\"mx\" is not installed: Weft builds it only where libucx-dev"),
+        ("--transports=vrebs", "did you mean \"verbs\"?"),
+    ] {
+        check(flag).assert_failure().assert_says(said);
+    }
+    check("--transports=^mx").assert_success();
+    check("--set=transport.mx.paths=rc").assert_success();
+}
+
+#[test]
 fn a_plugin_that_lacks_a_library_is_an_error_only_when_it_is_named() {
     let folder = scratch_dir();
     let driver = build(folder.path(), "driver", &["-Wl,-soname,libacme_driver.so.1"]);
@@ -124,12 +165,9 @@ fn a_plugin_that_lacks_a_library_is_an_error_only_when_it_is_named() {
 #[test]
 fn a_file_takes_the_place_of_the_built_in_transport_of_its_name() {
     let folder = scratch_dir();
-    let alone = folder.path().join("weft");
+    let alone = copy_of_weft(folder.path());
     symlink(artifact("weft"), folder.path().join("link")).unwrap();
-    // Copied by another process: a descriptor open for writing here could leak into a fork.
-    run_command(std::process::Command::new("cp").arg(artifact("weft")).arg(&alone))
-        .assert_success();
-    let info = |file: &Path| run_command(std::process::Command::new(file).env_clear().arg("info"));
+    let info = |file: &Path| run_command(Command::new(file).env_clear().arg("info"));
     assert_eq!(info(&alone).assert_success().stdout.matches("(built in)").count(), 2);
     build(folder.path(), "libweft_plugin_tcp.so", &[]);
     assert_eq!(info(&alone).assert_says("tcp 7.1").stdout.matches("(built in)").count(), 1);

@@ -1,120 +1,144 @@
-//! Reads Open MPI's MCA settings, and says what each is in Weft.
+//! Reads Open MPI's MCA files, and their values as Open MPI does.
 
 use std::{collections::BTreeMap, path::Path};
-use weft_conf::{Kind, Origin, Param, Value, fold};
+use weft_conf::{Origin, fold};
 
-/// Open MPI's settings: per name, its line and its value.
+/// Open MPI's settings: per name, its line and its value. A variable is named `-x NAME`.
 pub(super) type Mca = BTreeMap<String, (usize, String)>;
-/// The keys that one setting becomes, or why it becomes none.
-pub(super) type Converted = Result<Vec<(String, Value)>, String>;
 
-/// Reads `name = value` lines, and the `--mca name value` lines of a tuning file. The last wins.
+/// Reads `name = value` lines, and the `--mca` and `-x` options of a tuning file. The last wins.
 pub(super) fn parse(path: &Path, text: &str) -> weft_conf::Result<Mca> {
-    let mut mca = Mca::new();
+    let error = |line, message| Origin::Line(path.into(), line).error(message);
+    let (mut mca, mut open_comment) = (Mca::new(), None);
     for (number, line) in (1..).zip(text.lines()) {
-        let line = line.split('#').next().unwrap_or_default().trim();
-        if line.is_empty() || line.starts_with("//") {
-            continue;
-        }
-        let pair = match line.split_once(char::is_whitespace) {
-            Some(("--mca" | "-mca", rest)) => rest.trim().split_once(char::is_whitespace),
-            _ => line.split_once('='),
+        let line = without_comments(line, number, &mut open_comment);
+        let pairs = if line.is_empty() || line.starts_with('-') {
+            options(line)
+                .ok_or_else(|| error(number, "expected `--mca name value` or `-x NAME`"))?
+        } else {
+            let pair = line.split_once('=');
+            let (name, value) = pair.ok_or_else(|| error(number, "expected `name = value`"))?;
+            vec![(setting_name(name), value.trim().trim_matches(['"', '\'']))]
         };
-        let Some((name, value)) = pair else {
-            return Err(Origin::Line(path.into(), number).error("expected `name = value`"));
-        };
-        // `vader` is the old name of `sm`.
-        let name = fold(name).replace("btl_vader_", "btl_sm_");
-        mca.insert(name, (number, value.trim().trim_matches(['"', '\'']).to_owned()));
+        mca.extend(pairs.into_iter().map(|(name, value)| (name, (number, value.trim().into()))));
     }
-    Ok(mca)
+    open_comment.map_or(Ok(mca), |line| Err(error(line, "this `/*` has no `*/`")))
 }
 
-pub(super) fn convert(name: &str, value: &str, mca: &Mca) -> Converted {
-    let other = |name: &str| mca.get(name).map(|(_, value)| value.as_str());
-    let one = |key: &str, kind, text: &str| Ok(vec![typed(key, kind, text)?]);
-    let single_copy = |on: bool| Ok(vec![("transport.shm.single_copy".into(), Value::Bool(on))]);
-    let native = match other("pml").map(fold).as_deref() {
-        Some("ucx" | "yalla") => true,
-        Some("cm") => other("mtl").is_some_and(|mtl| ["mx", "mxm"].contains(&&*fold(mtl))),
-        _ => false,
+/// `/*` and `//` begin a comment only before a setting, since a value may be a path or a pattern.
+/// `open` is the line on which an unfinished comment began.
+fn without_comments<'a>(mut line: &'a str, number: usize, open: &mut Option<usize>) -> &'a str {
+    loop {
+        if open.is_some() {
+            let Some((_, after)) = line.split_once("*/") else { return "" };
+            (line, *open) = (after, None);
+        }
+        line = line.trim();
+        match line.strip_prefix("/*") {
+            Some(inside) => (line, *open) = (inside, Some(number)),
+            None if line.starts_with("//") => return "",
+            None => return line.split('#').next().unwrap_or_default().trim_end(),
+        }
+    }
+}
+
+fn options(mut line: &str) -> Option<Vec<(String, &str)>> {
+    let mut pairs = Vec::new();
+    while let Some(option) = next_word(&mut line) {
+        let name = next_word(&mut line)?;
+        pairs.push(match option.to_lowercase().as_str() {
+            "--mca" | "-mca" => (setting_name(name), next_word(&mut line)?),
+            "--x" | "-x" => {
+                let (name, value) = name.split_once('=').unwrap_or((name, ""));
+                (format!("-x {name}"), value)
+            }
+            _ => return None,
+        });
+    }
+    Some(pairs)
+}
+
+/// Takes the text up to the next space outside quotes.
+fn next_word<'a>(line: &mut &'a str) -> Option<&'a str> {
+    let mut quote = None;
+    let ends_word = |c: char| {
+        match quote {
+            None if c == '"' || c == '\'' => quote = Some(c),
+            Some(open) if open == c => quote = None,
+            _ => {}
+        }
+        quote.is_none() && c.is_whitespace()
     };
-    match name {
-        "pml" | "mtl" if native => Ok(vec![
-            typed("transports", Kind::List, "mx")?,
-            typed("pml.matching", Kind::Text, "native")?,
-        ]),
-        "pml" if fold(value) == "ob1" => one("pml.matching", Kind::Text, "pml"),
-        "btl" if native => Err("the chosen pml uses no btl".into()),
-        "btl" => transports(value),
-        "btl_tcp_if_include" => one("transport.tcp.interfaces", Kind::List, value),
-        "btl_tcp_if_exclude" if other("btl_tcp_if_include").is_some() => {
-            Err("btl_tcp_if_include is set too, and was taken".into())
-        }
-        "btl_tcp_if_exclude" => excluded_interfaces(value),
-        "btl_tcp_sndbuf" | "btl_tcp_rcvbuf" => {
-            // Weft has one size for both, so the larger serves.
-            let both = ["btl_tcp_sndbuf", "btl_tcp_rcvbuf"].into_iter().filter_map(other);
-            let larger = both.max_by_key(|text| weft_conf::parse_size(text).unwrap_or(u64::MAX));
-            one("transport.tcp.socket_buffer", Kind::Size, larger.unwrap_or(value))
-        }
-        "btl_tcp_port_min_v4" => one("transport.tcp.first_port", Kind::Integer, value),
-        "btl_tcp_port_range_v4" => {
-            let port = |text: &str| text.parse::<u16>().map_err(|_| format!("{text:?} is no port"));
-            let first = port(other("btl_tcp_port_min_v4").unwrap_or("1024"))?;
-            let last = first.saturating_add(port(value)?.saturating_sub(1));
-            let ends = [("transport.tcp.first_port", first), ("transport.tcp.last_port", last)];
-            Ok(ends.map(|(key, port)| (key.to_owned(), Value::Integer(port.into()))).into())
-        }
-        "btl_tcp_eager_limit" => one("transport.tcp.eager_limit", Kind::Size, value),
-        "btl_sm_eager_limit" => one("transport.shm.eager_limit", Kind::Size, value),
-        "btl_openib_eager_limit" => one("transport.verbs.eager_limit", Kind::Size, value),
-        "btl_sm_single_copy_mechanism" => {
-            single_copy(!["none", "emulated"].contains(&&*fold(value)))
-        }
-        "smsc" => single_copy(fold(value).contains("cma") != value.starts_with('^')),
-        "btl_openib_if_include" => one("transport.verbs.devices", Kind::List, value),
-        "btl_openib_gid_index" => one("transport.verbs.gid_index", Kind::Integer, value),
-        "btl_openib_ib_service_level" => one("transport.verbs.service_level", Kind::Integer, value),
-        _ if name.ends_with("_exclusivity") => {
-            Err("Weft's scale differs; set the transport's priority".into())
-        }
-        _ => Err("Weft has no such setting".into()),
+    let text = line.trim_start();
+    let (word, rest) = text.split_once(ends_word).unwrap_or((text, ""));
+    *line = rest;
+    (!word.is_empty()).then(|| word.trim_matches(['"', '\'']))
+}
+
+/// `vader` is the old name of `sm`.
+fn setting_name(name: &str) -> String {
+    fold(name).replace("btl_vader_", "btl_sm_")
+}
+
+/// The items of a list. Open MPI splits at commas alone, but no item can hold a space.
+pub(super) fn items(list: &str) -> impl Iterator<Item = &str> {
+    list.split(|c: char| c == ',' || c.is_whitespace()).filter(|item| !item.is_empty())
+}
+
+/// A number as C writes it, with `k`, `m` or `g` after it. `64KB` is binary too.
+pub(super) fn number(text: &str) -> Result<u64, String> {
+    let lower = text.to_lowercase();
+    let (digits, radix) = match lower.strip_prefix("0x") {
+        Some(digits) => (digits, 16),
+        None => (&*lower, if lower.starts_with('0') { 8 } else { 10 }),
+    };
+    let end = digits.find(|c: char| !c.is_digit(radix)).unwrap_or(digits.len());
+    let worth = match &digits[end..] {
+        "" => Some(1),
+        "k" | "kb" | "kib" => Some(1 << 10),
+        "m" | "mb" | "mib" => Some(1 << 20),
+        "g" | "gb" | "gib" => Some(1 << 30),
+        _ => None,
+    };
+    let count = u64::from_str_radix(&digits[..end], radix).ok();
+    let number = count.zip(worth).and_then(|(count, worth)| count.checked_mul(worth));
+    number.ok_or_else(|| format!("Open MPI takes a number such as 65536 or 64k, not {text:?}"))
+}
+
+pub(super) fn boolean(text: &str) -> Result<bool, String> {
+    match fold(text).as_str() {
+        "true" | "t" | "enabled" | "yes" | "y" => Ok(true),
+        "false" | "f" | "disabled" | "no" | "n" => Ok(false),
+        other => (other.parse::<i64>().map(|number| number != 0))
+            .map_err(|_| format!("Open MPI takes 0 or 1, not {text:?}")),
     }
 }
 
-fn typed(key: &str, kind: Kind, text: &str) -> Result<(String, Value), String> {
-    Ok((key.to_owned(), Param::new(key, kind, "").check(text)?))
+/// The components that a framework, such as `btl`, may use.
+#[derive(Default)]
+pub(super) struct Components {
+    /// It may use all but `names`.
+    pub excludes: bool,
+    pub names: Vec<String>,
 }
 
-/// In Open MPI, one leading `^` negates the whole list.
-fn transports(list: &str) -> Converted {
-    let mark = if list.starts_with('^') { "^" } else { "" };
-    let mut names = Vec::new();
-    for component in list.trim_start_matches('^').split(',').map(fold) {
-        let name = match component.as_str() {
-            "sm" | "vader" | "smcuda" => "shm",
-            "tcp" => "tcp",
-            "openib" => "verbs",
-            // Weft always reaches itself, and never uses what it does not have.
-            "self" | "" => continue,
-            _ if mark == "^" => continue,
-            other => return Err(format!("Weft has no transport like {other:?}")),
-        };
-        let name = format!("{mark}{name}");
-        if !names.contains(&name) {
-            names.push(name);
+impl Components {
+    /// One leading `^` negates the whole list.
+    pub(super) fn parse(list: &str) -> Result<Self, String> {
+        let excludes = list.starts_with('^');
+        if list.contains('^') && !excludes {
+            return Err("Open MPI refuses a `^` that does not begin the list".into());
         }
+        Ok(Self { excludes, names: items(&list.replace('^', "")).map(fold).collect() })
     }
-    if names.is_empty() {
-        return Err("it names no transport that Weft has".into());
-    }
-    Ok(vec![("transports".into(), Value::List(names))])
-}
 
-fn excluded_interfaces(list: &str) -> Converted {
-    // Open MPI must be told to avoid loopback. Weft uses it only between the ranks of one host.
-    let matters = |item: &&str| !["", "lo"].contains(item) && !item.starts_with("127.");
-    let items = list.split(',').map(str::trim).filter(matters).map(|item| format!("^{item}"));
-    Ok(vec![typed("transport.tcp.interfaces", Kind::List, &items.collect::<Vec<_>>().join(","))?])
+    pub(super) fn allows(&self, name: &str) -> bool {
+        self.names.is_empty() || self.names.iter().any(|it| it == name) != self.excludes
+    }
+
+    /// Whether it asks for some of `names`, and for nothing else.
+    pub(super) fn is_only(&self, names: &[&str]) -> bool {
+        let among = |name: &String| names.contains(&name.as_str());
+        !self.excludes && !self.names.is_empty() && self.names.iter().all(among)
+    }
 }

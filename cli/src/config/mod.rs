@@ -2,7 +2,9 @@
 
 mod check;
 mod import;
+mod mapping;
 mod mca;
+mod trial;
 
 use std::{path::PathBuf, process::ExitCode};
 use weft_conf::Sources;

@@ -38,6 +38,19 @@ impl Component {
     pub fn set_by_user(&self) -> impl Iterator<Item = &Setting> {
         self.declared.iter().filter(|setting| setting.origin != Origin::Default)
     }
+
+    /// The same plugin, as if nothing were configured.
+    pub fn with_defaults(&self) -> weft_conf::Result<Self> {
+        let default = |setting: &Setting| Layers::default().resolve(setting.param.clone());
+        Ok(Self {
+            descriptor: self.descriptor,
+            version: self.version.clone(),
+            declared: self.declared.iter().map(default).collect::<Result<_, _>>()?,
+            priority: default(&self.priority)?,
+            eager_limit: default(&self.eager_limit)?,
+            zero_copy_min: default(&self.zero_copy_min)?,
+        })
+    }
 }
 
 /// A descriptor that has passed its checks.
