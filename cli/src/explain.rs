@@ -25,17 +25,30 @@ pub(crate) struct Args {
     /// Be one rank of a job that srun or mpiexec starts, configured by files and variables
     #[arg(long, conflicts_with_all = ["ranks", "config", "transports", "set"])]
     as_rank: bool,
+    /// Be a rank of this command's own job, which leaves the exit status to the command
+    #[arg(long, hide = true)]
+    worker: bool,
     /// Print JSON
     #[arg(long)]
     json: bool,
 }
 
 pub(crate) fn main(args: Args) -> Result<ExitCode> {
-    let all = if args.as_rank { vec![own_routes()?] } else { run_job(&args)? };
+    if !args.as_rank {
+        return report(&run_job(&args)?, &args);
+    }
+    let weft = Weft::init()?;
+    let status = report(&[Routes::of(&weft)?], &args)?;
+    // Finalizing waits until all have printed, since a launcher ends the job when one rank fails.
+    weft.finalize()?;
+    Ok(status)
+}
+
+fn report(all: &[Routes], args: &Args) -> Result<ExitCode> {
     let mut text = String::new();
     if args.json {
         text = format!("{}\n", serde_json::json!({ "format": FORMAT, "ranks": all }));
-    } else if let [first, _, ..] = &all[..]
+    } else if let [first, _, ..] = all
         && all.iter().all(|it| it.groups.len() == 1 && it.groups[0].route == first.groups[0].route)
     {
         let ranks: Vec<_> = all.iter().map(|routes| routes.rank).collect();
@@ -44,16 +57,8 @@ pub(crate) fn main(args: Args) -> Result<ExitCode> {
         text.extend(all.iter().map(Routes::to_string));
     }
     stdout().write_all(text.as_bytes())?;
-    // The launcher would end the other ranks, before they have printed, if one failed.
     let reached = all.iter().flat_map(|it| &it.groups).all(|it| it.route.transport().is_some());
-    Ok(if reached || args.as_rank { ExitCode::SUCCESS } else { ExitCode::FAILURE })
-}
-
-fn own_routes() -> Result<Routes> {
-    let weft = Weft::init()?;
-    let routes = Routes::of(&weft)?;
-    weft.finalize()?;
-    Ok(routes)
+    Ok(if reached || args.worker { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
 fn run_job(args: &Args) -> Result<Vec<Routes>> {
@@ -66,7 +71,7 @@ fn run_job(args: &Args) -> Result<Vec<Routes>> {
     // Here, a bad configuration gives one error and not one for each rank.
     tools::load(&sources, &[])?;
     let job = Job {
-        args: ["explain", "--as-rank", "--json"].map(Into::into).into(),
+        args: ["explain", "--as-rank", "--worker", "--json"].map(Into::into).into(),
         sources,
         capture: true,
         ..Job::new(args.ranks, std::env::current_exe()?)

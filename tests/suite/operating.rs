@@ -15,7 +15,7 @@ use std::{
     time::{Duration, Instant},
 };
 use weft_pml::{Mode, Rank, Tag, Weft, tools::InspectAddress};
-use weft_tests::{Job, Outcome, run_command, skip, weft_command};
+use weft_tests::{Job, Outcome, artifact, run_command, skip, weft_command};
 
 fn weft(args: &[&str]) -> Outcome {
     run_command(weft_command().args(args))
@@ -72,6 +72,15 @@ fn explain_fails_when_nothing_reaches_a_peer() {
     weft(&["explain", "--transports", "^shm,^tcp,^verbs"])
         .assert_failure()
         .assert_says("left out by");
+}
+
+#[test]
+fn explain_as_a_rank_fails_once_every_rank_has_printed() {
+    let job = ["run", "-n", "2", "--transports", "^shm,^tcp,^verbs"];
+    run_command(weft_command().args(job).arg(artifact("weft")).args(["explain", "--as-rank"]))
+        .assert_failure()
+        .assert_says("rank 0 to rank 1")
+        .assert_says("rank 1 to rank 0");
 }
 
 #[test]
