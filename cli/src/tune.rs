@@ -1,10 +1,13 @@
 //! `weft tune`: finds where each protocol takes over on this machine.
 
 use crate::bench::{Case, Contender, Disturbed, Plan, Test, measure, open_modules, quantile};
-use anyhow::{Context, Result, anyhow, ensure};
-use std::{fmt::Write as _, io::Write as _, path::PathBuf, process::ExitCode, time::Duration};
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use std::{
+    fmt::Write as _, io::Write as _, path::PathBuf, process::ExitCode, sync::Arc, time::Duration,
+};
 use weft_abi::raw::FEATURE_GET;
 use weft_conf::format_size;
+use weft_pml::tools::{self, Directory};
 
 const SIZES: std::ops::RangeInclusive<u32> = 8..=21;
 const NEVER: usize = 1 << 40;
@@ -40,7 +43,11 @@ pub(crate) fn main(args: Args) -> Result<ExitCode> {
     let mut config =
         "# Protocol thresholds, measured by `weft tune` between two ranks of one machine.\n"
             .to_owned();
-    for contender in Contender::choose(&args.transports_to_tune, &args.flags)? {
+    let contenders = Contender::choose(&args.transports_to_tune, &args.flags)?;
+    if let Some(name) = contenders.iter().find_map(|it| it.name.strip_suffix(" #2")) {
+        bail!("a configuration has one section for {name:?}, so tune one build of it at a time");
+    }
+    for contender in contenders {
         tune(&contender, &args, &mut config).map_err(|error| {
             match error.downcast_ref::<Disturbed>() {
                 Some(disturbed) => anyhow!(
@@ -64,11 +71,15 @@ pub(crate) fn main(args: Args) -> Result<ExitCode> {
 fn tune(contender: &Contender, args: &Args, config: &mut String) -> Result<()> {
     let modules = open_modules(&contender.sources)?;
     let (name, capabilities) = (&modules[0].transport, modules[0].capabilities);
-    let largest_eager = modules
-        .iter()
-        .map(|module| weft_pml::tools::longest_eager(&module.capabilities))
+    // A limit that only loopback can carry would stop every job on several hosts.
+    let network = Arc::new(Directory::alone_on_network());
+    let between_hosts = tools::open(&tools::load(&contender.sources, &[])?, &network);
+    let largest_eager = (modules.iter())
+        .chain(between_hosts.iter().flat_map(|opened| &opened.modules))
+        .map(|module| tools::longest_eager(&module.capabilities))
         .min()
         .unwrap_or(0);
+    drop(between_hosts);
     let is_bare =
         name.chars().all(|letter| letter.is_ascii_alphanumeric() || "_-".contains(letter));
     let section =

@@ -93,6 +93,7 @@ fn bad_input_is_named_before_anything_is_measured() {
         (&["bench", "--sizes", "2GiB"], "the limit is 1 GiB"),
         (&["bench", "--json", "missing/a.json"], "cannot write missing/a.json"),
         (&["bench", "compare", "a.json", "b.json"], "cannot read a.json"),
+        (&["tune", "shm", "shm"], "one section for \"shm\""),
         (&["tune", "-o", "."], "name a new file"),
     ] {
         let outcome = weft(folder.path(), args);

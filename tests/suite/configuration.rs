@@ -1,8 +1,8 @@
 //! `weft info`, `weft config check` and `weft config import`.
 
 use serde_json::{Value, json};
-use std::fs;
-use weft_tests::{Outcome, repository, run_command, scratch_dir, weft_command};
+use std::{fs, process::Command};
+use weft_tests::{Outcome, artifact, repository, run_command, scratch_dir, skip, weft_command};
 
 /// Runs `weft` with `args` and then the path of a file that holds `text`.
 fn with_file(args: &[&str], text: &str) -> Outcome {
@@ -291,4 +291,36 @@ fn import_misses_nothing_in_a_file_that_only_turns_off_what_weft_lacks() {
     let outcome = with_file(&["config", "import"], mca);
     outcome.assert_success().assert_says("# Not needed:\n#   line 2: mtl = ^ofi\n");
     assert_eq!(outcome.stderr, "");
+}
+
+#[test]
+fn no_tool_passes_an_eager_limit_that_only_loopback_can_carry() {
+    const NETWORK: &str = "ip link set lo up && ip link add name rail up type veth peer name far \
+        && ip link set far up && ip address add 10.1.0.1/16 dev rail \
+        && until ip link show rail | grep -q 'state UP'; do sleep 0.1; done && exec \"$@\"";
+    let folder = scratch_dir();
+    let on_a_network = |line: &str| {
+        let mut command = Command::new("unshare");
+        command.args(["--map-root-user", "--net", "sh", "-c", NETWORK, "sh"]);
+        command.env("XDG_CONFIG_HOME", folder.path()).current_dir(&folder);
+        run_command(command.arg(artifact("weft")).args(line.split(' ')))
+    };
+    let trial = on_a_network("--version");
+    if !trial.status.success() {
+        return skip(&format!("it needs user namespaces and iproute2: {}", trial.stderr));
+    }
+    fs::write(folder.path().join("mca.conf"), "btl_tcp_eager_limit = 512k").unwrap();
+    let [check, import, tune] = [
+        "config check --set transport.tcp.eager_limit=512KiB",
+        "config import mca.conf",
+        "tune tcp --passes 1 --max-load 100",
+    ]
+    .map(on_a_network);
+    let refused = |outcome: &Outcome| outcome.to_string().contains("takes at most 256 KiB");
+    let not_offered = tune.assert_success().stdout.contains("512 KiB         -");
+    assert_eq!(
+        [refused(&check), refused(&import), not_offered],
+        [true; 3],
+        "{check}{import}{tune}"
+    );
 }

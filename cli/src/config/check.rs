@@ -75,9 +75,15 @@ fn check_here(loaded: &Loaded, notes: &mut Vec<String>) -> Result<Vec<String>> {
     }
     let (mut modules, mut unusable) = (Vec::new(), Vec::new());
     for plugin in &loaded.plugins {
-        // On loopback, a transport would pass over the networks that its settings name.
+        // On loopback, a transport passes over the networks that its settings name, and may carry
+        // longer eager messages.
         let is_configured = tools::suspect_settings(plugin).is_some();
-        let job = if is_configured { Directory::alone_on_network() } else { Directory::alone() };
+        let has_limit = matches!(&plugin.component, Some(Ok(it)) if it.eager_limit.value.is_some());
+        let job = if is_configured || has_limit {
+            Directory::alone_on_network()
+        } else {
+            Directory::alone()
+        };
         match trial::open(plugin, &loaded.settings, job)? {
             Ok(opened) => modules.extend(opened),
             Err(why) => {

@@ -88,6 +88,11 @@ fn try_setting(key: &str, set: &str) -> anyhow::Result<()> {
     if key == INTERFACES || key.ends_with(".eager_limit") {
         for plugin in loaded.plugins.iter().filter(|it| key.split('.').nth(1) == Some(&it.name)) {
             let _modules = trial::open(plugin, &loaded.settings, Directory::alone())?;
+            if key != INTERFACES {
+                // Between hosts, the limit may be lower.
+                let _modules =
+                    trial::open(plugin, &loaded.settings, Directory::alone_on_network())?;
+            }
         }
     }
     Ok(())
