@@ -52,7 +52,7 @@ pub(crate) fn main(args: Args) -> Result<ExitCode> {
             match error.downcast_ref::<Disturbed>() {
                 Some(disturbed) => anyhow!(
                     "this machine is too busy to tune: {disturbed}, and --max-load is {}%; \
-                 nothing was written. Run it where two cores are idle",
+                     nothing was written. Run it where two cores are idle",
                     args.max_load
                 ),
                 None => error,

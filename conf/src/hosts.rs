@@ -22,6 +22,7 @@ fn parse(pattern: &str) -> Result<Vec<Vec<Piece>>, String> {
     while let Some(next) = rest.next() {
         match next {
             ',' => done.push(std::mem::take(&mut pieces)),
+            // A space separates names as a comma does, but not a name from its numbers.
             ' ' if rest.as_str().starts_with([' ', '[']) => {}
             ' ' => done.push(std::mem::take(&mut pieces)),
             '*' => pieces.push(Piece::AnyRun),
