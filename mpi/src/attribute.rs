@@ -1,7 +1,7 @@
 //! Attributes cached on communicators and datatypes. The program's callbacks run with no lock held.
 
 use std::sync::{
-    Mutex, OnceLock,
+    Arc, Mutex, OnceLock,
     atomic::{AtomicBool, AtomicI32, Ordering},
 };
 
@@ -10,7 +10,7 @@ use crate::{
     argument::{Address, Callback, Out},
     comm, datatype,
     error::{Error, Result, code, fail},
-    registry::{Counted, Registry, lock},
+    registry::{Counted, Ref, Registry, lock},
     runtime,
 };
 
@@ -45,44 +45,19 @@ struct Keyval {
 /// A key lives until the program has freed it and its last attribute is gone.
 static KEYVALS: Registry<KeyvalHandle, Counted<Keyval>> = Registry::new();
 
-fn keyval<H: Handle>(key: i32) -> Result<&'static Keyval> {
-    let keyval = &KEYVALS.get(KeyvalHandle(key))?.object;
+fn keyval<H: Handle>(key: i32) -> Result<Ref<Keyval>> {
+    let keyval = KEYVALS.get(KeyvalHandle(key))?.map(|counted| &counted.object);
     if keyval.kind != H::KIND {
         fail!(ERR_KEYVAL, "the attribute key {key:#x} is not for a {}", H::NOUN);
     }
     Ok(keyval)
 }
 
-/// An attribute's value, as it is at one moment.
-#[derive(Clone, Copy)]
-struct Value {
-    key: i32,
-    language: i32,
-    word: usize,
-    /// C sees a Fortran integer through a pointer.
-    in_c: usize,
-}
-
+/// A callback that is running shares it, so its key and its value outlast whatever the callback frees.
 struct Attribute {
     key: i32,
     language: i32,
-    word: Box<usize>,
-}
-
-impl Attribute {
-    fn new(key: i32, language: i32, word: usize) -> Result<Self> {
-        KEYVALS.retain(KeyvalHandle(key))?;
-        Ok(Self { key, language, word: Box::new(word) })
-    }
-
-    fn value(&self) -> Value {
-        let in_c = if self.language == C {
-            *self.word
-        } else {
-            (&raw const *self.word).expose_provenance()
-        };
-        Value { key: self.key, language: self.language, word: *self.word, in_c }
-    }
+    word: usize,
 }
 
 impl Drop for Attribute {
@@ -91,10 +66,20 @@ impl Drop for Attribute {
     }
 }
 
-impl Value {
+impl Attribute {
+    fn new(key: i32, language: i32, word: usize) -> Result<Arc<Self>> {
+        KEYVALS.retain(KeyvalHandle(key))?;
+        Ok(Arc::new(Self { key, language, word }))
+    }
+
+    /// C sees a Fortran integer through a pointer.
+    fn in_c(&self) -> usize {
+        if self.language == C { self.word } else { (&raw const self.word).expose_provenance() }
+    }
+
     /// Asks the key's callback for the value that a duplicate of `owner` gets, if any.
-    fn copy<H: Handle>(self, owner: H) -> Result<Option<Attribute>> {
-        let Keyval { copy, state, proxies, .. } = keyval::<H>(self.key)?;
+    fn copy<H: Handle>(&self, owner: H) -> Result<Option<Arc<Self>>> {
+        let Keyval { copy, state, proxies, .. } = &*keyval::<H>(self.key)?;
         let (owner, key) = (owner.bits() as RawHandle, self.key);
         if abi::is_dup_fn(*copy) {
             return Attribute::new(key, self.language, self.word).map(Some);
@@ -110,7 +95,7 @@ impl Value {
                 (_, Some(proxy)) => {
                     proxy(*copy, owner, key, *state, self.language, self.word, &mut word, &mut flag)
                 }
-                (Some(copy), None) => copy(owner, key, *state, self.in_c, &mut word, &mut flag),
+                (Some(copy), None) => copy(owner, key, *state, self.in_c(), &mut word, &mut flag),
             }
         };
         Error::check(code, "attribute's copy callback")?;
@@ -118,8 +103,8 @@ impl Value {
         (flag != 0).then(|| Attribute::new(key, language, word)).transpose()
     }
 
-    fn delete<H: Handle>(self, owner: H) -> Result<()> {
-        let Keyval { delete, state, proxies, .. } = keyval::<H>(self.key)?;
+    fn delete<H: Handle>(&self, owner: H) -> Result<()> {
+        let Keyval { delete, state, proxies, .. } = &*keyval::<H>(self.key)?;
         let owner = owner.bits() as RawHandle;
         // SAFETY: the types that the callbacks and proxies are declared with.
         let code = unsafe {
@@ -131,7 +116,7 @@ impl Value {
                 (_, Some(proxy)) => {
                     proxy(*delete, owner, self.key, self.language, self.word, *state)
                 }
-                (Some(delete), None) => delete(owner, self.key, self.in_c, *state),
+                (Some(delete), None) => delete(owner, self.key, self.in_c(), *state),
             }
         };
         Error::check(code, "attribute's delete callback")
@@ -140,11 +125,11 @@ impl Value {
 
 /// One object's attributes, oldest first.
 #[derive(Default)]
-pub(crate) struct Attributes(Mutex<Vec<Attribute>>);
+pub(crate) struct Attributes(Mutex<Vec<Arc<Attribute>>>);
 
 impl Attributes {
-    fn find(&self, key: i32) -> Option<Value> {
-        lock(&self.0).iter().find(|attribute| attribute.key == key).map(Attribute::value)
+    fn find(&self, key: i32) -> Option<Arc<Attribute>> {
+        lock(&self.0).iter().find(|attribute| attribute.key == key).cloned()
     }
 
     /// If the callback fails, the attribute stays.
@@ -181,7 +166,7 @@ impl Attributes {
 
 /// A handle whose objects have attributes.
 pub(crate) trait Owner: Handle {
-    fn attributes(self) -> Result<&'static Attributes>;
+    fn attributes(self) -> Result<Ref<Attributes>>;
 
     /// `None` if `key` is not predefined, and `Some(None)` if it is but has no value.
     fn predefined(_key: i32) -> Result<Option<Option<&'static AtomicI32>>> {
@@ -190,14 +175,14 @@ pub(crate) trait Owner: Handle {
 }
 
 impl Owner for DatatypeHandle {
-    fn attributes(self) -> Result<&'static Attributes> {
-        Ok(&datatype::get(self)?.attributes)
+    fn attributes(self) -> Result<Ref<Attributes>> {
+        Ok(datatype::get(self)?.map(|datatype| &datatype.attributes))
     }
 }
 
 impl Owner for CommHandle {
-    fn attributes(self) -> Result<&'static Attributes> {
-        Ok(&comm::object(self)?.attributes)
+    fn attributes(self) -> Result<Ref<Attributes>> {
+        Ok(comm::object(self)?.map(|comm| &comm.attributes))
     }
 
     fn predefined(key: i32) -> Result<Option<Option<&'static AtomicI32>>> {
@@ -280,7 +265,7 @@ pub(crate) fn get<H: Owner>(
             (value.as_ptr().expose_provenance(), value.load(Ordering::Relaxed) as usize)
         }),
         None => {
-            keyval::<H>(key).map(|_| attributes.find(key))?.map(|value| (value.in_c, value.word))
+            keyval::<H>(key).map(|_| attributes.find(key))?.map(|value| (value.in_c(), value.word))
         }
     };
     if let Some((in_c, in_fortran)) = found {

@@ -8,7 +8,7 @@ use crate::{
     abi::{GroupHandle, constants::*},
     argument::{Array, ArrayMut, Out, length},
     error::{Result, fail},
-    registry::Registry,
+    registry::{Ref, Registry},
     runtime,
     transfer::buffered::Attachment,
 };
@@ -27,12 +27,12 @@ pub(crate) fn define_empty() {
         .define(GROUP_EMPTY, Members { ranks: Group::from_world_ranks(Vec::new()), session: None });
 }
 
-pub(crate) fn object(handle: GroupHandle) -> Result<&'static Members> {
+pub(crate) fn object(handle: GroupHandle) -> Result<Ref<Members>> {
     GROUPS.get(handle)
 }
 
-pub(crate) fn get(handle: GroupHandle) -> Result<&'static Group> {
-    Ok(&object(handle)?.ranks)
+pub(crate) fn get(handle: GroupHandle) -> Result<Ref<Group>> {
+    Ok(object(handle)?.map(|members| &members.ranks))
 }
 
 pub(crate) fn give(ranks: Group, session: Option<Attachment>, out: Out<GroupHandle>) -> Result<()> {
@@ -45,10 +45,10 @@ pub(crate) fn give(ranks: Group, session: Option<Attachment>, out: Out<GroupHand
 
 fn derive(
     parent: GroupHandle,
-    members: impl Iterator<Item = u32>,
+    members: impl IntoIterator<Item = u32>,
     out: Out<GroupHandle>,
 ) -> Result<()> {
-    give(Group::from_world_ranks(members.collect()), object(parent)?.session.clone(), out)
+    give(Group::from_world_ranks(Vec::from_iter(members)), object(parent)?.session.clone(), out)
 }
 
 pub(crate) fn free(handle: Out<GroupHandle>) -> Result<()> {
@@ -68,7 +68,7 @@ fn rank_in(group: &Group, world_rank: u32) -> i32 {
 }
 
 pub(crate) fn rank(group: GroupHandle, rank: Out<i32>) -> Result<()> {
-    rank.give(rank_in(get(group)?, runtime::weft()?.rank().0))
+    rank.give(rank_in(&*get(group)?, runtime::weft()?.rank().0))
 }
 
 pub(crate) fn world_rank(group: &Group, rank: i32) -> Result<u32> {
@@ -88,7 +88,7 @@ pub(crate) fn translate(
 ) -> Result<()> {
     let (from, to, n) = (get(from)?, get(to)?, length(n)?);
     let translate = |&rank: &i32| {
-        Ok(if rank == PROC_NULL { rank } else { rank_in(to, world_rank(from, rank)?) })
+        Ok(if rank == PROC_NULL { rank } else { rank_in(&to, world_rank(&from, rank)?) })
     };
     let translated = ranks.slice(n)?.iter().map(translate).collect::<Result<Vec<_>>>()?;
     out.slice(n)?.copy_from_slice(&translated);
@@ -109,17 +109,13 @@ pub(crate) fn likeness(first: &Group, second: &Group) -> i32 {
 }
 
 pub(crate) fn compare(first: GroupHandle, second: GroupHandle, result: Out<i32>) -> Result<()> {
-    result.give(likeness(get(first)?, get(second)?))
+    result.give(likeness(&*get(first)?, &*get(second)?))
 }
 
 /// The members of `group` that are, or are not, `shared` with `other`.
-fn filtered(
-    group: GroupHandle,
-    other: GroupHandle,
-    shared: bool,
-) -> Result<impl Iterator<Item = u32>> {
+fn filtered(group: GroupHandle, other: GroupHandle, shared: bool) -> Result<Vec<u32>> {
     let other = get(other)?;
-    Ok(get(group)?.iter().filter(move |&member| other.rank_of(member).is_some() == shared))
+    Ok(get(group)?.iter().filter(|&member| other.rank_of(member).is_some() == shared).collect())
 }
 
 pub(crate) fn union(first: GroupHandle, second: GroupHandle, out: Out<GroupHandle>) -> Result<()> {
@@ -153,14 +149,14 @@ fn select(
     let group = get(parent)?;
     let (mut listed, mut seen) = (Vec::new(), HashSet::new());
     for rank in ranks {
-        let member = world_rank(group, rank)?;
+        let member = world_rank(&group, rank)?;
         if !seen.insert(member) {
             fail!(ERR_RANK, "the rank {rank} is listed twice");
         }
         listed.push(member);
     }
     if include {
-        derive(parent, listed.into_iter(), out)
+        derive(parent, listed, out)
     } else {
         derive(parent, group.iter().filter(|member| !seen.contains(member)), out)
     }

@@ -2,7 +2,7 @@
 
 use std::{
     os::unix::ffi::OsStringExt,
-    sync::{LazyLock, Mutex, MutexGuard},
+    sync::{LazyLock, Mutex},
 };
 
 use crate::{
@@ -10,7 +10,7 @@ use crate::{
     argument::{Array, Out, Text, TextOut, length},
     environment,
     error::{Result, fail},
-    registry::{Registry, lock},
+    registry::{Ref, Registry, lock},
     runtime,
 };
 
@@ -22,17 +22,17 @@ static INFOS: Registry<InfoHandle, Mutex<Pairs>> = Registry::new();
 static ENVIRONMENT: LazyLock<Mutex<Pairs>> =
     LazyLock::new(|| Mutex::new(describe_environment(Vec::new())));
 
-fn open(handle: InfoHandle) -> Result<MutexGuard<'static, Pairs>> {
-    Ok(lock(if handle == INFO_ENV { &ENVIRONMENT } else { INFOS.get(handle)? }))
+fn object(handle: InfoHandle) -> Result<Ref<Mutex<Pairs>>> {
+    if handle == INFO_ENV { Ok(Ref::permanent(&ENVIRONMENT)) } else { INFOS.get(handle) }
 }
 
 pub(crate) fn pairs(handle: InfoHandle) -> Result<Pairs> {
-    Ok(open(handle)?.clone())
+    Ok(lock(&*object(handle)?).clone())
 }
 
 /// Checks an argument that holds hints, or is `MPI_INFO_NULL`.
 pub(crate) fn check_hints(handle: InfoHandle) -> Result<()> {
-    if handle == INFO_NULL { Ok(()) } else { open(handle).map(drop) }
+    if handle == INFO_NULL { Ok(()) } else { object(handle).map(drop) }
 }
 
 pub(crate) fn hint(handle: InfoHandle, key: &str) -> Result<Option<Vec<u8>>> {
@@ -104,7 +104,7 @@ fn checked_key<'call>(key: Text) -> Result<&'call [u8]> {
 }
 
 fn value(handle: InfoHandle, key: &[u8]) -> Result<Option<Vec<u8>>> {
-    Ok(open(handle)?.iter().find(|pair| pair.0 == key).map(|pair| pair.1.clone()))
+    Ok(lock(&*object(handle)?).iter().find(|pair| pair.0 == key).map(|pair| pair.1.clone()))
 }
 
 pub(crate) fn set(handle: InfoHandle, key: Text, value: Text) -> Result<()> {
@@ -112,7 +112,8 @@ pub(crate) fn set(handle: InfoHandle, key: Text, value: Text) -> Result<()> {
     if value.len() > MAX_INFO_VAL as usize {
         fail!(ERR_INFO_VALUE, "a value of {} bytes is longer than {MAX_INFO_VAL}", value.len());
     }
-    let mut pairs = open(handle)?;
+    let info = object(handle)?;
+    let mut pairs = lock(&info);
     match pairs.iter_mut().find(|pair| pair.0 == key) {
         Some(pair) => pair.1 = value.into(),
         None => pairs.push((key.into(), value.into())),
@@ -121,7 +122,8 @@ pub(crate) fn set(handle: InfoHandle, key: Text, value: Text) -> Result<()> {
 }
 
 pub(crate) fn delete(handle: InfoHandle, key: Text) -> Result<()> {
-    let (key, mut pairs) = (checked_key(key)?, open(handle)?);
+    let (key, info) = (checked_key(key)?, object(handle)?);
+    let mut pairs = lock(&info);
     let Some(at) = pairs.iter().position(|pair| pair.0 == key) else {
         fail!(ERR_INFO_NOKEY, "there is no key {:?}", String::from_utf8_lossy(key));
     };
@@ -173,11 +175,12 @@ pub(crate) fn value_length(
 }
 
 pub(crate) fn key_count(handle: InfoHandle, count: Out<i32>) -> Result<()> {
-    count.give(open(handle)?.len() as i32)
+    count.give(lock(&*object(handle)?).len() as i32)
 }
 
 pub(crate) fn nth_key(handle: InfoHandle, n: i32, out: TextOut) -> Result<()> {
-    let pairs = open(handle)?;
+    let info = object(handle)?;
+    let pairs = lock(&info);
     let count = pairs.len();
     let Some((key, _)) = pairs.get(n as usize) else {
         fail!(ERR_ARG, "there is no key {n} among {count}")

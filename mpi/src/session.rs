@@ -12,7 +12,7 @@ use crate::{
         handler::{Handler, Target},
     },
     group, info,
-    registry::{Registry, lock},
+    registry::{Ref, Registry, lock},
     runtime,
     transfer::buffered::Attachment,
 };
@@ -44,8 +44,8 @@ pub(crate) fn finalize(handle: Out<SessionHandle>) -> Result<()> {
     handle.give(SESSION_NULL)
 }
 
-pub(crate) fn buffer(session: SessionHandle) -> Result<&'static Attachment> {
-    Ok(&SESSIONS.get(session)?.buffer)
+pub(crate) fn buffer(session: SessionHandle) -> Result<Ref<Attachment>> {
+    Ok(SESSIONS.get(session)?.map(|session| &session.buffer))
 }
 
 pub(crate) fn handler(session: SessionHandle) -> Result<Handler> {

@@ -20,7 +20,7 @@ pub(crate) mod constants {
 }
 
 /// What all handles share. Only 32 bits are ever used, so a handle is its own Fortran integer.
-pub(crate) trait Handle: Copy + Eq + 'static {
+pub(crate) trait Handle: Copy + Eq + Send + Sync + 'static {
     /// The kind of object, for messages.
     const NOUN: &'static str;
     /// The error class of a bad handle.

@@ -78,5 +78,5 @@ fn role(comm: &Comm, root: i32) -> Result<Role> {
 
 #[inline(always)]
 pub(crate) fn barrier(comm: CommHandle, form: Form) -> Result<()> {
-    form.perform(comm::get(comm)?, Collective::Barrier)
+    form.perform(&*comm::get(comm)?, Collective::Barrier)
 }

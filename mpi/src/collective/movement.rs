@@ -11,6 +11,7 @@ use crate::{
     argument::{Address, Array, Counts},
     comm, datatype,
     error::{Result, fail},
+    registry::Holds,
     topology,
 };
 
@@ -22,17 +23,17 @@ pub(crate) struct One(pub(crate) Address, pub(crate) i64, pub(crate) DatatypeHan
 
 impl One {
     #[inline(always)]
-    fn buffer(self) -> Result<Buffer<'static>> {
-        datatype::buffer(self.0, self.1, self.2)
+    fn buffer(self, holds: &Holds) -> Result<Buffer<'_>> {
+        holds.keep(datatype::of_elements(self.1, self.2)?).buffer(self.0, self.1)
     }
 
     /// `None` if it is in place.
     #[inline(always)]
-    fn optional(self, is_used: bool) -> Result<Option<Buffer<'static>>> {
+    fn optional(self, holds: &Holds, is_used: bool) -> Result<Option<Buffer<'_>>> {
         match self.0.is_in_place() {
             _ if !is_used => Ok(Some(UNUSED)),
             true => Ok(None),
-            false => self.buffer().map(Some),
+            false => self.buffer(holds).map(Some),
         }
     }
 }
@@ -56,29 +57,30 @@ impl Many {
 
     /// The blocks of `peers` peers, or if `None` only their kind. A list is put in `list`.
     #[inline(always)]
-    fn blocks<'a>(
+    fn blocks<'a, 'call>(
         self,
+        holds: &'call Holds,
         peers: Option<u32>,
-        list: &'a mut Vec<Buffer<'static>>,
+        list: &'a mut Vec<Buffer<'call>>,
     ) -> Result<Blocks<'a>> {
         Ok(match (self, peers) {
             (Self::Even(..), None) => {
                 Blocks::Even(weft_pml::raw::Elements::dense(std::ptr::null_mut(), 0, 0))
             }
-            (Self::Even(data, count, handle), _) => {
-                Blocks::Even(datatype::of_elements(count, handle)?.elements(data, count)?)
-            }
+            (Self::Even(data, count, handle), _) => Blocks::Even(
+                holds.keep(datatype::of_elements(count, handle)?).elements(data, count)?,
+            ),
             (_, None) => Blocks::Listed(&[]),
             (_, Some(peers)) => {
-                *list = self.list(peers as usize)?;
+                *list = self.list(holds, peers as usize)?;
                 Blocks::Listed(list)
             }
         })
     }
 
-    fn list(self, peers: usize) -> Result<Vec<Buffer<'static>>> {
+    fn list(self, holds: &Holds, peers: usize) -> Result<Vec<Buffer<'_>>> {
         let scaled = |data, handle, count, first: Option<i64>| {
-            let datatype = datatype::of_elements(count, handle)?;
+            let datatype = holds.keep(datatype::of_elements(count, handle)?);
             match first.and_then(|first| first.checked_mul(datatype.layout.extent() as i64)) {
                 Some(offset) => datatype.block(data, offset, count),
                 None => fail!(ERR_ARG, "a block's displacement overflows"),
@@ -103,7 +105,7 @@ impl Many {
                     if count == 0 {
                         Ok(UNUSED)
                     } else {
-                        datatype::get(handle)?.block(data, offset, count)
+                        holds.keep(datatype::get(handle)?).block(data, offset, count)
                     }
                 };
                 blocks.map(block).collect()
@@ -114,19 +116,19 @@ impl Many {
 
 #[inline(always)]
 pub(crate) fn broadcast(data: One, root: i32, comm: CommHandle, form: Form) -> Result<()> {
-    let comm = comm::get(comm)?;
+    let (comm, holds) = (&*comm::get(comm)?, &Holds::default());
     let role = role(comm, root)?;
-    let buffer = if role.is_root || role.has_block { data.buffer()? } else { UNUSED };
+    let buffer = if role.is_root || role.has_block { data.buffer(holds)? } else { UNUSED };
     form.perform(comm, Collective::Broadcast { buffer, root: role.root })
 }
 
 pub(crate) fn gather(send: One, recv: Many, root: i32, comm: CommHandle, form: Form) -> Result<()> {
-    let (comm, mut list) = (comm::get(comm)?, Vec::new());
+    let (comm, holds, mut list) = (&*comm::get(comm)?, &Holds::default(), Vec::new());
     let role = role(comm, root)?;
-    let recv = recv.blocks(role.is_root.then_some(comm.remote_size()), &mut list)?;
+    let recv = recv.blocks(holds, role.is_root.then_some(comm.remote_size()), &mut list)?;
     form.perform(
         comm,
-        Collective::Gather { send: send.optional(role.has_block)?, recv, root: role.root },
+        Collective::Gather { send: send.optional(holds, role.has_block)?, recv, root: role.root },
     )
 }
 
@@ -137,27 +139,31 @@ pub(crate) fn scatter(
     comm: CommHandle,
     form: Form,
 ) -> Result<()> {
-    let (comm, mut list) = (comm::get(comm)?, Vec::new());
+    let (comm, holds, mut list) = (&*comm::get(comm)?, &Holds::default(), Vec::new());
     let role = role(comm, root)?;
-    let send = send.blocks(role.is_root.then_some(comm.remote_size()), &mut list)?;
+    let send = send.blocks(holds, role.is_root.then_some(comm.remote_size()), &mut list)?;
     form.perform(
         comm,
-        Collective::Scatter { send, recv: recv.optional(role.has_block)?, root: role.root },
+        Collective::Scatter { send, recv: recv.optional(holds, role.has_block)?, root: role.root },
     )
 }
 
 pub(crate) fn allgather(send: One, recv: Many, comm: CommHandle, form: Form) -> Result<()> {
-    let (comm, mut list) = (comm::get(comm)?, Vec::new());
-    let recv = recv.blocks(Some(comm.remote_size()), &mut list)?;
-    form.perform(comm, Collective::Allgather { send: send.optional(true)?, recv })
+    let (comm, holds, mut list) = (&*comm::get(comm)?, &Holds::default(), Vec::new());
+    let recv = recv.blocks(holds, Some(comm.remote_size()), &mut list)?;
+    form.perform(comm, Collective::Allgather { send: send.optional(holds, true)?, recv })
 }
 
 #[inline]
 pub(crate) fn alltoall(send: Many, recv: Many, comm: CommHandle, form: Form) -> Result<()> {
-    let (comm, mut sent, mut received) = (comm::get(comm)?, Vec::new(), Vec::new());
+    let (comm, holds) = (&*comm::get(comm)?, &Holds::default());
+    let (mut sent, mut received) = (Vec::new(), Vec::new());
     let peers = Some(comm.remote_size());
-    let send = if send.is_in_place() { None } else { Some(send.blocks(peers, &mut sent)?) };
-    form.perform(comm, Collective::Alltoall { send, recv: recv.blocks(peers, &mut received)? })
+    let send = if send.is_in_place() { None } else { Some(send.blocks(holds, peers, &mut sent)?) };
+    form.perform(
+        comm,
+        Collective::Alltoall { send, recv: recv.blocks(holds, peers, &mut received)? },
+    )
 }
 
 pub(crate) fn neighbor_allgather(
@@ -166,7 +172,7 @@ pub(crate) fn neighbor_allgather(
     comm: CommHandle,
     form: Form,
 ) -> Result<()> {
-    with_neighbors(|targets| Ok(vec![send.buffer()?; targets]), recv, comm, form)
+    with_neighbors(|holds, targets| Ok(vec![send.buffer(holds)?; targets]), recv, comm, form)
 }
 
 pub(crate) fn neighbor_alltoall(
@@ -175,22 +181,25 @@ pub(crate) fn neighbor_alltoall(
     comm: CommHandle,
     form: Form,
 ) -> Result<()> {
-    with_neighbors(|targets| send.list(targets), recv, comm, form)
+    with_neighbors(|holds, targets| send.list(holds, targets), recv, comm, form)
 }
 
 fn with_neighbors(
-    send: impl FnOnce(usize) -> Result<Vec<Buffer<'static>>>,
+    send: impl FnOnce(&Holds, usize) -> Result<Vec<Buffer<'_>>>,
     recv: Many,
     handle: CommHandle,
     form: Form,
 ) -> Result<()> {
-    let (comm, topology) = (comm::get(handle)?, topology::get(handle)?);
+    let (comm, topology) = (&*comm::get(handle)?, &*topology::get(handle)?);
+    let holds = &Holds::default();
     let (sources, targets) = topology.neighbors(comm.rank().0 as i32);
     let pair = |ranks: &[i32], blocks: Vec<_>| -> Vec<_> {
         ranks.iter().map(|&rank| u32::try_from(rank).map_or(Rank::NULL, Rank)).zip(blocks).collect()
     };
-    let (send, mut recv) =
-        (pair(&targets, send(targets.len())?), pair(&sources, recv.list(sources.len())?));
+    let (send, mut recv) = (
+        pair(&targets, send(holds, targets.len())?),
+        pair(&sources, recv.list(holds, sources.len())?),
+    );
     if matches!(topology, topology::Topology::Cartesian(_)) {
         // In a ring of one or two, both neighbours are one rank. What it sent downwards comes
         // first, and arrives from above.

@@ -12,6 +12,7 @@ use crate::{
     comm, datatype,
     error::{Result, fail},
     operation,
+    registry::Holds,
 };
 
 /// The arguments that all reductions have, but for the count.
@@ -26,14 +27,15 @@ pub(crate) struct Operands(
 impl Operands {
     /// Checks them. This process gives `count` elements, and gets `wanted`, if any.
     #[inline(always)]
-    fn resolve(
+    fn resolve<'call>(
         self,
+        holds: &'call Holds,
         comm: &Comm,
         count: i64,
         wanted: Option<i64>,
-    ) -> Result<(Elements<'static>, *mut u8, Operation)> {
+    ) -> Result<(Elements<'call>, *mut u8, Operation)> {
         let Self(send, recv, handle, op) = self;
-        let datatype = datatype::get(handle)?;
+        let datatype = holds.keep(datatype::get(handle)?);
         if let Some(wanted) = wanted {
             datatype.elements(recv, wanted)?;
         }
@@ -52,14 +54,14 @@ pub(crate) fn reduce(
     comm: CommHandle,
     form: Form,
 ) -> Result<()> {
-    let comm = comm::get(comm)?;
+    let (comm, holds) = (&*comm::get(comm)?, &Holds::default());
     let (role, Operands(_, result, handle, op)) = (role(comm, root)?, operands);
     // In the root's group of an intercommunicator, only the root's result buffer means anything.
     let (send, recv, ref operation) = match (role.has_block, role.is_root) {
-        (true, _) => operands.resolve(comm, count, role.is_root.then_some(count))?,
-        (false, true) => Operands(result, result, handle, op).resolve(comm, count, None)?,
+        (true, _) => operands.resolve(holds, comm, count, role.is_root.then_some(count))?,
+        (false, true) => Operands(result, result, handle, op).resolve(holds, comm, count, None)?,
         (false, false) => {
-            Operands(Address::NULL, Address::NULL, BYTE, BOR).resolve(comm, 0, None)?
+            Operands(Address::NULL, Address::NULL, BYTE, BOR).resolve(holds, comm, 0, None)?
         }
     };
     form.perform(comm, Collective::Reduce { send, recv, operation, root: role.root })
@@ -72,8 +74,8 @@ pub(crate) fn allreduce(
     comm: CommHandle,
     form: Form,
 ) -> Result<()> {
-    let comm = comm::get(comm)?;
-    let (send, recv, ref operation) = operands.resolve(comm, count, Some(count))?;
+    let (comm, holds) = (&*comm::get(comm)?, &Holds::default());
+    let (send, recv, ref operation) = operands.resolve(holds, comm, count, Some(count))?;
     form.perform(comm, Collective::Allreduce { send, recv, operation })
 }
 
@@ -84,9 +86,9 @@ pub(crate) fn scan(
     comm: CommHandle,
     form: Form,
 ) -> Result<()> {
-    let comm = comm::get(comm)?;
+    let (comm, holds) = (&*comm::get(comm)?, &Holds::default());
     let wanted = if inclusive || comm.rank().0 > 0 { count } else { 0 };
-    let (send, recv, ref operation) = operands.resolve(comm, count, Some(wanted))?;
+    let (send, recv, ref operation) = operands.resolve(holds, comm, count, Some(wanted))?;
     form.perform(comm, Collective::Scan { send, recv, operation, inclusive })
 }
 
@@ -96,11 +98,11 @@ pub(crate) fn reduce_scatter_block(
     comm: CommHandle,
     form: Form,
 ) -> Result<()> {
-    let comm = comm::get(comm)?;
+    let (comm, holds) = (&*comm::get(comm)?, &Holds::default());
     let Some(total) = count.checked_mul(comm.size().into()) else {
         fail!(ERR_COUNT, "the total count overflows")
     };
-    let (send, recv, ref operation) = operands.resolve(comm, total, Some(count))?;
+    let (send, recv, ref operation) = operands.resolve(holds, comm, total, Some(count))?;
     form.perform(comm, Collective::ReduceScatter { send, recv, operation, counts: None })
 }
 
@@ -110,13 +112,13 @@ pub(crate) fn reduce_scatter(
     comm: CommHandle,
     form: Form,
 ) -> Result<()> {
-    let comm = comm::get(comm)?;
+    let (comm, holds) = (&*comm::get(comm)?, &Holds::default());
     let given = counts.to_vec(comm.size() as usize)?;
     let counts = given.iter().map(|&count| length(count)).collect::<Result<Vec<_>>>()?;
     let Some(total) = given.iter().try_fold(0i64, |total, &count| total.checked_add(count)) else {
         fail!(ERR_COUNT, "the total count overflows")
     };
     let (send, recv, ref operation) =
-        operands.resolve(comm, total, Some(given[comm.rank().0 as usize]))?;
+        operands.resolve(holds, comm, total, Some(given[comm.rank().0 as usize]))?;
     form.perform(comm, Collective::ReduceScatter { send, recv, operation, counts: Some(&counts) })
 }

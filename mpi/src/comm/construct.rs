@@ -2,7 +2,7 @@
 
 use weft_pml::{Comm, Group, Rank, Tag, raw};
 
-use super::{COMMS, Communicator, get, give, object};
+use super::{COMMS, Communicator, get, object};
 use crate::{
     abi::{CommHandle, ErrhandlerHandle, GroupHandle, InfoHandle, RequestHandle, constants::*},
     argument::{Out, Text},
@@ -10,12 +10,17 @@ use crate::{
         Error, Result, Scope, fail,
         handler::{Handler, Target},
     },
-    group, info, runtime, status,
+    group, info,
+    registry::Ref,
+    runtime, status,
 };
 
-/// Registers a duplicate of `parent`, with its topology and attributes.
-fn duplicate(parent: CommHandle, comm: Option<Comm>) -> Result<CommHandle> {
-    let original = object(parent)?;
+/// Registers a duplicate of `original`, whose handle is `parent`, with its topology and attributes.
+fn duplicate(
+    parent: CommHandle,
+    original: &Communicator,
+    comm: Option<Comm>,
+) -> Result<CommHandle> {
     let handle = COMMS.insert(original.child(comm, original.topology.clone()))?;
     if let Err(error) = original.attributes.copy_to(parent, handle) {
         COMMS.remove(handle)?;
@@ -26,7 +31,8 @@ fn duplicate(parent: CommHandle, comm: Option<Comm>) -> Result<CommHandle> {
 
 pub(crate) fn dup(comm: CommHandle, hints: InfoHandle, out: Out<CommHandle>) -> Result<()> {
     info::check_hints(hints)?;
-    out.give(duplicate(comm, Some(get(comm)?.dup()?))?)
+    let original = object(comm)?;
+    out.give(duplicate(comm, &original, Some(original.comm()?.dup()?))?)
 }
 
 pub(crate) fn idup(
@@ -36,9 +42,9 @@ pub(crate) fn idup(
     request: Out<RequestHandle>,
 ) -> Result<()> {
     info::check_hints(hints)?;
-    let weft = get(comm)?.weft();
-    let (id, pending) = get(comm)?.idup()?;
-    let handle = duplicate(comm, None).inspect_err(|_| drop(raw::free(weft, id)))?;
+    let (original, weft) = (object(comm)?, runtime::weft()?);
+    let (id, pending) = original.comm()?.idup()?;
+    let handle = duplicate(comm, &original, None).inspect_err(|_| drop(raw::free(weft, id)))?;
     let fill = move |_: &_| {
         let comm = pending.get()?;
         if let Ok(communicator) = object(handle) {
@@ -55,7 +61,8 @@ pub(crate) fn split(comm: CommHandle, color: i32, key: i32, out: Out<CommHandle>
     if color < 0 && color != UNDEFINED {
         fail!(ERR_ARG, "the color {color} is negative");
     }
-    give(comm, get(comm)?.split(color.try_into().ok(), key)?, None, out)
+    let original = object(comm)?;
+    original.give_child(original.comm()?.split(color.try_into().ok(), key)?, None, out)
 }
 
 /// The host is the only resource that Weft can split by.
@@ -75,16 +82,17 @@ pub(crate) fn split_type(
         COMM_TYPE_HW_UNGUIDED | UNDEFINED => false,
         _ => fail!(ERR_ARG, "{kind} is not a type of split"),
     };
-    let parent = get(comm)?;
+    let original = object(comm)?;
+    let parent = original.comm()?;
     let everyone = if parent.is_inter() { parent.merge(false)? } else { parent.clone() };
     let own = parent.weft().host_id();
     let mut hosts = vec![own; everyone.size() as usize];
     everyone.allgather(&[own], &mut hosts)?;
     let color = hosts.iter().position(|&host| by_host && host == own).map(|first| first as u32);
-    give(comm, parent.split(color, key)?, None, out)
+    original.give_child(parent.split(color, key)?, None, out)
 }
 
-fn subgroup(comm: &Comm, group: GroupHandle) -> Result<&'static Group> {
+fn subgroup(comm: &Comm, group: GroupHandle) -> Result<Ref<Group>> {
     let group = group::get(group)?;
     if let Some(stranger) = group.iter().find(|&member| comm.group().rank_of(member).is_none()) {
         fail!(ERR_GROUP, "world rank {stranger} is in the group, but not in the communicator");
@@ -93,8 +101,9 @@ fn subgroup(comm: &Comm, group: GroupHandle) -> Result<&'static Group> {
 }
 
 pub(crate) fn create(comm: CommHandle, group: GroupHandle, out: Out<CommHandle>) -> Result<()> {
-    let parent = get(comm)?;
-    give(comm, parent.create(subgroup(parent, group)?)?, None, out)
+    let original = object(comm)?;
+    let parent = original.comm()?;
+    original.give_child(parent.create(&*subgroup(parent, group)?)?, None, out)
 }
 
 pub(crate) fn create_group(
@@ -103,8 +112,13 @@ pub(crate) fn create_group(
     tag: i32,
     out: Out<CommHandle>,
 ) -> Result<()> {
-    let parent = get(comm)?;
-    give(comm, parent.create_group(subgroup(parent, group)?, status::tag(tag)?)?, None, out)
+    let original = object(comm)?;
+    let parent = original.comm()?;
+    original.give_child(
+        parent.create_group(&*subgroup(parent, group)?, status::tag(tag)?)?,
+        None,
+        out,
+    )
 }
 
 pub(crate) fn connect(
@@ -115,13 +129,16 @@ pub(crate) fn connect(
     tag: i32,
     out: Out<CommHandle>,
 ) -> Result<()> {
-    let (comm, leader) = (get(local)?, member(get(local)?.group(), leader)?);
+    let original = object(local)?;
+    let comm = original.comm()?;
+    let leader = member(comm.group(), leader)?;
     let bridge = if comm.rank() == leader {
         Some((get(bridge)?, status::rank(remote_leader)?))
     } else {
         None
     };
-    give(local, Some(comm.connect(leader, bridge, status::tag(tag)?)?), None, out)
+    let bridge = bridge.as_ref().map(|(bridge, leader)| (&**bridge, *leader));
+    original.give_child(Some(comm.connect(leader, bridge, status::tag(tag)?)?), None, out)
 }
 
 fn member(group: &Group, leader: i32) -> Result<Rank> {
@@ -129,7 +146,8 @@ fn member(group: &Group, leader: i32) -> Result<Rank> {
 }
 
 pub(crate) fn merge(comm: CommHandle, high: i32, out: Out<CommHandle>) -> Result<()> {
-    give(comm, Some(get(comm)?.merge(high != 0)?), None, out)
+    let original = object(comm)?;
+    original.give_child(Some(original.comm()?.merge(high != 0)?), None, out)
 }
 
 /// The tag that stands for a string, by the FNV-1a hash.
@@ -160,11 +178,15 @@ pub(crate) fn from_groups(
     if remote.is_some_and(|(remote, ..)| remote == GROUP_EMPTY) {
         return out.give(COMM_NULL);
     }
+    let remote = match remote {
+        Some((remote, leader, remote_leader)) => Some((group::get(remote)?, leader, remote_leader)),
+        None => None,
+    };
     let Some(mut comm) = world.create_group(&members.ranks, tag)? else {
         return out.give(COMM_NULL);
     };
     if let Some((remote, leader, remote_leader)) = remote {
-        let remote_leader = Rank(group::world_rank(group::get(remote)?, remote_leader)?);
+        let remote_leader = Rank(group::world_rank(&remote, remote_leader)?);
         comm = comm.connect(member(&members.ranks, leader)?, Some((&world, remote_leader)), tag)?;
     }
     out.give(COMMS.insert(Communicator::new(Some(comm), handler, members.session.clone()))?)

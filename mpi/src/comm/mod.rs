@@ -15,7 +15,7 @@ use crate::{
         handler::{Handler, Target},
     },
     group, info,
-    registry::{Registry, is_predefined, lock},
+    registry::{Ref, Registry, is_predefined, lock},
     topology::Topology,
     transfer::buffered::{Attachment, Attachments},
 };
@@ -46,6 +46,24 @@ impl Communicator {
         }
     }
 
+    #[inline(always)]
+    pub(crate) fn comm(&self) -> Result<&Comm> {
+        match self.comm.get() {
+            Some(comm) => Ok(comm),
+            None => fail!(ERR_COMM, "the communicator's MPI_Comm_idup has not completed"),
+        }
+    }
+
+    /// Gives the program a communicator made from this one, or `MPI_COMM_NULL` for `None`.
+    pub(crate) fn give_child(
+        &self,
+        comm: Option<Comm>,
+        topology: Option<Arc<Topology>>,
+        out: Out<CommHandle>,
+    ) -> Result<()> {
+        out.give(if comm.is_some() { COMMS.insert(self.child(comm, topology))? } else { COMM_NULL })
+    }
+
     /// What every new communicator inherits from the one that it is made from.
     fn child(&self, comm: Option<Comm>, topology: Option<Arc<Topology>>) -> Self {
         Self {
@@ -74,35 +92,21 @@ pub(crate) fn retire_world_and_self() {
 }
 
 #[inline(always)]
-pub(crate) fn object(handle: CommHandle) -> Result<&'static Communicator> {
+pub(crate) fn object(handle: CommHandle) -> Result<Ref<Communicator>> {
     COMMS.get(handle)
 }
 
 #[inline(always)]
-pub(crate) fn get(handle: CommHandle) -> Result<&'static Comm> {
-    match object(handle)?.comm.get() {
-        Some(comm) => Ok(comm),
-        None => fail!(ERR_COMM, "the communicator's MPI_Comm_idup has not completed"),
-    }
+pub(crate) fn get(handle: CommHandle) -> Result<Ref<Comm>> {
+    object(handle)?.try_map(Communicator::comm)
 }
 
+/// # Safety
+/// See [`Registry::peek`].
 #[inline(always)]
-pub(crate) fn lookup(handle: CommHandle) -> Option<&'static Comm> {
-    COMMS.lookup(handle)?.comm.get()
-}
-
-/// Gives the program a communicator made from `parent`, or `MPI_COMM_NULL` for `None`.
-pub(crate) fn give(
-    parent: CommHandle,
-    comm: Option<Comm>,
-    topology: Option<Arc<Topology>>,
-    out: Out<CommHandle>,
-) -> Result<()> {
-    out.give(if comm.is_some() {
-        COMMS.insert(object(parent)?.child(comm, topology))?
-    } else {
-        COMM_NULL
-    })
+pub(crate) unsafe fn peek<'now>(handle: CommHandle) -> Option<&'now Comm> {
+    // SAFETY: the caller's promise.
+    unsafe { COMMS.peek(handle) }?.comm.get()
 }
 
 /// Requests that are still pending keep what they need.
@@ -144,7 +148,7 @@ pub(crate) fn set_handler(comm: CommHandle, handler: ErrhandlerHandle) -> Result
     Ok(())
 }
 
-fn inter(handle: CommHandle) -> Result<&'static Comm> {
+fn inter(handle: CommHandle) -> Result<Ref<Comm>> {
     let comm = get(handle)?;
     if !comm.is_inter() {
         fail!(ERR_COMM, "the communicator is not an intercommunicator");

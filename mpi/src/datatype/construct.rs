@@ -13,6 +13,7 @@ use crate::{
     abi::{DatatypeHandle, constants::*},
     argument::{Array, Counts, Out, length},
     error::{Result, fail},
+    registry::Holds,
 };
 
 type New = Out<DatatypeHandle>;
@@ -49,7 +50,7 @@ pub(crate) fn dup(handle: DatatypeHandle, out: New) -> Result<()> {
     // Wrapped, so that duplicates count towards the limit on nesting too.
     let layout = Datatype::contiguous(1, &old.layout)?;
     let recipe =
-        Recipe { kind: old.kind, ..made_of(old, COMBINER_DUP, Arguments::default(), layout) };
+        Recipe { kind: old.kind, ..made_of(&old, COMBINER_DUP, Arguments::default(), layout) };
     let new = TYPES.insert_counted(Type::new(Arc::new(recipe), old.committed.load(Relaxed)))?;
     if let Err(error) = old.attributes.copy_to(handle, new) {
         TYPES.release(new)?;
@@ -61,7 +62,7 @@ pub(crate) fn dup(handle: DatatypeHandle, out: New) -> Result<()> {
 pub(crate) fn contiguous(count: i64, old: DatatypeHandle, out: New, large: bool) -> Result<()> {
     let old = get(old)?;
     let layout = Datatype::contiguous(length(count)?, &old.layout)?;
-    give(made_of(old, COMBINER_CONTIGUOUS, Arguments::new(large).counts(&[count]), layout), out)
+    give(made_of(&old, COMBINER_CONTIGUOUS, Arguments::new(large).counts(&[count]), layout), out)
 }
 
 pub(crate) fn vector(
@@ -80,7 +81,7 @@ pub(crate) fn vector(
     };
     let layout = make(length(count)?, length(block)?, stride as isize, &old.layout)?;
     let arguments = unit.record(Arguments::new(large).counts(&[count, block]), &[stride]);
-    give(made_of(old, combiner, arguments, layout), out)
+    give(made_of(&old, combiner, arguments, layout), out)
 }
 
 /// The lengths of an indexed type's blocks.
@@ -114,7 +115,7 @@ pub(crate) fn indexed(
     };
     let arguments =
         unit.record(Arguments::new(large).counts(&[count]).counts(&blocks), &displacements);
-    give(made_of(old, combiner, arguments, layout), out)
+    give(made_of(&old, combiner, arguments, layout), out)
 }
 
 pub(crate) fn structure(
@@ -128,9 +129,9 @@ pub(crate) fn structure(
     let len = length(count)?;
     let (blocks, displacements, types) =
         (blocks.to_vec(len)?, displacements.to_vec(len)?, types.slice(len)?);
-    let (mut fields, mut parts) = (Vec::new(), Vec::new());
+    let (holds, mut fields, mut parts) = (Holds::default(), Vec::new(), Vec::new());
     for ((&at, count), &handle) in displacements.iter().zip(lengths(&blocks)?).zip(types) {
-        let field = get(handle)?;
+        let field = holds.keep(get(handle)?);
         fields.push((at as isize, count, &field.layout));
         parts.push((count, field.recipe.clone()));
     }
@@ -175,7 +176,7 @@ pub(crate) fn resized(
     let old = get(old)?;
     let layout = old.layout.resized(low as isize, extent as isize)?;
     give(
-        made_of(old, COMBINER_RESIZED, Arguments::new(large).addresses(&[low, extent]), layout),
+        made_of(&old, COMBINER_RESIZED, Arguments::new(large).addresses(&[low, extent]), layout),
         out,
     )
 }
@@ -213,7 +214,7 @@ pub(crate) fn subarray(
         &old.layout,
     )?;
     let arguments = Arguments::new(large).integers(&[dimensions]).counts(&given).integers(&[order]);
-    give(made_of(old, COMBINER_SUBARRAY, arguments, layout), out)
+    give(made_of(&old, COMBINER_SUBARRAY, arguments, layout), out)
 }
 
 /// `process` is the grid's size and the rank in it. `grid` has, for each dimension, the kind of
@@ -261,7 +262,7 @@ pub(crate) fn darray(
     let arguments = Arguments::new(large).integers(&[size, rank, dimensions]).counts(&sizes);
     let arguments =
         arguments.integers(kinds).integers(blocks).integers(processes).integers(&[order]);
-    give(made_of(old, COMBINER_DARRAY, arguments, layout), out)
+    give(made_of(&old, COMBINER_DARRAY, arguments, layout), out)
 }
 
 /// What process `place` gets of `len` elements dealt in blocks of `block` among `among`.

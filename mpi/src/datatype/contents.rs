@@ -111,8 +111,8 @@ impl Recipe {
 }
 
 /// The recipe, if it can be told without large counts.
-fn small(handle: DatatypeHandle) -> Result<&'static Recipe> {
-    let recipe = &get(handle)?.recipe;
+fn small(handle: DatatypeHandle) -> Result<Arc<Recipe>> {
+    let recipe = get(handle)?.recipe.clone();
     if !recipe.arguments.counts.is_empty() {
         fail!(ERR_TYPE, "the datatype was made with large counts; use the _c form");
     }
@@ -153,7 +153,7 @@ pub(crate) fn contents(
     counts: Option<ArrayMut<i64>>,
     datatypes: ArrayMut<DatatypeHandle>,
 ) -> Result<()> {
-    let recipe = if counts.is_some() { &get(handle)?.recipe } else { small(handle)? };
+    let recipe = if counts.is_some() { get(handle)?.recipe.clone() } else { small(handle)? };
     let needed = recipe.envelope();
     if recipe.combiner == COMBINER_NAMED {
         fail!(ERR_TYPE, "a predefined datatype has no contents");

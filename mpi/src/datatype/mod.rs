@@ -22,7 +22,7 @@ use crate::{
     argument::{Address, Out, OutCount, Text, TextOut, length},
     attribute::Attributes,
     error::{Result, fail},
-    registry::{Counted, Registry, lock},
+    registry::{Counted, Ref, Registry, lock},
 };
 use contents::Recipe;
 use predefined::Kind;
@@ -88,9 +88,24 @@ impl Type {
         Ok(Elements::typed(data.0, self.check_buffer(data, count)?, &self.layout))
     }
 
+    /// Checks a buffer of this type, and returns its count. A plain one costs no call.
     #[inline(always)]
-    fn general_buffer(&self, data: Address, count: i64) -> Result<Buffer<'_>> {
-        Ok(Buffer::typed(data.0, self.check_buffer(data, count)?, &self.layout))
+    pub(crate) fn count(&self, data: Address, count: i64) -> Result<usize> {
+        if self.is_plain(data, count) { Ok(count as usize) } else { self.check_buffer(data, count) }
+    }
+
+    /// The buffer for which [`Self::count`] gave `count`.
+    #[inline(always)]
+    pub(crate) fn counted_buffer(&self, data: Address, count: usize) -> Buffer<'_> {
+        match self.plain_size {
+            0 => Buffer::typed(data.0, count, &self.layout),
+            size => Buffer::bytes(data.0, count * size as usize),
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn buffer(&self, data: Address, count: i64) -> Result<Buffer<'_>> {
+        Ok(self.counted_buffer(data, self.count(data, count)?))
     }
 
     /// The buffer that lies `offset` bytes from `data`.
@@ -106,14 +121,14 @@ impl Type {
 }
 
 #[inline(always)]
-pub(crate) fn get(handle: DatatypeHandle) -> Result<&'static Type> {
-    Ok(&TYPES.get(handle)?.object)
+pub(crate) fn get(handle: DatatypeHandle) -> Result<Ref<Type>> {
+    Ok(TYPES.get(handle)?.map(|counted| &counted.object))
 }
 
 /// The length of a buffer that is one run of a predefined type.
 #[inline(always)]
 pub(crate) fn plain_len(data: Address, count: i64, handle: DatatypeHandle) -> Option<usize> {
-    let datatype = &TYPES.lookup(handle)?.object;
+    let datatype = &TYPES.predefined(handle)?.object;
     let is_empty = || count == 0 && datatype.plain_size != 0;
     (datatype.is_plain(data, count) || is_empty())
         .then(|| count as usize * datatype.plain_size as usize)
@@ -121,21 +136,11 @@ pub(crate) fn plain_len(data: Address, count: i64, handle: DatatypeHandle) -> Op
 
 /// The type of `count` elements. As in MPICH, that of none may be null.
 #[inline(always)]
-pub(crate) fn of_elements(count: i64, handle: DatatypeHandle) -> Result<&'static Type> {
+pub(crate) fn of_elements(count: i64, handle: DatatypeHandle) -> Result<Ref<Type>> {
     get(handle).or_else(
         #[cold]
         |error| if count == 0 && handle == DATATYPE_NULL { get(BYTE) } else { Err(error) },
     )
-}
-
-/// Checks the three arguments that describe a buffer.
-#[inline(always)]
-pub(crate) fn buffer(data: Address, count: i64, handle: DatatypeHandle) -> Result<Buffer<'static>> {
-    let datatype = of_elements(count, handle)?;
-    if datatype.is_plain(data, count) {
-        return Ok(Buffer::bytes(data.0, count as usize * datatype.plain_size as usize));
-    }
-    datatype.general_buffer(data, count)
 }
 
 /// Keeps a handle valid for a program's operation, which may be called after the type is freed.

@@ -42,7 +42,7 @@ impl Format {
     }
 
     pub(crate) fn size(self, count: i64, handle: DatatypeHandle, out: OutCount) -> Result<()> {
-        out.give_or_undefined(self.len(get(handle)?, length(count)?)? as i64)
+        out.give_or_undefined(self.len(&*get(handle)?, length(count)?)? as i64)
     }
 
     pub(crate) fn pack(
@@ -56,7 +56,7 @@ impl Format {
     ) -> Result<()> {
         let datatype = get(handle)?;
         let count = datatype.check_buffer(data, count)?;
-        let packed = advance(packed, size, position, self.len(datatype, count)?)?;
+        let packed = advance(packed, size, position, self.len(&datatype, count)?)?;
         // SAFETY: the caller's promise covers its elements.
         let pack = |out: &mut [u8]| unsafe { datatype.layout.pack(data.0, count, 0, out) };
         if self == Self::Native {
@@ -80,7 +80,7 @@ impl Format {
     ) -> Result<()> {
         let datatype = get(handle)?;
         let count = datatype.check_buffer(data, count)?;
-        let packed = advance(packed, size, position, self.len(datatype, count)?)?;
+        let packed = advance(packed, size, position, self.len(&datatype, count)?)?;
         // SAFETY: the caller's promise covers its elements.
         let unpack = |from: &[u8]| unsafe { datatype.layout.unpack(data.0, count, 0, from) };
         if self == Self::Native {

@@ -88,7 +88,8 @@ impl Handler {
         if is_built_in(self.0) {
             return;
         }
-        let Ok(Counted { object: function, .. }) = FUNCTIONS.get(self.0) else { return };
+        let Ok(function) = FUNCTIONS.get(self.0) else { return };
+        let function = &function.object;
         // SAFETY: the types that handlers are declared with; `new` checked the kind of object.
         unsafe {
             if let Some(proxy) = function.proxy.get().and_then(|proxy| proxy.cast::<Proxy<H>>()) {

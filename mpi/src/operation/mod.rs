@@ -3,7 +3,7 @@
 mod predefined;
 pub(crate) mod wide;
 
-use std::sync::{Arc, OnceLock};
+use std::sync::OnceLock;
 
 use weft_pml::raw::Operation;
 
@@ -76,7 +76,7 @@ impl Custom {
     }
 }
 
-static CUSTOM: Registry<OpHandle, Arc<Custom>> = Registry::new();
+static CUSTOM: Registry<OpHandle, Custom> = Registry::new();
 
 /// The name of a predefined operation.
 fn name(op: OpHandle) -> Option<&'static str> {
@@ -105,7 +105,7 @@ fn resolve_custom(op: OpHandle, handle: DatatypeHandle, datatype: &Type) -> Resu
     if let Some(name) = name(op) {
         fail!(ERR_OP, "{name} cannot reduce this datatype");
     }
-    let (custom, retained) = (CUSTOM.get(op)?.clone(), Retained::new(handle)?);
+    let (custom, retained) = (CUSTOM.get(op)?, Retained::new(handle)?);
     let (commutative, extent) = (custom.commutative, datatype.layout.extent());
     Ok(Operation::closure(
         move |left, right, count| custom.apply(left, right, count, retained.handle(), extent),
@@ -121,13 +121,13 @@ fn give(
     out: Out<OpHandle>,
 ) -> Result<()> {
     let Some(function) = function else { fail!(ERR_ARG, "the operation's function is null") };
-    out.give(CUSTOM.insert(Arc::new(Custom {
+    out.give(CUSTOM.insert(Custom {
         function,
         commutative: commute != 0,
         state,
         destructor,
         proxy: OnceLock::new(),
-    }))?)
+    })?)
 }
 
 pub(crate) fn create(function: Callback, commute: i32, out: Out<OpHandle>) -> Result<()> {
@@ -185,7 +185,7 @@ pub(crate) fn reduce_local(
 ) -> Result<()> {
     let datatype = datatype::get(handle)?;
     datatype.elements(left, count).and(datatype.elements(right, count))?;
-    let operation = resolve(op, handle, datatype)?;
+    let operation = resolve(op, handle, &datatype)?;
     if count > 0 {
         if left == right {
             fail!(ERR_BUFFER, "the two buffers are the same");

@@ -9,6 +9,7 @@ use crate::{
     abi::{CStatus, RequestHandle, constants::*},
     argument::{Address, Callback, Out},
     error::{Error, Result, fail},
+    registry::Ref,
     runtime,
     status::StatusSlot,
 };
@@ -62,7 +63,7 @@ impl Generalized {
         result
     }
 
-    pub(super) fn free(self) -> Result<()> {
+    pub(super) fn free(&self) -> Result<()> {
         self.call(self.free, "request's free callback", None)
     }
 
@@ -102,15 +103,15 @@ pub(crate) fn start(
     out.give(id)
 }
 
-fn find(handle: RequestHandle) -> Result<&'static Generalized> {
-    match special(handle.id()?)? {
-        Some(Special::Generalized(request)) => Ok(request),
-        _ => fail!(ERR_REQUEST, "the request is not a generalized request"),
-    }
+fn find(handle: RequestHandle) -> Result<Ref<Generalized>> {
+    let refusal = || Error::new(ERR_REQUEST, "the request is not a generalized request");
+    special(handle.id()?)?.ok_or_else(refusal)?.try_map(|special| match special {
+        Special::Generalized(request) => Ok(request),
+        Special::Partitioned(_) => Err(refusal()),
+    })
 }
 
 pub(crate) fn complete(handle: RequestHandle) -> Result<()> {
-    // Once the PML knows, a waiting thread may free the request, so it must not be touched again.
     let events = find(handle)?.events.fetch_or(COMPLETE, Ordering::AcqRel);
     if events & COMPLETE != 0 {
         fail!(ERR_REQUEST, "the request is already complete");

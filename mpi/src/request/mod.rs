@@ -14,7 +14,7 @@ use crate::{
     abi::{Handle, RequestHandle, constants::*},
     argument::{ArrayMut, Out, length},
     error::{Error, Result, Scope, fail},
-    registry::Registry,
+    registry::{Ref, Registry},
     runtime,
     status::StatusSlot,
     transfer::partitioned::Partitioned,
@@ -63,7 +63,7 @@ fn key(attachment: usize) -> Option<RequestHandle> {
     (attachment != 0).then(|| RequestHandle::from_bits(attachment as u32))
 }
 
-pub(crate) fn special(id: RequestId) -> Result<Option<&'static Special>> {
+pub(crate) fn special(id: RequestId) -> Result<Option<Ref<Special>>> {
     key(raw::attachment(runtime::weft()?, id)?).map(|key| SPECIALS.get(key)).transpose()
 }
 
@@ -111,13 +111,13 @@ fn conclude(status: Status, released: bool, out: StatusSlot) -> Result<()> {
 #[inline(never)]
 fn conclude_special(status: Status, released: bool, out: StatusSlot) -> Result<()> {
     let key = RequestHandle::from_bits(status.attachment as u32);
-    let Special::Generalized(request) = SPECIALS.get(key)? else { return report(status, out) };
+    let Special::Generalized(request) = &*SPECIALS.get(key)? else { return report(status, out) };
     let queried = request.query(out);
     if released { queried.and(discard(key)) } else { queried }
 }
 
 fn discard(key: RequestHandle) -> Result<()> {
-    match SPECIALS.remove(key)? {
+    match &*SPECIALS.remove(key)? {
         Special::Generalized(request) => request.free(),
         Special::Partitioned(_) => Ok(()),
     }
@@ -199,7 +199,7 @@ pub(crate) fn start_all(count: i32, handles: ArrayMut<RequestHandle>) -> Result<
 
 pub(crate) fn cancel(handle: Out<RequestHandle>) -> Result<()> {
     let (weft, id) = (runtime::weft()?, handle.get().id()?);
-    match special(id)? {
+    match special(id)?.as_deref() {
         None => Ok(raw::cancel(weft, id)?),
         Some(Special::Generalized(request)) => request.cancel(),
         Some(Special::Partitioned(_)) => {
@@ -210,8 +210,7 @@ pub(crate) fn cancel(handle: Out<RequestHandle>) -> Result<()> {
 
 pub(crate) fn free(handle: Out<RequestHandle>) -> Result<()> {
     let id = handle.get().id()?;
-    let postponed =
-        matches!(special(id)?, Some(Special::Generalized(request)) if !request.abandon()?);
+    let postponed = matches!(special(id)?.as_deref(), Some(Special::Generalized(request)) if !request.abandon()?);
     handle.set(REQUEST_NULL);
     if postponed { Ok(()) } else { release(id) }
 }

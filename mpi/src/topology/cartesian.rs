@@ -8,6 +8,7 @@ use crate::{
     argument::{Array, ArrayMut, Out},
     comm,
     error::{Result, fail},
+    registry::Ref,
 };
 
 pub(crate) struct Grid {
@@ -73,10 +74,11 @@ impl Grid {
 }
 
 /// A communicator's grid, and this process's rank on it.
-fn grid(comm: CommHandle) -> Result<(&'static Grid, i32)> {
-    let Topology::Cartesian(grid) = super::get(comm)? else {
-        fail!(ERR_TOPOLOGY, "the communicator's topology is not Cartesian")
-    };
+fn grid(comm: CommHandle) -> Result<(Ref<Grid>, i32)> {
+    let grid = super::get(comm)?.try_map(|topology| match topology {
+        Topology::Cartesian(grid) => Ok(grid),
+        _ => fail!(ERR_TOPOLOGY, "the communicator's topology is not Cartesian"),
+    })?;
     Ok((grid, comm::get(comm)?.rank().0 as i32))
 }
 
@@ -88,7 +90,7 @@ pub(crate) fn create(
     out: Out<CommHandle>,
 ) -> Result<()> {
     let (grid, nodes) = Grid::new(count, sizes, periodic)?;
-    super::create(comm, nodes, Topology::Cartesian(grid), out)
+    super::create(&*super::host(comm, nodes)?, nodes, Topology::Cartesian(grid), out)
 }
 
 pub(crate) fn map(
@@ -173,9 +175,9 @@ pub(crate) fn sub(comm: CommHandle, keep: Array<i32>, out: Out<CommHandle>) -> R
             color = color * grid.sizes[axis] + coordinate;
         }
     }
-    comm::give(
-        comm,
-        comm::get(comm)?.split(Some(color as u32), 0)?,
+    let parent = comm::object(comm)?;
+    parent.give_child(
+        parent.comm()?.split(Some(color as u32), 0)?,
         Some(Arc::new(Topology::Cartesian(part))),
         out,
     )

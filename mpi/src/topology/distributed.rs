@@ -11,6 +11,7 @@ use crate::{
     argument::{Array, ArrayMut, Out},
     error::{Result, fail},
     info,
+    registry::Ref,
 };
 
 /// The edges in one direction: the ranks at their other ends, and their weights.
@@ -60,11 +61,12 @@ pub(crate) fn create_adjacent(
     hints: InfoHandle,
     out: Out<CommHandle>,
 ) -> Result<()> {
-    let comm = super::host(handle, 0)?;
+    let host = super::host(handle, 0)?;
+    let comm = host.comm()?;
     info::check_hints(hints)?;
     let weighted = incoming.2.address() != UNWEIGHTED && outgoing.2.address() != UNWEIGHTED;
     let sides = [Side::new(comm, incoming)?, Side::new(comm, outgoing)?];
-    super::create(handle, comm.size() as i32, Topology::Distributed(Edges { sides, weighted }), out)
+    super::create(&host, comm.size() as i32, Topology::Distributed(Edges { sides, weighted }), out)
 }
 
 /// Any process may name any edge, so each edge is sent to both of its ends.
@@ -76,7 +78,8 @@ pub(crate) fn create(
     hints: InfoHandle,
     out: Out<CommHandle>,
 ) -> Result<()> {
-    let (comm, count) = (super::host(handle, 0)?, len(count, "sources")?);
+    let host = super::host(handle, 0)?;
+    let (comm, count) = (host.comm()?, len(count, "sources")?);
     info::check_hints(hints)?;
     let (sources, degrees) = (sources.slice(count)?, degrees.slice(count)?);
     check_ranks(sources, comm.size() as i32)?;
@@ -106,7 +109,7 @@ pub(crate) fn create(
         side.ranks.push(rank);
         side.weights.push(weight);
     }
-    super::create(handle, comm.size() as i32, Topology::Distributed(edges), out)
+    super::create(&host, comm.size() as i32, Topology::Distributed(edges), out)
 }
 
 /// Sends each rank its notices, and returns this one's in the order of their senders.
@@ -130,11 +133,11 @@ fn deliver(comm: &Comm, mut outgoing: Vec<Vec<[i32; 3]>>) -> Result<Vec<[i32; 3]
     Ok(incoming.concat())
 }
 
-fn edges(comm: CommHandle) -> Result<&'static Edges> {
-    let Topology::Distributed(edges) = super::get(comm)? else {
-        fail!(ERR_TOPOLOGY, "the communicator's topology is not a distributed graph")
-    };
-    Ok(edges)
+fn edges(comm: CommHandle) -> Result<Ref<Edges>> {
+    super::get(comm)?.try_map(|topology| match topology {
+        Topology::Distributed(edges) => Ok(edges),
+        _ => fail!(ERR_TOPOLOGY, "the communicator's topology is not a distributed graph"),
+    })
 }
 
 pub(crate) fn degrees(

@@ -5,6 +5,7 @@ use crate::{
     abi::{CommHandle, constants::*},
     argument::{Array, ArrayMut, Out},
     error::{Result, fail},
+    registry::Ref,
 };
 
 pub(crate) struct Graph {
@@ -31,18 +32,18 @@ impl Graph {
     }
 }
 
-fn graph(comm: CommHandle) -> Result<&'static Graph> {
-    let Topology::Graph(graph) = super::get(comm)? else {
-        fail!(ERR_TOPOLOGY, "the communicator's topology is not a graph")
-    };
-    Ok(graph)
+fn graph(comm: CommHandle) -> Result<Ref<Graph>> {
+    super::get(comm)?.try_map(|topology| match topology {
+        Topology::Graph(graph) => Ok(graph),
+        _ => fail!(ERR_TOPOLOGY, "the communicator's topology is not a graph"),
+    })
 }
 
-fn neighbors_of(comm: CommHandle, rank: i32) -> Result<&'static [i32]> {
-    let Some(neighbors) = graph(comm)?.neighbors(rank) else {
-        fail!(ERR_RANK, "rank {rank} is not in the graph")
-    };
-    Ok(neighbors)
+fn neighbors_of(comm: CommHandle, rank: i32) -> Result<Vec<i32>> {
+    match graph(comm)?.neighbors(rank) {
+        Some(neighbors) => Ok(neighbors.into()),
+        None => fail!(ERR_RANK, "rank {rank} is not in the graph"),
+    }
 }
 
 pub(crate) fn create(
@@ -52,8 +53,8 @@ pub(crate) fn create(
     edges: Array<i32>,
     out: Out<CommHandle>,
 ) -> Result<()> {
-    super::host(comm, nodes)?;
-    super::create(comm, nodes, Topology::Graph(Graph::new(nodes, ends, edges)?), out)
+    let host = super::host(comm, nodes)?;
+    super::create(&host, nodes, Topology::Graph(Graph::new(nodes, ends, edges)?), out)
 }
 
 pub(crate) fn map(
@@ -91,5 +92,5 @@ pub(crate) fn degree(comm: CommHandle, rank: i32, out: Out<i32>) -> Result<()> {
 }
 
 pub(crate) fn neighbors(comm: CommHandle, rank: i32, room: i32, out: ArrayMut<i32>) -> Result<()> {
-    fill(out, room, neighbors_of(comm, rank)?)
+    fill(out, room, &neighbors_of(comm, rank)?)
 }

@@ -7,13 +7,14 @@ pub(crate) mod graph;
 
 use std::sync::Arc;
 
-use weft_pml::{Comm, Group};
+use weft_pml::Group;
 
 use crate::{
     abi::{CommHandle, constants::*},
     argument::{ArrayMut, Out},
-    comm,
+    comm::{self, Communicator},
     error::{Result, fail},
+    registry::Ref,
 };
 
 /// How a communicator's processes are joined.
@@ -35,11 +36,11 @@ impl Topology {
     }
 }
 
-pub(crate) fn get(comm: CommHandle) -> Result<&'static Topology> {
-    let Some(topology) = &comm::object(comm)?.topology else {
-        fail!(ERR_TOPOLOGY, "the communicator has no topology")
-    };
-    Ok(topology)
+pub(crate) fn get(comm: CommHandle) -> Result<Ref<Topology>> {
+    comm::object(comm)?.try_map(|communicator| match &communicator.topology {
+        Some(topology) => Ok(&**topology),
+        None => fail!(ERR_TOPOLOGY, "the communicator has no topology"),
+    })
 }
 
 pub(crate) fn test(comm: CommHandle, out: Out<i32>) -> Result<()> {
@@ -52,8 +53,9 @@ pub(crate) fn test(comm: CommHandle, out: Out<i32>) -> Result<()> {
 }
 
 /// A communicator that can take a topology of `nodes` processes.
-fn host(handle: CommHandle, nodes: i32) -> Result<&'static Comm> {
-    let comm = comm::get(handle)?;
+fn host(handle: CommHandle, nodes: i32) -> Result<Ref<Communicator>> {
+    let host = comm::object(handle)?;
+    let comm = host.comm()?;
     let size = comm.size();
     if comm.is_inter() {
         fail!(ERR_COMM, "an intercommunicator cannot have a topology");
@@ -61,19 +63,24 @@ fn host(handle: CommHandle, nodes: i32) -> Result<&'static Comm> {
     if !(0..=i64::from(size)).contains(&nodes.into()) {
         fail!(ERR_ARG, "a topology of {nodes} processes does not fit a communicator of {size}");
     }
-    Ok(comm)
+    Ok(host)
 }
 
-/// Gives the first `nodes` ranks a communicator with `topology`.
-fn create(parent: CommHandle, nodes: i32, topology: Topology, out: Out<CommHandle>) -> Result<()> {
-    let comm = host(parent, nodes)?;
+/// Gives the first `nodes` ranks of a [`host`] a communicator with `topology`.
+fn create(
+    parent: &Communicator,
+    nodes: i32,
+    topology: Topology,
+    out: Out<CommHandle>,
+) -> Result<()> {
+    let comm = parent.comm()?;
     let group = Group::from_world_ranks(comm.group().iter().take(nodes as usize).collect());
-    comm::give(parent, comm.create(&group)?, Some(Arc::new(topology)), out)
+    parent.give_child(comm.create(&group)?, Some(Arc::new(topology)), out)
 }
 
 /// The rank that [`create`] would give this process.
 fn map(comm: CommHandle, nodes: i32, out: Out<i32>) -> Result<()> {
-    let rank = host(comm, nodes)?.rank().0 as i32;
+    let rank = host(comm, nodes)?.comm()?.rank().0 as i32;
     out.give(if rank < nodes { rank } else { UNDEFINED })
 }
 

@@ -8,15 +8,17 @@ pub(crate) mod probe;
 pub(crate) mod quick;
 
 use weft_pml::{
-    Comm, Datatype, Mode, Rank, Tag,
+    Comm, Mode, Rank, Tag,
     raw::{self, Buffer, RequestId},
 };
 
 use crate::{
     abi::{CommHandle, DatatypeHandle, RequestHandle, constants::*},
     argument::{Address, Out},
-    comm, datatype,
+    comm,
+    datatype::{self, Type},
     error::{Result, fail},
+    registry::Ref,
     request,
     status::{self, StatusSlot},
 };
@@ -31,24 +33,6 @@ pub(crate) struct Transfer<'a> {
     buffer: Buffer<'a>,
     peer: Rank,
     tag: Tag,
-}
-
-#[inline(always)]
-pub(crate) fn of(
-    data: Address,
-    count: i64,
-    datatype: DatatypeHandle,
-    peer: i32,
-    tag: i32,
-    comm: CommHandle,
-) -> Result<Transfer<'static>> {
-    let comm = comm::get(comm)?;
-    Ok(Transfer {
-        comm,
-        buffer: datatype::buffer(data, count, datatype)?,
-        peer: status::rank(peer)?,
-        tag: status::tag(tag)?,
-    })
 }
 
 impl Transfer<'_> {
@@ -101,17 +85,17 @@ impl Transfer<'_> {
     }
 }
 
-/// A transfer that outlives its call, and so owns what the program may free meanwhile.
-#[derive(Clone)]
+/// A transfer that holds its communicator and datatype, which the program may free meanwhile.
 pub(crate) struct Saved {
-    comm: Comm,
+    comm: Ref<Comm>,
     data: Address,
     count: usize,
-    datatype: Datatype,
+    datatype: Ref<Type>,
     peer: Rank,
     tag: Tag,
 }
 
+#[inline(always)]
 pub(crate) fn save(
     data: Address,
     count: i64,
@@ -120,20 +104,20 @@ pub(crate) fn save(
     tag: i32,
     comm: CommHandle,
 ) -> Result<Saved> {
-    let Transfer { comm, peer, tag, .. } = of(data, count, datatype, peer, tag, comm)?;
-    let datatype = datatype::of_elements(count, datatype)?.layout.clone();
-    Ok(Saved { comm: comm.clone(), data, count: count as usize, datatype, peer, tag })
+    let (comm, datatype) = (comm::get(comm)?, datatype::of_elements(count, datatype)?);
+    let count = datatype.count(data, count)?;
+    Ok(Saved { comm, data, count, datatype, peer: status::rank(peer)?, tag: status::tag(tag)? })
 }
 
 impl Saved {
-    #[inline]
-    fn transfer(&self) -> Transfer<'_> {
-        let buffer = Buffer::typed(self.data.0, self.count, &self.datatype);
+    #[inline(always)]
+    pub(crate) fn transfer(&self) -> Transfer<'_> {
+        let buffer = self.datatype.counted_buffer(self.data, self.count);
         Transfer { comm: &self.comm, buffer, peer: self.peer, tag: self.tag }
     }
 
     fn len(&self) -> usize {
-        self.count * self.datatype.size()
+        self.count * self.datatype.layout.size()
     }
 
     /// A copy of the message as it is now.
@@ -145,7 +129,7 @@ impl Saved {
         }
         copy.resize(self.len(), 0);
         // SAFETY: the memory is lent, and `copy` is as long as its data.
-        unsafe { self.datatype.pack(self.data.0, self.count, 0, &mut copy) };
+        unsafe { self.datatype.layout.pack(self.data.0, self.count, 0, &mut copy) };
         Ok(copy)
     }
 

@@ -168,7 +168,7 @@ impl Partitioned {
 }
 
 fn find(handle: RequestHandle, sends: bool) -> Result<Arc<Partitioned>> {
-    match request::special(handle.id()?)? {
+    match request::special(handle.id()?)?.as_deref() {
         Some(Special::Partitioned(this)) if this.sends == sends => Ok(this.clone()),
         _ => fail!(
             ERR_REQUEST,

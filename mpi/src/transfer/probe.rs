@@ -1,5 +1,7 @@
 //! Probes, and receives of the messages that matched probes claim.
 
+use std::sync::Mutex;
+
 use weft_pml::{Message, Rank, Status, raw};
 
 use crate::{
@@ -7,15 +9,16 @@ use crate::{
     argument::{Address, Out},
     comm, datatype,
     error::Result,
-    registry::Registry,
+    registry::{Registry, lock},
     request, runtime,
     status::{self, StatusSlot},
 };
 
-static MESSAGES: Registry<MessageHandle, Message> = Registry::new();
+/// The receive that frees a handle takes its message.
+static MESSAGES: Registry<MessageHandle, Mutex<Option<Message>>> = Registry::new();
 
 pub(crate) fn blocking(source: i32, tag: i32, comm: CommHandle, out: StatusSlot) -> Result<()> {
-    let found = comm::get(comm)?.clone().probe(status::rank(source)?, status::tag(tag)?)?;
+    let found = comm::get(comm)?.probe(status::rank(source)?, status::tag(tag)?)?;
     out.fill(&found, found.sent);
     Ok(())
 }
@@ -37,7 +40,7 @@ fn give(message: Message, handle: Out<MessageHandle>, out: StatusSlot) -> Result
     handle.give(if found.source == Rank::NULL {
         MESSAGE_NO_PROC
     } else {
-        MESSAGES.insert(message)?
+        MESSAGES.insert(Mutex::new(Some(message)))?
     })
 }
 
@@ -48,7 +51,7 @@ pub(crate) fn matched(
     handle: Out<MessageHandle>,
     out: StatusSlot,
 ) -> Result<()> {
-    give(comm::get(comm)?.clone().mprobe(status::rank(source)?, status::tag(tag)?)?, handle, out)
+    give(comm::get(comm)?.mprobe(status::rank(source)?, status::tag(tag)?)?, handle, out)
 }
 
 pub(crate) fn matched_nonblocking(
@@ -70,14 +73,17 @@ fn post(
     datatype: DatatypeHandle,
     handle: Out<MessageHandle>,
 ) -> Result<raw::RequestId> {
-    let buffer = datatype::buffer(data, count, datatype)?;
+    let datatype = datatype::of_elements(count, datatype)?;
+    let buffer = datatype.buffer(data, count)?;
     let id = if handle.get() == MESSAGE_NO_PROC {
         let mut nothing = Status::default();
         nothing.source = Rank::NULL;
         request::completed(runtime::weft()?, nothing)?
     } else {
+        let message =
+            lock(&*MESSAGES.remove(handle.get())?).take().expect("a handle is freed once");
         // SAFETY: the program lends the memory until the receive completes.
-        unsafe { raw::irecv_message(MESSAGES.remove(handle.get())?, buffer) }?
+        unsafe { raw::irecv_message(message, buffer) }?
     };
     handle.set(MESSAGE_NULL);
     Ok(id)

@@ -17,17 +17,20 @@ use crate::{
     status::StatusSlot,
 };
 
+/// # Safety
+/// The result is used up in starting the operation. Until that has started, a program may not free its communicator.
 #[inline(always)]
-fn plain(
+unsafe fn plain<'now>(
     data: Address,
     count: i64,
     datatype: DatatypeHandle,
     peer: Rank,
     tag: i32,
     comm: CommHandle,
-) -> Option<Plain<'static>> {
+) -> Option<Plain<'now>> {
     let len = datatype::plain_len(data, count, datatype)?;
-    Plain::new(comm::lookup(comm)?, data.0, len, peer, Tag(tag))
+    // SAFETY: the caller's promise.
+    Plain::new(unsafe { comm::peek(comm) }?, data.0, len, peer, Tag(tag))
 }
 
 /// Any other negative rank becomes one that no communicator has.
@@ -50,10 +53,12 @@ macro_rules! quick_or_full {
                 data: Address, count: i64, datatype: DatatypeHandle, peer: i32, tag: i32, comm: CommHandle,
                 $($out: $out_type)?
             ) -> Result<()> {
-                let $transfer = super::of(data, count, datatype, peer, tag, comm)?;
+                let saved = super::save(data, count, datatype, peer, tag, comm)?;
+                let $transfer = saved.transfer();
                 $full
             }
-            if let Some($plain) = plain(data, count, datatype, $rank(peer), tag, comm)
+            // SAFETY: `$quick` waits, if it must, only once it has finished with `$plain`.
+            if let Some($plain) = unsafe { plain(data, count, datatype, $rank(peer), tag, comm) }
                 // SAFETY: the program lends the memory until the operation completes.
                 && let Some(outcome) = unsafe { $quick }
             {

@@ -2,7 +2,7 @@
 
 use weft_tests::Job;
 
-use super::{ABIS, compile};
+use super::{ABIS, compile, has};
 
 fn passes(program: &str, jobs: &[(u32, Job)]) {
     for abi in ABIS {
@@ -78,4 +78,12 @@ fn datatypes_pack_and_reduce_as_the_standard_says() {
 #[test]
 fn collectives_and_topologies_read_their_arguments_as_the_standard_says() {
     passes("collectives.c", &[(4, Job::new(4).once())]);
+}
+
+#[test]
+fn an_object_outlives_the_calls_that_use_it() {
+    if has("valgrind") {
+        let valgrind = ["valgrind", "--quiet", "--error-exitcode=9", "--fair-sched=yes"];
+        passes("lifetimes.c", &[(2, Job::new(2).only(&["shm", "tcp"]).once().under(&valgrind))]);
+    }
 }

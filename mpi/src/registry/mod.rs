@@ -3,16 +3,24 @@
 //! A handle's low bits are an index into a static array, whose pages cost nothing until they are touched. Predefined
 //! handles of both ABIs have small indexes that do not collide, so they need no case of their own. The handle of a
 //! program's object is `11 | kind:4 | generation:6 | index:20`.
+//!
+//! Objects are lent as [`Ref`]s, so freeing a handle never pulls one from under a call.
+
+mod entry;
+mod hold;
 
 use std::{
     collections::VecDeque,
-    marker::PhantomData,
     ptr,
     sync::{
         Mutex, MutexGuard, PoisonError,
         atomic::{AtomicPtr, AtomicUsize, Ordering},
     },
 };
+
+use entry::{Entry, Pool};
+use hold::Holdable;
+pub(crate) use hold::{Holds, Ref};
 
 use crate::{
     abi::{Handle, constants::ERR_NO_MEM},
@@ -33,65 +41,104 @@ pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 }
 
 #[repr(C)]
-struct Entry<H, T> {
+struct Named<H, T> {
     handle: H,
     object: T,
 }
 
-#[derive(Default)]
-struct Vacancies {
+struct Vacancies<H: 'static, T: 'static> {
     used: u32,
     freed: VecDeque<u32>,
+    entries: &'static Pool<Named<H, T>>,
+}
+
+impl<H: Handle, T: Send + Sync> Default for Vacancies<H, T> {
+    fn default() -> Self {
+        Self { used: 0, freed: VecDeque::new(), entries: Pool::new() }
+    }
 }
 
 /// The live objects of one kind.
-pub(crate) struct Registry<H, T> {
-    slots: [AtomicPtr<Entry<H, T>>; SLOTS as usize],
+pub(crate) struct Registry<H: 'static, T: 'static> {
+    /// Each has a hold on its entry. Those of predefined handles never give it up.
+    slots: [AtomicPtr<Entry<Named<H, T>>>; SLOTS as usize],
     /// Boxed so that a new registry is all zeros, and takes no room in the library's file.
-    vacancies: Mutex<Option<Box<Vacancies>>>,
-    owns: PhantomData<T>,
+    vacancies: Mutex<Option<Box<Vacancies<H, T>>>>,
 }
 
-impl<H: Handle, T> Registry<H, T> {
+impl<H: Handle, T: Send + Sync> Registry<H, T> {
     pub(crate) const fn new() -> Self {
         Self {
             // SAFETY: zero bytes are null pointers.
             slots: unsafe { std::mem::zeroed() },
             vacancies: Mutex::new(None),
-            owns: PhantomData,
         }
     }
 
     #[inline(always)]
-    fn slot(&self, handle: H) -> &AtomicPtr<Entry<H, T>> {
-        &self.slots[(handle.bits() % SLOTS) as usize]
+    fn slot(&self, bits: u32) -> &AtomicPtr<Entry<Named<H, T>>> {
+        &self.slots[(bits % SLOTS) as usize]
     }
 
-    /// The object, for the length of this MPI call. What must outlive the call is cloned.
     #[inline(always)]
-    pub(crate) fn get(&self, handle: H) -> Result<&T> {
-        self.lookup(handle).ok_or_else(|| invalid(handle))
+    fn entry(&self, bits: u32) -> Option<&'static Entry<Named<H, T>>> {
+        // SAFETY: entries are never deallocated.
+        unsafe { self.slot(bits).load(Ordering::Acquire).as_ref() }
     }
 
-    /// As `get`, with no word on what is wrong.
+    /// Holds the object of `handle`. That costs nothing if it is predefined.
     #[inline(always)]
-    pub(crate) fn lookup(&self, handle: H) -> Option<&T> {
-        // SAFETY: entries are boxes, freed only by `remove`; a program may not free a handle that it is still using.
-        let entry = unsafe { self.slot(handle).load(Ordering::Acquire).as_ref() }?;
-        (entry.handle == handle).then_some(&entry.object)
+    pub(crate) fn get(&self, handle: H) -> Result<Ref<T>> {
+        match self.predefined(handle) {
+            Some(object) => Ok(Ref::permanent(object)),
+            None => self.hold(handle),
+        }
+    }
+
+    #[inline(never)]
+    fn hold(&self, handle: H) -> Result<Ref<T>> {
+        match self.entry(handle.bits()).and_then(Entry::hold) {
+            Some(named) if named.handle == handle => Ok(named.map(|named| &named.object)),
+            _ => Err(invalid(handle)),
+        }
+    }
+
+    /// The object, if `handle` is predefined.
+    #[inline(always)]
+    pub(crate) fn predefined(&self, handle: H) -> Option<&'static T> {
+        // SAFETY: an entry at this index is held for ever.
+        let named = unsafe { self.entry(handle.bits() % FIRST_DYNAMIC)?.content().as_ref() };
+        (named.handle == handle).then_some(&named.object)
+    }
+
+    /// The object, with no hold on it.
+    ///
+    /// # Safety
+    /// Nothing frees the object in this handle's slot while the caller uses it.
+    #[inline(always)]
+    pub(crate) unsafe fn peek<'now>(&self, handle: H) -> Option<&'now T> {
+        // SAFETY: the slot's hold lasts, as the caller promises.
+        let named = unsafe { self.entry(handle.bits())?.content().as_ref() };
+        (named.handle == handle).then_some(&named.object)
     }
 
     /// Gives a predefined handle its object.
     pub(crate) fn define(&self, handle: H, object: T) {
-        let old = self
-            .slot(handle)
-            .swap(Box::into_raw(Box::new(Entry { handle, object })), Ordering::AcqRel);
+        let entries = lock(&self.vacancies).get_or_insert_default().entries;
+        let entry = ptr::from_ref(entries.fill(Named { handle, object })).cast_mut();
+        let old = self.slot(handle.bits()).swap(entry, Ordering::AcqRel);
         assert!(old.is_null(), "the {} {:#x} is defined twice", H::NOUN, handle.bits());
     }
 
     pub(crate) fn insert(&self, object: T) -> Result<H> {
+        let handle = self.new_handle()?;
+        self.define(handle, object);
+        Ok(handle)
+    }
+
+    fn new_handle(&self) -> Result<H> {
         let mut vacancies = lock(&self.vacancies);
-        let Vacancies { used, freed } = &mut **vacancies.get_or_insert_default();
+        let Vacancies { used, freed, .. } = &mut **vacancies.get_or_insert_default();
         let full = FIRST_DYNAMIC + *used == SLOTS;
         let bits = match (full || freed.len() >= QUARANTINE).then(|| freed.pop_front()).flatten() {
             Some(old) => old & !GENERATION | old.wrapping_add(SLOTS) & GENERATION,
@@ -106,36 +153,34 @@ impl<H: Handle, T> Registry<H, T> {
                 0xc000_0000 | H::KIND << 26 | (FIRST_DYNAMIC + *used - 1)
             }
         };
-        self.define(H::from_bits(bits), object);
         Ok(H::from_bits(bits))
     }
 
-    /// Takes back an object that the program made.
-    pub(crate) fn remove(&self, handle: H) -> Result<T> {
+    /// Frees a handle that the program made. Its object lives until its last [`Ref`] is dropped.
+    pub(crate) fn remove(&self, handle: H) -> Result<Ref<T>> {
         let mut vacancies = lock(&self.vacancies);
-        self.get(handle)?;
+        let object = self.get(handle)?;
         if is_predefined(handle) {
             fail!(H::CLASS, "a predefined {} cannot be freed", H::NOUN);
         }
+        let entry = self.slot(handle.bits()).swap(ptr::null_mut(), Ordering::AcqRel);
+        // SAFETY: `get` saw an entry here, and the lock keeps any other `remove` out. The hold was the slot's.
+        unsafe { (*entry).release() };
         vacancies.get_or_insert_default().freed.push_back(handle.bits());
-        // SAFETY: `get` saw a box here, and the lock keeps any other `remove` out.
-        Ok(unsafe { Box::from_raw(self.slot(handle).swap(ptr::null_mut(), Ordering::AcqRel)) }
-            .object)
+        Ok(object)
     }
 
     /// Makes a predefined handle invalid. Its object stays, as another thread may be reporting an error with it.
     pub(crate) fn retire(&self, handle: H) {
-        self.slot(handle).store(ptr::null_mut(), Ordering::Release);
+        self.slot(handle.bits()).store(ptr::null_mut(), Ordering::Release);
     }
 
     /// The first answer that `pick` gives for an object. Slow: for error paths.
     pub(crate) fn find<R>(&self, mut pick: impl FnMut(H, &T) -> Option<R>) -> Option<R> {
-        let vacancies = lock(&self.vacancies);
-        let end = FIRST_DYNAMIC + vacancies.as_ref().map_or(0, |vacancies| vacancies.used);
-        self.slots[..end as usize].iter().find_map(|slot| {
-            // SAFETY: the lock keeps `remove` out.
-            let entry = unsafe { slot.load(Ordering::Acquire).as_ref() }?;
-            pick(entry.handle, &entry.object)
+        let used = lock(&self.vacancies).as_ref().map_or(0, |vacancies| vacancies.used);
+        (0..FIRST_DYNAMIC + used).find_map(|index| {
+            let named = self.entry(index)?.hold()?;
+            pick(named.handle, &named.object)
         })
     }
 }
@@ -153,7 +198,7 @@ impl<T> Counted<T> {
     }
 }
 
-impl<H: Handle, T> Registry<H, Counted<T>> {
+impl<H: Handle, T: Send + Sync> Registry<H, Counted<T>> {
     /// The new handle is the first reference.
     pub(crate) fn insert_counted(&self, object: T) -> Result<H> {
         self.insert(Counted::new(object))
