@@ -21,6 +21,7 @@ mod fortran;
 mod group;
 mod info;
 mod operation;
+mod output;
 mod registry;
 mod request;
 mod runtime;

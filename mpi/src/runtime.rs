@@ -1,8 +1,10 @@
 //! The library's life. The world and every session share one Weft, which starts with the first of them.
 
 use std::{
+    io::{self, Write},
     sync::{Mutex, OnceLock},
     thread::{self, ThreadId},
+    time::Duration,
 };
 
 use weft_pml::Weft;
@@ -12,9 +14,14 @@ use crate::{
     argument::Out,
     comm, datatype,
     error::{Error, Result, fail},
-    group,
+    group, output,
     registry::lock,
 };
+
+/// Often all ranks abort and only one prints why. The first to abort gives that one this long.
+const ABORT_DELAY: Duration = Duration::from_millis(250);
+/// An abort that has not ended the process by then is blocked on the program's output.
+const ABORT_LIMIT: Duration = Duration::from_secs(5);
 
 static WEFT: OnceLock<Weft> = OnceLock::new();
 
@@ -70,6 +77,7 @@ fn start() -> Result<&'static Weft> {
         fail!(ERR_OTHER, "MPI has been finalized, and cannot start again in this process");
     }
     if WEFT.get().is_none() {
+        output::unbuffer();
         let weft = Weft::init()?;
         datatype::define_predefined()?;
         group::define_empty();
@@ -165,13 +173,24 @@ pub(crate) fn abort_job(_comm: CommHandle, code: i32) -> Result<()> {
 }
 
 pub(crate) fn abort(code: i32, message: &str) -> ! {
-    // SAFETY: a null stream means all of them. The program's last output often says what went wrong.
-    unsafe { libc::fflush(std::ptr::null_mut()) };
-    match WEFT.get() {
-        Some(weft) if !lock(&LIFE).ended => weft.abort(code, message),
-        Some(weft) => eprintln!("weft: rank {}: {message}", weft.rank()),
-        None => eprintln!("weft: {message}"),
+    _ = thread::Builder::new().spawn(move || {
+        thread::sleep(ABORT_LIMIT);
+        exit_now(code)
+    });
+    let rank = WEFT.get().map(|weft| format!("rank {}: ", weft.rank())).unwrap_or_default();
+    _ = io::stderr().write_all(format!("weft: {rank}{message}\n").as_bytes());
+    // Never unlocked, so that no other thread can finalize or exit with success meanwhile.
+    let life = lock(&LIFE);
+    output::flush_for_abort();
+    let Some(weft) = WEFT.get().filter(|_| !life.ended) else { exit_now(code) };
+    if weft.size() > 1 {
+        thread::sleep(ABORT_DELAY);
     }
+    weft.abort(code, "")
+}
+
+/// Only the low byte of `code` is kept, and must not turn a failure into success.
+fn exit_now(code: i32) -> ! {
     // SAFETY: ends the process without running exit handlers, which may call MPI.
-    unsafe { libc::_exit(code) }
+    unsafe { libc::_exit(if code != 0 && code as u8 == 0 { 1 } else { code }) }
 }

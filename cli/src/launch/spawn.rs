@@ -22,6 +22,8 @@ use std::{
 /// The launcher's descriptors for each rank: PMI, two pipes and a pidfd.
 const DESCRIPTORS_PER_RANK: u64 = 4;
 const SPARE_DESCRIPTORS: u64 = 32;
+/// Set as Hydra sets it, so that a Fortran rank that is killed has lost none of its output.
+const GFORTRAN_UNBUFFERED: &str = "GFORTRAN_UNBUFFERED_PRECONNECTED";
 
 /// What all ranks of a job are started from.
 pub(super) struct Spawner<'job> {
@@ -39,6 +41,9 @@ impl<'job> Spawner<'job> {
         }
         raise_descriptor_limit(job.ranks.into())?;
         let mut env = job.sources.to_env();
+        if env::var_os(GFORTRAN_UNBUFFERED).is_none() {
+            env.push((GFORTRAN_UNBUFFERED.into(), "y".into()));
+        }
         env.extend(job.env.iter().cloned());
         env.extend(mpi_library::environment(job, &program)?);
         env.push((LAUNCHER_VARIABLE.into(), std::process::id().to_string().into()));

@@ -4,6 +4,7 @@ mod abi;
 mod bindings;
 mod build_systems;
 mod intel_benchmarks;
+mod last_words;
 mod programs;
 
 use std::{
