@@ -109,6 +109,21 @@ static void predefined_operations_know_each_type(void) {
     LOCATES(long double, MPI_LONG_DOUBLE_INT);
 }
 
+/* The operands are bit patterns. In a complex number the real part is the lower half. */
+static void half_precision_rounds_to_the_nearest_even(void) {
+    REDUCES(uint16_t, MPI_REAL2, MPI_SUM, 0x3c00, 0x4000, 0x4200);  /* 1 + 2 */
+    REDUCES(uint16_t, MPI_REAL2, MPI_SUM, 0x6800, 0x3c00, 0x6800);  /* 2048 + 1, a tie */
+    REDUCES(uint16_t, MPI_REAL2, MPI_SUM, 0x6801, 0x3c00, 0x6802);  /* 2050 + 1, a tie */
+    REDUCES(uint16_t, MPI_REAL2, MPI_SUM, 0x7bff, 0x7bff, 0x7c00);  /* overflow */
+    REDUCES(uint16_t, MPI_REAL2, MPI_PROD, 0x0003, 0xb800, 0x8002); /* a subnormal times -0.5 */
+    REDUCES(uint16_t, MPI_REAL2, MPI_MIN, 0xc000, 0x3c00, 0xc000);  /* -2 and 1 */
+    REDUCES(uint32_t, MPI_COMPLEX4, MPI_PROD, 0x40003c00, 0x44004200, 0x4900c500); /* (1 + 2i)(3 + 4i) */
+#ifndef MPI_ABI_VERSION
+    REDUCES(uint16_t, MPIX_C_FLOAT16, MPI_MAX, 0xc000, 0x3c00, 0x3c00);
+    REDUCES(uint16_t, MPIX_BFLOAT16, MPI_SUM, 0x4381, 0x3f80, 0x4382); /* 258 + 1, a tie */
+#endif
+}
+
 static void each_bad_use_of_a_type_has_its_class(void) {
     MPI_Datatype type, stale, predefined = MPI_INT;
     int data[4] = {0}, position = 0;
@@ -133,6 +148,7 @@ int main(void) {
     RUN(contents_outlive_the_types_that_they_name);
     RUN(external32_is_big_endian_with_the_standard_s_sizes);
     RUN(predefined_operations_know_each_type);
+    RUN(half_precision_rounds_to_the_nearest_even);
     RUN(each_bad_use_of_a_type_has_its_class);
     return MPI_Finalize();
 }

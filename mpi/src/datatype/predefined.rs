@@ -28,6 +28,7 @@ pub(crate) enum Class {
     /// IEEE, of the value's size.
     Real,
     Complex,
+    BFloat,
     LongDouble,
     LongDoubleComplex,
     /// No operation applies.
@@ -85,7 +86,7 @@ fn scalar(name: &str) -> Option<Scalar> {
         "DOUBLE_COMPLEX" | "C_DOUBLE_COMPLEX" | "CXX_DOUBLE_COMPLEX" => (Complex, 16),
         "C_LONG_DOUBLE_COMPLEX" | "CXX_LONG_DOUBLE_COMPLEX" => (LongDoubleComplex, 32),
         "C_FLOAT16" => (Real, 2),
-        "BFLOAT16" => (Opaque, 2),
+        "BFLOAT16" => (BFloat, 2),
         "PACKED" => (Opaque, 1),
         "LB" | "UB" => (Opaque, 0),
         _ => [

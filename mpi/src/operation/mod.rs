@@ -1,5 +1,6 @@
 //! Reduction operations.
 
+mod half;
 mod predefined;
 pub(crate) mod wide;
 

@@ -7,7 +7,10 @@ use std::{
 
 use weft_pml::{Max, Min, Product, Reduction, Sum, raw::Operation};
 
-use super::wide;
+use super::{
+    half::{self, Half},
+    wide,
+};
 use crate::{
     abi::{OpHandle, constants::*},
     datatype::predefined::{Class, Kind},
@@ -37,8 +40,10 @@ trait Truth: Copy + PartialEq + From<bool> {
 
 impl<T: Copy + PartialEq + From<bool>> Truth for T {}
 
-trait Real: Copy + Add<Output = Self> + Sub<Output = Self> + Mul<Output = Self> {}
+trait Real: Copy + PartialOrd + Add<Output = Self> + Sub<Output = Self> + Mul<Output = Self> {}
 
+impl Real for Half {}
+impl Real for half::BFloat {}
 impl Real for f32 {}
 impl Real for f64 {}
 
@@ -48,6 +53,10 @@ reduction!(Xor<T: [Truth]> for T, |a, b| (a.holds() ^ b.holds()).into());
 reduction!(BitsAnd<T: [BitAnd<Output = T>]> for T, |a, b| a & b);
 reduction!(BitsOr<T: [BitOr<Output = T>]> for T, |a, b| a | b);
 reduction!(BitsXor<T: [BitXor<Output = T>]> for T, |a, b| a ^ b);
+reduction!(RealSum<T: [Real]> for T, |a, b| a + b);
+reduction!(RealProduct<T: [Real]> for T, |a, b| a * b);
+reduction!(RealMin<T: [Real]> for T, |a, b| if a < b { a } else { b });
+reduction!(RealMax<T: [Real]> for T, |a, b| if a > b { a } else { b });
 reduction!(ComplexSum<T: [Real]> for [T; 2], |a, b| [a[0] + b[0], a[1] + b[1]]);
 reduction!(ComplexProduct<T: [Real]> for [T; 2], |a, b| [a[0] * b[0] - a[1] * b[1], a[0] * b[1] + a[1] * b[0]]);
 
@@ -77,6 +86,11 @@ pub(super) fn operation(op: OpHandle, kind: Kind) -> Option<Operation> {
         Kind::Single(scalar) => match (scalar.class, scalar.size) {
             (Real, 8) => choose!(f64: SUM Sum, PROD Product, MIN Min, MAX Max),
             (Real, 4) => choose!(f32: SUM Sum, PROD Product, MIN Min, MAX Max),
+            (Real, 2) => choose!(Half: SUM RealSum, PROD RealProduct, MIN RealMin, MAX RealMax),
+            (BFloat, _) => {
+                choose!(half::BFloat: SUM RealSum, PROD RealProduct, MIN RealMin, MAX RealMax)
+            }
+            (Complex, 4) => choose!([Half; 2]: SUM ComplexSum, PROD ComplexProduct),
             (Complex, 8) => choose!([f32; 2]: SUM ComplexSum, PROD ComplexProduct),
             (Complex, 16) => choose!([f64; 2]: SUM ComplexSum, PROD ComplexProduct),
             (class @ (Signed | Unsigned | Logical), size) => match size {
