@@ -17,6 +17,9 @@ use crate::{
 /// Keys and values, in the order that they were added.
 pub(crate) type Pairs = Vec<(Vec<u8>, Vec<u8>)>;
 
+/// The kinds of memory that buffers may be in.
+pub(crate) const MEMORY_KINDS: (&str, &str) = ("mpi_memory_alloc_kinds", "mpi,system");
+
 static INFOS: Registry<InfoHandle, Mutex<Pairs>> = Registry::new();
 
 static ENVIRONMENT: LazyLock<Mutex<Pairs>> =

@@ -19,6 +19,10 @@ use crate::{
 
 const PROCESS_SETS: [&str; 2] = ["mpi://WORLD", "mpi://SELF"];
 
+/// Whichever a program asks for, it gets the last.
+const THREAD_LEVELS: [&str; 4] =
+    ["MPI_THREAD_SINGLE", "MPI_THREAD_FUNNELED", "MPI_THREAD_SERIALIZED", "MPI_THREAD_MULTIPLE"];
+
 struct Session {
     handler: Mutex<Handler>,
     buffer: Attachment,
@@ -31,7 +35,12 @@ pub(crate) fn init(
     handler: ErrhandlerHandle,
     out: Out<SessionHandle>,
 ) -> Result<()> {
-    info::check_hints(hints)?;
+    if let Some(level) = info::hint(hints, "thread_level")?
+        && !THREAD_LEVELS.iter().any(|known| known.as_bytes() == level)
+    {
+        let level = String::from_utf8_lossy(&level).into_owned();
+        fail!(ERR_OTHER, "the thread_level {level:?} is none of {}", THREAD_LEVELS.join(", "));
+    }
     let handler = Mutex::new(Handler::new(handler, Target::Session)?);
     runtime::open_session()?;
     out.give(SESSIONS.insert(Session { handler, buffer: Attachment::default() })?)
@@ -62,10 +71,7 @@ pub(crate) fn set_handler(session: SessionHandle, handler: ErrhandlerHandle) -> 
 
 pub(crate) fn get_info(session: SessionHandle, out: Out<InfoHandle>) -> Result<()> {
     SESSIONS.get(session)?;
-    info::give(
-        [("thread_level", "MPI_THREAD_MULTIPLE"), ("mpi_memory_alloc_kinds", "mpi,system")],
-        out,
-    )
+    info::give([("thread_level", "MPI_THREAD_MULTIPLE"), info::MEMORY_KINDS], out)
 }
 
 pub(crate) fn set_count(session: SessionHandle, hints: InfoHandle, count: Out<i32>) -> Result<()> {

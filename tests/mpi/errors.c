@@ -52,6 +52,10 @@ static void an_empty_buffer_needs_no_datatype(void) {
     CHECK(MPI_Sendrecv(NULL, 0, none, next, 0, NULL, 0, none, previous, 0, WORLD, IGNORE) == MPI_SUCCESS);
     CHECK(MPI_Sendrecv_replace(NULL, 0, none, next, 0, previous, 0, WORLD, IGNORE) == MPI_SUCCESS);
     CHECK(MPI_Allgather(NULL, 0, none, NULL, 0, none, WORLD) == MPI_SUCCESS);
+    MPI_Datatype uncommitted;
+    MPI_Type_contiguous(2, MPI_INT, &uncommitted);
+    CHECK(MPI_Sendrecv(NULL, 0, uncommitted, next, 0, NULL, 0, uncommitted, previous, 0, WORLD, IGNORE) == MPI_SUCCESS);
+    MPI_Type_free(&uncommitted);
 }
 
 static void a_stale_request_is_refused_and_changes_nothing(void) {

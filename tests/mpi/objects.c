@@ -94,7 +94,7 @@ static int note_deletion(MPI_Comm comm, int key, void *value, void *state) {
 }
 
 static void attributes_are_copied_when_the_duplicate_is_begun(void) {
-    int copied, uncopied, flag, *upper_bound;
+    int copied, uncopied, flag, *application, *upper_bound;
     char *value;
     MPI_Comm original, copy;
     MPI_Request request;
@@ -114,6 +114,8 @@ static void attributes_are_copied_when_the_duplicate_is_begun(void) {
     MPI_Comm_free_keyval(&uncopied);
     CHECK(joined(original, "012") && joined(copy, "012") && strcmp(deleted, "acba") == 0);
 
+    MPI_Comm_get_attr(WORLD, MPI_APPNUM, &application, &flag);
+    CHECK(flag && *application == 0);
     MPI_Comm_get_attr(WORLD, MPI_TAG_UB, &upper_bound, &flag);
     CHECK(flag && *upper_bound >= 32767);
     MPI_Sendrecv_replace(&flag, 1, MPI_INT, next, *upper_bound, previous, *upper_bound, WORLD, IGNORE);
@@ -139,6 +141,43 @@ static void info_keeps_bytes_and_cuts_to_the_room_given(void) {
     MPI_Info_free(&copy);
 }
 
+static int has_hint(MPI_Comm comm, const char *key, const char *expected) {
+    char value[16];
+    int room = sizeof value, flag;
+    MPI_Info hints;
+    MPI_Comm_get_info(comm, &hints);
+    MPI_Info_get_string(hints, key, &room, value, &flag);
+    MPI_Info_free(&hints);
+    return flag && strcmp(value, expected) == 0;
+}
+
+static void assertions_are_returned_and_not_inherited(void) {
+    const char *any_tag = "mpi_assert_no_any_tag", *exact = "mpi_assert_exact_length";
+    MPI_Comm comms[4], copy;
+    MPI_Info hints;
+    MPI_Request request;
+    CHECK(has_hint(WORLD, any_tag, "false") && has_hint(WORLD, "mpi_memory_alloc_kinds", "mpi,system"));
+    MPI_Info_create(&hints);
+    MPI_Info_set(hints, any_tag, "true");
+    MPI_Comm_dup_with_info(WORLD, hints, &comms[0]);
+    MPI_Comm_idup_with_info(WORLD, hints, &comms[1], &request);
+    MPI_Wait(&request, IGNORE);
+    MPI_Comm_split_type(WORLD, MPI_COMM_TYPE_SHARED, 0, hints, &comms[2]);
+    MPI_Comm_create_from_group(everyone, "hinted", hints, MPI_ERRORS_ARE_FATAL, &comms[3]);
+    MPI_Info_delete(hints, any_tag);
+    MPI_Info_set(hints, exact, "true");
+    for (int i = 0; i < LENGTH(comms); i++) {
+        CHECK(has_hint(comms[i], any_tag, "true") && has_hint(comms[i], exact, "false"));
+        MPI_Comm_set_info(comms[i], hints);
+        CHECK(has_hint(comms[i], any_tag, "true") && has_hint(comms[i], exact, "true"));
+        MPI_Comm_dup(comms[i], &copy);
+        CHECK(has_hint(copy, any_tag, "false"));
+        MPI_Comm_free(&copy);
+        MPI_Comm_free(&comms[i]);
+    }
+    MPI_Info_free(&hints);
+}
+
 static void names_are_kept_and_not_inherited(void) {
     char name[MPI_MAX_OBJECT_NAME];
     int length;
@@ -161,6 +200,7 @@ int main(void) {
     RUN(an_intercommunicator_addresses_the_remote_group);
     RUN(attributes_are_copied_when_the_duplicate_is_begun);
     RUN(info_keeps_bytes_and_cuts_to_the_room_given);
+    RUN(assertions_are_returned_and_not_inherited);
     RUN(names_are_kept_and_not_inherited);
     MPI_Group_free(&everyone);
 

@@ -30,7 +30,23 @@ static void a_session_s_world_carries_messages(void) {
     CHECK(MPI_Session_finalize(&session) == MPI_SUCCESS && session == MPI_SESSION_NULL);
 }
 
+static void a_session_s_thread_level_must_be_one_of_the_four(void) {
+    const char *levels[] = {"MPI_THREAD_SINGLE", "MPI_THREAD_FUNNELED", "MPI_THREAD_SERIALIZED", "MPI_THREAD_MULTIPLE"};
+    MPI_Info hints;
+    MPI_Session session;
+    MPI_Info_create(&hints);
+    MPI_Info_set(hints, "thread_level", "MPI_THREAD_MANY");
+    REFUSED(MPI_ERR_OTHER, MPI_Session_init(hints, MPI_ERRORS_RETURN, &session));
+    for (int i = 0; i < LENGTH(levels); i++) {
+        MPI_Info_set(hints, "thread_level", levels[i]);
+        CHECK(MPI_Session_init(hints, MPI_ERRORS_RETURN, &session) == MPI_SUCCESS);
+        MPI_Session_finalize(&session);
+    }
+    MPI_Info_free(&hints);
+}
+
 int main(void) {
+    a_session_s_thread_level_must_be_one_of_the_four();
     a_session_s_world_carries_messages();
     a_session_s_world_carries_messages();
     CHECK(sends == 2);

@@ -2,7 +2,7 @@
 
 use weft_pml::{Comm, Group, Rank, Tag, raw};
 
-use super::{COMMS, Communicator, get, object};
+use super::{COMMS, Communicator, Hints, get, object};
 use crate::{
     abi::{CommHandle, ErrhandlerHandle, GroupHandle, InfoHandle, RequestHandle, constants::*},
     argument::{Out, Text},
@@ -20,8 +20,10 @@ fn duplicate(
     parent: CommHandle,
     original: &Communicator,
     comm: Option<Comm>,
+    hints: Hints,
 ) -> Result<CommHandle> {
-    let handle = COMMS.insert(original.child(comm, original.topology.clone()))?;
+    let handle =
+        COMMS.insert(Communicator { hints, ..original.child(comm, original.topology.clone()) })?;
     if let Err(error) = original.attributes.copy_to(parent, handle) {
         COMMS.remove(handle)?;
         return Err(error);
@@ -30,9 +32,9 @@ fn duplicate(
 }
 
 pub(crate) fn dup(comm: CommHandle, hints: InfoHandle, out: Out<CommHandle>) -> Result<()> {
-    info::check_hints(hints)?;
+    let hints = Hints::new(hints)?;
     let original = object(comm)?;
-    out.give(duplicate(comm, &original, Some(original.comm()?.dup()?))?)
+    out.give(duplicate(comm, &original, Some(original.comm()?.dup()?), hints)?)
 }
 
 pub(crate) fn idup(
@@ -41,10 +43,11 @@ pub(crate) fn idup(
     out: Out<CommHandle>,
     request: Out<RequestHandle>,
 ) -> Result<()> {
-    info::check_hints(hints)?;
+    let hints = Hints::new(hints)?;
     let (original, weft) = (object(comm)?, runtime::weft()?);
     let (id, pending) = original.comm()?.idup()?;
-    let handle = duplicate(comm, &original, None).inspect_err(|_| drop(raw::free(weft, id)))?;
+    let handle =
+        duplicate(comm, &original, None, hints).inspect_err(|_| drop(raw::free(weft, id)))?;
     let fill = move |_: &_| {
         let comm = pending.get()?;
         if let Ok(communicator) = object(handle) {
@@ -74,6 +77,7 @@ pub(crate) fn split_type(
     out: Out<CommHandle>,
 ) -> Result<()> {
     let resource = info::hint(hints, "mpi_hw_resource_type")?.unwrap_or_default();
+    let hints = Hints::new(hints)?;
     let by_host = match kind {
         COMM_TYPE_SHARED => true,
         COMM_TYPE_HW_GUIDED | COMM_TYPE_RESOURCE_GUIDED => {
@@ -89,7 +93,8 @@ pub(crate) fn split_type(
     let mut hosts = vec![own; everyone.size() as usize];
     everyone.allgather(&[own], &mut hosts)?;
     let color = hosts.iter().position(|&host| by_host && host == own).map(|first| first as u32);
-    original.give_child(parent.split(color, key)?, None, out)
+    let Some(part) = parent.split(color, key)? else { return out.give(COMM_NULL) };
+    out.give(COMMS.insert(Communicator { hints, ..original.child(Some(part), None) })?)
 }
 
 fn subgroup(comm: &Comm, group: GroupHandle) -> Result<Ref<Group>> {
@@ -171,7 +176,7 @@ pub(crate) fn from_groups(
     handler: ErrhandlerHandle,
     out: Out<CommHandle>,
 ) -> Result<()> {
-    info::check_hints(hints)?;
+    let hints = Hints::new(hints)?;
     let handler = Handler::new(handler, Target::Comm)?;
     let (members, tag, world) =
         (group::object(local)?, string_tag(name)?, runtime::weft()?.world());
@@ -189,7 +194,8 @@ pub(crate) fn from_groups(
         let remote_leader = Rank(group::world_rank(&remote, remote_leader)?);
         comm = comm.connect(member(&members.ranks, leader)?, Some((&world, remote_leader)), tag)?;
     }
-    out.give(COMMS.insert(Communicator::new(Some(comm), handler, members.session.clone()))?)
+    let communicator = Communicator::new(Some(comm), handler, members.session.clone());
+    out.give(COMMS.insert(Communicator { hints, ..communicator })?)
 }
 
 /// A member leaves only once the others have stopped using the communicator too.

@@ -1,6 +1,7 @@
 //! Communicators: their handles, and what MPI hangs on them.
 
 pub(crate) mod construct;
+mod hints;
 
 use std::sync::{Arc, Mutex, OnceLock};
 
@@ -14,11 +15,12 @@ use crate::{
         Result, Scope, fail,
         handler::{Handler, Target},
     },
-    group, info,
+    group,
     registry::{Ref, Registry, is_predefined, lock},
     topology::Topology,
     transfer::buffered::{Attachment, Attachments},
 };
+use hints::Hints;
 
 /// What a communicator's handle names.
 #[repr(C)]
@@ -27,6 +29,7 @@ pub(crate) struct Communicator {
     comm: OnceLock<Comm>,
     handler: Mutex<Handler>,
     name: Mutex<Vec<u8>>,
+    hints: Hints,
     pub(crate) attributes: Attributes,
     pub(crate) topology: Option<Arc<Topology>>,
     pub(crate) buffers: Attachments,
@@ -40,6 +43,7 @@ impl Communicator {
             comm: comm.map_or_else(OnceLock::new, OnceLock::from),
             handler: Mutex::new(handler),
             name: Mutex::default(),
+            hints: Hints::default(),
             attributes: Attributes::default(),
             topology: None,
             buffers: Attachments { own: Attachment::default(), session },
@@ -197,14 +201,10 @@ pub(crate) fn get_name(comm: CommHandle, out: TextOut, len: Out<i32>) -> Result<
     len.give(out.write(name, MAX_OBJECT_NAME)?)
 }
 
-/// Matching takes constant time whatever a program promises, so no hint is used.
 pub(crate) fn set_info(comm: CommHandle, hints: InfoHandle) -> Result<()> {
-    object(comm)?;
-    info::check_hints(hints)
+    object(comm)?.hints.update(hints)
 }
 
-/// The hints in use: none.
 pub(crate) fn get_info(comm: CommHandle, out: Out<InfoHandle>) -> Result<()> {
-    object(comm)?;
-    info::create(out)
+    object(comm)?.hints.give(out)
 }

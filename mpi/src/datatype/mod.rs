@@ -60,7 +60,7 @@ impl Type {
     #[inline(never)]
     fn check_buffer(&self, data: Address, count: i64) -> Result<usize> {
         let count = length(count)?;
-        if !self.committed.load(Relaxed) {
+        if count != 0 && !self.committed.load(Relaxed) {
             fail!(ERR_TYPE, "the datatype is not committed");
         }
         let len = self.layout.packed_len(count)?;
