@@ -205,6 +205,21 @@ impl From<Array<i64>> for Counts {
 }
 
 impl Counts {
+    pub(crate) fn address(self) -> usize {
+        match self {
+            Self::Small(array) => array.address(),
+            Self::Large(array) => array.address(),
+        }
+    }
+
+    /// An element that the call's other arguments say is there.
+    pub(crate) fn at(self, index: usize) -> Result<i64> {
+        Ok(match self {
+            Self::Small(array) => array.slice(index + 1)?[index].into(),
+            Self::Large(array) => array.slice(index + 1)?[index],
+        })
+    }
+
     pub(crate) fn to_vec(self, len: usize) -> Result<Vec<i64>> {
         if len > isize::MAX as usize / size_of::<i64>() {
             fail!(ERR_COUNT, "an array of {len} elements exceeds the address space");

@@ -6,7 +6,11 @@ use std::{
 };
 
 use crate::{
-    abi::constants::{ERR_INTERN, ERR_UNSUPPORTED_OPERATION, SUCCESS},
+    abi::{
+        Handle, MPICH_HABITS,
+        constants::{ERR_INTERN, SUCCESS},
+    },
+    argument::Out,
     error::{Error, Result, Scope, handler::raise},
 };
 
@@ -29,14 +33,12 @@ fn internal(panic: Box<dyn Any + Send>) -> Error {
     Error::new(ERR_INTERN, text.unwrap_or("Weft panicked"))
 }
 
+/// Sets the result of a constructor that has failed.
 #[cold]
-#[inline(never)]
-fn unsupported(function: &'static str, scope: Scope) -> i32 {
-    raise(
-        function,
-        scope,
-        Error::new(ERR_UNSUPPORTED_OPERATION, "Weft does not support this function"),
-    )
+fn leave_null<H: Handle>(result: *mut H) {
+    if MPICH_HABITS && let Ok(result) = Out::new(result, "result") {
+        result.set(H::NULL);
+    }
 }
 
 // A body that this ABI does not export is kept, so that both libraries use the same code.
@@ -51,13 +53,13 @@ fn unsupported(function: &'static str, scope: Scope) -> i32 {
 mod generated {
     use weft_pml::Mode;
 
-    use super::{guard, unsupported};
+    use super::{guard, leave_null};
     use crate::{
         abi::{constants::*, *},
         argument::*,
         collective::{Form::*, Many::*, One, Operands},
         datatype::construct::{Lengths, Unit},
-        error::{Scope, handler::Target},
+        error::{Result, Scope, handler::Target, unsupported},
         status::StatusSlot,
         *,
     };

@@ -1,4 +1,4 @@
-//! All that differs between the two ABIs: the width of a handle, the layout of a status, and constants.
+//! All that differs between the two ABIs: the width of a handle, the layout of a status, constants, and MPICH's habits.
 
 #[cfg_attr(standard_abi, path = "standard.rs")]
 #[cfg_attr(not(standard_abi), path = "mpich.rs")]
@@ -6,7 +6,9 @@ mod encoding;
 
 #[cfg(not(standard_abi))]
 pub(crate) use encoding::prepare_bindings;
-pub(crate) use encoding::{CStatus, RawHandle, UNWEIGHTED, VERSION, WEIGHTS_EMPTY, is_dup_fn};
+pub(crate) use encoding::{
+    CStatus, MPICH_HABITS, RawHandle, UNWEIGHTED, VERSION, WEIGHTS_EMPTY, is_dup_fn,
+};
 
 /// `mpi.h`'s constants, without `MPI_` (`MPI_2INT` is `TWO_INT`). `CLASSES` lists the error classes, and `DATATYPES`
 /// the predefined datatypes.

@@ -8,6 +8,8 @@ pub(crate) type RawHandle = usize;
 
 pub(crate) const VERSION: (i32, i32) = (ABI_VERSION, ABI_SUBVERSION);
 
+pub(crate) const MPICH_HABITS: bool = false;
+
 /// `MPI_Status`, aligned as its `int`s are.
 #[derive(Clone, Copy, Default)]
 #[repr(C, packed(4))]

@@ -1,5 +1,6 @@
 //! Collectives. Each function here serves the blocking, non-blocking and persistent forms.
 
+mod alias;
 mod movement;
 mod reduction;
 

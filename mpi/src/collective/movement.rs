@@ -5,7 +5,7 @@ use weft_pml::{
     raw::{Blocks, Buffer, Collective},
 };
 
-use super::{Form, role};
+use super::{Form, alias, role};
 use crate::{
     abi::{CommHandle, DatatypeHandle, constants::*},
     argument::{Address, Array, Counts},
@@ -50,9 +50,9 @@ pub(crate) enum Many {
 
 impl Many {
     #[inline(always)]
-    fn is_in_place(self) -> bool {
+    pub(super) fn data(self) -> Address {
         let (Self::Even(data, ..) | Self::Varying(data, ..) | Self::Mixed(data, ..)) = self;
-        data.is_in_place()
+        data
     }
 
     /// The blocks of `peers` peers, or if `None` only their kind. A list is put in `list`.
@@ -122,48 +122,45 @@ pub(crate) fn broadcast(data: One, root: i32, comm: CommHandle, form: Form) -> R
     form.perform(comm, Collective::Broadcast { buffer, root: role.root })
 }
 
-pub(crate) fn gather(send: One, recv: Many, root: i32, comm: CommHandle, form: Form) -> Result<()> {
+pub(crate) fn gather(own: One, all: Many, root: i32, comm: CommHandle, form: Form) -> Result<()> {
     let (comm, holds, mut list) = (&*comm::get(comm)?, &Holds::default(), Vec::new());
     let role = role(comm, root)?;
-    let recv = recv.blocks(holds, role.is_root.then_some(comm.remote_size()), &mut list)?;
-    form.perform(
-        comm,
-        Collective::Gather { send: send.optional(holds, role.has_block)?, recv, root: role.root },
-    )
+    let recv = all.blocks(holds, role.is_root.then_some(comm.remote_size()), &mut list)?;
+    let send = own.optional(holds, role.has_block)?;
+    if role.is_root {
+        alias::check_own_block(own, all, comm)?;
+    }
+    form.perform(comm, Collective::Gather { send, recv, root: role.root })
 }
 
-pub(crate) fn scatter(
-    send: Many,
-    recv: One,
-    root: i32,
-    comm: CommHandle,
-    form: Form,
-) -> Result<()> {
+pub(crate) fn scatter(all: Many, own: One, root: i32, comm: CommHandle, form: Form) -> Result<()> {
     let (comm, holds, mut list) = (&*comm::get(comm)?, &Holds::default(), Vec::new());
     let role = role(comm, root)?;
-    let send = send.blocks(holds, role.is_root.then_some(comm.remote_size()), &mut list)?;
-    form.perform(
-        comm,
-        Collective::Scatter { send, recv: recv.optional(holds, role.has_block)?, root: role.root },
-    )
+    let send = all.blocks(holds, role.is_root.then_some(comm.remote_size()), &mut list)?;
+    let recv = own.optional(holds, role.has_block)?;
+    if role.is_root {
+        alias::check_own_block(own, all, comm)?;
+    }
+    form.perform(comm, Collective::Scatter { send, recv, root: role.root })
 }
 
-pub(crate) fn allgather(send: One, recv: Many, comm: CommHandle, form: Form) -> Result<()> {
+pub(crate) fn allgather(own: One, all: Many, comm: CommHandle, form: Form) -> Result<()> {
     let (comm, holds, mut list) = (&*comm::get(comm)?, &Holds::default(), Vec::new());
-    let recv = recv.blocks(holds, Some(comm.remote_size()), &mut list)?;
-    form.perform(comm, Collective::Allgather { send: send.optional(holds, true)?, recv })
+    let recv = all.blocks(holds, Some(comm.remote_size()), &mut list)?;
+    let send = own.optional(holds, true)?;
+    alias::check_own_block(own, all, comm)?;
+    form.perform(comm, Collective::Allgather { send, recv })
 }
 
 #[inline]
-pub(crate) fn alltoall(send: Many, recv: Many, comm: CommHandle, form: Form) -> Result<()> {
+pub(crate) fn alltoall(from: Many, into: Many, comm: CommHandle, form: Form) -> Result<()> {
     let (comm, holds) = (&*comm::get(comm)?, &Holds::default());
-    let (mut sent, mut received) = (Vec::new(), Vec::new());
-    let peers = Some(comm.remote_size());
-    let send = if send.is_in_place() { None } else { Some(send.blocks(holds, peers, &mut sent)?) };
-    form.perform(
-        comm,
-        Collective::Alltoall { send, recv: recv.blocks(holds, peers, &mut received)? },
-    )
+    let (peers, mut sent, mut received) = (Some(comm.remote_size()), Vec::new(), Vec::new());
+    let is_in_place = from.data().is_in_place();
+    let send = if is_in_place { None } else { Some(from.blocks(holds, peers, &mut sent)?) };
+    let recv = into.blocks(holds, peers, &mut received)?;
+    alias::check_exchange(from, into, comm)?;
+    form.perform(comm, Collective::Alltoall { send, recv })
 }
 
 pub(crate) fn neighbor_allgather(

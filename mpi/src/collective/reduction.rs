@@ -5,7 +5,7 @@ use weft_pml::{
     raw::{Collective, Elements, Operation},
 };
 
-use super::{Form, role};
+use super::{Form, alias, role};
 use crate::{
     abi::{CommHandle, DatatypeHandle, OpHandle, constants::*},
     argument::{Address, Counts, length},
@@ -41,6 +41,9 @@ impl Operands {
         }
         if send.is_in_place() && (wanted.is_none() || comm.is_inter()) {
             fail!(ERR_BUFFER, "this process cannot use MPI_IN_PLACE in this reduction");
+        }
+        if wanted.is_some() && !comm.is_inter() {
+            alias::check_reduction(send, recv, count)?;
         }
         let send = datatype.elements(if send.is_in_place() { recv } else { send }, count)?;
         Ok((send, recv.0, operation::resolve(op, handle, datatype)?))

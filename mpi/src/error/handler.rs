@@ -1,6 +1,6 @@
 //! Error handlers, and the choice of the one that hears of an error.
 
-use std::sync::{Mutex, Once, OnceLock};
+use std::sync::{Mutex, OnceLock};
 
 use super::{Error, Result, Scope, code, fail};
 use crate::{
@@ -50,7 +50,8 @@ impl Drop for Function {
 /// The program's handlers. Each keeps one handle for life, counted by the program's copies and by objects that use it.
 static FUNCTIONS: Registry<ErrhandlerHandle, Counted<Function>> = Registry::new();
 
-static FOR_FILES: Mutex<Handler> = Mutex::new(Handler(ERRORS_RETURN));
+/// The handler that the program has chosen for `MPI_FILE_NULL`.
+static FOR_FILES: Mutex<Option<Handler>> = Mutex::new(None);
 
 /// A counted reference to an error handler.
 pub(crate) struct Handler(ErrhandlerHandle);
@@ -139,11 +140,6 @@ fn release(handle: ErrhandlerHandle) -> Result<()> {
 pub(crate) fn raise(function: &'static str, scope: Scope, error: Error) -> i32 {
     let code = if error.0.requested { error.0.class } else { error.code(function) };
     let last_words = || format!("{function}: {} ({})", error.0.cause, code::class_name(code));
-    if matches!(scope, Scope::File) && file_handler().0 == ERRORS_RETURN {
-        // Files are not fatal by default, so a program that checks no codes would lose its output unawares.
-        static WARNING: Once = Once::new();
-        WARNING.call_once(|| log::warn!(target: "weft_mpi", "{}", last_words()));
-    }
     dispatch(error.0.scope.unwrap_or(scope), code, last_words);
     if error.0.requested { SUCCESS } else { code }
 }
@@ -173,7 +169,11 @@ fn dispatch(scope: Scope, code: i32, last_words: impl FnOnce() -> String) {
 }
 
 fn file_handler() -> Handler {
-    lock(&FOR_FILES).clone()
+    lock(&FOR_FILES).clone().unwrap_or(Handler(ERRORS_RETURN))
+}
+
+pub(super) fn is_chosen_for_files() -> bool {
+    lock(&FOR_FILES).is_some()
 }
 
 /// `MPI_Comm_call_errhandler` and its kin. [`raise`] calls the handler, where no guard stops its exceptions.
@@ -234,6 +234,6 @@ pub(crate) fn get_for_files(file: FileHandle, out: Out<ErrhandlerHandle>) -> Res
 
 pub(crate) fn set_for_files(file: FileHandle, handler: ErrhandlerHandle) -> Result<()> {
     file_scope(file)?;
-    let _old = std::mem::replace(&mut *lock(&FOR_FILES), Handler::new(handler, Target::File)?);
+    let _old = lock(&FOR_FILES).replace(Handler::new(handler, Target::File)?);
     Ok(())
 }

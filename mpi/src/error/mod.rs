@@ -2,6 +2,7 @@
 
 pub(crate) mod code;
 pub(crate) mod handler;
+pub(crate) mod unsupported;
 
 use std::fmt;
 

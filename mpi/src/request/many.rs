@@ -7,7 +7,7 @@ use weft_pml::{
 
 use super::{show, state, wait_for};
 use crate::{
-    abi::{RequestHandle, constants::*},
+    abi::{MPICH_HABITS, RequestHandle, constants::*},
     argument::{Array, ArrayMut, Out, length},
     error::{Error, Result},
     runtime,
@@ -132,6 +132,8 @@ impl Requests<'_> {
             let outcome = self.collect(weft, next, out.at(next));
             if outcome.is_err() || first_failure.is_some() {
                 record(outcome, &mut first_failure, out, next);
+            } else {
+                note_success(out.at(next));
             }
             next += 1;
         }
@@ -142,7 +144,11 @@ impl Requests<'_> {
     fn collect_complete(&mut self, weft: &Weft, first: usize, out: StatusSlot) -> usize {
         let Self::Wait(handles) = self else { return 0 };
         let ids = handles[first..].iter().map(|&handle| handle.into());
-        let fill = |position, status: &Status| out.at(position).fill(status, status.delivered);
+        let fill = |position, status: &Status| {
+            let out = out.at(position);
+            out.fill(status, status.delivered);
+            note_success(out);
+        };
         // SAFETY: none of these calls Weft.
         let taken = unsafe {
             match out.is_ignored() {
@@ -201,6 +207,14 @@ impl Requests<'_> {
             indices.iter_mut().zip(ended).map(|(slot, (index, _))| *slot = index as i32).count();
         count.set(found as i32);
         self.collect_each(weft, indices[..found].iter().map(|&index| index as usize), out)
+    }
+}
+
+/// MPICH's `MPI_Waitall`, and no other of its calls, sets `MPI_ERROR` even if no request fails.
+#[inline(always)]
+fn note_success(out: StatusSlot) {
+    if MPICH_HABITS {
+        out.set_error(SUCCESS);
     }
 }
 

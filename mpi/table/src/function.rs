@@ -1,6 +1,6 @@
 //! Reads the table of functions.
 
-use crate::{Abi, rows};
+use crate::{Abi, is_handle, rows};
 
 const FILES: [&str; 20] = [
     include_str!("../functions/environment.txt"),
@@ -65,6 +65,22 @@ impl Function {
     pub(crate) fn symbols(&self) -> Vec<String> {
         let profiled = (!self.private).then(|| format!("P{}", self.name));
         [self.name.clone()].into_iter().chain(profiled).collect()
+    }
+
+    pub(crate) fn is_file_io(&self) -> bool {
+        self.name.starts_with("MPI_File_") || self.name.starts_with("MPI_Register_datarep")
+    }
+
+    /// The parameters through which it returns new objects, and which MPICH makes null when it fails.
+    pub(crate) fn new_handles(&self) -> impl Iterator<Item = &Parameter> {
+        const TAKE_A_HANDLE: [&str; 7] =
+            ["_free", "_commit", "_disconnect", "_finalize", "_close", "_Mrecv", "_Imrecv"];
+        let is_result = |p: &&Parameter| is_handle(p.base) && (p.stars, p.brackets) == ("*", "");
+        let results = self.parameters.iter().filter(is_result);
+        // A transfer's request is left alone.
+        let constructs = !TAKE_A_HANDLE.iter().any(|verb| self.name.contains(verb))
+            && (results.clone().any(|p| p.base != "Request") || self.name == "MPI_Grequest_start");
+        results.filter(move |_| constructs)
     }
 
     fn parse(section: &str, row: &'static str) -> Option<Self> {

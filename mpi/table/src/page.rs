@@ -6,8 +6,8 @@ const INTRODUCTION: &str = "# MPI functions
 
 Generated from `mpi/table` by `cargo run -p weft-mpi-table page > docs/mpi-functions.md`.
 
-Every function here is exported, also under its `PMPI_` name. An unsupported one raises
-`MPI_ERR_UNSUPPORTED_OPERATION`, naming itself. `[_c]` marks a large-count form, and † a function that only
+Every function here is exported, also under its `PMPI_` name. An unsupported one logs its name and raises
+`MPI_ERR_UNSUPPORTED_OPERATION`. `[_c]` marks a large-count form, and † a function that only
 `libmpi.so.12` has. [mpi.md](mpi.md) has the limits of those that work.
 ";
 

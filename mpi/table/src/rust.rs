@@ -67,12 +67,15 @@ fn entry_point(function: &Function, abi: Abi) -> String {
 
 fn body(function: &Function) -> String {
     let (name, scope) = (&function.name, scope(function));
+    let nulls: String =
+        function.new_handles().map(|p| format!("leave_null({}); ", p.name)).collect();
     let Some(implementation) = function.implementation else {
         assert!(
             function.returns.is_none(),
             "{name} returns no error code, so it needs an implementation"
         );
-        return format!("unsupported({name:?}, {scope})");
+        let raise = if function.is_file_io() { "raise_for_file" } else { "raise" };
+        return format!("{nulls}unsupported::{raise}({name:?}, {scope})");
     };
     let expression = expand(implementation, &function.parameters);
     if function.returns.is_some() {
@@ -83,9 +86,11 @@ fn body(function: &Function) -> String {
     let used = function.parameters.iter().filter(|parameter| words.contains(&parameter.name));
     let conversions: String = used.filter_map(conversion).collect();
     let large = function.large;
-    format!(
-        "guard({name:?}, {scope}, #[inline(always)] move || {{ let large = {large}; {conversions}{expression} }})"
-    )
+    let mut body = format!("{{ let large = {large}; {conversions}{expression} }}");
+    if !nulls.is_empty() {
+        body = format!("(move || -> Result<()> {body})().inspect_err(|_| {{ {nulls}}})");
+    }
+    format!("guard({name:?}, {scope}, #[inline(always)] move || {body})")
 }
 
 /// The object whose error handler hears of the function's errors.
@@ -99,9 +104,6 @@ fn scope(function: &Function) -> String {
             .iter()
             .find(|p| p.base == kind && p.stars.is_empty() && p.brackets.is_empty())
     };
-    if function.name.starts_with("MPI_File_") && !function.name.ends_with("_errhandler") {
-        return "Scope::File".into();
-    }
     ["Comm", "Session", "Errhandler"]
         .into_iter()
         .filter(|&kind| kind != "Errhandler" || !function.name.ends_with("_errhandler"))

@@ -1,5 +1,6 @@
 //! Our own C and C++ programs, in both ABIs. Their cases are in tests/mpi.
 
+use weft_mpi_table::Abi;
 use weft_tests::Job;
 
 use super::{ABIS, compile, has};
@@ -85,5 +86,34 @@ fn an_object_outlives_the_calls_that_use_it() {
     if has("valgrind") {
         let valgrind = ["valgrind", "--quiet", "--error-exitcode=9", "--fair-sched=yes"];
         passes("lifetimes.c", &[(2, Job::new(2).only(&["shm", "tcp"]).once().under(&valgrind))]);
+    }
+}
+
+#[test]
+fn mpich_s_abi_has_mpich_s_habits() {
+    let program = compile("tests/mpi/mpich_habits.c", Abi::Mpich);
+    for outcome in Job::new(2).once().launch_program(program, [""; 0]) {
+        outcome.assert_success().assert_says("2 ranks on Weft");
+    }
+}
+
+#[test]
+fn each_missing_function_is_logged_and_a_file_call_is_fatal_unless_a_handler_was_chosen() {
+    let job = Job::new(1).once();
+    for abi in ABIS {
+        let program = compile("tests/mpi/unsupported.c", abi);
+        for outcome in job.launch_program(&program, ["none"]) {
+            outcome.assert_failure().assert_says("rank 0: MPI_File_open: Weft does not support");
+        }
+        for handler in ["file", "communicator"] {
+            for outcome in job.launch_program(&program, [handler]) {
+                for name in ["T_init_thread", "File_open", "File_write", "File_close", "Win_fence"]
+                {
+                    let line = format!("MPI_{name}: Weft does not support this function");
+                    let times = outcome.assert_success().stderr.matches(&line).count();
+                    assert_eq!(times, 1, "{name}\n{outcome}");
+                }
+            }
+        }
     }
 }
