@@ -1,8 +1,10 @@
 //! Makes an MPI binary load Weft's library in place of the one that it was built with.
 //!
 //! `LD_LIBRARY_PATH` is enough for most. It loses to a `DT_RPATH`, and to a program that opens a
-//! library by its path, so those get a preload. Preloading always would put Weft ahead of a
-//! profiler that the program links, and would have to guess the ABI.
+//! library by its path, so those get a preload. Preloading always would have to guess the ABI.
+//!
+//! What is preloaded is a stand-in (`mpi/preload`), since the library itself would come ahead of
+//! a profiler that the program links.
 
 use super::{Job, spawn::find_program};
 use anyhow::{Result, bail, ensure};
@@ -16,7 +18,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-/// Which of Weft's MPI libraries is loaded ahead of the program's own.
+/// Which of Weft's MPI libraries is loaded in place of the program's own.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
 pub(crate) enum Preload {
     /// Decide from the program's file
@@ -34,11 +36,20 @@ struct Library {
     file: &'static str,
     /// What binaries ask for.
     names: &'static [&'static str],
+    /// One for each name.
+    stand_ins: &'static [&'static str],
 }
 
-const MPICH: Library =
-    Library { file: "libweft_mpi.so", names: &["libmpi.so.12", "libmpich.so.12"] };
-const STANDARD: Library = Library { file: "libweft_mpi_abi.so", names: &["libmpi_abi.so.1"] };
+const MPICH: Library = Library {
+    file: "libweft_mpi.so",
+    names: &["libmpi.so.12", "libmpich.so.12"],
+    stand_ins: &["libweft_preload_mpi.so", "libweft_preload_mpich.so"],
+};
+const STANDARD: Library = Library {
+    file: "libweft_mpi_abi.so",
+    names: &["libmpi_abi.so.1"],
+    stand_ins: &["libweft_preload_mpi_abi.so"],
+};
 const OPEN_MPI: &str = "libmpi.so.40";
 
 /// How many words of a command line or a script may name the real program behind a wrapper.
@@ -46,8 +57,12 @@ const WORDS_EXAMINED: usize = 256;
 const SCRIPT_EXAMINED: u64 = 16 << 10;
 
 pub(super) fn environment(job: &Job, program: &Path) -> Result<Vec<(OsString, OsString)>> {
+    let earlier = |name: &str| {
+        let given = job.env.iter().rfind(|pair| pair.0 == name).map(|pair| pair.1.clone());
+        given.or_else(|| env::var_os(name)).filter(|value| !value.is_empty())
+    };
     let (wanted, must_preload) = match job.preload {
-        Preload::Auto => judge(program, &job.args)?,
+        Preload::Auto => judge(program, &job.args, &earlier("LD_PRELOAD").unwrap_or_default())?,
         Preload::Mpich => (Some(&MPICH), true),
         Preload::Abi => (Some(&STANDARD), true),
         Preload::None => (None, false),
@@ -62,21 +77,20 @@ pub(super) fn environment(job: &Job, program: &Path) -> Result<Vec<(OsString, Os
         return Ok(Vec::new());
     };
     let linked = [MPICH, STANDARD].map(|library| link(&folder, &library)) == [true; 2];
-    let earlier = |name: &str| {
-        let given = job.env.iter().rfind(|pair| pair.0 == name).map(|pair| pair.1.clone());
-        given.or_else(|| env::var_os(name)).filter(|value| !value.is_empty())
-    };
-    let list = |name: &str, items: [Option<OsString>; 2]| {
-        (name.into(), items.into_iter().flatten().collect::<Vec<_>>().join(OsStr::new(":")))
-    };
-    let search_path = [Some(folder.clone().into()), earlier("LD_LIBRARY_PATH")];
-    let mut variables = vec![list("LD_LIBRARY_PATH", search_path)];
+    let list = |name: &str, items: Vec<OsString>| (name.into(), items.join(OsStr::new(":")));
+    let search_path = [folder.clone().into()].into_iter().chain(earlier("LD_LIBRARY_PATH"));
+    let mut variables = vec![list("LD_LIBRARY_PATH", search_path.collect())];
     if must_preload || (wanted.is_some() && !linked) {
-        let file = wanted.unwrap_or(&MPICH).file;
         // LD_PRELOAD splits at spaces, but a bare name is found on the search path.
         let has_space = folder.as_os_str().as_bytes().contains(&b' ');
-        let library = if has_space { file.into() } else { folder.join(file).into() };
-        variables.push(list("LD_PRELOAD", [earlier("LD_PRELOAD"), Some(library)]));
+        let mut preloads = Vec::from_iter(earlier("LD_PRELOAD"));
+        for file in wanted.unwrap_or(&MPICH).stand_ins {
+            let path = folder.join(file);
+            // The loader would go on without it, and run the other MPI.
+            ensure!(path.exists(), "{} is missing: build or install all of Weft", path.display());
+            preloads.push(if has_space { file.into() } else { path.into() });
+        }
+        variables.push(list("LD_PRELOAD", preloads));
     }
     Ok(variables)
 }
@@ -99,16 +113,18 @@ fn link(folder: &Path, library: &Library) -> bool {
 }
 
 /// The library that the job is seen to need, and whether only a preload is sure to win.
-fn judge(program: &Path, args: &[OsString]) -> Result<(Option<&'static Library>, bool)> {
+fn judge(
+    program: &Path,
+    args: &[OsString],
+    preloaded: &OsStr,
+) -> Result<(Option<&'static Library>, bool)> {
     let mut loads_unseen = false;
     for path in candidates(program, args) {
         let Some((needed, has_rpath)) = dependencies(&path) else { continue };
-        let needs = |name: &&str| needed.iter().any(|needed| needed == name);
-        if let Some(library) = [&STANDARD, &MPICH].into_iter().find(|it| it.names.iter().any(needs))
-        {
+        if let Some(library) = library_among(&needed) {
             return Ok((Some(library), has_rpath));
         }
-        if path == program && needs(&OPEN_MPI) {
+        if path == program && needed.iter().any(|name| name == OPEN_MPI) {
             bail!(
                 "{} was built for Open MPI ({OPEN_MPI}), whose ABI Weft does not have: \
                  build it with Weft's or MPICH's mpicc",
@@ -118,7 +134,20 @@ fn judge(program: &Path, args: &[OsString]) -> Result<(Option<&'static Library>,
         let name = path.file_name().unwrap_or_default().as_bytes();
         loads_unseen |= has_rpath || name.starts_with(b"python") || name.starts_with(b"julia");
     }
-    Ok((None, loads_unseen))
+    // A profiler that the user preloads may be all that links an MPI library.
+    let preloaded = preloaded.as_bytes().split(|byte| b": ".contains(byte));
+    let linked = preloaded
+        .filter_map(|path| dependencies(Path::new(OsStr::from_bytes(path))))
+        .find_map(|(needed, has_rpath)| Some((library_among(&needed)?, has_rpath)));
+    Ok(match linked {
+        Some((library, has_rpath)) => (Some(library), has_rpath || loads_unseen),
+        None => (None, loads_unseen),
+    })
+}
+
+fn library_among(needed: &[String]) -> Option<&'static Library> {
+    let is_needed = |name: &&str| needed.iter().any(|needed| needed == name);
+    [&STANDARD, &MPICH].into_iter().find(|library| library.names.iter().any(is_needed))
 }
 
 /// The program, then the programs that its arguments name, then those that their scripts name.

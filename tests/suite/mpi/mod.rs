@@ -5,6 +5,7 @@ mod bindings;
 mod build_systems;
 mod intel_benchmarks;
 mod last_words;
+mod profilers;
 mod programs;
 
 use std::{
