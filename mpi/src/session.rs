@@ -12,12 +12,16 @@ use crate::{
         handler::{Handler, Target},
     },
     group, info,
-    registry::{Registry, lock},
+    registry::{Ref, Registry, lock},
     runtime,
     transfer::buffered::Attachment,
 };
 
 const PROCESS_SETS: [&str; 2] = ["mpi://WORLD", "mpi://SELF"];
+
+/// Whichever a program asks for, it gets the last.
+const THREAD_LEVELS: [&str; 4] =
+    ["MPI_THREAD_SINGLE", "MPI_THREAD_FUNNELED", "MPI_THREAD_SERIALIZED", "MPI_THREAD_MULTIPLE"];
 
 struct Session {
     handler: Mutex<Handler>,
@@ -31,7 +35,12 @@ pub(crate) fn init(
     handler: ErrhandlerHandle,
     out: Out<SessionHandle>,
 ) -> Result<()> {
-    info::check_hints(hints)?;
+    if let Some(level) = info::hint(hints, "thread_level")?
+        && !THREAD_LEVELS.iter().any(|known| known.as_bytes() == level)
+    {
+        let level = String::from_utf8_lossy(&level).into_owned();
+        fail!(ERR_OTHER, "the thread_level {level:?} is none of {}", THREAD_LEVELS.join(", "));
+    }
     let handler = Mutex::new(Handler::new(handler, Target::Session)?);
     runtime::open_session()?;
     out.give(SESSIONS.insert(Session { handler, buffer: Attachment::default() })?)
@@ -44,8 +53,8 @@ pub(crate) fn finalize(handle: Out<SessionHandle>) -> Result<()> {
     handle.give(SESSION_NULL)
 }
 
-pub(crate) fn buffer(session: SessionHandle) -> Result<&'static Attachment> {
-    Ok(&SESSIONS.get(session)?.buffer)
+pub(crate) fn buffer(session: SessionHandle) -> Result<Ref<Attachment>> {
+    Ok(SESSIONS.get(session)?.map(|session| &session.buffer))
 }
 
 pub(crate) fn handler(session: SessionHandle) -> Result<Handler> {
@@ -62,10 +71,7 @@ pub(crate) fn set_handler(session: SessionHandle, handler: ErrhandlerHandle) -> 
 
 pub(crate) fn get_info(session: SessionHandle, out: Out<InfoHandle>) -> Result<()> {
     SESSIONS.get(session)?;
-    info::give(
-        [("thread_level", "MPI_THREAD_MULTIPLE"), ("mpi_memory_alloc_kinds", "mpi,system")],
-        out,
-    )
+    info::give([("thread_level", "MPI_THREAD_MULTIPLE"), info::MEMORY_KINDS], out)
 }
 
 pub(crate) fn set_count(session: SessionHandle, hints: InfoHandle, count: Out<i32>) -> Result<()> {

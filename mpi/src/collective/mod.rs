@@ -1,5 +1,6 @@
 //! Collectives. Each function here serves the blocking, non-blocking and persistent forms.
 
+mod alias;
 mod movement;
 mod reduction;
 
@@ -78,5 +79,5 @@ fn role(comm: &Comm, root: i32) -> Result<Role> {
 
 #[inline(always)]
 pub(crate) fn barrier(comm: CommHandle, form: Form) -> Result<()> {
-    form.perform(comm::get(comm)?, Collective::Barrier)
+    form.perform(&*comm::get(comm)?, Collective::Barrier)
 }
