@@ -1,4 +1,4 @@
-//! `weft explain`, `weft run --explain` and `weft inspect`.
+//! `weft explain`, `weft run`'s command line and `weft inspect`.
 
 use serde_json::{Value, json};
 use std::{
@@ -6,13 +6,16 @@ use std::{
     io::Read,
     os::{
         linux::net::SocketAddrExt,
-        unix::net::{SocketAddr, UnixStream},
+        unix::{
+            net::{SocketAddr, UnixStream},
+            process::CommandExt,
+        },
     },
     process, thread,
     time::{Duration, Instant},
 };
 use weft_pml::{Mode, Rank, Tag, Weft, tools::InspectAddress};
-use weft_tests::{Job, Outcome, run_command, skip, weft_command};
+use weft_tests::{Job, Outcome, artifact, run_command, skip, weft_command};
 
 fn weft(args: &[&str]) -> Outcome {
     run_command(weft_command().args(args))
@@ -72,11 +75,35 @@ fn explain_fails_when_nothing_reaches_a_peer() {
 }
 
 #[test]
+fn explain_as_a_rank_fails_once_every_rank_has_printed() {
+    let job = ["run", "-n", "2", "--transports", "^shm,^tcp,^verbs"];
+    run_command(weft_command().args(job).arg(artifact("weft")).args(["explain", "--as-rank"]))
+        .assert_failure()
+        .assert_says("rank 0 to rank 1")
+        .assert_says("rank 1 to rank 0");
+}
+
+#[test]
 fn a_real_job_explains_its_routes_when_asked() {
     for outcome in Job::new(4).only(&["tcp"]).option("--explain").run(|_| {}) {
         outcome
             .assert_says("rank 1 to ranks 0,2-3: tcp on lo")
             .assert_says("rank 3 to ranks 0-2: tcp");
+    }
+}
+
+#[test]
+fn a_second_program_is_refused_and_a_colon_after_two_dashes_is_an_argument() {
+    for (name, first) in [("weft", &["run"][..]), ("mpiexec", &[])] {
+        let run =
+            |line: &str| run_command(weft_command().arg0(name).args(first).args(line.split(' ')));
+        for line in ["-n 1 echo a : -n 1 echo b", "echo a : echo b", "echo -- : echo b"] {
+            let outcome = run(line);
+            outcome.assert_failure().assert_says("a job runs one program");
+            assert_eq!(outcome.stdout, "");
+        }
+        assert_eq!(run("-n 1 -- echo a : -- b").assert_success().stdout, "a : -- b\n");
+        assert_eq!(run("-n 1 echo a:b ::").assert_success().stdout, "a:b ::\n");
     }
 }
 

@@ -2,7 +2,7 @@
 
 use weft_pml::{Comm, Group, Rank, Tag, raw};
 
-use super::{COMMS, Communicator, get, give, object};
+use super::{COMMS, Communicator, Hints, get, object};
 use crate::{
     abi::{CommHandle, ErrhandlerHandle, GroupHandle, InfoHandle, RequestHandle, constants::*},
     argument::{Out, Text},
@@ -10,13 +10,20 @@ use crate::{
         Error, Result, Scope, fail,
         handler::{Handler, Target},
     },
-    group, info, runtime, status,
+    group, info,
+    registry::Ref,
+    runtime, status,
 };
 
-/// Registers a duplicate of `parent`, with its topology and attributes.
-fn duplicate(parent: CommHandle, comm: Option<Comm>) -> Result<CommHandle> {
-    let original = object(parent)?;
-    let handle = COMMS.insert(original.child(comm, original.topology.clone()))?;
+/// Registers a duplicate of `original`, whose handle is `parent`, with its topology and attributes.
+fn duplicate(
+    parent: CommHandle,
+    original: &Communicator,
+    comm: Option<Comm>,
+    hints: Hints,
+) -> Result<CommHandle> {
+    let handle =
+        COMMS.insert(Communicator { hints, ..original.child(comm, original.topology.clone()) })?;
     if let Err(error) = original.attributes.copy_to(parent, handle) {
         COMMS.remove(handle)?;
         return Err(error);
@@ -25,8 +32,9 @@ fn duplicate(parent: CommHandle, comm: Option<Comm>) -> Result<CommHandle> {
 }
 
 pub(crate) fn dup(comm: CommHandle, hints: InfoHandle, out: Out<CommHandle>) -> Result<()> {
-    info::check_hints(hints)?;
-    out.give(duplicate(comm, Some(get(comm)?.dup()?))?)
+    let hints = Hints::new(hints)?;
+    let original = object(comm)?;
+    out.give(duplicate(comm, &original, Some(original.comm()?.dup()?), hints)?)
 }
 
 pub(crate) fn idup(
@@ -35,10 +43,11 @@ pub(crate) fn idup(
     out: Out<CommHandle>,
     request: Out<RequestHandle>,
 ) -> Result<()> {
-    info::check_hints(hints)?;
-    let weft = get(comm)?.weft();
-    let (id, pending) = get(comm)?.idup()?;
-    let handle = duplicate(comm, None).inspect_err(|_| drop(raw::free(weft, id)))?;
+    let hints = Hints::new(hints)?;
+    let (original, weft) = (object(comm)?, runtime::weft()?);
+    let (id, pending) = original.comm()?.idup()?;
+    let handle =
+        duplicate(comm, &original, None, hints).inspect_err(|_| drop(raw::free(weft, id)))?;
     let fill = move |_: &_| {
         let comm = pending.get()?;
         if let Ok(communicator) = object(handle) {
@@ -55,7 +64,8 @@ pub(crate) fn split(comm: CommHandle, color: i32, key: i32, out: Out<CommHandle>
     if color < 0 && color != UNDEFINED {
         fail!(ERR_ARG, "the color {color} is negative");
     }
-    give(comm, get(comm)?.split(color.try_into().ok(), key)?, None, out)
+    let original = object(comm)?;
+    original.give_child(original.comm()?.split(color.try_into().ok(), key)?, None, out)
 }
 
 /// The host is the only resource that Weft can split by.
@@ -67,6 +77,7 @@ pub(crate) fn split_type(
     out: Out<CommHandle>,
 ) -> Result<()> {
     let resource = info::hint(hints, "mpi_hw_resource_type")?.unwrap_or_default();
+    let hints = Hints::new(hints)?;
     let by_host = match kind {
         COMM_TYPE_SHARED => true,
         COMM_TYPE_HW_GUIDED | COMM_TYPE_RESOURCE_GUIDED => {
@@ -75,16 +86,18 @@ pub(crate) fn split_type(
         COMM_TYPE_HW_UNGUIDED | UNDEFINED => false,
         _ => fail!(ERR_ARG, "{kind} is not a type of split"),
     };
-    let parent = get(comm)?;
+    let original = object(comm)?;
+    let parent = original.comm()?;
     let everyone = if parent.is_inter() { parent.merge(false)? } else { parent.clone() };
     let own = parent.weft().host_id();
     let mut hosts = vec![own; everyone.size() as usize];
     everyone.allgather(&[own], &mut hosts)?;
     let color = hosts.iter().position(|&host| by_host && host == own).map(|first| first as u32);
-    give(comm, parent.split(color, key)?, None, out)
+    let Some(part) = parent.split(color, key)? else { return out.give(COMM_NULL) };
+    out.give(COMMS.insert(Communicator { hints, ..original.child(Some(part), None) })?)
 }
 
-fn subgroup(comm: &Comm, group: GroupHandle) -> Result<&'static Group> {
+fn subgroup(comm: &Comm, group: GroupHandle) -> Result<Ref<Group>> {
     let group = group::get(group)?;
     if let Some(stranger) = group.iter().find(|&member| comm.group().rank_of(member).is_none()) {
         fail!(ERR_GROUP, "world rank {stranger} is in the group, but not in the communicator");
@@ -93,8 +106,9 @@ fn subgroup(comm: &Comm, group: GroupHandle) -> Result<&'static Group> {
 }
 
 pub(crate) fn create(comm: CommHandle, group: GroupHandle, out: Out<CommHandle>) -> Result<()> {
-    let parent = get(comm)?;
-    give(comm, parent.create(subgroup(parent, group)?)?, None, out)
+    let original = object(comm)?;
+    let parent = original.comm()?;
+    original.give_child(parent.create(&*subgroup(parent, group)?)?, None, out)
 }
 
 pub(crate) fn create_group(
@@ -103,8 +117,13 @@ pub(crate) fn create_group(
     tag: i32,
     out: Out<CommHandle>,
 ) -> Result<()> {
-    let parent = get(comm)?;
-    give(comm, parent.create_group(subgroup(parent, group)?, status::tag(tag)?)?, None, out)
+    let original = object(comm)?;
+    let parent = original.comm()?;
+    original.give_child(
+        parent.create_group(&*subgroup(parent, group)?, status::tag(tag)?)?,
+        None,
+        out,
+    )
 }
 
 pub(crate) fn connect(
@@ -115,13 +134,16 @@ pub(crate) fn connect(
     tag: i32,
     out: Out<CommHandle>,
 ) -> Result<()> {
-    let (comm, leader) = (get(local)?, member(get(local)?.group(), leader)?);
+    let original = object(local)?;
+    let comm = original.comm()?;
+    let leader = member(comm.group(), leader)?;
     let bridge = if comm.rank() == leader {
         Some((get(bridge)?, status::rank(remote_leader)?))
     } else {
         None
     };
-    give(local, Some(comm.connect(leader, bridge, status::tag(tag)?)?), None, out)
+    let bridge = bridge.as_ref().map(|(bridge, leader)| (&**bridge, *leader));
+    original.give_child(Some(comm.connect(leader, bridge, status::tag(tag)?)?), None, out)
 }
 
 fn member(group: &Group, leader: i32) -> Result<Rank> {
@@ -129,7 +151,8 @@ fn member(group: &Group, leader: i32) -> Result<Rank> {
 }
 
 pub(crate) fn merge(comm: CommHandle, high: i32, out: Out<CommHandle>) -> Result<()> {
-    give(comm, Some(get(comm)?.merge(high != 0)?), None, out)
+    let original = object(comm)?;
+    original.give_child(Some(original.comm()?.merge(high != 0)?), None, out)
 }
 
 /// The tag that stands for a string, by the FNV-1a hash.
@@ -153,21 +176,26 @@ pub(crate) fn from_groups(
     handler: ErrhandlerHandle,
     out: Out<CommHandle>,
 ) -> Result<()> {
-    info::check_hints(hints)?;
+    let hints = Hints::new(hints)?;
     let handler = Handler::new(handler, Target::Comm)?;
     let (members, tag, world) =
         (group::object(local)?, string_tag(name)?, runtime::weft()?.world());
     if remote.is_some_and(|(remote, ..)| remote == GROUP_EMPTY) {
         return out.give(COMM_NULL);
     }
+    let remote = match remote {
+        Some((remote, leader, remote_leader)) => Some((group::get(remote)?, leader, remote_leader)),
+        None => None,
+    };
     let Some(mut comm) = world.create_group(&members.ranks, tag)? else {
         return out.give(COMM_NULL);
     };
     if let Some((remote, leader, remote_leader)) = remote {
-        let remote_leader = Rank(group::world_rank(group::get(remote)?, remote_leader)?);
+        let remote_leader = Rank(group::world_rank(&remote, remote_leader)?);
         comm = comm.connect(member(&members.ranks, leader)?, Some((&world, remote_leader)), tag)?;
     }
-    out.give(COMMS.insert(Communicator::new(Some(comm), handler, members.session.clone()))?)
+    let communicator = Communicator::new(Some(comm), handler, members.session.clone());
+    out.give(COMMS.insert(Communicator { hints, ..communicator })?)
 }
 
 /// A member leaves only once the others have stopped using the communicator too.

@@ -1,6 +1,7 @@
 //! Communicators: their handles, and what MPI hangs on them.
 
 pub(crate) mod construct;
+mod hints;
 
 use std::sync::{Arc, Mutex, OnceLock};
 
@@ -14,11 +15,12 @@ use crate::{
         Result, Scope, fail,
         handler::{Handler, Target},
     },
-    group, info,
-    registry::{Registry, is_predefined, lock},
+    group,
+    registry::{Ref, Registry, is_predefined, lock},
     topology::Topology,
     transfer::buffered::{Attachment, Attachments},
 };
+use hints::Hints;
 
 /// What a communicator's handle names.
 #[repr(C)]
@@ -27,6 +29,7 @@ pub(crate) struct Communicator {
     comm: OnceLock<Comm>,
     handler: Mutex<Handler>,
     name: Mutex<Vec<u8>>,
+    hints: Hints,
     pub(crate) attributes: Attributes,
     pub(crate) topology: Option<Arc<Topology>>,
     pub(crate) buffers: Attachments,
@@ -40,10 +43,29 @@ impl Communicator {
             comm: comm.map_or_else(OnceLock::new, OnceLock::from),
             handler: Mutex::new(handler),
             name: Mutex::default(),
+            hints: Hints::default(),
             attributes: Attributes::default(),
             topology: None,
             buffers: Attachments { own: Attachment::default(), session },
         }
+    }
+
+    #[inline(always)]
+    pub(crate) fn comm(&self) -> Result<&Comm> {
+        match self.comm.get() {
+            Some(comm) => Ok(comm),
+            None => fail!(ERR_COMM, "the communicator's MPI_Comm_idup has not completed"),
+        }
+    }
+
+    /// Gives the program a communicator made from this one, or `MPI_COMM_NULL` for `None`.
+    pub(crate) fn give_child(
+        &self,
+        comm: Option<Comm>,
+        topology: Option<Arc<Topology>>,
+        out: Out<CommHandle>,
+    ) -> Result<()> {
+        out.give(if comm.is_some() { COMMS.insert(self.child(comm, topology))? } else { COMM_NULL })
     }
 
     /// What every new communicator inherits from the one that it is made from.
@@ -74,35 +96,21 @@ pub(crate) fn retire_world_and_self() {
 }
 
 #[inline(always)]
-pub(crate) fn object(handle: CommHandle) -> Result<&'static Communicator> {
+pub(crate) fn object(handle: CommHandle) -> Result<Ref<Communicator>> {
     COMMS.get(handle)
 }
 
 #[inline(always)]
-pub(crate) fn get(handle: CommHandle) -> Result<&'static Comm> {
-    match object(handle)?.comm.get() {
-        Some(comm) => Ok(comm),
-        None => fail!(ERR_COMM, "the communicator's MPI_Comm_idup has not completed"),
-    }
+pub(crate) fn get(handle: CommHandle) -> Result<Ref<Comm>> {
+    object(handle)?.try_map(Communicator::comm)
 }
 
+/// # Safety
+/// See [`Registry::peek`].
 #[inline(always)]
-pub(crate) fn lookup(handle: CommHandle) -> Option<&'static Comm> {
-    COMMS.lookup(handle)?.comm.get()
-}
-
-/// Gives the program a communicator made from `parent`, or `MPI_COMM_NULL` for `None`.
-pub(crate) fn give(
-    parent: CommHandle,
-    comm: Option<Comm>,
-    topology: Option<Arc<Topology>>,
-    out: Out<CommHandle>,
-) -> Result<()> {
-    out.give(if comm.is_some() {
-        COMMS.insert(object(parent)?.child(comm, topology))?
-    } else {
-        COMM_NULL
-    })
+pub(crate) unsafe fn peek<'now>(handle: CommHandle) -> Option<&'now Comm> {
+    // SAFETY: the caller's promise.
+    unsafe { COMMS.peek(handle) }?.comm.get()
 }
 
 /// Requests that are still pending keep what they need.
@@ -144,7 +152,7 @@ pub(crate) fn set_handler(comm: CommHandle, handler: ErrhandlerHandle) -> Result
     Ok(())
 }
 
-fn inter(handle: CommHandle) -> Result<&'static Comm> {
+fn inter(handle: CommHandle) -> Result<Ref<Comm>> {
     let comm = get(handle)?;
     if !comm.is_inter() {
         fail!(ERR_COMM, "the communicator is not an intercommunicator");
@@ -193,14 +201,10 @@ pub(crate) fn get_name(comm: CommHandle, out: TextOut, len: Out<i32>) -> Result<
     len.give(out.write(name, MAX_OBJECT_NAME)?)
 }
 
-/// Matching takes constant time whatever a program promises, so no hint is used.
 pub(crate) fn set_info(comm: CommHandle, hints: InfoHandle) -> Result<()> {
-    object(comm)?;
-    info::check_hints(hints)
+    object(comm)?.hints.update(hints)
 }
 
-/// The hints in use: none.
 pub(crate) fn get_info(comm: CommHandle, out: Out<InfoHandle>) -> Result<()> {
-    object(comm)?;
-    info::create(out)
+    object(comm)?.hints.give(out)
 }

@@ -4,6 +4,8 @@ mod abi;
 mod bindings;
 mod build_systems;
 mod intel_benchmarks;
+mod last_words;
+mod profilers;
 mod programs;
 
 use std::{
