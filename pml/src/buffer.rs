@@ -20,6 +20,10 @@ impl<'t> Buffer<'t> {
         Self { data, len, datatype: None }
     }
 
+    pub(crate) const fn empty() -> Self {
+        Self::bytes(std::ptr::dangling_mut(), 0)
+    }
+
     /// `count` elements of `datatype`, whose displacements count from `data`.
     #[inline(always)]
     pub fn typed(data: *mut u8, count: usize, datatype: &'t Datatype) -> Self {

@@ -35,6 +35,8 @@ impl Tag {
     pub const ANY: Self = Self(-1);
     /// What ranks tell each other in finalize.
     pub(crate) const FINALIZE: Self = Self(-2);
+    /// The news of a death.
+    pub(crate) const DEATH: Self = Self(-3);
 
     pub(crate) fn is_internal(self) -> bool {
         self < Self::ANY

@@ -110,7 +110,7 @@ fn awaited(state: State) -> Option<(&'static str, bool)> {
 impl Engine {
     pub(crate) fn snapshot(&mut self) -> Snapshot {
         let core = &self.core;
-        let is_shown = |envelope: &Envelope| envelope.tag != Tag::FINALIZE;
+        let is_shown = |envelope: &Envelope| !matches!(envelope.tag, Tag::FINALIZE | Tag::DEATH);
         let arrived = || core.unexpected.iter().filter(|(envelope, ..)| is_shown(envelope));
         let live = || {
             core.requests.slots().filter_map(|slot| {

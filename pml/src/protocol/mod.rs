@@ -29,7 +29,7 @@ pub(crate) use replay::Replay;
 pub(crate) use send::Call;
 pub(crate) use shelf::Shelf;
 
-use crate::envelope::Envelope;
+use crate::envelope::{Context, Envelope, Rank, Tag};
 
 /// An envelope, and the rank in the job at its other end.
 #[derive(Clone, Copy)]
@@ -37,6 +37,17 @@ pub(crate) struct Addressed {
     pub(crate) envelope: Envelope,
     /// `Rank::NULL` or, for a receive, `Rank::ANY` keep their numbers here.
     pub(crate) peer: u32,
+}
+
+impl Addressed {
+    /// For Weft's own messages among all ranks. They borrow the context of each rank's own
+    /// communicator: it has no other member, so a death fails only those that name the dead rank.
+    pub(crate) fn among_all(source: Rank, tag: Tag, peer: u32) -> Self {
+        Self {
+            envelope: Envelope { context: Context(1 << Context::DERIVED_BITS), source, tag },
+            peer,
+        }
+    }
 }
 
 /// Registered memory, which holds its request until it is deregistered.

@@ -273,6 +273,26 @@ impl Engine {
             .map(|found| (layout.decode(found.bits), found))
     }
 
+    /// Takes and drops the messages of collectives that have a dead member. Their senders cannot
+    /// cancel them, and would wait for ever.
+    pub(crate) fn drop_failed_collectives(&mut self) {
+        let Core { native: Some(layout), members, dead, .. } = &self.core else { return };
+        let failed = members.iter().filter(|(_, it)| dead.iter().any(|&rank| it.includes(rank)));
+        let (layout, failed): (_, Vec<_>) =
+            (*layout, failed.map(|(&context, _)| context).collect());
+        let (internal, shift) = (1 << (TAG_BITS - 1), TAG_BITS + layout.source_bits);
+        let mask = u64::MAX << (shift + Context::DERIVED_BITS) | internal;
+        for context in failed {
+            let bits = context.0 << shift | internal;
+            while let Some(found) = self.modules[0].tagged_probe(bits, mask, true) {
+                let from = Addressed { envelope: layout.decode(found.bits), peer: NO_PEER };
+                if let Ok(slot) = self.receive_natively(from, Buffer::empty(), found.claim) {
+                    self.core.discard(slot);
+                }
+            }
+        }
+    }
+
     pub(crate) fn cancel_natively(&mut self, slot: u32) {
         if !self.core.requests[slot].has(flag::SEND)
             || self.offers(0, raw::FEATURE_TAGGED_CANCEL_SEND)

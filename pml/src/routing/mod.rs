@@ -2,12 +2,15 @@
 
 mod death;
 mod failover;
+mod notices;
 mod select;
 mod timers;
+mod tree;
 
 pub(crate) use death::peer_failed;
 pub use select::{Candidate, Route};
 pub(crate) use timers::Timers;
+pub(crate) use tree::Tree;
 
 use crate::{
     Error,

@@ -1,7 +1,8 @@
 //! What the routing does by the clock.
 
+use super::notices::Notices;
 use crate::{
-    Error, ErrorKind,
+    Context, Error, ErrorKind,
     bootstrap::Event,
     engine::{Engine, Stage},
     progress::clock,
@@ -25,6 +26,7 @@ pub(crate) struct Timers {
     next_watch: Instant,
     /// The ranks that probes have asked for since then.
     probed: BTreeSet<u32>,
+    notices: Notices,
     /// When this rank was last seen making progress, and when it last came back from a long absence.
     pub(crate) attended: Instant,
     returned: Instant,
@@ -50,6 +52,7 @@ impl Timers {
             ended,
             next_watch: clock::now() + timeout / 20,
             probed,
+            notices: Notices::default(),
             first_death: None,
             attended: clock::now(),
             returned: clock::now(),
@@ -84,6 +87,7 @@ impl Engine {
         let Timers { retries, ended, next_watch, probed, .. } = &self.timers;
         let waits =
             !self.core.posted.is_empty() || !probed.is_empty() || self.core.native.is_some();
+        let waits = waits || !self.directory.reports_deaths();
         let retry = retries.first().map(|&(when, _)| when);
         ended.iter().map(|ended| ended.due).chain(retry).chain(waits.then_some(*next_watch)).min()
     }
@@ -109,28 +113,54 @@ impl Engine {
         if now >= self.timers.next_watch {
             self.timers.next_watch = now + self.timers.timeout / 20;
             self.watch_long_waits();
+            if self.stage == Stage::Finalizing {
+                self.drop_failed_collectives();
+            }
         }
     }
 
     /// Connects to the ranks that have been waited for long, so that their death shows.
     fn watch_long_waits(&mut self) {
         let mut awaited = std::mem::take(&mut self.timers.probed);
-        if !self.core.posted.is_empty() || self.core.native.is_some() {
+        let (spreads_deaths, mut collectives) = (!self.directory.reports_deaths(), BTreeSet::new());
+        if !self.core.posted.is_empty() || self.core.native.is_some() || spreads_deaths {
             for slot in self.core.requests.slots() {
                 let request = &mut self.core.requests[slot];
-                if matches!(request.state, State::Posted | State::Native) {
+                if matches!(request.state, State::Posted | State::Native | State::Announced) {
                     if request.has(flag::WATCHED) {
                         awaited.insert(request.peer);
+                        if request.envelope.tag.is_internal() {
+                            collectives.insert(request.envelope.context);
+                        }
                     }
                     request.flags |= flag::WATCHED;
                 }
             }
+        }
+        if spreads_deaths && !awaited.is_empty() {
+            self.spread_deaths(collectives);
         }
         for rank in awaited {
             if self.core.is_other_rank(rank) {
                 self.engage(rank);
             }
         }
+    }
+
+    /// Passes the news of deaths on, and fails the waiting `collectives` that it concerns.
+    fn spread_deaths(&mut self, collectives: BTreeSet<Context>) {
+        let mut notices = std::mem::take(&mut self.timers.notices);
+        if let Err(error) = notices.exchange(self) {
+            log::warn!("cannot pass on the news of deaths: {error}");
+        }
+        // Probing for notices is no wait of the program's.
+        self.timers.probed.clear();
+        for context in collectives {
+            if let Some(rank) = notices.dead_member(self, context) {
+                self.declare_dead(rank, "another rank has lost it");
+            }
+        }
+        self.timers.notices = notices;
     }
 
     pub(crate) fn hear_launcher(&mut self, now: Instant) {

@@ -3,7 +3,7 @@
 use super::mock::{Mock, Server};
 use rustix::process::{Signal, getpid, kill_process};
 use std::{thread, time::Duration};
-use weft_pml::{ErrorKind, Mode, Rank, Tag, Weft, raw};
+use weft_pml::{ErrorKind, Mode, Rank, Sum, Tag, Weft, raw};
 use weft_tests::{Flag, traffic::*};
 
 fn die() {
@@ -28,7 +28,8 @@ fn finalize_with_flag(weft: &Weft) -> weft_pml::Result<()> {
     })
 }
 
-fn wait_for_the_others_to_finalize(weft: &Weft) {
+/// Waits for the flag of each other rank's number.
+fn wait_for_the_others(weft: &Weft) {
     let others = (0..weft.size()).filter(|&rank| rank != weft.rank().0);
     others.for_each(|rank| Flag::new(rank).wait());
 }
@@ -45,7 +46,7 @@ fn assert_blames_one_of(outcome: weft_pml::Result<()>, dead: &[u32]) {
 fn finalize_waits_for_a_late_rank_for_longer_than_any_timeout() {
     Mock::new(Server::SlurmPmix, 6).run(6, |weft| {
         if weft.rank() == Rank(5) {
-            wait_for_the_others_to_finalize(weft);
+            wait_for_the_others(weft);
             thread::sleep(Duration::from_millis(1500));
             Flag::new("written").raise();
         }
@@ -62,7 +63,7 @@ fn a_rank_in_finalize_answers_a_new_peer_with_one_pmi_command_at_a_time() {
             raw::free(weft, Operation::receive(world, Rank(2), Tag(1), LARGE).id).unwrap();
         }
         if weft.rank() == Rank(2) {
-            wait_for_the_others_to_finalize(weft);
+            wait_for_the_others(weft);
             thread::sleep(Duration::from_millis(50));
             send(world, 1, 1, LARGE);
             if weft.limits().cancel_sends {
@@ -98,7 +99,7 @@ fn a_death_while_the_others_wait_in_finalize_is_reported_to_all() {
     for dead in [0, 5] {
         Mock::new(Server::SlurmPmi, 6).run(5, |weft| {
             if weft.rank() == Rank(dead) {
-                wait_for_the_others_to_finalize(weft);
+                wait_for_the_others(weft);
                 die();
             }
             assert_blames_one_of(finalize_with_flag(weft), &[dead]);
@@ -137,6 +138,48 @@ fn a_death_in_finalize_is_reported_to_all_and_the_survivors_still_wait_for_each_
 }
 
 #[test]
+fn a_collective_with_a_dead_member_keeps_no_survivor_from_finalize() {
+    // Among so many, most ranks of a short allreduce never talk to it.
+    const DEAD: u32 = 10;
+    for len in [SMALL, LARGE] {
+        Mock::new(Server::SlurmPmi, 12).run(11, |weft| {
+            let world = &weft.world();
+            let members = world.split((weft.rank() != Rank(1)).then_some(0), 0).unwrap();
+            Flag::new(weft.rank()).raise();
+            match (weft.rank().0, members) {
+                (DEAD, _) => {
+                    wait_for_the_others(weft);
+                    die();
+                }
+                // It takes no part, and the news must pass through it while it waits for rank 5.
+                (_, None) => expect(world, 5, 0, SMALL),
+                (_, Some(members)) => {
+                    let (ones, mut sums) = (vec![1u8; len], vec![0; len]);
+                    assert_blames_one_of(members.allreduce(&ones, &mut sums, Sum), &[DEAD]);
+                }
+            }
+            if weft.rank() == Rank(5) {
+                send(world, 1, 0, SMALL);
+            }
+            assert_blames_one_of(weft.finalize(), &[DEAD]);
+        });
+    }
+}
+
+#[test]
+fn finalize_waits_for_no_rank_to_exit_even_with_no_credit() {
+    for limit in ["64MiB", "0"] {
+        let mut mock = Mock::new(Server::SlurmPmi, 7);
+        mock.job = mock.job.set(&format!("pml.unexpected_limit={limit}"));
+        mock.run(7, |weft| {
+            weft.finalize().unwrap();
+            Flag::new(weft.rank()).raise();
+            wait_for_the_others(weft);
+        });
+    }
+}
+
+#[test]
 fn finalize_looks_up_few_peers_and_logs_nothing() {
     const RANKS: u32 = 24;
     for outcome in Mock::new(Server::SlurmPmi, RANKS).run(RANKS, |weft| weft.finalize().unwrap()) {
@@ -160,7 +203,7 @@ fn ranks_that_no_transport_joins_still_finalize() {
         let transports = if is_odd { "transports=tcp" } else { "transports=shm" };
         let weft = Weft::builder().set(transports).init().unwrap();
         if weft.rank() == Rank(3) {
-            wait_for_the_others_to_finalize(&weft);
+            wait_for_the_others(&weft);
             thread::sleep(Duration::from_millis(50));
             Flag::new("late").raise();
         }

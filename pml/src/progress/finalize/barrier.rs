@@ -1,18 +1,14 @@
 //! The rules of a barrier that survives deaths. It sends nothing itself.
 //!
-//! The ranks form a tree under rank 0, and two waves go up and down it. The first shows that all
+//! The ranks form a [`Tree`], and two waves go up and down it. The first shows that all
 //! have entered. The second finds whoever died while waiting for that, and releases the rest.
 //!
 //! A rank reports each step to its contacts: the ranks that it waits for, and any that has
-//! reported to it. In place of a lost child it waits for that child's children, and in place of a
-//! lost parent for the next ancestor, or else for the lowest rank left. Waits for a subtree lead
-//! only to higher ranks and the others only to lower ones, so ranks cannot deadlock even where
-//! they disagree on who is lost.
+//! reported to it. Waits for a subtree lead only to higher ranks and the others only to lower ones,
+//! so ranks cannot deadlock even where they disagree on who is lost.
 
-use std::collections::{BTreeMap, BTreeSet};
-
-/// The children of a rank.
-const RADIX: u32 = 4;
+use crate::routing::Tree;
+use std::collections::BTreeMap;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Step {
@@ -57,17 +53,14 @@ struct Contact {
 }
 
 pub(super) struct Barrier {
-    rank: u32,
-    size: u32,
+    tree: Tree,
     own: Report,
     contacts: BTreeMap<u32, Contact>,
-    lost: BTreeSet<u32>,
 }
 
 impl Barrier {
     pub(super) fn enter(rank: u32, size: u32) -> Self {
-        let (own, contacts, lost) = Default::default();
-        Self { rank, size, own, contacts, lost }
+        Self { tree: Tree::new(rank, size), own: Report::default(), contacts: BTreeMap::new() }
     }
 
     pub(super) fn hear(&mut self, from: u32, report: Report) {
@@ -87,7 +80,7 @@ impl Barrier {
             Step::SubtreeConfirmed => self.heard(rank).is_none(),
             _ => false,
         };
-        if self.lost.insert(rank) && !may_have_left {
+        if self.tree.lose(rank) && !may_have_left {
             self.own.death = self.own.death.take().or(death);
         }
     }
@@ -95,7 +88,7 @@ impl Barrier {
     /// Takes every step that it can, and gives the ranks that must be sent the `report`.
     pub(super) fn advance(&mut self) -> Vec<u32> {
         if self.own.step != Step::Released {
-            let (above, below) = (self.above(), self.below());
+            let (above, below) = (self.tree.above(), self.tree.below());
             while let Some(step) = self.next_step(above.is_empty(), &below) {
                 self.own.step = step;
             }
@@ -104,7 +97,7 @@ impl Barrier {
             }
         }
         let step = self.own.step;
-        let contacts = self.contacts.iter_mut().filter(|(rank, _)| !self.lost.contains(rank));
+        let contacts = self.contacts.iter_mut().filter(|&(&rank, _)| !self.tree.has_lost(rank));
         contacts
             .filter_map(|(&rank, contact)| {
                 (contact.told.replace(step) != Some(step)).then_some(rank)
@@ -122,7 +115,7 @@ impl Barrier {
 
     /// Whether this rank may leave: its contacts know of the release, so none takes that for a death.
     pub(super) fn is_over(&self) -> bool {
-        let is_done = |&rank| self.heard(rank) == Some(Step::Released) || self.lost.contains(&rank);
+        let is_done = |&rank| self.heard(rank) == Some(Step::Released) || self.tree.has_lost(rank);
         self.own.step == Step::Released && self.contacts.keys().all(is_done)
     }
 
@@ -142,34 +135,6 @@ impl Barrier {
             SubtreeConfirmed if is_root && subtree_is(SubtreeConfirmed) => Some(Released),
             _ => None,
         }
-    }
-
-    /// Whom this rank waits for to learn of the whole job: no one, if it is the root.
-    fn above(&self) -> Vec<u32> {
-        let is_left = |rank: &u32| !self.lost.contains(rank);
-        let parent = |rank: &u32| Some(rank.checked_sub(1)? / RADIX);
-        if let Some(ancestor) = std::iter::successors(parent(&self.rank), parent).find(is_left) {
-            return vec![ancestor];
-        }
-        // A loss takes seconds to show, and a host takes many ranks with it. So each round tries
-        // as many ranks as have been lost before them.
-        let lowest = (0..self.rank).find(is_left).unwrap_or(self.rank);
-        (lowest..self.rank).take(lowest as usize).filter(is_left).collect()
-    }
-
-    /// Whom this rank waits for to learn of its subtree. The root's subtree is the whole job.
-    fn below(&self) -> Vec<u32> {
-        let mut unseen = vec![if self.above().is_empty() { 0 } else { self.rank }];
-        let mut below = Vec::new();
-        while let Some(rank) = unseen.pop() {
-            if rank == self.rank || self.lost.contains(&rank) {
-                let first_child = rank.saturating_mul(RADIX).saturating_add(1);
-                unseen.extend((first_child..self.size).take(RADIX as usize));
-            } else {
-                below.push(rank);
-            }
-        }
-        below
     }
 }
 

@@ -2,14 +2,10 @@
 
 use super::barrier::{Barrier, Report};
 use crate::{
-    Context, Error, ErrorKind, Mode, Rank, Result, Tag, buffer::Buffer, engine::Engine,
-    envelope::Envelope, protocol::Addressed, request::RequestId,
+    Error, ErrorKind, Mode, Rank, Result, Tag, buffer::Buffer, engine::Engine, protocol::Addressed,
+    request::RequestId,
 };
 use std::collections::BTreeSet;
-
-/// That of each rank's own communicator. It has no other member, so a death fails only the
-/// requests that name the dead rank.
-const CONTEXT: Context = Context(1 << Context::DERIVED_BITS);
 
 /// It lends its buffers to requests, so it must last until the engine is closed.
 pub(super) struct Meeting {
@@ -108,7 +104,7 @@ impl Meeting {
         // As a send, this bears our rank as its source. As a receive, it thus matches nothing.
         let address = address(Rank(engine.core.rank), rank);
         if self.watched.insert(rank) {
-            let slot = engine.post_receive(address, Buffer::bytes(std::ptr::dangling_mut(), 0))?;
+            let slot = engine.post_receive(address, Buffer::empty())?;
             self.watches.push((engine.core.requests.id(slot), rank));
         }
         let mut bytes = self.barrier.report().encode();
@@ -120,5 +116,5 @@ impl Meeting {
 }
 
 fn address(source: Rank, peer: u32) -> Addressed {
-    Addressed { envelope: Envelope { context: CONTEXT, source, tag: Tag::FINALIZE }, peer }
+    Addressed::among_all(source, Tag::FINALIZE, peer)
 }

@@ -43,7 +43,7 @@ impl Job {
             match state {
                 Rank::Running => events.push(Event::Enter(rank)),
                 Rank::Waiting(barrier) => {
-                    let others = (0..).zip(&self.ranks).filter(|it| !barrier.lost.contains(&it.0));
+                    let others = (0..).zip(&self.ranks).filter(|it| !barrier.tree.has_lost(it.0));
                     for (other, state) in others {
                         let is_cut = self.is_cut(rank, other);
                         let is_gone = is_cut || matches!(state, Rank::Left(_) | Rank::Dead);
