@@ -4,7 +4,7 @@ use super::Addressed;
 use crate::{
     Error, ErrorKind, Rank, Result, Tag,
     buffer::Buffer,
-    engine::{Core, Engine},
+    engine::{Core, Engine, Stage},
     envelope::{Context, Envelope},
     request::{NO_PEER, RequestId, State, flag},
     transport::{Module, tag_matcher},
@@ -273,17 +273,23 @@ impl Engine {
             .map(|found| (layout.decode(found.bits), found))
     }
 
-    /// Takes and drops the messages of collectives that have a dead member. Their senders cannot
-    /// cancel them, and would wait for ever.
+    /// Drops the messages of collectives that a death has failed. Their senders cannot cancel
+    /// them, and would wait for ever.
     pub(crate) fn drop_failed_collectives(&mut self) {
-        let Core { native: Some(layout), members, dead, .. } = &self.core else { return };
-        let failed = members.iter().filter(|(_, it)| dead.iter().any(|&rank| it.includes(rank)));
-        let (layout, failed): (_, Vec<_>) =
-            (*layout, failed.map(|(&context, _)| context).collect());
-        let (internal, shift) = (1 << (TAG_BITS - 1), TAG_BITS + layout.source_bits);
-        let mask = u64::MAX << (shift + Context::DERIVED_BITS) | internal;
-        for context in failed {
-            let bits = context.0 << shift | internal;
+        /// Collectives' tags lie below -1024, so one of the bits from here up to the sign is 0.
+        const FIXED_TAG_BITS: u32 = 10;
+        let Core { native, members, dead, .. } = &self.core;
+        let Some(layout) = native.filter(|_| !dead.is_empty()) else { return };
+        let (sign, shift) = (1 << (TAG_BITS - 1), TAG_BITS + layout.source_bits);
+        let patterns: Vec<_> = if self.stage == Stage::Running {
+            let failed = members.iter().filter(|it| dead.iter().any(|&rank| it.1.includes(rank)));
+            let family = u64::MAX << (shift + Context::DERIVED_BITS);
+            failed.map(|(context, _)| (context.0 << shift | sign, family | sign)).collect()
+        } else {
+            // No collective is to come, and the communicator may be freed and forgotten.
+            (FIXED_TAG_BITS..TAG_BITS - 1).map(|bit| (sign, sign | 1 << bit)).collect()
+        };
+        for (bits, mask) in patterns {
             while let Some(found) = self.modules[0].tagged_probe(bits, mask, true) {
                 let from = Addressed { envelope: layout.decode(found.bits), peer: NO_PEER };
                 if let Ok(slot) = self.receive_natively(from, Buffer::empty(), found.claim) {

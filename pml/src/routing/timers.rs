@@ -113,9 +113,6 @@ impl Engine {
         if now >= self.timers.next_watch {
             self.timers.next_watch = now + self.timers.timeout / 20;
             self.watch_long_waits();
-            if self.stage == Stage::Finalizing {
-                self.drop_failed_collectives();
-            }
         }
     }
 
@@ -139,6 +136,9 @@ impl Engine {
         }
         if spreads_deaths && !awaited.is_empty() {
             self.spread_deaths(collectives);
+        }
+        if !awaited.is_empty() || self.stage == Stage::Finalizing {
+            self.drop_failed_collectives();
         }
         for rank in awaited {
             if self.core.is_other_rank(rank) {

@@ -112,8 +112,10 @@ impl Job {
     }
 }
 
+type Pairs = Vec<(u32, u32)>;
+
 /// A job's size, its deaths with their turns, and some pairs of its ranks.
-fn jobs() -> impl Strategy<Value = (u32, Vec<(u32, u32)>, Vec<(u32, u32)>)> {
+fn jobs() -> impl Strategy<Value = (u32, Pairs, Pairs)> {
     (1..26u32).prop_flat_map(|size| {
         let rank = || prop_oneof![0..size.min(3), 0..size];
         let deaths = prop::collection::vec((rank(), 0..10 * size), 0..5);
