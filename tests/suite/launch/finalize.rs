@@ -152,7 +152,12 @@ fn a_collective_with_a_dead_member_keeps_no_survivor_from_finalize() {
                     die();
                 }
                 // It takes no part, and the news must pass through it while it waits for rank 5.
-                (_, None) => expect(world, 5, 0, SMALL),
+                // It also sees the death, which UCX hides from a rank whose first long send to
+                // the dead one is unanswered.
+                (_, None) => {
+                    assert_blames_one_of(world.probe(Rank(DEAD), Tag(0)).map(drop), &[DEAD]);
+                    expect(world, 5, 0, SMALL);
+                }
                 (_, Some(members)) => {
                     let (ones, mut sums) = (vec![1u8; len], vec![0; len]);
                     assert_blames_one_of(members.allreduce(&ones, &mut sums, Sum), &[DEAD]);
