@@ -46,7 +46,9 @@ fn seconds(read: unsafe extern "C" fn(libc::clockid_t, *mut libc::timespec) -> i
     let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
     // SAFETY: `time` is writable, and this clock always exists.
     unsafe { read(libc::CLOCK_MONOTONIC, &raw mut time) };
-    time.tv_sec as f64 + time.tv_nsec as f64 * 1e-9
+    // In fixed point, since a floating-point sum would trap in a program that traps inexact results.
+    const ONE: u128 = 1 << 96;
+    (time.tv_sec as u128 * ONE + time.tv_nsec as u128 * (ONE / 1_000_000_000)) as f64 / ONE as f64
 }
 
 pub(crate) fn time() -> f64 {
@@ -59,9 +61,18 @@ pub(crate) fn tick() -> f64 {
 
 pub(crate) fn allocate(size: i64, hints: InfoHandle, base: Address) -> Result<()> {
     let base = base.out::<*mut u8>("baseptr")?;
-    info::check_hints(hints)?;
     let Ok(size) = usize::try_from(size) else { fail!(ERR_ARG, "the size {size} is negative") };
-    base.give(raw::allocate(runtime::weft()?, size.max(1))?.as_ptr())
+    base.give(raw::allocate_aligned(runtime::weft()?, size.max(1), alignment(hints)?)?.as_ptr())
+}
+
+fn alignment(hints: InfoHandle) -> Result<usize> {
+    const KEY: &str = "mpi_minimum_memory_alignment";
+    let Some(value) = info::hint(hints, KEY)? else { return Ok(1) };
+    let value = String::from_utf8_lossy(&value);
+    match value.trim().parse::<usize>() {
+        Ok(alignment) if alignment.is_power_of_two() => Ok(alignment),
+        _ => fail!(ERR_INFO_VALUE, "{KEY} is {value:?}, which is not a power of two"),
+    }
 }
 
 pub(crate) fn release(base: Address) -> Result<()> {

@@ -186,7 +186,7 @@ pub(crate) fn abort(code: i32, message: &str) -> ! {
     if weft.size() > 1 {
         thread::sleep(ABORT_DELAY);
     }
-    weft.abort(code, "")
+    weft.abort_unflushed(code, "")
 }
 
 /// Only the low byte of `code` is kept, and must not turn a failure into success.

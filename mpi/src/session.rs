@@ -47,7 +47,7 @@ pub(crate) fn init(
 }
 
 pub(crate) fn finalize(handle: Out<SessionHandle>) -> Result<()> {
-    buffer(handle.get())?.flush()?;
+    buffer(handle.get())?.release()?;
     SESSIONS.remove(handle.get())?;
     runtime::close_session();
     handle.give(SESSION_NULL)

@@ -120,7 +120,7 @@ pub(crate) fn free(out: Out<CommHandle>) -> Result<()> {
         let communicator = object(handle)?;
         if !is_predefined(handle) {
             communicator.attributes.clear(handle)?;
-            communicator.buffers.own.flush()?;
+            communicator.buffers.own.release()?;
         }
         COMMS.remove(handle)
     };

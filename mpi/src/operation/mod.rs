@@ -96,7 +96,7 @@ fn name(op: OpHandle) -> Option<&'static str> {
 #[inline(always)]
 pub(crate) fn resolve(op: OpHandle, handle: DatatypeHandle, datatype: &Type) -> Result<Operation> {
     match datatype.kind.and_then(|kind| predefined::operation(op, kind)) {
-        Some(operation) => Ok(operation),
+        Some(operation) => Ok(operation.pure()),
         None => resolve_custom(op, handle, datatype),
     }
 }

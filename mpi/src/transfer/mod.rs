@@ -9,7 +9,7 @@ pub(crate) mod quick;
 
 use weft_pml::{
     Comm, Mode, Rank, Tag,
-    raw::{self, Buffer, RequestId},
+    raw::{self, Buffer, BufferPlace, RequestId},
 };
 
 use crate::{
@@ -52,6 +52,11 @@ impl Transfer<'_> {
     fn post_send(self, mode: Mode) -> weft_pml::Result<RequestId> {
         // SAFETY: the memory is lent.
         unsafe { raw::isend(self.comm, self.buffer, self.peer, self.tag, mode) }
+    }
+
+    fn post_buffered(self, place: BufferPlace) -> weft_pml::Result<RequestId> {
+        // SAFETY: the memory is lent.
+        unsafe { raw::isend_buffered(self.comm, self.buffer, self.peer, self.tag, place) }
     }
 
     #[inline(always)]

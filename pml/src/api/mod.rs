@@ -1,5 +1,6 @@
 //! The safe interface.
 
+mod abort;
 mod comm;
 mod data;
 mod lease;

@@ -237,12 +237,6 @@ impl Weft {
         logging::flush();
         outcome
     }
-
-    /// Prints `message` and ends the whole job with the exit status `code`.
-    pub fn abort(&self, code: i32, message: &str) -> ! {
-        logging::flush();
-        self.runtime.directory().abort(code, message)
-    }
 }
 
 /// For the rest of the crate.

@@ -224,9 +224,6 @@ impl Directory {
 
     /// Prints `message`, if there is one, and ends the whole job with `code`.
     pub fn abort(&self, code: i32, message: &str) -> ! {
-        // SAFETY: a null stream asks for all streams.
-        unsafe { libc::fflush(std::ptr::null_mut()) };
-        let _ = std::io::stdout().flush();
         if !message.is_empty() {
             let line = format!("weft: rank {}: {message}\n", self.rank());
             let _ = std::io::stderr().write_all(line.as_bytes());
