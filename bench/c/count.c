@@ -2,10 +2,12 @@
  * shared file, so that neither waits inside MPI and the counts do not depend on timing. */
 #include <fcntl.h>
 #include <mpi.h>
+#include <pthread.h>
 #include <sched.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
 #include <valgrind/callgrind.h>
@@ -87,14 +89,30 @@ static void count(const char *name, void (*round)(int)) {
     CALLGRIND_DUMP_STATS_AT(label);
 }
 
+static void *call_once(void *found) {
+    MPI_Iprobe(MPI_ANY_SOURCE, 0, MPI_COMM_WORLD, found, MPI_STATUS_IGNORE);
+    return NULL;
+}
+
+/* From then on every call takes the lock as a program with several threads does. */
+static void call_from_a_second_thread(void) {
+    pthread_t thread;
+    int found;
+    if (pthread_create(&thread, NULL, call_once, &found) != 0 || pthread_join(thread, NULL) != 0)
+        MPI_Abort(MPI_COMM_WORLD, 1);
+}
+
 int main(int argc, char **argv) {
-    int file = argc == 2 ? open(argv[1], O_RDWR | O_CREAT, 0600) : -1;
+    int provided, file = argc == 3 ? open(argv[1], O_RDWR | O_CREAT, 0600) : -1;
     if (file < 0 || ftruncate(file, sizeof *turn) != 0 ||
         (turn = mmap(NULL, sizeof *turn, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0)) == MAP_FAILED) {
-        perror("the argument is a new file");
+        perror("the arguments are a new file and the name of the row");
         return 1;
     }
-    MPI_Init(&argc, &argv);
+    int is_threaded = strstr(argv[2], "threaded") != NULL;
+    MPI_Init_thread(&argc, &argv, is_threaded ? MPI_THREAD_MULTIPLE : MPI_THREAD_SINGLE, &provided);
+    if (is_threaded)
+        call_from_a_second_thread();
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
     MPI_Barrier(MPI_COMM_WORLD);
     count("non-blocking", non_blocking);

@@ -1,6 +1,8 @@
 /* Sends, receives and probes, round a ring. */
 #include "check.h"
 
+#include <fenv.h>
+
 enum { SMALL = 3, LARGE = 300000 };
 static const int COUNTS[] = {0, SMALL, LARGE};
 
@@ -149,6 +151,24 @@ static void allocated_memory_carries_messages(void) {
     free(in);
 }
 
+static void allocated_memory_is_aligned_as_asked(void) {
+    MPI_Info hints;
+    void *memory;
+    MPI_Info_create(&hints);
+    MPI_Info_set(hints, "mpi_minimum_memory_alignment", "1048576");
+    MPI_Alloc_mem(100, hints, &memory);
+    CHECK((size_t)memory % 1048576 == 0);
+    MPI_Free_mem(memory);
+    MPI_Info_free(&hints);
+}
+
+static void the_clock_raises_no_floating_point_exception(void) {
+    feclearexcept(FE_ALL_EXCEPT);
+    double time = MPI_Wtime(), tick = MPI_Wtick();
+    CHECK(fetestexcept(FE_ALL_EXCEPT) == 0);
+    CHECK(tick >= 1e-9 && tick < 0.1 && MPI_Wtime() >= time);
+}
+
 int main(void) {
     begin();
     RUN(every_mode_delivers_in_every_form);
@@ -158,5 +178,7 @@ int main(void) {
     RUN(partitions_match_in_the_order_of_initialization);
     RUN(a_communicator_s_buffer_holds_its_sends_until_flushed);
     RUN(allocated_memory_carries_messages);
+    RUN(allocated_memory_is_aligned_as_asked);
+    RUN(the_clock_raises_no_floating_point_exception);
     return MPI_Finalize();
 }

@@ -3,7 +3,7 @@
 use crate::run_command;
 use std::{
     env,
-    ffi::OsStr,
+    ffi::{OsStr, OsString},
     path::{Path, PathBuf},
     process::Command,
 };
@@ -33,7 +33,14 @@ pub fn scratch_dir() -> tempfile::TempDir {
 
 /// The `weft` command, out of reach of the user's own configuration.
 pub fn weft_command() -> Command {
-    let mut command = Command::new(artifact("weft"));
+    weft_command_within(&[])
+}
+
+/// As [`weft_command`], started through another program if `wrapper` names one.
+pub(crate) fn weft_command_within(wrapper: &[OsString]) -> Command {
+    let mut words = wrapper.iter().cloned().chain([artifact("weft").into()]);
+    let mut command = Command::new(words.next().expect("there is at least `weft`"));
+    command.args(words);
     for (name, _) in env::vars_os() {
         if name.as_encoded_bytes().starts_with(b"WEFT_") && name != "WEFT_LOG" {
             command.env_remove(name);

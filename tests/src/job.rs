@@ -2,7 +2,7 @@
 
 use crate::{
     Outcome, Setup,
-    artifacts::{artifact, build_dir, scratch_dir, weft_command},
+    artifacts::{artifact, build_dir, scratch_dir, weft_command_within},
     flag::FLAGS_VARIABLE,
     process::{TIME_LIMIT, run_within},
     setup::SETUPS_VARIABLE,
@@ -38,6 +38,7 @@ pub struct Job {
     options: Vec<String>,
     variables: Vec<(OsString, OsString)>,
     wrapper: Vec<OsString>,
+    launcher_wrapper: Vec<OsString>,
     time_limit: Duration,
 }
 
@@ -50,6 +51,7 @@ impl Job {
             options: Vec::new(),
             variables: Vec::new(),
             wrapper: Vec::new(),
+            launcher_wrapper: Vec::new(),
             time_limit: TIME_LIMIT,
         }
     }
@@ -84,6 +86,11 @@ impl Job {
         self.option("--set").option(setting)
     }
 
+    /// Turns the service thread off, for a test in which a rank that is outside Weft must do nothing.
+    pub fn unattended(self) -> Self {
+        self.set("pml.progress_thread=false")
+    }
+
     /// Lets the other ranks go on when one fails.
     pub fn keep_going(self) -> Self {
         self.option("--keep-going")
@@ -104,6 +111,12 @@ impl Job {
     /// Starts each rank through another program, such as `["valgrind", "-q"]`.
     pub fn under(mut self, wrapper: &[&str]) -> Self {
         self.wrapper = wrapper.iter().map(OsString::from).collect();
+        self
+    }
+
+    /// Starts the launcher through another program, such as `["unshare", "-rn"]`.
+    pub fn within(mut self, wrapper: &[&str]) -> Self {
+        self.launcher_wrapper = wrapper.iter().map(OsString::from).collect();
         self
     }
 
@@ -170,7 +183,7 @@ impl Job {
     /// `weft run` over `setup`, up to the program's name.
     pub fn command(&self, setup: &Setup) -> process::Command {
         artifact(setup.plugin);
-        let mut command = weft_command();
+        let mut command = weft_command_within(&self.launcher_wrapper);
         command.args(["run", "-n", &self.ranks.to_string(), "--transports", setup.transport]);
         command.args(["--set", &format!("plugin_path=[{:?}]", build_dir())]);
         command.args(setup.settings.iter().flat_map(|setting| ["--set", setting]));

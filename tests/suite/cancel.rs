@@ -111,7 +111,7 @@ fn cancel_takes_back_the_named_message_among_its_like() {
 
 #[test]
 fn a_queued_send_cancels_with_no_help_from_the_peer() {
-    with_send_cancel().run(|weft| {
+    with_send_cancel().unattended().run(|weft| {
         let (world, cancelled) = (weft.world(), Flag::new("cancelled"));
         let count = 20_000;
         meet(&world);
@@ -170,7 +170,7 @@ fn a_send_that_a_receive_or_a_matched_probe_has_taken_is_not_cancelled() {
 
 #[test]
 fn a_cancel_that_crosses_the_rendezvous_ack_is_refused() {
-    Job::new(2).run(|weft| {
+    Job::new(2).unattended().run(|weft| {
         let (world, matched) = (weft.world(), Flag::new("matched"));
         meet(&world);
         if world.rank() == Rank(0) {

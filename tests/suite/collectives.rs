@@ -1,5 +1,6 @@
 //! Every collective, in each form and layout, against a sequential model.
 
+use rustix::thread::{CpuSet, sched_getcpu, sched_setaffinity};
 use std::sync::Arc;
 
 use weft_pml::{
@@ -365,10 +366,34 @@ fn the_algorithms_for_many_ranks_agree_with_the_model() {
     Job::new(19).only(&["shm"]).run(|weft| check(&weft.world(), &[3, 600]));
 }
 
-/// That takes a job with more ranks than the host has cores.
+/// A job whose ranks share one core, however many the host has.
+fn oversubscribed(ranks: u32) -> Job {
+    let mut one = CpuSet::new();
+    one.set(sched_getcpu());
+    sched_setaffinity(None, &one).unwrap();
+    Job::new(ranks).only(&["shm"])
+}
+
 #[test]
 fn a_short_alltoall_goes_through_one_rank() {
-    Job::new(19).only(&["shm"]).run(|weft| {
+    const RANKS: usize = 5;
+    oversubscribed(RANKS as u32).run(|weft| {
+        if weft.rank() == Rank(0) {
+            while weft.snapshot().unexpected_count < RANKS - 1 {
+                weft.progress().unwrap();
+            }
+            let lengths: Vec<_> = weft.snapshot().unexpected.iter().map(|it| it.bytes).collect();
+            assert_eq!(lengths, [RANKS; RANKS - 1], "each has sent rank 0 all of its blocks");
+        }
+        let mut received = [0u8; RANKS];
+        weft.world().alltoall(&[weft.rank().0 as u8; RANKS], &mut received).unwrap();
+        assert_eq!(received, [0, 1, 2, 3, 4]);
+    });
+}
+
+#[test]
+fn short_alltoalls_are_right_where_ranks_share_a_core() {
+    oversubscribed(19).run(|weft| {
         let part = weft.world().split(Some((weft.rank().0 < 5).into()), 0).unwrap().unwrap();
         for (count, choices) in
             [0, 1, 8, 9].into_iter().flat_map(|count| (0..8).map(move |bits| (count, bits)))
@@ -523,7 +548,7 @@ fn a_member_that_gets_less_than_it_asked_for_fails_and_so_do_those_behind_it() {
 
 #[test]
 fn a_long_recorded_allreduce_needs_few_calls_from_a_member_that_computes() {
-    Job::new(2).only(&["shm"]).run(|weft| {
+    Job::new(2).unattended().only(&["shm"]).run(|weft| {
         let (send, mut recv) = (vec![1u32; 8 << 20], vec![0u32; 8 << 20]);
         let allreduce = Collective::Allreduce {
             send: Elements::dense(send.as_ptr().cast_mut().cast(), send.len(), 4),

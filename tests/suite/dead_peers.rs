@@ -102,22 +102,24 @@ fn the_handler_of_a_receive_that_a_death_fails_runs_with_the_error() {
 
 #[test]
 fn a_receive_that_a_death_fails_reports_no_bytes_though_it_has_a_handler() {
-    for outcome in Job::new(2).only(&["shm-pipelined"]).keep_going().run_failing(|weft| {
-        let world = &weft.world();
-        meet(world);
-        if world.rank() == Rank(1) {
-            let _announced = Operation::send(world, Mode::Standard, 0, 1, LARGE);
-            die_after("posted");
-        }
-        world.probe(Rank(1), Tag(1)).unwrap();
-        let receive = Operation::receive(world, Rank(1), Tag(1), LARGE);
-        raw::on_complete(weft, receive.id, Box::new(|_| Ok(()))).unwrap();
-        Flag::new("posted").raise();
-        let status = raw::wait(weft, receive.id).unwrap();
-        assert_eq!(status.delivered, 0, "{status:?}");
-        assert_blames(status.error.map_or(Ok(()), Err), 1);
-        assert_blames(weft.finalize(), 1);
-    }) {
+    for outcome in
+        Job::new(2).unattended().only(&["shm-pipelined"]).keep_going().run_failing(|weft| {
+            let world = &weft.world();
+            meet(world);
+            if world.rank() == Rank(1) {
+                let _announced = Operation::send(world, Mode::Standard, 0, 1, LARGE);
+                die_after("posted");
+            }
+            world.probe(Rank(1), Tag(1)).unwrap();
+            let receive = Operation::receive(world, Rank(1), Tag(1), LARGE);
+            raw::on_complete(weft, receive.id, Box::new(|_| Ok(()))).unwrap();
+            Flag::new("posted").raise();
+            let status = raw::wait(weft, receive.id).unwrap();
+            assert_eq!(status.delivered, 0, "{status:?}");
+            assert_blames(status.error.map_or(Ok(()), Err), 1);
+            assert_blames(weft.finalize(), 1);
+        })
+    {
         outcome.assert_finished(1);
     }
 }
@@ -125,7 +127,8 @@ fn a_receive_that_a_death_fails_reports_no_bytes_though_it_has_a_handler() {
 #[test]
 fn a_death_in_the_middle_of_an_eager_message_fails_its_receive() {
     const LONG: usize = 1 << 20;
-    let job = Job::new(2).only(&["shm"]).set("transport.shm.eager_limit=1MiB").keep_going();
+    let job =
+        Job::new(2).unattended().only(&["shm"]).set("transport.shm.eager_limit=1MiB").keep_going();
     for outcome in job.run_failing(|weft| {
         let world = &weft.world();
         meet(world);
@@ -149,7 +152,7 @@ fn a_death_in_the_middle_of_an_eager_message_fails_its_receive() {
 
 #[test]
 fn every_send_of_a_burst_to_a_rank_that_has_died_ends() {
-    for outcome in Job::new(2).only(&["shm"]).keep_going().run_failing(|weft| {
+    for outcome in Job::new(2).unattended().only(&["shm"]).keep_going().run_failing(|weft| {
         let world = &weft.world();
         meet(world);
         if world.rank() == Rank(1) {

@@ -30,6 +30,7 @@ mod operating;
 mod parts;
 mod probe;
 mod programs;
+mod progress;
 mod rail_cuts;
 mod requests;
 mod resources;

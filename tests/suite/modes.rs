@@ -108,7 +108,7 @@ fn a_full_buffer_refuses_a_send_and_its_space_is_reclaimed_in_any_order() {
 
 #[test]
 fn finalize_delivers_what_is_still_in_the_attached_buffer() {
-    Job::new(2).run(|weft| {
+    Job::new(2).unattended().run(|weft| {
         let (world, sent) = (weft.world(), Flag::new("sent"));
         if world.rank() == Rank(0) {
             weft.attach_buffer(2 * LARGE).unwrap();

@@ -136,8 +136,8 @@ fn inspect_shows_a_wait_cycle_and_its_near_miss() {
 }
 
 #[test]
-fn a_rank_outside_weft_is_reported_as_such_and_survives_the_caller_that_gave_up() {
-    Job::new(2).once().run(|weft| {
+fn a_rank_that_does_not_answer_is_reported_and_survives_the_caller_that_gave_up() {
+    Job::new(2).unattended().once().run(|weft| {
         let world = weft.world();
         if weft.rank().0 == 0 {
             world.recv(&mut [0u8], Rank(1), Tag(0)).unwrap();
@@ -151,6 +151,23 @@ fn a_rank_outside_weft_is_reported_as_such_and_survives_the_caller_that_gave_up(
         );
         while_progressing(weft, || inspect_until("20s", &["no wait cycle and no near miss"]));
         world.send(&[0u8], Rank(0), Tag(0)).unwrap();
+    });
+}
+
+#[test]
+fn a_rank_that_computes_answers_and_its_early_receive_makes_no_cycle() {
+    Job::new(2).once().run(|weft| {
+        let world = weft.world();
+        if weft.rank().0 == 0 {
+            world.recv(&mut [0u8], Rank(1), Tag(0)).unwrap();
+            return world.send(&[0u8], Rank(1), Tag(1)).unwrap();
+        }
+        let early = world.irecv(vec![0u8], Rank(0), Tag(1)).unwrap();
+        let texts = ["receive from rank 0, tag 1", "rank 1 is outside Weft; it holds up rank 0"];
+        let outcome = inspect_until("20s", &texts);
+        assert!(!outcome.stdout.contains("wait cycle"), "{outcome}");
+        world.send(&[0u8], Rank(0), Tag(0)).unwrap();
+        early.wait().1.unwrap();
     });
 }
 

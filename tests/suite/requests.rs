@@ -156,7 +156,7 @@ fn a_request_freed_while_active_finishes_unseen_and_is_then_reclaimed() {
 
 #[test]
 fn finalize_completes_a_send_that_was_freed() {
-    Job::new(2).run(|weft| {
+    Job::new(2).unattended().run(|weft| {
         let world = weft.world();
         if world.rank() == Rank(0) {
             raw::free(weft, Operation::send(&world, Mode::Standard, 1, 0, LARGE).id).unwrap();
@@ -312,7 +312,7 @@ fn a_request_that_a_persistent_one_has_taken_over_cannot_be_freed_under_it() {
 
 #[test]
 fn one_call_takes_in_all_that_has_arrived() {
-    Job::new(2).only(&["shm", "shm-pipelined"]).run(|weft| {
+    Job::new(2).unattended().only(&["shm", "shm-pipelined"]).run(|weft| {
         let (world, sent) = (weft.world(), Flag::new("sent"));
         meet(&world);
         if world.rank() == Rank(1) {

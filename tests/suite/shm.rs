@@ -96,7 +96,7 @@ fn reach_the_trial_of_staging(weft: &Weft) {
 
 #[test]
 fn what_a_sender_has_staged_is_used_and_the_rest_is_taken_while_it_is_away() {
-    job(2).run(|weft| {
+    job(2).unattended().run(|weft| {
         let world = weft.world();
         reach_the_trial_of_staging(weft);
         // The sender stages nothing, and then as much as it may. It returns after the receive.
@@ -130,7 +130,7 @@ fn what_a_sender_has_staged_is_used_and_the_rest_is_taken_while_it_is_away() {
 
 #[test]
 fn a_staged_message_arrives_though_single_copy_has_since_been_forbidden() {
-    job(2).run(|weft| {
+    job(2).unattended().run(|weft| {
         let world = weft.world();
         reach_the_trial_of_staging(weft);
         forbid_single_copy();
@@ -154,7 +154,7 @@ fn a_staged_message_arrives_though_single_copy_has_since_been_forbidden() {
 
 #[test]
 fn a_first_message_outlives_its_sender() {
-    let outcomes = job(2).keep_going().launch(|| {
+    let outcomes = job(2).unattended().keep_going().launch(|| {
         let weft = Weft::init().unwrap();
         let mut message = [7_u8; 100];
         if weft.rank() == Rank(0) {

@@ -12,10 +12,11 @@ use std::{
     time::{Duration, Instant},
 };
 use weft_pml::{Comm, Rank, Tag, Weft};
-use weft_tests::{Job, assert_payload, payload, skip};
+use weft_tests::{Job, assert_payload, payload, skip, traffic::meet};
 
+/// These tests handle the transport's sockets, so no other thread may.
 fn job(ranks: u32) -> Job {
-    Job::new(ranks).only(&["tcp"])
+    Job::new(ranks).only(&["tcp"]).unattended()
 }
 
 /// This process's own IP sockets that listen, or those that do not.
@@ -100,13 +101,23 @@ fn connects_that_cross_end_in_one_socket_per_peer() {
 fn a_connection_that_is_cut_is_made_again() {
     job(2).run(|weft| {
         let world = weft.world();
-        for round in 0..40 {
-            swap(&world, 1 - world.rank().0, round, if round % 3 == 0 { 2 << 20 } else { 100 });
-            if round % 5 == 0 && (round / 5) % 2 == u64::from(world.rank().0) {
-                sockets(false)
-                    .iter()
-                    .for_each(|&(fd, _)| _ = net::shutdown(fd, net::Shutdown::Both));
+        let peer = 1 - world.rank().0;
+        let link = || {
+            progress_until(weft, || sockets(false).len() == 1);
+            let (socket, local) = sockets(false)[0];
+            (socket, (local, net::getpeername(socket).unwrap()))
+        };
+        swap(&world, peer, 0, 8);
+        for cut in 0..8 {
+            let (socket, ends) = link();
+            meet(&world);
+            if cut % 2 == world.rank().0 {
+                net::shutdown(socket, net::Shutdown::Both).unwrap();
             }
+            for len in [2 << 20, 100] {
+                swap(&world, peer, cut.into(), len);
+            }
+            assert_ne!(link().1, ends, "the messages came over a new connection");
         }
     });
 }

@@ -159,7 +159,7 @@ fn a_blocking_receive_reports_truncation_as_its_error() {
 
 #[test]
 fn a_completed_send_arrives_with_no_further_call_from_its_sender() {
-    Job::new(2).run(|weft| {
+    Job::new(2).unattended().run(|weft| {
         let world = weft.world();
         for (len, count) in SIZES.into_iter().flat_map(|len| [(len, 1), (len, 20)]) {
             let arrived = Flag::new(format!("{len}-{count}"));

@@ -109,7 +109,7 @@ fn ask(address: &InspectAddress, wait: Duration) -> Result<Snapshot> {
     }
 }
 
-/// Ranks answer only while they make progress, so the kernel's view is all there is.
+/// A rank that is stopped, or has no service thread, cannot answer. The kernel's view is all there is.
 fn silence(pid: u32) -> String {
     let stat = fs::read_to_string(format!("/proc/{pid}/stat")).unwrap_or_default();
     let doing = match stat.rsplit_once(") ").and_then(|(_, rest)| rest.chars().next()) {

@@ -49,14 +49,18 @@ pub(super) fn find(ranks: &[Rank], size: u32) -> Vec<Finding> {
     let mut findings = cycles(&waits);
     findings.extend(snapshots.values().flat_map(|it| near_misses(it, &snapshots)));
     for rank in ranks {
-        let Some(silent) = &rank.silent else { continue };
+        let (kind, state) = match &rank.silent {
+            Some(silent) => ("silent", silent.as_str()),
+            None if rank.snapshot.as_ref().is_some_and(|it| it.away) => ("away", "is outside Weft"),
+            None => continue,
+        };
         let waiting = waits.iter().filter(|(_, awaited)| awaited.contains_key(&rank.rank));
         let waiting: Vec<_> = waiting.map(|(&waiter, _)| waiter).collect();
-        let mut text = format!("rank {} {silent}", rank.rank);
+        let mut text = format!("rank {} {state}", rank.rank);
         if !waiting.is_empty() {
             text += &format!("; it holds up {}", name_ranks(&waiting));
         }
-        findings.push(Finding { kind: "silent", ranks: vec![rank.rank], text });
+        findings.push(Finding { kind, ranks: vec![rank.rank], text });
     }
     findings
 }
@@ -67,7 +71,8 @@ fn unmatched(snapshot: &Snapshot, operation: Operation) -> impl Iterator<Item = 
 
 fn waits_of(own: &Snapshot, all: &BTreeMap<u32, &Snapshot>, size: u32) -> BTreeMap<u32, String> {
     let mut waits = BTreeMap::new();
-    for pending in own.pending.iter().filter(|it| !it.matched) {
+    // A rank that computes has only posted its operations early.
+    for pending in own.pending.iter().filter(|it| !it.matched && !own.away) {
         // Any rank can end a wildcard's wait, so it names one only if there is no other.
         let Some(peer) = pending.peer.or((size == 2).then_some(own.rank ^ 1)) else { continue };
         if !waits.contains_key(&peer)

@@ -12,6 +12,9 @@ pub struct Snapshot {
     pub size: u32,
     /// It waits for the others in finalize.
     pub finalizing: bool,
+    /// The program has made no progress call for a while, and the service thread gave this.
+    #[serde(default)]
+    pub away: bool,
     /// The first 10,000 sends and receives that have not completed.
     pub pending: Vec<Pending>,
     /// How many there are.

@@ -40,6 +40,8 @@ pub(crate) struct Worker {
     inspector: Option<inspect::Server>,
     directory: Arc<Directory>,
     is_finalizing: bool,
+    /// What a snapshot says.
+    is_program_away: bool,
 }
 
 impl Worker {
@@ -63,6 +65,7 @@ impl Worker {
             inspector: settings.inspect.then(|| inspect::Server::open(directory)).flatten(),
             directory: directory.clone(),
             is_finalizing: false,
+            is_program_away: false,
         })
     }
 

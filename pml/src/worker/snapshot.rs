@@ -73,6 +73,7 @@ impl Worker {
             rank: self.directory.rank(),
             size: self.directory.size(),
             finalizing: self.is_finalizing,
+            away: self.is_program_away,
             pending,
             pending_count,
             unexpected,
@@ -81,6 +82,10 @@ impl Worker {
             failures: self.protocol.failures.iter().map(|(_, error)| error.to_string()).collect(),
             counters: counters.collect(),
         }
+    }
+
+    pub(crate) fn set_program_away(&mut self, is_away: bool) {
+        self.is_program_away = is_away;
     }
 
     pub(super) fn answer_inspector(&mut self) {

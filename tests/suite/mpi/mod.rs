@@ -52,7 +52,7 @@ pub(crate) fn compile(source: &str, abi: Abi) -> PathBuf {
     compiler
         .args(["-Wall", "-Werror", "-pthread"])
         .arg(repository().join(source))
-        .arg("-o")
+        .args(["-lm", "-o"])
         .arg(&program);
     run_command(&mut compiler).assert_success();
     program

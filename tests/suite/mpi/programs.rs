@@ -22,6 +22,11 @@ fn every_kind_of_transfer_delivers() {
 }
 
 #[test]
+fn collectives_go_on_while_the_program_computes() {
+    passes("progress.c", &[(3, Job::new(3))]);
+}
+
+#[test]
 fn requests_complete_cancel_and_restart() {
     // A transport that matches natively cannot take a send back.
     passes("requests.c", &[(2, Job::new(2).except(&["mx-native"]))]);

@@ -159,6 +159,7 @@ fn when_the_last_rail_falls_silent_a_sender_and_an_idle_receiver_both_fail() {
 #[test]
 fn silence_shows_even_behind_a_full_window() {
     let hosts = TwoHosts::new().set(SHORT_TIMEOUT).set("transport.tcp.socket_buffer=16KiB");
+    let hosts = hosts.set("pml.progress_thread=false");
     for outcome in hosts.set("transport.tcp.interfaces=rail0").run(|weft| {
         let world = weft.world();
         swap(&world, 1 - weft.rank().0, 0, 8);

@@ -27,6 +27,8 @@ use std::{
 
 /// How often the thread looks while nothing is under way.
 const RARELY: Duration = Duration::from_millis(100);
+/// `weft inspect` is told that a program which has not polled for this long is outside Weft.
+const LONG_AWAY: Duration = Duration::from_millis(200);
 /// A caller that found this rank's backlog full tries again within this time, and others come with it.
 const LISTEN_AFTER_A_CALLER: Duration = Duration::from_secs(5);
 /// The thread lets a `fork` through after so many polls.
@@ -35,6 +37,7 @@ const POLLS_PER_LOOK: usize = 64;
 /// What the thread remembers from one look to the next.
 struct Watch {
     polls: u32,
+    program_last_seen: Instant,
     /// The last look was soon after another, to see whether the program had left.
     was_second_look: bool,
     listens_until: Instant,
@@ -81,7 +84,9 @@ impl Runtime {
 
     /// The thread's life. `may_look` gives a permit for one look, or nothing once it is to end.
     fn serve<Permit>(&self, may_look: impl Fn() -> Option<Permit>, has_threads: impl Fn() -> bool) {
-        let mut watch = Watch { polls: 0, was_second_look: false, listens_until: Instant::now() };
+        let now = Instant::now();
+        let mut watch =
+            Watch { polls: 0, program_last_seen: now, was_second_look: false, listens_until: now };
         let (mut sleep, mut tick) = (self.nap(Duration::ZERO), AWAY);
         loop {
             sleep.run();
@@ -125,13 +130,18 @@ impl Runtime {
         }
         let has_polled =
             std::mem::replace(&mut watch.polls, engine.worker.poll_count()) != watch.polls;
+        if has_polled || has_driver {
+            watch.program_last_seen = Instant::now();
+        }
         if duty == Duty::Watch && (has_polled || has_driver) {
             watch.was_second_look = !watch.was_second_look && !has_driver && engine.has_work();
             return self.nap(if watch.was_second_look { AWAY } else { engine.demand.tick() });
         }
 
         let connections = engine.worker.connection_count();
+        engine.worker.set_program_away(watch.program_last_seen.elapsed() > LONG_AWAY);
         let (was_useful, is_done) = self.make_progress(engine, ended);
+        engine.worker.set_program_away(false);
         (watch.polls, watch.was_second_look) = (engine.worker.poll_count(), false);
         let now = Instant::now();
         if connections != engine.worker.connection_count() {

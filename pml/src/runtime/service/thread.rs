@@ -12,6 +12,7 @@ use std::{
             AtomicBool,
             Ordering::{Acquire, Release},
         },
+        mpsc,
     },
     thread::{self, JoinHandle},
     time::Duration,
@@ -57,8 +58,10 @@ impl Service {
         }
         guard_fork_and_exit();
         let (runtime, flags) = (self.runtime.clone(), self.flags.clone());
+        let (started, has_started) = mpsc::channel();
         let spawned = spawn_unseen(move || {
             ask_for_short_slices();
+            _ = started.send(());
             let may_look = || {
                 let is_exiting = LOOKS.read().unwrap_or_else(PoisonError::into_inner);
                 (!*is_exiting && !flags.must_end.load(Acquire)).then_some(is_exiting)
@@ -72,6 +75,8 @@ impl Service {
             )
         };
         *thread = Some((spawned.map_err(refused)?, std::process::id()));
+        // It maps memory as it starts, which a limit that the program sets next could forbid.
+        _ = has_started.recv();
         Ok(())
     }
 
