@@ -41,12 +41,12 @@ static void repeat_alltoall(void *state, long iterations) {
 
 static struct buffers buffers_for(const struct row *row, int blocks) {
     size_t size = (size_t)blocks * row->size;
-    return (struct buffers){(int)row->size, allocate(row, size), allocate(row, size), 0};
+    return (struct buffers){(int)row->size, allocate(size), allocate(size), 0};
 }
 
-static void release_buffers(const struct row *row, const struct buffers *b) {
-    release(row, b->out);
-    release(row, b->in);
+static void free_buffers(const struct buffers *b) {
+    free(b->out);
+    free(b->in);
 }
 
 double broadcast(const struct row *row) {
@@ -55,7 +55,7 @@ double broadcast(const struct row *row) {
     double seconds = seconds_per_iteration(repeat_broadcast, &b);
     if (rank != b.root)
         check(b.in, row->size, (uint64_t)b.root);
-    release_buffers(row, &b);
+    free_buffers(&b);
     return seconds * 1e6;
 }
 
@@ -68,7 +68,7 @@ double allreduce(const struct row *row) {
     for (int i = 0; i < b.size / 8; i++)
         if (sums[i] != (double)i * ranks + ranks * (ranks + 1) / 2)
             fail("a sum is wrong");
-    release_buffers(row, &b);
+    free_buffers(&b);
     return seconds * 1e6;
 }
 
@@ -79,6 +79,6 @@ double alltoall(const struct row *row) {
     double seconds = seconds_per_iteration(repeat_alltoall, &b);
     for (int peer = 0; peer < ranks; peer++)
         check(b.in + (size_t)peer * row->size, row->size, (uint64_t)(peer * ranks + rank));
-    release_buffers(row, &b);
+    free_buffers(&b);
     return seconds * 1e6;
 }

@@ -50,13 +50,13 @@ static void shuffle(int *items, int count) {
     }
 }
 
-static double per_message(const struct row *row, struct queue queue, void (*round)(void *, long)) {
+static double per_message(struct queue queue, void (*round)(void *, long)) {
     size_t depth = (size_t)queue.depth;
     if (depth == 0 || depth > TAG_SIGNAL)
         fail("the depth is out of range");
-    queue.order = (int *)allocate(row, depth * sizeof(int));
-    queue.words = (uint64_t *)allocate(row, depth * 8);
-    queue.requests = (MPI_Request *)allocate(row, depth * sizeof(MPI_Request));
+    queue.order = (int *)allocate(depth * sizeof(int));
+    queue.words = (uint64_t *)allocate(depth * 8);
+    queue.requests = (MPI_Request *)allocate(depth * sizeof(MPI_Request));
     for (int i = 0; i < queue.depth; i++)
         queue.order[i] = i;
     if (!queue.any_tag)
@@ -66,36 +66,36 @@ static double per_message(const struct row *row, struct queue queue, void (*roun
 
     double seconds = seconds_per_iteration(round, &queue);
     check(queue.words, depth * 8, 0);
-    release(row, queue.order);
-    release(row, queue.words);
-    release(row, queue.requests);
+    free(queue.order);
+    free(queue.words);
+    free(queue.requests);
     return seconds / queue.depth * 1e6;
 }
 
 double posted(const struct row *row) {
-    return per_message(row, (struct queue){.depth = (int)row->size}, receive_posted);
+    return per_message((struct queue){.depth = (int)row->size}, receive_posted);
 }
 
 double any_source(const struct row *row) {
     struct queue queue = {.depth = (int)row->size, .source = MPI_ANY_SOURCE};
-    return per_message(row, queue, receive_posted);
+    return per_message(queue, receive_posted);
 }
 
 double unexpected(const struct row *row) {
-    return per_message(row, (struct queue){.depth = (int)row->size}, receive_unexpected);
+    return per_message((struct queue){.depth = (int)row->size}, receive_unexpected);
 }
 
 /* Receives of any tag from one source match at the queue's head, which shows nothing. So the
  * first half of the queue waits for another source: the receiver itself. */
 double any_tag(const struct row *row) {
     int half = (int)row->size / 2;
-    MPI_Request *ahead = (MPI_Request *)allocate(row, (size_t)half * sizeof(MPI_Request));
+    MPI_Request *ahead = (MPI_Request *)allocate((size_t)half * sizeof(MPI_Request));
     for (int i = 0; i < half; i++)
         MPI_Irecv(NULL, 0, MPI_BYTE, rank, MPI_ANY_TAG, WORLD, &ahead[i]);
-    double cost = per_message(row, (struct queue){.depth = half, .any_tag = true}, receive_posted);
+    double cost = per_message((struct queue){.depth = half, .any_tag = true}, receive_posted);
     for (int i = 0; i < half; i++)
         MPI_Send(NULL, 0, MPI_BYTE, rank, 0, WORLD);
     MPI_Waitall(half, ahead, MPI_STATUSES_IGNORE);
-    release(row, ahead);
+    free(ahead);
     return cost;
 }

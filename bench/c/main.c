@@ -62,19 +62,11 @@ void signal_from(int sender) {
         MPI_Recv(NULL, 0, MPI_BYTE, sender, TAG_SIGNAL, WORLD, MPI_STATUS_IGNORE);
 }
 
-char *allocate(const struct row *row, size_t size) {
+char *allocate(size_t size) {
     void *memory = NULL;
-    if (row->alloc_mem ? MPI_Alloc_mem((MPI_Aint)size, MPI_INFO_NULL, &memory) != MPI_SUCCESS
-                       : posix_memalign(&memory, PAGE, size) != 0)
+    if (posix_memalign(&memory, PAGE, size) != 0)
         fail("out of memory");
     return memset(memory, 0, size);
-}
-
-void release(const struct row *row, void *memory) {
-    if (row->alloc_mem)
-        MPI_Free_mem(memory);
-    else
-        free(memory);
 }
 
 static void print_mapped_libraries(void) {

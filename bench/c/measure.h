@@ -7,11 +7,10 @@
 #include <stddef.h>
 #include <stdint.h>
 
-/* One argument of the program: KIND:SIZE, then any of :touched and :alloc-mem. */
+/* One argument of the program: KIND:SIZE, or KIND:SIZE:touched. */
 struct row {
     size_t size;
-    bool touched;   /* every word is written before a send and read after a receive */
-    bool alloc_mem; /* buffers come from MPI_Alloc_mem, not from malloc */
+    bool touched; /* every word is written before a send and read after a receive */
 };
 
 /* A kind of row. Every rank calls it, and rank 0's result is the row's figure. */

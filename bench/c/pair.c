@@ -29,12 +29,12 @@ static void ping_pong(void *state, long iterations) {
 }
 
 double latency(const struct row *row) {
-    struct pair pair = {.row = row, .out = allocate(row, row->size), .in = allocate(row, row->size)};
+    struct pair pair = {.row = row, .out = allocate(row->size), .in = allocate(row->size)};
     fill(pair.out, row->size, (uint64_t)rank);
     double seconds = seconds_per_iteration(ping_pong, &pair);
     check(pair.in, row->size, (uint64_t)(1 - rank));
-    release(row, pair.out);
-    release(row, pair.in);
+    free(pair.out);
+    free(pair.in);
     return seconds / 2 * 1e6;
 }
 
@@ -67,7 +67,7 @@ static void stream_windows(void *state, long iterations) {
 }
 
 static double messages_per_second(const struct row *row, int window, int buffers) {
-    char *memory = allocate(row, (size_t)buffers * row->size);
+    char *memory = allocate((size_t)buffers * row->size);
     struct pair pair = {.row = row, .out = memory, .in = memory, .window = window};
     pair.step = buffers > 1 ? row->size : 0;
     for (int i = 0; rank == 0 && i < buffers; i++)
@@ -75,7 +75,7 @@ static double messages_per_second(const struct row *row, int window, int buffers
     double seconds = seconds_per_iteration(stream_windows, &pair);
     for (int i = 0; i < buffers; i++)
         check(memory + (size_t)i * pair.step, row->size, (uint64_t)i);
-    release(row, memory);
+    free(memory);
     return window / seconds;
 }
 
@@ -109,7 +109,7 @@ static void stream_strided(void *state, long iterations) {
 /* Every fourth double on both sides. The row's size is the payload's. */
 double strided(const struct row *row) {
     size_t span = row->size * STRIDE;
-    struct pair pair = {.row = row, .out = allocate(row, span), .in = allocate(row, span)};
+    struct pair pair = {.row = row, .out = allocate(span), .in = allocate(span)};
     MPI_Type_vector((int)(row->size / 8), 1, STRIDE, MPI_DOUBLE, &pair.type);
     MPI_Type_commit(&pair.type);
     fill(pair.out, span, 0);
@@ -119,7 +119,7 @@ double strided(const struct row *row) {
         if (arrived[i] != (i % STRIDE == 0 ? sent[i] : 0))
             fail("wrong strided data arrived");
     MPI_Type_free(&pair.type);
-    release(row, pair.out);
-    release(row, pair.in);
+    free(pair.out);
+    free(pair.in);
     return (double)row->size / seconds / 1e9;
 }

@@ -57,8 +57,8 @@ double flood_growth(const struct row *row) {
 /* Seconds for the row's size in non-blocking sends, the last of which is received first. */
 double last_first(const struct row *row) {
     size_t count = row->size / FLOOD_MESSAGE;
-    char *messages = allocate(row, row->size);
-    MPI_Request *requests = (MPI_Request *)allocate(row, count * sizeof(MPI_Request));
+    char *messages = allocate(row->size);
+    MPI_Request *requests = (MPI_Request *)allocate(count * sizeof(MPI_Request));
     if (rank == 0)
         fill(messages, row->size, 0);
     largest(0);
@@ -76,8 +76,8 @@ double last_first(const struct row *row) {
         MPI_Waitall((int)count, requests, MPI_STATUSES_IGNORE);
     double seconds = largest(now() - start);
     check(messages, row->size, 0);
-    release(row, messages);
-    release(row, requests);
+    free(messages);
+    free(requests);
     return seconds;
 }
 
@@ -128,8 +128,8 @@ double steady_growth(const struct row *row) {
 /* Seconds for every rank to send its first message to every other. */
 double first_contact(const struct row *row) {
     size_t size = row->size, count = (size_t)ranks;
-    char *out = allocate(row, count * size), *in = allocate(row, count * size);
-    MPI_Request *requests = (MPI_Request *)allocate(row, 2 * count * sizeof(MPI_Request));
+    char *out = allocate(count * size), *in = allocate(count * size);
+    MPI_Request *requests = (MPI_Request *)allocate(2 * count * sizeof(MPI_Request));
     for (size_t peer = 0; peer < count; peer++)
         fill(out + peer * size, size, (size_t)rank * count + peer);
     largest(0);
@@ -143,9 +143,9 @@ double first_contact(const struct row *row) {
     double seconds = largest(now() - start);
     for (size_t peer = 0; peer < count; peer++)
         check(in + peer * size, size, peer * count + (size_t)rank);
-    release(row, out);
-    release(row, in);
-    release(row, requests);
+    free(out);
+    free(in);
+    free(requests);
     return seconds;
 }
 

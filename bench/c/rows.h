@@ -5,15 +5,15 @@
 #include "measure.h"
 
 #include <mpi.h>
+#include <stdlib.h>
 
 #define WORLD MPI_COMM_WORLD
 
 /* Rows use the tags below these. */
 enum { TAG_SIGNAL = 32000, TAG_TIMING };
 
-/* Zeroed, page-aligned memory, from where the row wants it. */
-char *allocate(const struct row *row, size_t size);
-void release(const struct row *row, void *memory);
+/* Zeroed, page-aligned memory, which `free` takes back. */
+char *allocate(size_t size);
 
 /* An empty message from one rank of a pair to the other. Both call it. */
 void signal_from(int sender);

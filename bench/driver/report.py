@@ -13,7 +13,7 @@ from .rows import Row
 LEGEND = (
     "Medians. A ratio is Weft's figure over the best peer's: lower is better for times and memory,"
     " higher for rates.\nBuffers come from the C library's allocator, or from MPI_Alloc_mem in"
-    " `alloc-mem` and `imb` rows.\nIn `touched` and `imb` rows the program writes what it sends"
+    " `imb` rows.\nIn `touched` and `imb` rows the program writes what it sends"
     " and reads what it receives, and that is timed too."
 )
 

@@ -134,11 +134,7 @@ def headline() -> Iterator[Row]:
 
 
 def buffers() -> Iterator[Row]:
-    for row in (*shm_rows(), *tcp_rows()):
-        yield variant(row, "touched")
-        if row.shape.path == "shm" and row.size >= 64 * KIB:
-            yield variant(row, "alloc-mem")
-            yield variant(row, "touched", "alloc-mem")
+    yield from (variant(row, "touched") for row in (*shm_rows(), *tcp_rows()))
 
 
 def depth() -> Iterator[Row]:
