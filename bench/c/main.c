@@ -29,6 +29,12 @@ static const struct kind KINDS[] = {
     {"steady-growth", steady_growth},
     {"first-contact", first_contact},
     {"memory-per-rank", memory_per_rank},
+    {"burst-median", burst_median},
+    {"burst-p99", burst_p99},
+    {"transfer-wait", transfer_wait},
+    {"iallreduce-wait", iallreduce_wait},
+    {"loss-idle", loss_idle},
+    {"loss-posted", loss_posted},
     {NULL, NULL},
 };
 

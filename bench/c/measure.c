@@ -30,6 +30,11 @@ static int ascending(const void *left, const void *right) {
     return (a > b) - (a < b);
 }
 
+double percentile(double *values, int count, int percent) {
+    qsort(values, (size_t)count, sizeof *values, ascending);
+    return values[(count * percent + 99) / 100 - 1];
+}
+
 double seconds_per_iteration(void (*repeat)(void *, long), void *state) {
     /* The first iteration connects and faults pages in. The next ones find the pace. */
     time_once(repeat, state, 1);
@@ -44,8 +49,7 @@ double seconds_per_iteration(void (*repeat)(void *, long), void *state) {
         elapsed = time_once(repeat, state, iterations);
         samples[i] = elapsed / (double)iterations;
     }
-    qsort(samples, SAMPLES, sizeof *samples, ascending);
-    return samples[SAMPLES / 2];
+    return percentile(samples, SAMPLES, 50);
 }
 
 void bounce_line(void *unused, long iterations) {

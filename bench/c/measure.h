@@ -40,6 +40,9 @@ double seconds_per_iteration(void (*repeat)(void *state, long iterations), void 
 
 double now(void);
 
+/* The smallest of the values that `percent` of them do not exceed. It sorts them. */
+double percentile(double *values, int count, int percent);
+
 /* Test data, in whole words. `consume` reads it in a way that the compiler must keep. */
 void fill(void *buffer, size_t size, uint64_t seed);
 void check(const void *buffer, size_t size, uint64_t seed);

@@ -35,4 +35,11 @@ double flood_growth(const struct row *), last_first(const struct row *),
     blocked_cpu(const struct row *), steady_growth(const struct row *),
     first_contact(const struct row *), memory_per_rank(const struct row *);
 
+/* progress.c: milliseconds. */
+double burst_median(const struct row *), burst_p99(const struct row *),
+    transfer_wait(const struct row *), iallreduce_wait(const struct row *);
+
+/* loss.c: per cent of a core. */
+double loss_idle(const struct row *), loss_posted(const struct row *);
+
 #endif

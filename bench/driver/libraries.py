@@ -12,7 +12,16 @@ from .rows import Program, Row, Shape
 REPOSITORY = Path(__file__).resolve().parents[2]
 SOURCES = REPOSITORY / "bench/c"
 BUILD = REPOSITORY / "target/bench"
-MPI_SOURCES = ("main.c", "measure.c", "pair.c", "depth.c", "collective.c", "resources.c")
+MPI_SOURCES = (
+    "main.c",
+    "measure.c",
+    "pair.c",
+    "depth.c",
+    "collective.c",
+    "resources.c",
+    "progress.c",
+    "loss.c",
+)
 # Left to itself, UCX also opens and polls every network interface.
 UCX_SHM = {"UCX_TLS": "self,sm"}
 

@@ -181,6 +181,20 @@ def endurance() -> Iterator[Row]:
     yield Row("steady/growth/1e8", steady, "steady-growth", 10**8, "MiB", target=under(1))
 
 
+def progress() -> Iterator[Row]:
+    for path in ("shm", "tcp"):
+        shape = Shape(path, apart="progress", patience=10)
+        for name, kind, size, unit, target in (
+            ("burst/median", "burst-median", 8, "ms", under(2)),
+            ("burst/p99", "burst-p99", 8, "ms", None),
+            ("wait/transfer/64M", "transfer-wait", 64 * MIB, "ms", under(1)),
+            ("wait/iallreduce/16M", "iallreduce-wait", 16 * MIB, "ms", under(1)),
+            ("loss/idle", "loss-idle", 0, "%", under(0.5)),
+            ("loss/posted", "loss-posted", 0, "%", under(1)),
+        ):
+            yield Row(f"progress/{path}/{name}", shape, kind, size, unit, target=target)
+
+
 def scale() -> Iterator[Row]:
     for ranks in (16, 64, 256):
         shape = Shape(ranks=ranks, patience=10 + ranks / 8)
@@ -199,7 +213,19 @@ def mx() -> Iterator[Row]:
 
 SETS = {
     rows.__name__: list(rows())
-    for rows in (headline, buffers, depth, sweep, imb, collectives, flood, endurance, scale, mx)
+    for rows in (
+        headline,
+        buffers,
+        depth,
+        sweep,
+        imb,
+        collectives,
+        flood,
+        endurance,
+        progress,
+        scale,
+        mx,
+    )
 }
 
 
