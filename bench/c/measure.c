@@ -30,6 +30,11 @@ static int ascending(const void *left, const void *right) {
     return (a > b) - (a < b);
 }
 
+double percentile(double *values, int count, int percent) {
+    qsort(values, (size_t)count, sizeof *values, ascending);
+    return values[(count * percent + 99) / 100 - 1];
+}
+
 double seconds_per_iteration(void (*repeat)(void *, long), void *state) {
     /* The first iteration connects and faults pages in. The next ones find the pace. */
     time_once(repeat, state, 1);
@@ -44,8 +49,7 @@ double seconds_per_iteration(void (*repeat)(void *, long), void *state) {
         elapsed = time_once(repeat, state, iterations);
         samples[i] = elapsed / (double)iterations;
     }
-    qsort(samples, SAMPLES, sizeof *samples, ascending);
-    return samples[SAMPLES / 2];
+    return percentile(samples, SAMPLES, 50);
 }
 
 void bounce_line(void *unused, long iterations) {
@@ -93,11 +97,10 @@ void consume(const void *buffer, size_t size) {
 
 void run_rows(const struct kind *kinds, int argc, char **argv) {
     if (argc < 2 || (sample_seconds = atof(argv[1])) <= 0)
-        fail("the arguments are SECONDS [KIND:SIZE[:touched][:alloc-mem]]...");
+        fail("the arguments are SECONDS [KIND:SIZE[:touched]]...");
     for (int i = 2; i < argc; i++) {
         char name[32];
-        struct row row = {.touched = strstr(argv[i], ":touched") != NULL,
-                          .alloc_mem = strstr(argv[i], ":alloc-mem") != NULL};
+        struct row row = {.touched = strstr(argv[i], ":touched") != NULL};
         if (sscanf(argv[i], "%31[^:]:%zu", name, &row.size) != 2 || row.size % 8 != 0)
             fail("a row is KIND:SIZE, where SIZE is a multiple of 8");
         const struct kind *kind = kinds;

@@ -5,15 +5,15 @@
 #include "measure.h"
 
 #include <mpi.h>
+#include <stdlib.h>
 
 #define WORLD MPI_COMM_WORLD
 
 /* Rows use the tags below these. */
 enum { TAG_SIGNAL = 32000, TAG_TIMING };
 
-/* Zeroed, page-aligned memory, from where the row wants it. */
-char *allocate(const struct row *row, size_t size);
-void release(const struct row *row, void *memory);
+/* Zeroed, page-aligned memory, which `free` takes back. */
+char *allocate(size_t size);
 
 /* An empty message from one rank of a pair to the other. Both call it. */
 void signal_from(int sender);
@@ -34,5 +34,12 @@ double barrier(const struct row *), broadcast(const struct row *), allreduce(con
 double flood_growth(const struct row *), last_first(const struct row *),
     blocked_cpu(const struct row *), steady_growth(const struct row *),
     first_contact(const struct row *), memory_per_rank(const struct row *);
+
+/* progress.c: milliseconds. */
+double burst_median(const struct row *), burst_p99(const struct row *),
+    transfer_wait(const struct row *), iallreduce_wait(const struct row *);
+
+/* loss.c: per cent of a core. */
+double loss_idle(const struct row *), loss_posted(const struct row *);
 
 #endif
