@@ -1,8 +1,9 @@
 //! The life of endpoints: linking, failing and closing.
 
 use crate::{
-    address,
+    address::Address,
     endpoint::{CLOSED, OPENED, State},
+    liveness::has_exited,
     module::Port,
     operations::Task,
     recovery::blocked,
@@ -44,7 +45,7 @@ impl Port {
                 published => published.and_then(|peer| peer.addresses.first().copied()),
             },
         };
-        address::unwrap(address.ok_or("it has not opened mx")?).map(<[u8]>::to_vec)
+        Ok(Address::decode(address.ok_or("it has not opened mx")?)?.worker.to_vec())
     }
 
     /// Gives the endpoint a link, unless it has one.
@@ -111,6 +112,19 @@ impl Port {
             .find(|(_, e)| e.link.as_ref().is_some_and(|link| link.id() == id));
         if let Some((peer, _)) = owner {
             self.fail_unless_ok(peer, code);
+        }
+    }
+
+    /// Fails the linked peers on this host whose processes have ended.
+    pub(crate) fn fail_exited_peers(&mut self) {
+        let pid_of = |peer| {
+            let published = self.host.peer(peer).filter(|published| published.same_host)?;
+            Some(Address::decode(published.addresses.first()?).ok()?.pid)
+        };
+        let linked = self.endpoints.iter().filter(|(_, endpoint)| endpoint.link.is_some());
+        let exited = linked.map(|(peer, _)| peer).filter(|&p| pid_of(p).is_some_and(has_exited));
+        for peer in exited.collect::<Vec<_>>() {
+            self.fail(peer, Failure::Exited, "its process has ended".to_owned());
         }
     }
 

@@ -11,6 +11,7 @@ mod component;
 mod connection;
 mod endpoint;
 mod frames;
+mod liveness;
 mod module;
 mod operations;
 mod probe;
@@ -26,7 +27,7 @@ weft_abi::export!(component::Mx);
 pub mod fuzz {
     /// A published address.
     pub fn address(data: &[u8]) {
-        let _ = crate::address::unwrap(data);
+        let _ = crate::address::Address::decode(data);
     }
 
     /// A datagram from another process on the host.

@@ -1,7 +1,7 @@
 //! The one module: a UCX worker, and its progress.
 
 use crate::{
-    address,
+    address::Address,
     bulletin::Board,
     endpoint::{BULK, Endpoint, State},
     frames::lane_of,
@@ -123,7 +123,7 @@ impl Port {
     }
 
     pub(crate) fn address_of(worker: &Worker) -> Result<Vec<u8>, String> {
-        let address = address::wrap(&worker.address()?);
+        let address = Address { pid: std::process::id(), worker: &worker.address()? }.encode();
         if address.len() > raw::MAX_ADDRESS {
             return Err(format!(
                 "UCX's address takes {} bytes, more than {}: name fewer devices in transport.mx.devices",
@@ -134,7 +134,7 @@ impl Port {
         Ok(address)
     }
 
-    /// How often UCX checks that its peers are alive.
+    /// How often UCX and `fail_exited_peers` check that the peers are alive.
     pub(crate) fn watch_period(host: Host) -> Duration {
         Duration::from_millis((host.job().link_timeout_ms / 3).max(10).into())
     }
@@ -241,6 +241,7 @@ impl Port {
             for _ in 0..CALLS_FOR_KEEPALIVE {
                 self.pump(Some(upcalls));
             }
+            self.fail_exited_peers();
         }
     }
 

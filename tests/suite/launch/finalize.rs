@@ -10,6 +10,17 @@ fn die() {
     kill_process(getpid(), Signal::KILL).unwrap();
 }
 
+/// The rank answers no one from the start of `last_act`, which must not call Weft.
+fn die_holding_the_engine(weft: &Weft, last_act: fn()) {
+    let requests = std::iter::from_fn(|| {
+        last_act();
+        die();
+        None
+    });
+    // SAFETY: the iterator does not call Weft.
+    unsafe { raw::check(weft, requests) }.unwrap();
+}
+
 /// Returns once another thread has this rank in finalize.
 fn wait_until_finalizing(weft: &Weft) {
     while !weft.snapshot().finalizing {
@@ -117,14 +128,7 @@ fn a_death_in_finalize_is_reported_to_all_and_the_survivors_still_wait_for_each_
                 thread::spawn(move || {
                     wait_until_finalizing(&weft);
                     thread::sleep(Duration::from_millis(100));
-                    // Holding the engine, it answers no one between the flag and its death.
-                    let last_act = std::iter::from_fn(|| {
-                        Flag::new("dead").raise();
-                        die();
-                        None
-                    });
-                    // SAFETY: the iterator does not call Weft.
-                    unsafe { raw::check(&weft, last_act) }.unwrap();
+                    die_holding_the_engine(&weft, || Flag::new("dead").raise());
                 });
             }
             if weft.rank() == Rank(LATE) {
@@ -135,6 +139,24 @@ fn a_death_in_finalize_is_reported_to_all_and_the_survivors_still_wait_for_each_
             assert!(Flag::new("late").is_raised());
         });
     }
+}
+
+#[test]
+fn a_first_long_send_fails_if_its_receiver_dies_without_answering() {
+    Mock::new(Server::SlurmPmi, 2).run(1, |weft| {
+        if weft.rank() == Rank(1) {
+            die_holding_the_engine(weft, || {
+                Flag::new("silent").raise();
+                Flag::new("sent").wait();
+            });
+        }
+        Flag::new("silent").wait();
+        let sending = weft.world().isend(vec![0u8; LARGE], Rank(1), Tag(1)).unwrap();
+        (0..100).for_each(|_| weft.progress().unwrap());
+        Flag::new("sent").raise();
+        assert_blames_one_of(sending.wait().1.map(drop), &[1]);
+        assert_blames_one_of(weft.finalize(), &[1]);
+    });
 }
 
 #[test]
@@ -152,12 +174,7 @@ fn a_collective_with_a_dead_member_keeps_no_survivor_from_finalize() {
                     die();
                 }
                 // It takes no part, and the news must pass through it while it waits for rank 5.
-                // It also sees the death, which UCX hides from a rank whose first long send to
-                // the dead one is unanswered.
-                (_, None) => {
-                    assert_blames_one_of(world.probe(Rank(DEAD), Tag(0)).map(drop), &[DEAD]);
-                    expect(world, 5, 0, SMALL);
-                }
+                (_, None) => expect(world, 5, 0, SMALL),
                 (_, Some(members)) => {
                     let (ones, mut sums) = (vec![1u8; len], vec![0; len]);
                     assert_blames_one_of(members.allreduce(&ones, &mut sums, Sum), &[DEAD]);
