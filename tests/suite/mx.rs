@@ -86,10 +86,16 @@ fn ranks_that_disagree_on_the_mode_get_an_error_at_the_start() {
 }
 
 #[test]
-fn a_path_or_device_that_cannot_be_used_is_named_in_the_error() {
-    for (setting, words) in [("paths=pigeon", "pigeon"), ("devices=eth9", "stays on loopback")] {
-        for outcome in pair().once().set(&format!("transport.mx.{setting}")).run_failing(|_| {}) {
-            outcome.assert_says(words);
-        }
+fn a_job_on_one_host_passes_over_the_sites_devices() {
+    let job = pair().set("transport.mx.paths=tcp").set("transport.mx.devices=mlx5_0:1");
+    for outcome in job.run(pass_every_size) {
+        outcome.assert_says("reaches rank 1 by tcp/lo").assert_says("in place of mlx5_0:1");
+    }
+}
+
+#[test]
+fn a_path_that_cannot_be_used_is_named_in_the_error() {
+    for outcome in pair().once().set("transport.mx.paths=pigeon").run_failing(|_| {}) {
+        outcome.assert_says("pigeon");
     }
 }

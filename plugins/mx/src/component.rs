@@ -51,10 +51,12 @@ fn settings(host: Host) -> Result<Vec<Setting>, String> {
         settings.push(required("TLS", "^posix".to_owned()));
     }
     if host.job().loopback_only {
+        // A site's choice among its networks does not apply to a job that uses none of them.
         if !["", "lo"].contains(&&*devices) {
-            return Err(format!(
-                "transport.mx.devices names {devices:?}, but a job on one machine stays on loopback (\"lo\")"
-            ));
+            host.log(
+                log::Level::Info,
+                format_args!("every rank is on this host: using lo in place of {devices}"),
+            );
         }
         settings.push(required("NET_DEVICES", "lo".to_owned()));
     } else if !devices.is_empty() {
