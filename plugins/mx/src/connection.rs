@@ -159,10 +159,8 @@ impl Port {
     }
 
     fn tasks_of(&mut self, peer: u32) -> impl Iterator<Item = (usize, &mut Task)> {
-        let slots = self.operations.slots.iter_mut().enumerate();
-        slots
-            .filter_map(|(number, slot)| Some((number, &mut slot.running.as_mut()?.0)))
-            .filter(move |(_, task)| task.peer() == Some(peer))
+        let tasks = self.operations.iter_mut().map(|(number, task, _)| (number, task));
+        tasks.filter(move |(_, task)| task.peer() == Some(peer))
     }
 
     /// Ends the operations of a link that has been closed.

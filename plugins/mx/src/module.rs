@@ -174,7 +174,7 @@ impl Port {
                 } else if code == Code::OK && endpoint.state == State::Open {
                     upcalls.deliver(
                         peer,
-                        &[Fragment::new(&header, self.operations.slots[number].room(len))],
+                        &[Fragment::new(&header, self.operations.slot(number).room(len))],
                     );
                 }
                 self.attention.push(peer);
@@ -387,9 +387,7 @@ impl Drop for Port {
             self.drop_stale(peer);
             self.endpoint(peer).link.take().into_iter().for_each(|link| self.worker.close(link));
         }
-        for (task, request) in
-            self.operations.slots.iter_mut().filter_map(|slot| slot.running.take())
-        {
+        for (task, request) in self.operations.drain() {
             if matches!(task, Task::TaggedReceive { .. }) {
                 self.worker.cancel(&request);
             }

@@ -5,6 +5,7 @@ use crate::{
     ucx::{Request, Ticket, Worker},
 };
 use bytemuck::Zeroable;
+use slab::Slab;
 use weft_abi::Header;
 
 /// What to do when an operation ends.
@@ -53,7 +54,6 @@ pub(crate) struct Slot {
     pub(crate) ticket: Ticket,
     pub(crate) label: Label,
     buffer: Vec<u8>,
-    pub(crate) running: Option<(Task, Request)>,
 }
 
 impl Slot {
@@ -67,52 +67,55 @@ impl Slot {
     }
 }
 
+/// An operation, its slot and the slot's ticket have one number.
 #[derive(Default)]
 pub(crate) struct Operations {
-    /// By the number of their ticket.
+    running: Slab<(Task, Request)>,
+    /// They outlast their operations, so that starting one allocates nothing.
     #[expect(clippy::vec_box, reason = "UCX keeps pointers into a slot")]
-    pub(crate) slots: Vec<Box<Slot>>,
-    vacant: Vec<usize>,
+    slots: Vec<Box<Slot>>,
 }
 
 impl Operations {
     /// The slot for the next operation, with its number. It stays vacant until `occupy`.
     #[inline]
     pub(crate) fn next(&mut self, worker: &Worker) -> (usize, &mut Slot) {
-        let number = match self.vacant.last() {
-            Some(&number) => number,
-            None => self.grow(worker),
-        };
+        let number = self.running.vacant_key();
+        if number >= self.slots.len() {
+            self.grow(worker);
+        }
         (number, &mut self.slots[number])
     }
 
     #[cold]
-    fn grow(&mut self, worker: &Worker) -> usize {
-        let number = self.slots.len();
-        let ticket = worker.ticket(number);
-        self.slots.push(Box::new(Slot {
-            ticket,
-            label: Label::zeroed(),
-            buffer: Vec::new(),
-            running: None,
-        }));
-        self.vacant.push(number);
-        number
+    fn grow(&mut self, worker: &Worker) {
+        let ticket = worker.ticket(self.slots.len());
+        self.slots.push(Box::new(Slot { ticket, label: Label::zeroed(), buffer: Vec::new() }));
     }
 
     /// Takes the slot that `next` gave.
     #[inline]
     pub(crate) fn occupy(&mut self, task: Task, request: Request) {
-        if let Some(number) = self.vacant.pop() {
-            self.slots[number].running = Some((task, request));
-        }
+        self.running.insert((task, request));
     }
 
     /// Frees a slot whose operation has ended. Its buffer is intact until the next one starts.
     #[inline]
     pub(crate) fn finish(&mut self, number: usize) -> Option<Task> {
-        let (task, _request) = self.slots[number].running.take()?;
-        self.vacant.push(number);
-        Some(task)
+        self.running.try_remove(number).map(|(task, _request)| task)
+    }
+
+    pub(crate) fn slot(&mut self, number: usize) -> &mut Slot {
+        &mut self.slots[number]
+    }
+
+    /// Those under way, with their numbers.
+    pub(crate) fn iter_mut(&mut self) -> impl Iterator<Item = (usize, &mut Task, &Request)> {
+        self.running.iter_mut().map(|(number, (task, request))| (number, task, &*request))
+    }
+
+    /// Takes all that are under way. UCX may use their slots for as long as the worker lives.
+    pub(crate) fn drain(&mut self) -> impl Iterator<Item = (Task, Request)> {
+        self.running.drain()
     }
 }

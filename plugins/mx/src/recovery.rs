@@ -89,8 +89,7 @@ impl Port {
             endpoint.link.take().into_iter().for_each(|link| self.worker.close(link));
         }
         self.strays.clear();
-        let tasks: Vec<_> =
-            (0..self.operations.slots.len()).filter_map(|n| self.operations.finish(n)).collect();
+        let tasks: Vec<_> = self.operations.drain().map(|(task, _request)| task).collect();
         // Once the worker is gone, nothing reaches the slots or the host's buffers.
         (self.worker, self.has_moved) = (worker, true);
         self.operations = Operations::default();

@@ -124,8 +124,8 @@ impl Port {
 
     /// Closing a link ends its matched receives as cancelled, though bytes may have arrived.
     pub(crate) fn forget_failed_cancels(&mut self) {
-        for slot in &mut self.operations.slots {
-            if let Some((Task::TaggedReceive { cancel_asked, .. }, _)) = &mut slot.running {
+        for (_, task, _) in self.operations.iter_mut() {
+            if let Task::TaggedReceive { cancel_asked, .. } = task {
                 *cancel_asked = false;
             }
         }
@@ -133,8 +133,8 @@ impl Port {
 
     /// UCX cancels only a receive that it has not matched. Anything else ends as it would have.
     pub(crate) fn cancel_tagged(&mut self, wanted: u64) {
-        for slot in &mut self.operations.slots {
-            if let Some((Task::TaggedReceive { token, cancel_asked }, request)) = &mut slot.running
+        for (_, task, request) in self.operations.iter_mut() {
+            if let Task::TaggedReceive { token, cancel_asked } = task
                 && *token == wanted
             {
                 *cancel_asked = true;

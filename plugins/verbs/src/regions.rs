@@ -5,6 +5,7 @@
 
 use crate::card::{Device, Registration};
 use bytemuck::{Pod, Zeroable};
+use slab::Slab;
 use std::{io, ptr::NonNull, sync::Arc};
 use weft_abi::Region;
 
@@ -33,20 +34,13 @@ pub(crate) struct Regions {
     device: Arc<Device>,
     module: u64,
     /// By handle.
-    entries: Vec<Option<Registration>>,
-    vacant: Vec<usize>,
+    entries: Slab<Registration>,
     pub(crate) registrations: u64,
 }
 
 impl Regions {
     pub(crate) fn new(device: &Arc<Device>, module: u64) -> Self {
-        Self {
-            device: device.clone(),
-            module,
-            entries: Vec::new(),
-            vacant: Vec::new(),
-            registrations: 0,
-        }
+        Self { device: device.clone(), module, entries: Slab::new(), registrations: 0 }
     }
 
     /// # Safety
@@ -67,23 +61,16 @@ impl Regions {
             len: (memory.len() as u64).to_le(),
             remote_key: registration.remote_key.to_le(),
         }));
-        let index = self.vacant.pop().unwrap_or_else(|| {
-            self.entries.push(None);
-            self.entries.len() - 1
-        });
-        self.entries[index] = Some(registration);
-        region.handle = index as u64;
+        region.handle = self.entries.insert(registration) as u64;
         Ok(())
     }
 
     pub(crate) fn deregister(&mut self, handle: u64) {
-        if self.entries.get_mut(handle as usize).and_then(Option::take).is_some() {
-            self.vacant.push(handle as usize);
-        }
+        self.entries.try_remove(handle as usize);
     }
 
     pub(crate) fn local_key(&self, handle: u64) -> Option<u32> {
-        Some(self.entries.get(handle as usize)?.as_ref()?.local_key)
+        Some(self.entries.get(handle as usize)?.local_key)
     }
 }
 
