@@ -8,13 +8,17 @@
 
 use super::{Job, spawn::find_program};
 use anyhow::{Result, bail, ensure};
-use elf::{ElfStream, abi, endian::AnyEndian};
+use object::{
+    Endianness, ReadCache, StringTable,
+    elf::{DT_NEEDED, DT_RPATH, DT_RUNPATH, DT_STRSZ, DT_STRTAB, FileHeader64, PT_LOAD},
+    read::elf::{Dyn, FileHeader, ProgramHeader},
+};
 use std::{
     env,
     ffi::{OsStr, OsString},
     fs::{self, File},
-    io::{BufReader, Read},
-    os::unix::{ffi::OsStrExt, fs::FileExt, fs::symlink},
+    io::Read,
+    os::unix::{ffi::OsStrExt, fs::symlink},
     path::{Path, PathBuf},
 };
 
@@ -172,22 +176,52 @@ fn script(path: PathBuf) -> Option<Vec<u8>> {
     text.starts_with(b"#!").then_some(text)
 }
 
-/// The libraries that an ELF file needs, and whether it has a `DT_RPATH` in force.
+/// The libraries that a 64-bit ELF file needs, and whether it has a `DT_RPATH` in force.
+///
+/// Like the loader, this reads segments only: a file may have been stripped of its sections.
 fn dependencies(path: &Path) -> Option<(Vec<String>, bool)> {
-    let file = File::open(path).ok()?;
-    let mut elf = ElfStream::<AnyEndian, _>::open_stream(BufReader::new(&file)).ok()?;
-    let entries: Vec<_> = elf.dynamic().ok()??.iter().collect();
-    let values = |tag| entries.iter().filter(move |entry| entry.d_tag == tag).map(|it| it.d_val());
-    let strings = values(abi::DT_STRTAB).next()?;
-    let strings = elf.segments().iter().filter(|it| it.p_type == abi::PT_LOAD).find_map(|it| {
-        let within = strings.checked_sub(it.p_vaddr).filter(|&within| within < it.p_filesz)?;
-        it.p_offset.checked_add(within)
+    let file = &ReadCache::new(File::open(path).ok()?);
+    let header = FileHeader64::<Endianness>::parse(file).ok()?;
+    let endian = header.endian().ok()?;
+    let segments = header.program_headers(endian, file).ok()?;
+    let entries = segments.iter().find_map(|it| it.dynamic(endian, file).ok()?)?;
+    let tagged = |tag| entries.iter().filter(move |entry| entry.tag(endian) == tag);
+    let value = |tag| tagged(tag).next().map(|entry| entry.val(endian));
+    let address = value(DT_STRTAB)?;
+    let start = segments.iter().filter(|it| it.p_type(endian) == PT_LOAD).find_map(|it| {
+        let (offset, len) = it.file_range(endian);
+        offset.checked_add(address.checked_sub(it.p_vaddr(endian)).filter(|&at| at < len)?)
     })?;
-    let name_at = |offset| {
-        let mut name = [0; 64];
-        file.read_at(&mut name, strings.checked_add(offset)?).ok()?;
-        Some(std::ffi::CStr::from_bytes_until_nul(&name).ok()?.to_string_lossy().into_owned())
-    };
-    let has_rpath = values(abi::DT_RPATH).count() > 0 && values(abi::DT_RUNPATH).count() == 0;
-    Some((values(abi::DT_NEEDED).filter_map(name_at).collect(), has_rpath))
+    let strings = StringTable::lazy(file, start, start.checked_add(value(DT_STRSZ)?)?);
+    let names = tagged(DT_NEEDED).filter_map(|entry| entry.string(endian, strings).ok());
+    let has_rpath = value(DT_RPATH).is_some() && value(DT_RUNPATH).is_none();
+    Some((names.map(|name| String::from_utf8_lossy(name).into_owned()).collect(), has_rpath))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use std::mem::offset_of;
+
+    fn needed_by(bytes: &[u8]) -> Option<Vec<String>> {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        fs::write(&file, bytes).unwrap();
+        dependencies(file.path()).map(|(needed, _)| needed)
+    }
+
+    #[test]
+    fn a_program_stripped_of_its_sections_still_shows_what_it_needs() {
+        let mut program = fs::read("/bin/sh").unwrap();
+        program[offset_of!(libc::Elf64_Ehdr, e_shoff)..][..8].fill(0);
+        program[offset_of!(libc::Elf64_Ehdr, e_shnum)..size_of::<libc::Elf64_Ehdr>()].fill(0);
+        assert!(needed_by(&program).unwrap().iter().any(|name| name == "libc.so.6"));
+    }
+
+    #[test]
+    fn a_script_or_a_cut_program_shows_nothing() {
+        let program = fs::read("/bin/sh").unwrap();
+        for bytes in [b"#!/bin/sh\n", &program[..0], &program[..100], &program[..4096]] {
+            assert_eq!(needed_by(bytes), None);
+        }
+    }
 }
