@@ -6,19 +6,20 @@ use std::{thread, time::Duration};
 use weft_pml::{ErrorKind, Mode, Rank, Sum, Tag, Weft, raw};
 use weft_tests::{Flag, traffic::*};
 
-fn die() {
-    kill_process(getpid(), Signal::KILL).unwrap();
-}
-
-/// The rank answers no one from the start of `last_act`, which must not call Weft.
-fn die_holding_the_engine(weft: &Weft, last_act: fn()) {
+/// Dies holding the engine, so that it answers no one from the start of `last_act`, which must not
+/// call Weft. Nor is the progress thread then writing to a peer, which would block mx's queue.
+fn die_after(weft: &Weft, last_act: fn()) {
     let requests = std::iter::from_fn(|| {
         last_act();
-        die();
+        kill_process(getpid(), Signal::KILL).unwrap();
         None
     });
     // SAFETY: the iterator does not call Weft.
     unsafe { raw::check(weft, requests) }.unwrap();
+}
+
+fn die(weft: &Weft) {
+    die_after(weft, || {});
 }
 
 /// Returns once another thread has this rank in finalize.
@@ -98,7 +99,7 @@ fn every_survivor_of_a_death_returns_from_finalize_with_the_error() {
     ] {
         Mock::new(server, 7).run(7 - dead.len() as u32, |weft| {
             if dead.contains(&weft.rank().0) {
-                die();
+                die(weft);
             }
             assert_blames_one_of(weft.finalize(), dead);
         });
@@ -111,7 +112,7 @@ fn a_death_while_the_others_wait_in_finalize_is_reported_to_all() {
         Mock::new(Server::SlurmPmi, 6).run(5, |weft| {
             if weft.rank() == Rank(dead) {
                 wait_for_the_others(weft);
-                die();
+                die(weft);
             }
             assert_blames_one_of(finalize_with_flag(weft), &[dead]);
         });
@@ -128,7 +129,7 @@ fn a_death_in_finalize_is_reported_to_all_and_the_survivors_still_wait_for_each_
                 thread::spawn(move || {
                     wait_until_finalizing(&weft);
                     thread::sleep(Duration::from_millis(100));
-                    die_holding_the_engine(&weft, || Flag::new("dead").raise());
+                    die_after(&weft, || Flag::new("dead").raise());
                 });
             }
             if weft.rank() == Rank(LATE) {
@@ -145,7 +146,7 @@ fn a_death_in_finalize_is_reported_to_all_and_the_survivors_still_wait_for_each_
 fn a_first_long_send_fails_if_its_receiver_dies_without_answering() {
     Mock::new(Server::SlurmPmi, 2).run(1, |weft| {
         if weft.rank() == Rank(1) {
-            die_holding_the_engine(weft, || {
+            die_after(weft, || {
                 Flag::new("silent").raise();
                 Flag::new("sent").wait();
             });
@@ -171,7 +172,7 @@ fn a_collective_with_a_dead_member_keeps_no_survivor_from_finalize() {
             match (weft.rank().0, members) {
                 (DEAD, _) => {
                     wait_for_the_others(weft);
-                    die();
+                    die(weft);
                 }
                 // It takes no part, and the news must pass through it while it waits for rank 5.
                 (_, None) => expect(world, 5, 0, SMALL),
