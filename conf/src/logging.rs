@@ -1,4 +1,6 @@
 //! Weft's own logger, set by `WEFT_LOG`: a level, and levels for parts, as in `info,tcp=trace`.
+//!
+//! `env_filter` would take `warning`, or a misspelt level, for the name of a part.
 
 use crate::fold;
 use log::{LevelFilter, Log, Metadata, Record};
@@ -108,9 +110,33 @@ mod tests {
     }
 
     #[test]
-    fn a_part_may_have_a_level_of_its_own() {
-        assert!(shows("error,TCP=Debug", "weft::tcp", Level::Debug));
-        assert!(!shows("error,tcp=debug", "weft::shm", Level::Warn));
+    fn every_spelling_of_a_filter_gives_each_part_its_level() {
+        use LevelFilter::{Debug, Error, Info, Off, Trace, Warn};
+        for (filter, pml, my_net) in [
+            ("off", Off, Off),
+            (" Error ", Error, Error),
+            ("WARNING", Warn, Warn),
+            ("trace,info", Info, Info),
+            ("pml=debug", Debug, Warn),
+            ("error,PML=Debug", Debug, Error),
+            ("pml=warning,trace", Warn, Trace),
+            ("pml=trace,pml=warn", Warn, Warn),
+            (", My-Net = info ,", Warn, Info),
+            ("my=trace", Warn, Warn),
+        ] {
+            for (target, most) in [("weft_pml::loader", pml), ("weft::my_net", my_net)] {
+                for level in Level::iter() {
+                    assert_eq!(shows(filter, target, level), level <= most, "{filter}: {target}");
+                }
+            }
+        }
+    }
+
+    #[test]
+    fn a_word_that_is_no_level_is_refused() {
+        for filter in ["verbose", "tcp", "tcp=", "tcp=loud", "3"] {
+            assert!(Filter::parse(filter).is_err(), "{filter}");
+        }
     }
 
     #[test]

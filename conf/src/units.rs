@@ -1,4 +1,7 @@
 //! Sizes and times as people write them.
+//!
+//! `bytesize` and `parse-size` cannot read `K` as 1024 and `KB` as 1000 at once, and `humantime`
+//! refuses `.5s` and `0.001 h`.
 
 const SECOND: u64 = 1_000_000_000;
 
@@ -73,12 +76,59 @@ fn format(amount: u64, units: &[(&str, u64)], least: &str) -> String {
 mod tests {
     use super::*;
 
+    fn assert_units(parse: fn(&str) -> Option<u64>, table: &[(&str, u64)]) {
+        for &(names, worth) in table {
+            for name in names.split(' ') {
+                for text in [format!("3{name}"), format!(" 3 {} ", name.to_ascii_uppercase())] {
+                    assert_eq!(parse(&text), Some(3 * worth), "{text}");
+                }
+            }
+        }
+    }
+
     #[test]
-    fn sizes_take_units_in_any_case_and_spacing() {
-        for text in ["65536", "64 KiB", "64kib", " 64K ", "65_536 B", "0.0625 MiB", "64\u{a0}KiB"] {
+    fn every_unit_of_size_has_its_worth_in_any_case() {
+        let table = [
+            ("b byte bytes", 1),
+            ("k ki kib", 1024),
+            ("m mi mib", 1024u64.pow(2)),
+            ("g gi gib", 1024u64.pow(3)),
+            ("t ti tib", 1024u64.pow(4)),
+            ("kb", 1000),
+            ("mb", 1000u64.pow(2)),
+            ("gb", 1000u64.pow(3)),
+            ("tb", 1000u64.pow(4)),
+        ];
+        assert_units(parse_size, &table);
+    }
+
+    #[test]
+    fn every_unit_of_time_has_its_worth_in_any_case() {
+        let table = [
+            ("ns", 1),
+            ("us \u{b5}s \u{3bc}s usec", 1000),
+            ("ms msec", 1_000_000),
+            ("s sec second seconds", 1_000_000_000),
+            ("m min minute minutes", 60_000_000_000),
+            ("h hour hours", 3_600_000_000_000),
+        ];
+        assert_units(parse_duration, &table);
+    }
+
+    #[test]
+    fn numbers_take_fractions_underscores_and_any_space() {
+        for text in ["65536", "65_536 B", "0.0625 MiB", ".0625M", "64.K", "64\u{a0}KiB", "64\tk"] {
             assert_eq!(parse_size(text), Some(65536), "{text}");
         }
-        assert_eq!(parse_size("2 MB"), Some(2_000_000));
+        for text in ["3.6s", "3_600 ms", ".06 min", "0.001 h", "3600.\u{a0}ms"] {
+            assert_eq!(parse_duration(text), Some(3_600_000_000), "{text}");
+        }
+    }
+
+    #[test]
+    fn a_fraction_of_a_byte_or_of_a_nanosecond_is_dropped() {
+        assert_eq!(parse_size("1.9 K"), Some(1945));
+        assert_eq!(parse_duration("1.0009 us"), Some(1000));
     }
 
     #[test]
@@ -90,8 +140,6 @@ mod tests {
 
     #[test]
     fn a_time_needs_a_unit_unless_it_is_zero() {
-        assert_eq!(parse_duration("1.5 S"), Some(1_500_000_000));
-        assert_eq!(parse_duration("20µs"), Some(20_000));
         assert_eq!(parse_duration("0"), Some(0));
         assert_eq!(parse_duration("10"), None);
     }
