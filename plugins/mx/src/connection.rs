@@ -1,8 +1,9 @@
 //! The life of endpoints: linking, failing and closing.
 
 use crate::{
-    address,
+    address::Address,
     endpoint::{CLOSED, OPENED, State},
+    liveness::has_exited,
     module::Port,
     operations::Task,
     recovery::blocked,
@@ -44,7 +45,7 @@ impl Port {
                 published => published.and_then(|peer| peer.addresses.first().copied()),
             },
         };
-        address::unwrap(address.ok_or("it has not opened mx")?).map(<[u8]>::to_vec)
+        Ok(Address::decode(address.ok_or("it has not opened mx")?)?.worker.to_vec())
     }
 
     /// Gives the endpoint a link, unless it has one.
@@ -114,6 +115,19 @@ impl Port {
         }
     }
 
+    /// Fails the linked peers on this host whose processes have ended.
+    pub(crate) fn fail_exited_peers(&mut self) {
+        let pid_of = |peer| {
+            let published = self.host.peer(peer).filter(|published| published.same_host)?;
+            Some(Address::decode(published.addresses.first()?).ok()?.pid)
+        };
+        let linked = self.endpoints.iter().filter(|(_, endpoint)| endpoint.link.is_some());
+        let exited = linked.map(|(peer, _)| peer).filter(|&p| pid_of(p).is_some_and(has_exited));
+        for peer in exited.collect::<Vec<_>>() {
+            self.fail(peer, Failure::Exited, "its process has ended".to_owned());
+        }
+    }
+
     /// Closes the endpoint, and ends its operations.
     pub(crate) fn end(&mut self, peer: u32, upcalls: &mut Upcalls<'_>) {
         // Even a peer that we have not heard of may have begun to write.
@@ -145,10 +159,8 @@ impl Port {
     }
 
     fn tasks_of(&mut self, peer: u32) -> impl Iterator<Item = (usize, &mut Task)> {
-        let slots = self.operations.slots.iter_mut().enumerate();
-        slots
-            .filter_map(|(number, slot)| Some((number, &mut slot.running.as_mut()?.0)))
-            .filter(move |(_, task)| task.peer() == Some(peer))
+        let tasks = self.operations.iter_mut().map(|(number, task, _)| (number, task));
+        tasks.filter(move |(_, task)| task.peer() == Some(peer))
     }
 
     /// Ends the operations of a link that has been closed.
