@@ -2,21 +2,28 @@
 
 use crate::{
     dialer::{Dialer, Proven},
+    frame::{self, PREFIX_LEN},
     inbox::Inbox,
     liveness::{Health, Sample, Watch},
     outbox::Outbox,
     poller::{Interest, Poller, Source, Watched},
 };
-use rustix::net::RecvFlags;
+use rustix::{
+    io::Errno,
+    net::{RecvFlags, SendFlags},
+};
 use std::{
     io,
+    mem::MaybeUninit,
     net::Shutdown,
     time::{Duration, Instant},
 };
-use weft_abi::{Status, Upcalls};
+use weft_abi::{Header, Status, Upcalls};
 
 /// The most reads of one connection before the others get their turn.
 const READS_AT_ONCE: usize = 8;
+/// A payload up to this size may be written from the stack.
+const DIRECT_LIMIT: usize = 1024;
 /// The most empty inboxes, and outboxes, that a module keeps.
 const MAX_SPARES: usize = 8;
 
@@ -109,13 +116,55 @@ impl Connection {
         if !self.blocked {
             traffic.outboxes.give(self.outbox.take());
         }
+        self.note_write(written, traffic);
+        written > 0
+    }
+
+    /// Writes a short control frame with no queue, if nothing waits before it. If the kernel takes
+    /// only a part, the rest is queued. Busy means that the frame has to go by the queue.
+    #[inline(always)]
+    pub(crate) fn write_directly(
+        &mut self,
+        header: &Header,
+        payload: &[u8],
+        token: u64,
+        traffic: &mut Traffic,
+    ) -> Status {
+        if payload.len() > DIRECT_LIMIT || self.outbox.is_some() || self.fault.is_some() {
+            return Status::Busy;
+        }
+        let mut room = [MaybeUninit::uninit(); PREFIX_LEN + DIRECT_LIMIT];
+        let frame = frame::assemble(&mut room, header, payload);
+        let written = match rustix::net::send(&self.watched.socket, frame, SendFlags::NOSIGNAL) {
+            Ok(written) => written,
+            Err(Errno::AGAIN | Errno::INTR) => return Status::Busy,
+            Err(error) => {
+                self.fault = Some(error.into());
+                return Status::Busy;
+            }
+        };
+        self.note_write(written, traffic);
+        if written == frame.len() {
+            return Status::Done;
+        }
+        self.queue_rest(&frame[written..], token, traffic);
+        Status::Pending
+    }
+
+    #[cold]
+    fn queue_rest(&mut self, rest: &[u8], token: u64, traffic: &mut Traffic) {
+        self.outbox.insert(traffic.outboxes.take()).push_rest(rest, token);
+        self.blocked = true;
+    }
+
+    #[inline(always)]
+    fn note_write(&mut self, written: usize, traffic: &mut Traffic) {
         traffic.bytes_sent += written as u64;
         traffic.writes += u64::from(written > 0);
         if !self.local && self.watch.is_none() {
             self.watch = Some(Watch::default());
             traffic.unsettled.push(self.peer);
         }
-        written > 0
     }
 
     /// Reads a bounded amount, and returns whether there was anything.

@@ -1,6 +1,7 @@
 //! A frame in the stream: a little-endian word (the payload's length, with the top bit set on
 //! the bulk lane), the host's header, the payload.
 
+use std::mem::MaybeUninit;
 use weft_abi::Header;
 
 /// The bytes before the payload.
@@ -13,6 +14,24 @@ pub(crate) fn write_prefix(prefix: &mut [u8], header: &Header, len: usize, bulk:
     let word = len as u32 | if bulk { BULK } else { 0 };
     prefix[..4].copy_from_slice(&word.to_le_bytes());
     prefix[4..PREFIX_LEN].copy_from_slice(&header.bytes);
+}
+
+/// Puts a whole control frame together at the start of `room`.
+#[inline(always)]
+pub(crate) fn assemble<'a>(
+    room: &'a mut [MaybeUninit<u8>],
+    header: &Header,
+    payload: &[u8],
+) -> &'a [u8] {
+    let (frame, mut prefix) = (&mut room[..PREFIX_LEN + payload.len()], [0; PREFIX_LEN]);
+    write_prefix(&mut prefix, header, payload.len(), false);
+    let start = frame.as_mut_ptr().cast::<u8>();
+    // SAFETY: the frame has room for both parts, which fill it.
+    unsafe {
+        start.cast::<[u8; PREFIX_LEN]>().write(prefix);
+        start.add(PREFIX_LEN).copy_from_nonoverlapping(payload.as_ptr(), payload.len());
+        std::slice::from_raw_parts(start, frame.len())
+    }
 }
 
 /// The start of a frame.

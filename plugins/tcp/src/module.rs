@@ -116,7 +116,31 @@ impl TcpModule {
                 return Status::Done;
             }
         }
-        if !std::mem::replace(&mut connection.listed, true) {
+        self.leave_pending(peer)
+    }
+
+    #[inline(never)]
+    fn send_by_queue(
+        &mut self,
+        peer: u32,
+        flags: SendFlags,
+        header: &Header,
+        payload: &[u8],
+        token: u64,
+    ) -> Status {
+        let (copied, lent) =
+            payload.split_at(if payload.len() <= COPY_LIMIT { payload.len() } else { 0 });
+        let Some(room) = self.reserve(peer, flags, copied.len()) else { return Status::Busy };
+        room.copy_from_slice(copied);
+        self.submit(peer, flags, header, (copied.len(), lent), token)
+    }
+
+    /// Lists a peer whose connection has queued frames.
+    #[inline(never)]
+    fn leave_pending(&mut self, peer: u32) -> Status {
+        if connection(&mut self.endpoints, peer)
+            .is_some_and(|open| !std::mem::replace(&mut open.listed, true))
+        {
             self.writers.push(peer);
         }
         Status::Pending
@@ -281,11 +305,15 @@ impl Module for TcpModule {
         payload: &[u8],
         token: u64,
     ) -> Status {
-        let (copied, lent) =
-            payload.split_at(if payload.len() <= COPY_LIMIT { payload.len() } else { 0 });
-        let Some(room) = self.reserve(peer, flags, copied.len()) else { return Status::Busy };
-        room.copy_from_slice(copied);
-        self.submit(peer, flags, header, (copied.len(), lent), token)
+        let Some(connection) = connection(&mut self.endpoints, peer) else { return Status::Busy };
+        if !flags.is_bulk() && !flags.more_follows() {
+            match connection.write_directly(header, payload, token, &mut self.traffic) {
+                Status::Done => return Status::Done,
+                Status::Pending => return self.leave_pending(peer),
+                _ => {}
+            }
+        }
+        self.send_by_queue(peer, flags, header, payload, token)
     }
 
     fn flush(&mut self) {

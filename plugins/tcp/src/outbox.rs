@@ -99,6 +99,21 @@ impl Outbox {
         self.frames.push_back(Queued { token, staged, lent, lent_left, bulk });
     }
 
+    /// Queues the rest of a control frame whose start the kernel has taken.
+    pub(crate) fn push_rest(&mut self, rest: &[u8], token: u64) {
+        let staged = rest.len();
+        self.reserve(staged);
+        self.staging[self.end..][..staged].copy_from_slice(rest);
+        (self.end, self.control_bytes) = (self.end + staged, self.control_bytes + staged);
+        self.frames.push_back(Queued {
+            token,
+            staged,
+            lent: Lent::new(&[]),
+            lent_left: 0,
+            bulk: false,
+        });
+    }
+
     /// Writes until the queue is empty or the kernel is full, and returns the number of bytes.
     /// The tokens of finished frames go to `done`.
     #[inline]
@@ -183,6 +198,20 @@ mod tests {
     use proptest::{prelude::*, test_runner::RngSeed};
     use socket2::{Domain, Type};
     use std::io::Read;
+
+    #[test]
+    fn the_rest_of_a_frame_leaves_before_the_next_one() {
+        let (sender, mut receiver) =
+            Socket::pair(Domain::UNIX, Type::STREAM.nonblocking(), None).unwrap();
+        let (mut outbox, mut done, mut stream) = (Outbox::default(), Vec::new(), Vec::new());
+        outbox.push_rest(b"rest", 1);
+        outbox.reserve(0);
+        // SAFETY: the payload is static.
+        unsafe { outbox.push(&Header::default(), false, 0, b"next", 2) };
+        assert_eq!(outbox.write(&sender, &mut done), Ok(8 + PREFIX_LEN));
+        let _ = receiver.read_to_end(&mut stream);
+        assert!(stream.starts_with(b"rest") && stream.ends_with(b"next") && done == [1, 2]);
+    }
 
     proptest! {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 64, ..Default::default() })]

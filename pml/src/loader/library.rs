@@ -2,10 +2,10 @@
 
 use super::component::{self, Declared};
 use libloading::os::unix::{Library, RTLD_LOCAL, RTLD_NOW};
+use object::{NativeEndian, ReadCache, elf::FileHeader64, read::elf::FileHeader};
 use std::{
     error::Error,
     fs::{self, File},
-    io::Read,
     mem::ManuallyDrop,
     os::unix::fs::PermissionsExt,
     path::Path,
@@ -72,19 +72,17 @@ fn check_writers(path: &Path, real: &Path) -> Result<(), String> {
 /// The dynamic linker would wait on a pipe, and die of SIGBUS on a half-copied library.
 fn check_whole(path: &Path) -> Result<(), String> {
     let metadata = fs::metadata(path).map_err(|error| error.to_string())?;
-    let mut header = [0; size_of::<libc::Elf64_Ehdr>()];
-    if metadata.is_file() && metadata.len() >= header.len() as u64 {
-        let read = File::open(path).and_then(|mut file| file.read_exact(&mut header));
-        read.map_err(|error| format!("cannot read it: {error}"))?;
+    let no_library = || "not a Weft plugin: it is not a shared library".to_owned();
+    if !metadata.is_file() {
+        return Err(no_library());
     }
-    if !header.starts_with(b"\x7fELF") {
-        return Err("not a Weft plugin: it is not a shared library".into());
-    }
-    // SAFETY: the header is plain integers, and the buffer has its size.
-    let elf = unsafe { header.as_ptr().cast::<libc::Elf64_Ehdr>().read_unaligned() };
+    let file =
+        ReadCache::new(File::open(path).map_err(|error| format!("cannot read it: {error}"))?);
+    let elf = FileHeader64::<NativeEndian>::parse(&file).map_err(|_| no_library())?;
     // Linkers put the section table last.
-    let end = elf.e_shoff.saturating_add(u64::from(elf.e_shnum) * u64::from(elf.e_shentsize));
-    if elf.e_ident[libc::EI_CLASS] == libc::ELFCLASS64 && end > metadata.len() {
+    let table_len = u64::from(elf.e_shnum(NativeEndian)) * u64::from(elf.e_shentsize(NativeEndian));
+    let end = elf.e_shoff(NativeEndian).saturating_add(table_len);
+    if end > metadata.len() {
         return Err(format!("it is cut short: {} of {end} bytes", metadata.len()));
     }
     Ok(())
