@@ -1,8 +1,8 @@
 //! The parameters, and opening the one module.
 
 use crate::{
-    lines::{LARGEST_SEGMENT, SMALLEST_SEGMENT},
-    module::ShmModule,
+    module::{Settings, ShmModule},
+    segment::{LARGEST_SEGMENT, SMALLEST_SEGMENT},
 };
 use rustix::process::{PTracer, Pid, set_ptracer};
 use std::ffi::CStr;
@@ -13,13 +13,6 @@ use weft_abi::{
 
 /// The shared-memory transport, for ranks on one host.
 pub struct Shm;
-
-pub(crate) struct Settings {
-    pub(crate) ring_size: usize,
-    pub(crate) pool_size: usize,
-    pub(crate) single_copy: bool,
-    pub(crate) share_min: usize,
-}
 
 impl Component for Shm {
     type Module = ShmModule;
@@ -74,6 +67,6 @@ impl Component for Shm {
             // It fails where there is no Yama, and is not needed there.
             let _ = set_ptracer(PTracer::ProcessID(launcher));
         }
-        Ok(vec![ShmModule::open(host, settings)?])
+        Ok(vec![ShmModule::open(host, &settings)?])
     }
 }

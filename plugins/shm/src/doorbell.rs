@@ -16,7 +16,7 @@ pub(crate) fn socket(kind: SocketType) -> Result<OwnedFd> {
 pub(crate) struct Doorbell {
     socket: OwnedFd,
     /// How often this process has rung another.
-    pub(crate) rung: u64,
+    rung: u64,
 }
 
 impl Doorbell {
@@ -31,15 +31,19 @@ impl Doorbell {
     pub(crate) fn ring(&mut self, peer: &Address) {
         self.rung += 1;
         let ring = |from: &OwnedFd| net::sendto(from, &[0], SendFlags::NOSIGNAL, &peer.socket()?);
-        // Either the peer has been rung enough, or rings that others have not yet heard fill our
-        // own buffer. A fresh socket has an empty one.
+        // Either the peer's queue is full, which wakes it anyway, or our send buffer is full of
+        // datagrams that other peers have not read. A fresh socket has an empty buffer.
         if ring(&self.socket) == Err(Errno::AGAIN) {
             let _ = socket(SocketType::DGRAM).and_then(|fresh| ring(&fresh));
         }
     }
 
-    /// Discards the rings that have come, or a good many of them.
-    pub(crate) fn silence(&self) {
+    pub(crate) fn times_rung(&self) -> u64 {
+        self.rung
+    }
+
+    /// Discards the datagrams that have come, up to a bound.
+    pub(crate) fn drain(&self) {
         for _ in 0..64 {
             if net::recv(&self.socket, &mut [0], RecvFlags::empty()).is_err() {
                 break;

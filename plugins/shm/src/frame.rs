@@ -3,13 +3,13 @@
 //! | Label | After the stamp |
 //! |---|---|
 //! | a length up to [`MAX_INLINE`] | the header, then the payload |
-//! | a length up to [`MAX_FRAGMENT`] | the header, then the [`Ticket`] of the payload's block |
-//! | [`PIECE`] | a [`Piece`] in the header's place, then its [`Ticket`] |
-//! | [`INVITATION`] | an [`Invitation`] |
+//! | a length up to [`MAX_FRAGMENT`] | the header, then the payload's [`BlockDescriptor`] |
+//! | [`PIECE`] | a [`Piece`] in the header's place, then its [`BlockDescriptor`] |
+//! | [`COPY_REQUEST`] | a [`CopyRequest`] |
 
 use crate::ring::LINE;
 use bytemuck::{Pod, Zeroable};
-use weft_abi::Header;
+use weft_abi::{Header, Transfer};
 
 pub(crate) const HEADER_AT: usize = 8;
 pub(crate) const PAYLOAD_AT: usize = HEADER_AT + size_of::<Header>();
@@ -17,10 +17,10 @@ pub(crate) const PAYLOAD_AT: usize = HEADER_AT + size_of::<Header>();
 pub(crate) const MAX_TINY: usize = LINE - PAYLOAD_AT;
 pub(crate) const MAX_INLINE: usize = 1024;
 pub(crate) const MAX_FRAGMENT: usize = 32 << 10;
-pub(crate) const INVITATION: u32 = u32::MAX;
+pub(crate) const COPY_REQUEST: u32 = u32::MAX;
 pub(crate) const PIECE: u32 = u32::MAX - 1;
 /// The length of the longest entry.
-pub(crate) const LONGEST: usize = entry_len(MAX_INLINE);
+pub(crate) const MAX_ENTRY: usize = entry_len(MAX_INLINE);
 
 /// The bytes of ring that a frame with a payload of `len` takes.
 #[inline]
@@ -31,40 +31,96 @@ pub(crate) const fn entry_len(len: usize) -> usize {
 /// Names a block.
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
-pub(crate) struct Ticket {
+pub(crate) struct BlockDescriptor {
     pub(crate) offset: u64,
     pub(crate) generation: u64,
-    /// 1, or 0 for a block in the receiver's heap.
-    pub(crate) in_senders_heap: u64,
+    owner: u64,
+}
+
+impl BlockDescriptor {
+    #[inline]
+    pub(crate) fn new(owner: Owner, offset: u64, generation: u64) -> Self {
+        Self { offset, generation, owner: owner as u64 }
+    }
+
+    /// `None` if the peer wrote nonsense.
+    #[inline]
+    pub(crate) fn owner(&self) -> Option<Owner> {
+        [Owner::Receiver, Owner::Sender].into_iter().find(|&owner| owner as u64 == self.owner)
+    }
+}
+
+/// Whose heap a frame's block is in.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Owner {
+    Receiver = 0,
+    Sender = 1,
 }
 
 /// A staged part of a region.
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub(crate) struct Piece {
-    /// That of the invitation which it answers.
+    /// That of the request which it answers.
     pub(crate) generation: u32,
     pub(crate) index: u32,
     pub(crate) len: u32,
 }
 
-/// Asks the owner of a region to help with reading it.
+impl Piece {
+    /// The index of a piece whose block holds nothing.
+    pub(crate) const VOID: u32 = u32::MAX;
+}
+
+/// How the pieces of a get travel.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Protocol {
+    /// Both sides copy through the kernel, straight to the destination.
+    SingleCopy = 0,
+    /// The region's owner copies them into blocks, and the getter copies them out.
+    Staged = 1,
+}
+
+/// Asks the owner of a region to help with a get from it.
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
-pub(crate) struct Invitation {
+pub(crate) struct CopyRequest {
+    /// Which of the segment's piece queues the get uses.
     pub(crate) slot: u32,
+    /// Tells the get from earlier ones in that slot.
     pub(crate) generation: u32,
     /// The owner's handle of the region.
     pub(crate) region: u64,
     pub(crate) source: u64,
     pub(crate) len: u64,
     pub(crate) destination: u64,
-    /// Unless this is 0 the owner is to stage pieces, not to write them to the destination.
-    pub(crate) staged: u64,
+    protocol: u64,
 }
 
-const _: () = assert!(HEADER_AT + size_of::<Invitation>() <= LINE);
-const _: () = assert!(PAYLOAD_AT + size_of::<Ticket>() <= LINE);
+impl CopyRequest {
+    pub(crate) fn new(
+        slot: u32,
+        generation: u32,
+        region: u64,
+        transfer: &Transfer<'_>,
+        protocol: Protocol,
+    ) -> Self {
+        let (source, len) = (transfer.remote, transfer.len as u64);
+        let (destination, protocol) = (transfer.local as u64, protocol as u64);
+        Self { slot, generation, region, source, len, destination, protocol }
+    }
+
+    pub(crate) fn protocol(&self) -> Protocol {
+        if self.protocol == Protocol::SingleCopy as u64 {
+            Protocol::SingleCopy
+        } else {
+            Protocol::Staged
+        }
+    }
+}
+
+const _: () = assert!(HEADER_AT + size_of::<CopyRequest>() <= LINE);
+const _: () = assert!(PAYLOAD_AT + size_of::<BlockDescriptor>() <= LINE);
 
 /// Writes the header into an entry.
 ///

@@ -99,13 +99,13 @@ impl Drop for Mapping {
     }
 }
 
-/// The start of a peer's heap. It widens on demand, and needs no descriptor to do so.
-pub(crate) struct Window {
+/// A mapping of the start of a peer's heap. It grows on demand, with no need for a descriptor.
+pub(crate) struct PeerHeap {
     mapping: Mapping,
     file_len: u64,
 }
 
-impl Window {
+impl PeerHeap {
     pub(crate) fn open(file: &File) -> Result<Self> {
         let mapping = file.map(0, page_size(), MapFlags::empty())?;
         // SAFETY: this advice only keeps the peer's memory out of our core dumps.
@@ -121,8 +121,8 @@ impl Window {
         inside.then(|| self.mapping.base().wrapping_add(offset as usize))
     }
 
-    /// A range, which is mapped if need be. That ends the life of all earlier pointers.
-    pub(crate) fn reach(&mut self, offset: u64, len: usize) -> Result<*mut u8> {
+    /// A range, which is mapped if need be. Mapping more invalidates all earlier pointers.
+    pub(crate) fn get_or_map(&mut self, offset: u64, len: usize) -> Result<*mut u8> {
         if let Some(data) = self.get(offset, len) {
             return Ok(data);
         }

@@ -1,132 +1,63 @@
-//! The module's state, and its side of the contract.
+//! The module's side of the contract. It hands each call to a part, and sets the order of progress.
 
 use crate::{
+    acceptor::Acceptor,
     address::Address,
-    component::Settings,
+    connector::Connector,
+    directory::Directory,
     doorbell::Doorbell,
-    endpoint::{Endpoint, News},
-    frame::{Invitation, MAX_FRAGMENT, MAX_INLINE, MAX_TINY},
+    endpoints::Endpoints,
+    frame::{CopyRequest, MAX_FRAGMENT, MAX_TINY},
     heap::Heap,
-    inlet::Inlet,
+    helper::Helper,
+    initiator::Initiator,
     limit::explain,
-    mailbox::{MAIL, Mailbox, watch},
-    memory::Window,
+    listener::Listener,
+    pending::Event,
     poll_set::PollSet,
+    poller::{Poller, Source},
     pool::Pool,
     process::Direction,
-    region::{Key, Regions},
-    transfer::SharedGet,
+    recv_queue::Control,
+    region::Key,
+    ring::LINE,
+    sleep::SleepLimit,
 };
-use rustix::{
-    event::epoll,
-    fd::{AsRawFd, OwnedFd},
+use std::{
+    ptr::NonNull,
+    slice,
+    time::{Duration, Instant},
 };
-use std::{collections::VecDeque, ptr::NonNull, time::Instant};
 use weft_abi::{
-    Capabilities, Description, Header, Host, Module, PeerTable, Region, SendFlags, Sleep, Status,
+    Capabilities, Description, Failure, Header, Host, Module, Region, SendFlags, Sleep, Status,
     Transfer, Upcalls, raw,
 };
 
-/// The epoll key of the doorbell. A peer's process has its rank for a key.
-pub(crate) const BELL: u64 = MAIL - 1;
+const SWEEP_INTERVAL: Duration = Duration::from_millis(10);
 
-#[derive(Default)]
-pub(crate) struct Counters {
-    pub(crate) frames_of_closed_rings: u64,
-    pub(crate) busy: u64,
-    pub(crate) kernel_bytes: u64,
-    pub(crate) staged_bytes: u64,
-    pub(crate) pieces_helped: u64,
-    pub(crate) postponed_rings: u64,
-    pub(crate) strangers: u64,
+/// The values of the parameters.
+pub(crate) struct Settings {
+    pub(crate) ring_size: usize,
+    pub(crate) pool_size: usize,
+    pub(crate) single_copy: bool,
+    pub(crate) share_min: usize,
 }
 
 /// The one module of [`Shm`](crate::Shm).
+// In this order, because the hot path uses the last fields of `endpoints`, and `poll_set`.
+#[repr(C)]
 pub struct ShmModule {
-    pub(crate) host: Host,
-    pub(crate) settings: Settings,
-    pub(crate) rank: u32,
-    pub(crate) address: Address,
-    pub(crate) epoll: OwnedFd,
-    pub(crate) mailbox: Mailbox,
-    pub(crate) doorbell: Doorbell,
-    pub(crate) pool: Pool,
-    pub(crate) regions: Regions,
-    pub(crate) endpoints: PeerTable<Endpoint>,
-    /// The ranks that have an endpoint, oldest first.
-    pub(crate) peers: Vec<u32>,
-    pub(crate) poll_set: PollSet,
-    /// Peers whose mailbox could not take a ring yet.
-    pub(crate) unposted: VecDeque<u32>,
-    /// Peers that had no room, each with its position at the time.
-    pub(crate) blocked: Vec<(u32, u64)>,
-    /// New rings from peers whose old endpoint is still open.
-    pub(crate) parked: Vec<(Inlet, Window, Address)>,
-    pub(crate) may_unpark: bool,
-    pub(crate) shared_gets: Vec<SharedGet>,
-    /// The peers that have asked us to stage a region, oldest first.
-    pub(crate) stagings: Vec<(u32, Invitation)>,
-    pub(crate) completions: Vec<(u64, Status)>,
-    pub(crate) news: VecDeque<News>,
-    /// `progress` has more to do than poll the rings.
-    pub(crate) needs_attention: bool,
-    pub(crate) mail_stuck_since: Option<Instant>,
-    /// The host was told that the whole module has failed.
-    pub(crate) is_down: bool,
-    pub(crate) counters: Counters,
-    /// The inlets' sleep flags are up. They stay up until a frame comes.
-    pub(crate) armed: bool,
-    sent_since_poll: bool,
-    pub(crate) flag_raised_at: Instant,
-    pub(crate) swept_at: Instant,
-    pub(crate) reposted_at: Instant,
-}
-
-impl ShmModule {
-    pub(crate) fn open(host: Host, settings: Settings) -> Result<Self, String> {
-        let address = Address::fresh()?;
-        let open_sockets = || {
-            let epoll = epoll::create(epoll::CreateFlags::CLOEXEC)?;
-            let doorbell = Doorbell::open(&address)?;
-            watch(&epoll, &doorbell, BELL)?;
-            Ok((Mailbox::open(&address, &epoll)?, doorbell, epoll))
-        };
-        let (mailbox, doorbell, epoll) =
-            open_sockets().map_err(|error| explain("open a Unix socket", error))?;
-        let heap = Heap::new().map_err(|error| explain("make shared memory", error))?;
-        let now = Instant::now();
-        Ok(Self {
-            rank: host.job().rank,
-            pool: Pool::new(heap, settings.pool_size),
-            host,
-            settings,
-            address,
-            epoll,
-            mailbox,
-            doorbell,
-            regions: Regions::default(),
-            endpoints: PeerTable::default(),
-            peers: Vec::new(),
-            poll_set: PollSet::default(),
-            unposted: VecDeque::new(),
-            blocked: Vec::new(),
-            parked: Vec::new(),
-            may_unpark: false,
-            shared_gets: Vec::new(),
-            stagings: Vec::new(),
-            completions: Vec::new(),
-            news: VecDeque::new(),
-            needs_attention: false,
-            mail_stuck_since: None,
-            is_down: false,
-            counters: Counters::default(),
-            armed: false,
-            sent_since_poll: false,
-            flag_raised_at: now,
-            swept_at: now,
-            reposted_at: now,
-        })
-    }
+    endpoints: Endpoints,
+    poll_set: PollSet,
+    connector: Connector,
+    acceptor: Acceptor,
+    initiator: Initiator,
+    helper: Helper,
+    directory: Directory,
+    poller: Poller,
+    sleep_limit: SleepLimit,
+    swept_at: Instant,
+    single_copy: bool,
 }
 
 impl Module for ShmModule {
@@ -134,11 +65,11 @@ impl Module for ShmModule {
         let single_copy = raw::FEATURE_GET | raw::FEATURE_PUT | raw::FEATURE_FREE_REGISTRATION;
         Description {
             name: "memory".to_owned(),
-            address: bytemuck::bytes_of(&self.address).to_vec(),
+            address: bytemuck::bytes_of(self.directory.own()).to_vec(),
             capabilities: Capabilities {
                 features: raw::FEATURE_RELIABLE
                     | raw::FEATURE_INTEGER_ONLY
-                    | if self.settings.single_copy { single_copy } else { 0 },
+                    | if self.single_copy { single_copy } else { 0 },
                 priority: 100,
                 latency_ns: 100,
                 bandwidth_mbps: 20_000,
@@ -148,46 +79,37 @@ impl Module for ShmModule {
                 zero_copy_min: 64 << 10,
                 max_transfer: 4 << 20,
             },
-            wait_fd: Some(self.epoll.as_raw_fd()),
+            wait_fd: Some(self.poller.wait_fd()),
         }
     }
 
     fn reach(&mut self, peer: u32) -> Result<(), String> {
-        self.address_of(peer).map(drop)
+        self.directory.look_up(peer).map(drop)
     }
 
     fn connect(&mut self, peer: u32) {
-        self.start(peer);
+        self.connector.connect(peer, &mut self.endpoints, &mut self.poll_set);
     }
 
     fn disconnect(&mut self, peer: u32, upcalls: &mut Upcalls<'_>) {
-        self.close_endpoint(peer, upcalls);
+        self.initiator.abort(&self.endpoints, peer);
+        self.initiator.report_completions(upcalls);
+        self.helper.forget(peer);
+        self.connector.forget(peer);
+        self.poll_set.close(peer);
+        self.endpoints.close(peer);
+        self.acceptor.note_close();
+        self.update_slow_path();
     }
 
     #[inline]
     fn reserve(&mut self, peer: u32, flags: SendFlags, len: usize) -> Option<&mut [u8]> {
-        let room = if len > MAX_INLINE {
-            self.reserve_block(peer, flags, len)?.data
-        } else {
-            let endpoint =
-                self.endpoints.get_mut(peer).filter(|endpoint| !endpoint.has_failed())?;
-            let outlet = endpoint.outlet.as_mut()?;
-            let Some(room) = outlet.reserve_inline(len, flags.is_bulk()) else {
-                let consumed = outlet.ring.consumed();
-                self.note_blocked(peer, consumed);
-                return None;
-            };
-            room
-        };
-        // SAFETY: the room is mapped, and the peer leaves it alone until it is committed.
-        Some(unsafe { std::slice::from_raw_parts_mut(room, len) })
+        self.endpoints.reserve(peer, flags, len)
     }
 
     #[inline]
     fn commit(&mut self, peer: u32, _: SendFlags, header: &Header, len: usize, _: u64) -> Status {
-        if self.outlet(peer).is_some_and(|outlet| outlet.commit(header, len)) {
-            self.wake(peer);
-        }
+        self.endpoints.commit(peer, header, len);
         Status::Done
     }
 
@@ -200,41 +122,45 @@ impl Module for ShmModule {
         payload: &[u8],
         _: u64,
     ) -> Status {
-        let streams = std::mem::replace(&mut self.sent_since_poll, true);
-        let outlet = self.outlet(peer).filter(|_| !flags.is_bulk());
-        match outlet.and_then(|outlet| outlet.send_tiny(header, payload, streams)) {
-            Some(false) => {}
-            Some(true) => self.wake(peer),
-            None => return self.send_any(peer, flags, header, payload),
-        }
-        Status::Done
+        self.endpoints.send(peer, flags, header, payload)
     }
 
     #[inline(always)]
     fn progress(&mut self, upcalls: &mut Upcalls<'_>, thorough: bool) -> bool {
-        self.sent_since_poll = false;
-        let attends = thorough | self.needs_attention | self.poll_set.has_cold();
-        let worked = attends && self.attend(upcalls, thorough);
+        self.endpoints.note_poll();
+        let is_slow =
+            thorough | self.endpoints.pending().needs_slow_path() | self.poll_set.has_cold();
+        let worked = is_slow && self.slow_path(upcalls, thorough);
         let Some(index) = self.poll_set.next_ready(0) else { return worked };
         self.read_from(index, upcalls);
         true
     }
 
     fn arm(&mut self) -> Sleep {
-        self.prepare_to_sleep()
+        let any_raised = self.endpoints.arm(self.initiator.peers()) | self.poll_set.arm();
+        let limit = self.sleep_limit.after_last_look(any_raised, || {
+            self.poll_set.promote_ready();
+            self.endpoints.unblock()
+                || self.poll_set.next_ready(0).is_some()
+                || self.initiator.has_work(&self.endpoints)
+                || self.helper.has_work(&self.endpoints)
+                || self.endpoints.pending().has_events()
+                || self.acceptor.has_work()
+        });
+        let Some(limit) = limit else { return Sleep::No };
+        Sleep::AtMost(self.connector.next_retry().map_or(limit, |retry| retry.min(limit)))
     }
 
     fn counters(&self, emit: &mut dyn FnMut(&str, u64)) {
-        let frames: u64 = self.poll_set.inlets.iter().map(|inlet| inlet.frames).sum();
-        emit("endpoints", self.peers.len() as u64);
-        emit("frames_received", frames + self.counters.frames_of_closed_rings);
-        emit("sends_busy", self.counters.busy);
-        emit("bytes_copied_by_kernel", self.counters.kernel_bytes);
-        emit("bytes_staged", self.counters.staged_bytes);
-        emit("pieces_helped", self.counters.pieces_helped);
-        emit("doorbells_rung", self.doorbell.rung);
-        emit("rings_postponed", self.counters.postponed_rings);
-        emit("strangers_refused", self.counters.strangers);
+        emit("endpoints", self.endpoints.peers().len() as u64);
+        emit("frames_received", self.poll_set.frames_received());
+        emit("sends_busy", self.endpoints.backpressure().busy_sends());
+        emit("bytes_copied_by_kernel", self.initiator.kernel_bytes() + self.helper.kernel_bytes());
+        emit("bytes_staged", self.initiator.staged_bytes());
+        emit("pieces_helped", self.helper.pieces_written());
+        emit("doorbells_rung", self.endpoints.doorbell().times_rung());
+        emit("rings_postponed", self.connector.postponed());
+        emit("strangers_refused", self.acceptor.strangers());
     }
 
     fn register(
@@ -244,31 +170,215 @@ impl Module for ShmModule {
         memory: NonNull<[u8]>,
         region: &mut Region,
     ) -> bool {
-        let (start, len) = (memory.cast::<u8>().as_ptr() as u64, memory.len() as u64);
-        let key = self.regions.insert(Key { handle: 0, start, len, access, peer });
-        region.handle = key.handle;
+        let key = self.helper.register(peer, access, memory);
+        region.handle = key.handle();
         region.key_len = size_of::<Key>();
         region.key[..size_of::<Key>()].copy_from_slice(bytemuck::bytes_of(&key));
         true
     }
 
     fn deregister(&mut self, handle: u64) {
-        self.regions.remove(handle);
+        self.helper.deregister(handle);
     }
 
     fn get(&mut self, peer: u32, transfer: Transfer<'_>) -> Status {
-        self.transfer(peer, Direction::Read, &transfer)
+        let status = self.initiator.start(&mut self.endpoints, peer, Direction::Read, &transfer);
+        self.update_slow_path();
+        status
     }
 
     fn put(&mut self, peer: u32, transfer: Transfer<'_>) -> Status {
-        self.transfer(peer, Direction::Write, &transfer)
+        self.initiator.start(&mut self.endpoints, peer, Direction::Write, &transfer)
+    }
+}
+
+impl ShmModule {
+    pub(crate) fn open(host: Host, settings: &Settings) -> Result<Self, String> {
+        let address = Address::fresh()?;
+        let open_sockets = || {
+            let poller = Poller::new()?;
+            let doorbell = Doorbell::open(&address)?;
+            poller.watch(&doorbell, Source::Doorbell)?;
+            Ok((Listener::open(&address, poller.clone())?, doorbell, poller))
+        };
+        let (listener, doorbell, poller) =
+            open_sockets().map_err(|error| explain("open a Unix socket", error))?;
+        let heap = Heap::new().map_err(|error| explain("make shared memory", error))?;
+        let directory = Directory::new(host, address);
+        Ok(Self {
+            endpoints: Endpoints::new(
+                Pool::new(heap, settings.pool_size),
+                doorbell,
+                poller.clone(),
+            ),
+            poll_set: PollSet::default(),
+            connector: Connector::new(host, directory, settings.ring_size),
+            acceptor: Acceptor::new(host, directory, listener),
+            initiator: Initiator::new(host, settings.share_min),
+            helper: Helper::new(host),
+            directory,
+            poller,
+            sleep_limit: SleepLimit::new(),
+            swept_at: Instant::now(),
+            single_copy: settings.single_copy,
+        })
+    }
+
+    /// Reads each hot queue that has an entry, from the one at `index` on.
+    #[inline(never)]
+    fn read_from(&mut self, mut index: usize, upcalls: &mut Upcalls<'_>) {
+        loop {
+            let queue = &mut self.poll_set[index];
+            let peer = queue.peer();
+            if queue.read_baton(|frames| upcalls.deliver(peer, frames)) {
+                self.endpoints.receive_baton(peer);
+            } else if !queue.read_inline(|frames| upcalls.deliver(peer, frames)) {
+                self.read_and_release(index, upcalls);
+            } else if queue.release(false) {
+                self.endpoints.wake(peer);
+            }
+            let Some(next) = self.poll_set.next_ready(index + 1) else { break };
+            index = next;
+        }
+        self.poll_set.disarm();
+    }
+
+    #[inline(never)]
+    fn read_and_release(&mut self, index: usize, upcalls: &mut Upcalls<'_>) {
+        let peer = self.poll_set[index].peer();
+        match self.read_indirect(index, upcalls) {
+            Ok(request) => {
+                // The sender may be waiting for a block, so that is released at once.
+                if self.poll_set[index].release(request.is_none()) {
+                    self.endpoints.wake(peer);
+                }
+                if let Some(request) = request {
+                    self.helper.serve(&mut self.endpoints, &self.poll_set, index, &request);
+                    self.update_slow_path();
+                }
+            }
+            Err(cause) => self.endpoints.fail(peer, Failure::Broken, &cause),
+        }
+    }
+
+    /// Reads an entry that refers to other memory. A copy request is left to the caller to serve.
+    fn read_indirect(
+        &mut self,
+        index: usize,
+        upcalls: &mut Upcalls<'_>,
+    ) -> Result<Option<CopyRequest>, String> {
+        let queue = &mut self.poll_set[index];
+        let peer = queue.peer();
+        let buffers = self.endpoints.get_mut(peer).expect("a queue has its endpoint").buffers();
+        match queue.read_indirect(buffers, |frames| upcalls.deliver(peer, frames))? {
+            Some(Control::CopyRequest(request)) => return Ok(Some(request)),
+            Some(Control::Piece(piece, data)) => {
+                // SAFETY: the block holds that many bytes, and its entry has not been released.
+                let data = unsafe { slice::from_raw_parts(data, piece.len as usize) };
+                self.initiator.receive_piece(&mut self.endpoints, peer, piece, data);
+            }
+            None => {}
+        }
+        Ok(None)
+    }
+
+    /// All of `progress` but the polling of hot rings.
+    #[inline(never)]
+    fn slow_path(&mut self, upcalls: &mut Upcalls<'_>, thorough: bool) -> bool {
+        if self.acceptor.is_down() {
+            return false;
+        }
+        let mut worked =
+            self.acceptor.retry_deferred(&mut self.endpoints, &mut self.poll_set, upcalls);
+        if thorough {
+            self.poll_thoroughly(upcalls);
+        } else if self.poll_set.has_cold() {
+            self.poll_set.sample_cold();
+        }
+        worked |= self.helper.advance(&mut self.endpoints, &self.poll_set);
+        self.initiator.advance(&mut self.endpoints);
+        worked |= self.initiator.report_completions(upcalls);
+        worked |= self.report_events(upcalls);
+        self.update_slow_path();
+        worked
+    }
+
+    /// Keeps `progress` on its slow path exactly while a part has unfinished work.
+    fn update_slow_path(&mut self) {
+        let any = !self.initiator.is_idle() || !self.helper.is_idle() || self.acceptor.has_work();
+        self.endpoints.pending().set_other_work(any);
+    }
+
+    /// Looks at the sources that cost a system call or a walk over all peers.
+    fn poll_thoroughly(&mut self, upcalls: &mut Upcalls<'_>) {
+        let now = Instant::now();
+        let (mut has_requests, mut sweeps) = (false, now >= self.swept_at + SWEEP_INTERVAL);
+        self.poller.for_each_ready(|source| match source {
+            Source::Listener => has_requests = true,
+            Source::Doorbell => {
+                self.endpoints.doorbell().drain();
+                sweeps = true;
+            }
+            Source::Exit(peer) => self.endpoints.note_exit(peer),
+        });
+        if has_requests {
+            self.acceptor.accept_all(&mut self.endpoints, &mut self.poll_set, upcalls);
+        }
+        if sweeps {
+            self.swept_at = now;
+            self.endpoints.sweep();
+            self.poll_set.disconnected().for_each(|peer| self.endpoints.note_disconnect(peer));
+        }
+        self.connector.retry(now, &mut self.endpoints, &mut self.poll_set);
+        for queue in self.poll_set.hot() {
+            self.endpoints.retry_baton(queue.peer());
+        }
+        self.poll_set.demote_idle();
+        self.poll_set.promote_ready();
+    }
+
+    /// Returns whether there was any event. A failure follows all that its peer has sent.
+    fn report_events(&mut self, upcalls: &mut Upcalls<'_>) -> bool {
+        let any = self.endpoints.pending().has_events();
+        while let Some(event) = self.endpoints.pending().pop() {
+            match event {
+                Event::Connected(peer) => {
+                    if let Some(endpoint) = self.endpoints.get_mut(peer) {
+                        endpoint.announce(peer, upcalls);
+                    }
+                }
+                Event::Failed(peer, failure, cause) => {
+                    self.drain(peer, upcalls);
+                    if let Some(endpoint) = self.endpoints.get_mut(peer) {
+                        endpoint.note_failure_reported();
+                    }
+                    upcalls.failed(peer, failure, &cause);
+                }
+            }
+        }
+        any
+    }
+
+    /// Delivers all that a failed peer has written, even in a ring that was not accepted yet.
+    fn drain(&mut self, peer: u32, upcalls: &mut Upcalls<'_>) {
+        self.acceptor.accept_all(&mut self.endpoints, &mut self.poll_set, upcalls);
+        let Some(index) = self.poll_set.find(peer) else { return };
+        // Nothing is released meanwhile, so a peer that lives can add at most one lap.
+        for _ in 0..=self.poll_set[index].ring().segment().capacity() / LINE {
+            let queue = &mut self.poll_set[index];
+            let read = queue.read_baton(|frames| upcalls.deliver(peer, frames))
+                || queue.read_inline(|frames| upcalls.deliver(peer, frames))
+                || self.read_indirect(index, upcalls).is_ok();
+            if !read || !self.poll_set[index].ring().has_entry() {
+                break;
+            }
+        }
+        self.poll_set.close(peer);
     }
 }
 
 impl Drop for ShmModule {
     fn drop(&mut self) {
-        while let Some(get) = self.shared_gets.first() {
-            self.abort_shared_gets(get.peer);
-        }
+        self.initiator.abort_all(&self.endpoints);
     }
 }

@@ -3,6 +3,7 @@
 use crate::{
     frame::MAX_FRAGMENT,
     heap::{Block, Heap},
+    memory::File,
     ring::LINE,
 };
 use rustix::{io::Result, param::page_size};
@@ -23,18 +24,28 @@ pub(crate) const fn block_len(class: usize) -> usize {
 }
 
 pub(crate) struct Pool {
-    pub(crate) heap: Heap,
+    heap: Heap,
     free: [Vec<Block>; 2],
     size: usize,
     /// The payload that the blocks on loan can hold.
-    pub(crate) lent: usize,
+    lent: usize,
 }
 
 impl Pool {
     pub(crate) fn new(heap: Heap, size: usize) -> Self {
-        // Under a limit on a file's size, each peer's first block comes before anyone's second.
+        // Under `ulimit -f` the heap is short. Most of it is kept for each peer's first block.
         let size = size.min((heap.file().len() / 8) as usize);
         Self { heap, free: Default::default(), size, lent: 0 }
+    }
+
+    /// The heap's file, which peers map to read the blocks.
+    pub(crate) fn file(&self) -> &File {
+        self.heap.file()
+    }
+
+    #[cfg(test)]
+    pub(crate) fn lent(&self) -> usize {
+        self.lent
     }
 
     /// Whether a peer that has to wait otherwise may have one more block.
@@ -53,10 +64,14 @@ impl Pool {
         Ok(block)
     }
 
-    /// Ends a loan. Without `block`, a peer may still use that, and keeps it for good.
-    pub(crate) fn take_back(&mut self, class: usize, block: Option<Block>) {
+    pub(crate) fn take_back(&mut self, class: usize, block: Block) {
         self.lent -= CAPACITIES[class];
-        self.free[class].extend(block);
+        self.free[class].push(block);
+    }
+
+    /// Ends the loan of a block that a peer may still use. That block is never lent again.
+    pub(crate) fn write_off(&mut self, class: usize) {
+        self.lent -= CAPACITIES[class];
     }
 
     fn make(&mut self, class: usize) -> Result<Block> {

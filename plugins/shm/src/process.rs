@@ -2,7 +2,7 @@
 
 use crate::{
     limit,
-    mailbox::{unwatch, watch},
+    poller::{Poller, Source},
 };
 use rustix::{
     event::{PollFd, PollFlags, Timespec, poll},
@@ -17,44 +17,64 @@ pub(crate) enum Direction {
     Write,
 }
 
+/// How the end of a process is found out.
+enum Liveness {
+    /// The poller reports it through this pidfd.
+    Watched(OwnedFd),
+    /// By asking, where the kernel has no pidfd to give or descriptors are scarce.
+    Probed,
+    Ended,
+}
+
 pub(crate) struct Process {
     pid: i32,
-    /// Missing where the kernel has none to give, or descriptors are scarce.
-    pidfd: Option<OwnedFd>,
+    liveness: Liveness,
     /// The kernel has refused us its memory.
-    pub(crate) forbidden: bool,
+    forbidden: bool,
 }
 
 impl Process {
-    /// Makes `epoll` report `key` once the process has ended, if it can.
-    pub(crate) fn watch(pid: i32, epoll: &OwnedFd, key: u64) -> Self {
+    /// Makes `poller` report the end of `rank`'s process, if it can.
+    pub(crate) fn watch(pid: i32, rank: u32, poller: &Poller) -> Self {
         let pidfd = Pid::from_raw(pid).and_then(|pid| pidfd_open(pid, PidfdFlags::empty()).ok());
         // Rings cannot do without descriptors, so the upper half is left to them and the program.
         let pidfd = pidfd.filter(|pidfd| (pidfd.as_raw_fd() as u64) < limit::descriptors() / 2);
-        let pidfd = pidfd.filter(|pidfd| watch(epoll, pidfd, key).is_ok());
-        Self { pid, pidfd, forbidden: false }
+        let pidfd = pidfd.filter(|pidfd| poller.watch(pidfd, Source::Exit(rank)).is_ok());
+        Self { pid, liveness: pidfd.map_or(Liveness::Probed, Liveness::Watched), forbidden: false }
     }
 
-    /// If not, only `has_ended` tells.
-    pub(crate) fn is_watched(&self) -> bool {
-        self.pidfd.is_some()
+    pub(crate) fn unwatch(self, poller: &Poller) {
+        if let Liveness::Watched(pidfd) = self.liveness {
+            poller.unwatch(pidfd);
+        }
     }
 
-    pub(crate) fn unwatch(&mut self, epoll: &OwnedFd) {
-        if let Some(pidfd) = self.pidfd.take() {
-            unwatch(epoll, pidfd);
+    /// Records its end, which `poller` then reports no more.
+    pub(crate) fn note_end(&mut self, poller: &Poller) {
+        if let Liveness::Watched(pidfd) = std::mem::replace(&mut self.liveness, Liveness::Ended) {
+            poller.unwatch(pidfd);
         }
     }
 
     pub(crate) fn has_ended(&self) -> bool {
-        match &self.pidfd {
-            Some(pidfd) => {
+        match &self.liveness {
+            Liveness::Watched(pidfd) => {
                 poll(&mut [PollFd::new(pidfd, PollFlags::IN)], Some(&Timespec::default())) == Ok(1)
             }
-            None => {
+            Liveness::Probed => {
                 Pid::from_raw(self.pid).is_none_or(|pid| test_kill_process(pid) == Err(Errno::SRCH))
             }
+            Liveness::Ended => true,
         }
+    }
+
+    /// Whether it has ended and the poller will not say so.
+    pub(crate) fn has_ended_unwatched(&self) -> bool {
+        matches!(self.liveness, Liveness::Probed) && self.has_ended()
+    }
+
+    pub(crate) fn forbids_copy(&self) -> bool {
+        self.forbidden
     }
 
     /// Copies between `local` and the process's memory, and returns whether all was copied.

@@ -14,7 +14,7 @@
 //! reads the flag after each write with no fence between, so it can miss a flag raised in the
 //! same instant. The sleeper must therefore look once more, a moment after raising a flag.
 
-use crate::lines::{AtomicU64, Lines, fence};
+use crate::segment::{AtomicU64, Segment, fence};
 use std::sync::atomic::{
     Ordering::{Acquire, Relaxed, Release, SeqCst},
     compiler_fence,
@@ -24,7 +24,8 @@ pub(crate) const LINE: usize = 64;
 
 /// The bit of a lap's number that passing the baton flips.
 const PASSES: u32 = 2;
-/// A baton's stamp is a position, with the label in its low bits, and these.
+/// A baton's stamp is a position, with the label in its low bits and these three on top. The
+/// guest is the side whose own segment does not hold the baton.
 const BATON_PASSES: u64 = 1 << 61;
 const BATON_BY_GUEST: u64 = 1 << 62;
 const BATON_WRITTEN: u64 = 1 << 63;
@@ -55,30 +56,33 @@ struct Cursor {
     lap: u32,
     /// The bytes in all earlier laps.
     lap_start: u64,
-    /// The segment with the baton, and the high bits of the next stamp there.
-    baton: (Lines, u64),
+    /// The segment whose baton the pair uses.
+    baton: Segment,
+    /// The high bits of the baton's next stamp.
+    baton_bits: u64,
 }
 
 impl Cursor {
-    fn new(lines: &Lines) -> Self {
-        let baton = (lines.clone(), BATON_WRITTEN);
-        Self { offset: 0, capacity: lines.capacity(), lap: 1, lap_start: 0, baton }
+    fn new(segment: &Segment) -> Self {
+        let (baton, baton_bits) = (segment.clone(), BATON_WRITTEN);
+        Self { offset: 0, capacity: segment.capacity(), lap: 1, lap_start: 0, baton, baton_bits }
     }
 
     /// From now on, uses the baton in the segment of the opposite ring.
-    fn visit(&mut self, opposite: &Lines) {
-        self.baton = (opposite.clone(), self.baton.1 | BATON_BY_GUEST);
+    fn use_baton_of(&mut self, opposite: &Segment) {
+        self.baton = opposite.clone();
+        self.baton_bits |= BATON_BY_GUEST;
     }
 
     #[inline]
     fn baton_stamp(&self) -> u64 {
-        self.position() | self.baton.1
+        self.position() | self.baton_bits
     }
 
     #[inline]
     fn pass_baton(&mut self) {
         self.lap ^= PASSES;
-        self.baton.1 ^= BATON_PASSES;
+        self.baton_bits ^= BATON_PASSES;
     }
 
     #[inline]
@@ -87,9 +91,9 @@ impl Cursor {
     }
 
     #[inline]
-    fn stamp<'a>(&self, lines: &'a Lines) -> &'a AtomicU64 {
+    fn stamp<'a>(&self, segment: &'a Segment) -> &'a AtomicU64 {
         // SAFETY: `advance` keeps the offset on a line below the capacity.
-        unsafe { lines.stamp(self.offset) }
+        unsafe { segment.stamp(self.offset) }
     }
 
     /// Moves past an entry, and returns whether that began a new lap.
@@ -107,7 +111,7 @@ impl Cursor {
 }
 
 pub(crate) struct Producer {
-    lines: Lines,
+    segment: Segment,
     cursor: Cursor,
     /// Lines of this lap below this offset are known to be free.
     free_below: usize,
@@ -115,29 +119,41 @@ pub(crate) struct Producer {
     consumed: u64,
     /// For this many laps, a line may still start with payload instead of an old stamp.
     laps_with_payload: u8,
-    pub(crate) holds_baton: bool,
+    holds_baton: bool,
 }
 
 impl Producer {
-    pub(crate) fn new(lines: Lines) -> Self {
-        let cursor = Cursor::new(&lines);
+    pub(crate) fn new(segment: Segment) -> Self {
+        let cursor = Cursor::new(&segment);
         let free_below = cursor.capacity;
-        Self { free_below, cursor, lines, consumed: 0, laps_with_payload: 0, holds_baton: false }
+        Self { free_below, cursor, segment, consumed: 0, laps_with_payload: 0, holds_baton: false }
     }
 
     /// Joins the two rings of a pair, once. The side that `hosts` the baton holds it first.
     pub(crate) fn join(&mut self, opposite: &mut Consumer, hosts: bool) {
         if hosts {
-            opposite.cursor.visit(&self.lines);
+            opposite.cursor.use_baton_of(&self.segment);
             self.holds_baton = true;
         } else {
-            self.cursor.visit(&opposite.lines);
+            self.cursor.use_baton_of(&opposite.segment);
         }
     }
 
     #[inline]
-    pub(crate) fn baton(&self) -> &Lines {
-        &self.cursor.baton.0
+    pub(crate) fn baton(&self) -> &Segment {
+        &self.cursor.baton
+    }
+
+    /// Whether this side may write the baton.
+    #[inline(always)]
+    pub(crate) fn holds_baton(&self) -> bool {
+        self.holds_baton
+    }
+
+    /// Takes the baton, which this side's consumer must have read since it was last passed.
+    #[inline(always)]
+    pub(crate) fn hold_baton(&mut self) {
+        self.holds_baton = true;
     }
 
     /// As `publish`, for the baton, which this side must hold. The label is below [`LINE`].
@@ -147,12 +163,12 @@ impl Producer {
         self.baton().baton().store(self.cursor.baton_stamp() | u64::from(label), Release);
         self.cursor.pass_baton();
         self.holds_baton = false;
-        lower(&self.lines.flags().consumer_sleeps)
+        lower(&self.segment.flags().consumer_sleeps)
     }
 
     #[inline]
-    pub(crate) fn lines(&self) -> &Lines {
-        &self.lines
+    pub(crate) fn segment(&self) -> &Segment {
+        &self.segment
     }
 
     /// Where the next entry goes.
@@ -175,7 +191,7 @@ impl Producer {
 
     /// Reads the consumer's position, and returns it.
     pub(crate) fn refresh(&mut self) -> u64 {
-        self.consumed = self.lines.consumed().load(Acquire).clamp(self.consumed, self.position());
+        self.consumed = self.segment.consumed().load(Acquire).clamp(self.consumed, self.position());
         let free_until = self.consumed + self.cursor.capacity as u64;
         self.free_below = free_until.saturating_sub(self.cursor.lap_start) as usize;
         self.consumed
@@ -196,7 +212,7 @@ impl Producer {
     #[inline(always)]
     #[must_use]
     pub(crate) fn publish(&mut self, bytes: usize, label: u32) -> bool {
-        let (stamp, lap) = (self.cursor.stamp(&self.lines), self.cursor.lap);
+        let (stamp, lap) = (self.cursor.stamp(&self.segment), self.cursor.lap);
         if bytes > LINE {
             self.laps_with_payload = 2;
         }
@@ -205,43 +221,43 @@ impl Producer {
             self.laps_with_payload = self.laps_with_payload.saturating_sub(1);
         } else if self.laps_with_payload != 0 {
             // The consumer looks here next. Reading first leaves the line in both caches.
-            let next = self.cursor.stamp(&self.lines);
+            let next = self.cursor.stamp(&self.segment);
             if next.load(Relaxed) as u32 | PASSES == lap | PASSES {
                 next.store(0, Relaxed);
             }
         }
         stamp.store(u64::from(label) << 32 | u64::from(lap), Release);
-        lower(&self.lines.flags().consumer_sleeps)
+        lower(&self.segment.flags().consumer_sleeps)
     }
 
     /// Asks to be woken when the consumer moves. Returns whether the flag was down.
-    pub(crate) fn announce_sleep(&self) -> bool {
-        raise(&self.lines.flags().producer_sleeps)
+    pub(crate) fn request_wakeup(&self) -> bool {
+        raise(&self.segment.flags().producer_sleeps)
     }
 }
 
 pub(crate) struct Consumer {
-    lines: Lines,
+    segment: Segment,
     cursor: Cursor,
     /// The position at which lines are next given back.
     release_at: u64,
 }
 
 impl Consumer {
-    pub(crate) fn new(lines: Lines) -> Self {
-        let cursor = Cursor::new(&lines);
-        Self { release_at: cursor.capacity as u64 / 4, cursor, lines }
+    pub(crate) fn new(segment: Segment) -> Self {
+        let cursor = Cursor::new(&segment);
+        Self { release_at: cursor.capacity as u64 / 4, cursor, segment }
     }
 
     #[inline]
-    pub(crate) fn lines(&self) -> &Lines {
-        &self.lines
+    pub(crate) fn segment(&self) -> &Segment {
+        &self.segment
     }
 
     /// The next entry's offset and label.
     #[inline]
     pub(crate) fn peek(&self) -> Option<(usize, u32)> {
-        let stamp = self.cursor.stamp(&self.lines).load(Acquire);
+        let stamp = self.cursor.stamp(&self.segment).load(Acquire);
         (stamp as u32 == self.cursor.lap).then_some((self.cursor.offset, (stamp >> 32) as u32))
     }
 
@@ -258,8 +274,8 @@ impl Consumer {
     }
 
     #[inline]
-    pub(crate) fn baton(&self) -> &Lines {
-        &self.cursor.baton.0
+    pub(crate) fn baton(&self) -> &Segment {
+        &self.cursor.baton
     }
 
     /// Moves past the baton, which the opposite producer may hold once it has been read.
@@ -284,7 +300,7 @@ impl Consumer {
             return false;
         }
         self.release_at = position + self.cursor.capacity as u64 / 4;
-        self.lines.consumed().store(position, Release);
+        self.segment.consumed().store(position, Release);
         self.take_sleeper()
     }
 
@@ -292,16 +308,16 @@ impl Consumer {
     #[inline]
     #[must_use]
     pub(crate) fn take_sleeper(&self) -> bool {
-        lower(&self.lines.flags().producer_sleeps)
+        lower(&self.segment.flags().producer_sleeps)
     }
 
     /// Asks to be woken by the next entry. Returns whether the flag was down.
-    pub(crate) fn announce_sleep(&self) -> bool {
-        raise(&self.lines.flags().consumer_sleeps)
+    pub(crate) fn request_wakeup(&self) -> bool {
+        raise(&self.segment.flags().consumer_sleeps)
     }
 
-    /// Spares the producer the waking.
-    pub(crate) fn announce_waking(&self) {
-        lower(&self.lines.flags().consumer_sleeps);
+    /// Lowers the sleep flag, so that the producer need not ring the doorbell.
+    pub(crate) fn cancel_wakeup(&self) {
+        lower(&self.segment.flags().consumer_sleeps);
     }
 }

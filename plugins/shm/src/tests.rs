@@ -2,21 +2,23 @@
 
 use crate::{
     address::Address,
+    buffer_cache::{BufferCache, LastWriter},
     doorbell::socket,
-    frame::{MAX_FRAGMENT, MAX_INLINE, PAYLOAD_AT, Ticket},
+    frame::{BlockDescriptor, MAX_FRAGMENT, MAX_INLINE, Owner, PAYLOAD_AT},
     heap::Heap,
-    holding::{Holding, Warmth},
-    inlet::Inlet,
-    lines::{Lines, SMALLEST_SEGMENT},
-    mailbox::{self, Mailbox},
-    memory::{File, Window},
-    outlet::Outlet,
+    listener::{self, Listener},
+    memory::{File, PeerHeap},
     poll_set::PollSet,
+    poller::Poller,
     pool::Pool,
-    region::{Key, Regions},
-    ring::{Consumer, LINE},
+    recv_queue::RecvQueue,
+    region::Regions,
+    ring::{Consumer, LINE, Producer},
+    segment::{SMALLEST_SEGMENT, Segment},
+    send_queue::SendQueue,
 };
-use rustix::{event::epoll, fd::AsFd, fs, io::Errno, net};
+use rustix::{fd::AsFd, fs, io::Errno, net};
+use std::ptr::NonNull;
 use weft_abi::{Fragment, Header, raw};
 
 fn pool(size: usize) -> Pool {
@@ -27,59 +29,59 @@ const BLOCK: usize = crate::pool::block_len(1);
 
 /// One rank's end of a pair.
 struct End {
-    outlet: Outlet,
-    inlet: Inlet,
-    holding: Holding,
+    send_queue: SendQueue,
+    recv_queue: RecvQueue,
+    buffers: BufferCache,
 }
 
 fn link(pools: [&Pool; 2], peer: u32, size: usize) -> [End; 2] {
-    let rings = [(); 2].map(|()| Lines::create(size).unwrap());
+    let rings = [(); 2].map(|()| Segment::create(size).unwrap());
     [0, 1].map(|side| {
-        let lines = |side: usize| Lines::map(&rings[side].1).unwrap();
-        let mut holding = Holding::default();
-        holding.window = Some(Window::open(pools[1 - side].heap.file()).unwrap());
-        let inlet = Inlet::new(Consumer::new(lines(1 - side)), peer);
-        End { outlet: Outlet::new(lines(side)), inlet, holding }
+        let segment = |side: usize| Segment::map(&rings[side].1).unwrap();
+        let mut buffers = BufferCache::default();
+        buffers.attach(PeerHeap::open(pools[1 - side].file()).unwrap());
+        let recv_queue = RecvQueue::new(Consumer::new(segment(1 - side)), peer);
+        End { send_queue: SendQueue::new(segment(side)), recv_queue, buffers }
     })
 }
 
-/// Gives the warmth of the room that it got.
-fn send(end: &mut End, pool: &mut Pool, payload: &[u8], bulk: bool) -> Option<Warmth> {
-    let (room, warmth) = if payload.len() <= MAX_INLINE {
-        (end.outlet.reserve_inline(payload.len(), bulk)?, Warmth::Unknown)
+/// Gives the last writer of the room that it got.
+fn send(end: &mut End, pool: &mut Pool, payload: &[u8], bulk: bool) -> Option<LastWriter> {
+    let (room, last_writer) = if payload.len() <= MAX_INLINE {
+        (end.send_queue.reserve_inline(payload.len(), bulk)?, LastWriter::Unknown)
     } else {
         let room =
-            end.outlet.reserve_block(pool, &mut end.holding, payload.len(), bulk).unwrap()?;
-        (room.data, room.warmth)
+            end.send_queue.reserve_block(pool, &mut end.buffers, payload.len(), bulk).unwrap()?;
+        (room.data, room.last_writer)
     };
     // SAFETY: the room has that length.
     unsafe { room.copy_from(payload.as_ptr(), payload.len()) };
-    end.outlet.commit(&Header::default(), payload.len());
-    Some(warmth)
+    end.send_queue.commit(&Header::default(), payload.len());
+    Some(last_writer)
 }
 
-fn receive(inlet: &mut Inlet, holding: &mut Holding) -> Result<Vec<Vec<u8>>, String> {
+fn receive(recv_queue: &mut RecvQueue, buffers: &mut BufferCache) -> Result<Vec<Vec<u8>>, String> {
     let mut payloads = Vec::new();
     let mut keep =
         |frames: &[Fragment<'_>]| payloads.extend(frames.iter().map(|it| it.payload().to_vec()));
-    while inlet.ring.peek().is_some() {
-        let inline = inlet.read_inline(&mut keep);
+    while recv_queue.ring().peek().is_some() {
+        let inline = recv_queue.read_inline(&mut keep);
         if !inline {
-            inlet.read_indirect(holding, &mut keep)?;
+            recv_queue.read_indirect(buffers, &mut keep)?;
         }
-        let _ = inlet.ring.release(!inline);
+        let _ = recv_queue.release(!inline);
     }
     Ok(payloads)
 }
 
 impl End {
     fn receive(&mut self) -> Vec<Vec<u8>> {
-        receive(&mut self.inlet, &mut self.holding).unwrap()
+        receive(&mut self.recv_queue, &mut self.buffers).unwrap()
     }
 }
 
 fn memory_of(pool: &Pool) -> usize {
-    fs::fstat(pool.heap.file()).unwrap().st_blocks as usize * 512
+    fs::fstat(pool.file()).unwrap().st_blocks as usize * 512
 }
 
 #[test]
@@ -89,8 +91,8 @@ fn answers_go_in_the_blocks_that_were_just_read() {
     for turn in 0..60 {
         for _ in 0..8 {
             let payload = vec![turn as u8; MAX_FRAGMENT];
-            let warmth = send(&mut ends[turn % 2], &mut pools[turn % 2], &payload, false);
-            assert!(turn < 40 || warmth == Some(Warmth::Ours), "turn {turn}");
+            let last_writer = send(&mut ends[turn % 2], &mut pools[turn % 2], &payload, false);
+            assert!(turn < 40 || last_writer == Some(LastWriter::Peer), "turn {turn}");
             assert_eq!(ends[1 - turn % 2].receive(), [payload]);
         }
     }
@@ -110,7 +112,7 @@ fn no_block_is_written_while_a_frame_needs_it_and_none_is_lost() {
         let (pair, side) = (pair % 2, side % 2);
         let (end, pool) = (&mut pairs[pair][side], &mut pools[side * (pair + 1)]);
         match action % 8 {
-            0 => end.holding.give_back_if_idle(pool, &mut end.outlet.ring),
+            0 => end.send_queue.release_idle_blocks(pool, &mut end.buffers),
             1..=3 => assert!(end.receive() == std::mem::take(&mut unread[pair][side])),
             _ => {
                 let payload = vec![step as u8; [3000, 5000][action / 8 % 2]];
@@ -124,19 +126,19 @@ fn no_block_is_written_while_a_frame_needs_it_and_none_is_lost() {
     pairs.iter_mut().flatten().for_each(|end| _ = end.receive());
     for (pair, side) in [(0, 0), (0, 1), (1, 0), (1, 1)].repeat(2) {
         let end = &mut pairs[pair][side];
-        end.holding.give_back_if_idle(&mut pools[side * (pair + 1)], &mut end.outlet.ring);
+        end.send_queue.release_idle_blocks(&mut pools[side * (pair + 1)], &mut end.buffers);
     }
-    assert_eq!(pools.map(|pool| pool.lent), [0; 3]);
+    assert_eq!(pools.map(|pool| pool.lent()), [0; 3]);
 }
 
 #[test]
 fn payloads_that_look_like_the_next_stamps_pass_unchanged() {
     let mut pool = pool(8 * BLOCK);
     let [mut from, mut to] = link([&pool; 2], 1, SMALLEST_SEGMENT);
-    let capacity = from.outlet.ring.lines().capacity() as u64;
+    let capacity = from.send_queue.ring().segment().capacity() as u64;
     for step in 0..20_000 {
         let len = step * 7919 % [33, 33, 33, 200, MAX_INLINE + 2, 33, MAX_FRAGMENT + 1][step % 7];
-        let next_lap = from.outlet.ring.position() / capacity * 4 + 5;
+        let next_lap = from.send_queue.ring().position() / capacity * 4 + 5;
         let payload: Vec<_> = next_lap.to_ne_bytes().into_iter().cycle().take(len).collect();
         assert!(send(&mut from, &mut pool, &payload, step % 5 == 0).is_some(), "it has room");
         assert_eq!(to.receive(), [payload]);
@@ -171,20 +173,23 @@ fn stalled_receivers_do_not_starve_one_that_reads() {
 
 #[test]
 fn an_impossible_length_or_offset_is_an_error() {
-    for (len, offset, in_senders_heap, named) in [
-        (MAX_FRAGMENT + 1, 0, 1, "length"),
-        (4096, u64::MAX - 7, 1, "offset"),
-        (4096, 1 << 42, 1, "offset"),
-        (4096, 1, 1, "offset"),
+    for (len, offset, owner, named) in [
+        (MAX_FRAGMENT + 1, 0, Owner::Sender, "length"),
+        (4096, u64::MAX - 7, Owner::Sender, "offset"),
+        (4096, 1 << 42, Owner::Sender, "offset"),
+        (4096, 1, Owner::Sender, "offset"),
         // The receiver has lent no such block.
-        (4096, 0, 0, "offset"),
+        (4096, 0, Owner::Receiver, "offset"),
     ] {
-        let [mut from, mut to] = link([&pool(0); 2], 1, SMALLEST_SEGMENT);
-        let ticket = Ticket { offset, generation: 1, in_senders_heap };
-        // SAFETY: the ticket is inside the first line.
-        unsafe { from.outlet.ring.lines().line(0).add(PAYLOAD_AT).cast::<Ticket>().write(ticket) };
-        let _ = from.outlet.ring.publish(LINE, len as u32);
-        assert!(receive(&mut to.inlet, &mut to.holding).unwrap_err().contains(named));
+        let [from, mut to] = link([&pool(0); 2], 1, SMALLEST_SEGMENT);
+        let descriptor = BlockDescriptor::new(owner, offset, 1);
+        let mut ring = Producer::new(from.send_queue.ring().segment().clone());
+        // SAFETY: the descriptor is inside the first line.
+        unsafe {
+            ring.segment().line(0).add(PAYLOAD_AT).cast::<BlockDescriptor>().write(descriptor)
+        };
+        let _ = ring.publish(LINE, len as u32);
+        assert!(receive(&mut to.recv_queue, &mut to.buffers).unwrap_err().contains(named));
     }
 }
 
@@ -192,26 +197,26 @@ fn an_impossible_length_or_offset_is_an_error() {
 fn a_segment_that_could_shrink_or_is_too_short_is_refused() {
     let unsealed = fs::memfd_create("unsealed", fs::MemfdFlags::CLOEXEC).unwrap();
     assert!(File::adopt(unsealed).is_err());
-    assert!(Lines::map(&File::create("short", 4096).unwrap()).is_err());
+    assert!(Segment::map(&File::create("short", 4096).unwrap()).is_err());
 }
 
 #[test]
 fn idle_rings_are_not_polled_on_every_call_and_are_still_heard() {
-    let (mut pool, mut set, mut outlets) = (pool(0), PollSet::default(), Vec::new());
+    let (mut pool, mut set, mut senders) = (pool(0), PollSet::default(), Vec::new());
     for peer in 0..255 {
         let [from, to] = link([&pool; 2], peer, SMALLEST_SEGMENT);
-        outlets.push(from);
-        set.insert(to.inlet);
+        senders.push(from);
+        set.insert(to.recv_queue);
     }
     let mut heard_at_once = 0;
-    for (peer, outlet) in (0..).zip(&mut outlets) {
-        (0..2).for_each(|_| set.cool_idle());
-        assert!(send(outlet, &mut pool, b"x", false).is_some());
+    for (peer, sender) in (0..).zip(&mut senders) {
+        (0..2).for_each(|_| set.demote_idle());
+        assert!(send(sender, &mut pool, b"x", false).is_some());
         heard_at_once += usize::from(set.next_ready(0).is_some());
         (0..128).for_each(|_| set.sample_cold());
         let ready = set.next_ready(0).expect("its turn has come");
-        assert_eq!(set.inlets[ready].peer, peer);
-        receive(&mut set.inlets[ready], &mut Holding::default()).unwrap();
+        assert_eq!(set[ready].peer(), peer);
+        receive(&mut set[ready], &mut BufferCache::default()).unwrap();
     }
     assert!(heard_at_once <= 8, "{heard_at_once} idle rings were hot");
 }
@@ -219,22 +224,24 @@ fn idle_rings_are_not_polled_on_every_call_and_are_still_heard() {
 #[test]
 fn a_region_admits_only_its_own_range_while_it_is_registered() {
     let (read, mut regions) = (raw::ACCESS_REMOTE_READ, Regions::default());
-    let key = regions.insert(Key { handle: 0, start: 1000, len: 100, access: read, peer: 1 });
-    assert!(key.admits(read, 1040, 60));
+    let memory = NonNull::slice_from_raw_parts(NonNull::new(1000 as *mut u8).unwrap(), 100);
+    let key = regions.insert(1, read, memory);
+    assert!(key.admits(1, read, 1040, 60));
     for (address, len) in [(999, 1), (1040, 61), (1001, u64::MAX)] {
-        assert!(!key.admits(read, address, len));
+        assert!(!key.admits(1, read, address, len));
     }
-    assert!(!key.admits(raw::ACCESS_REMOTE_WRITE, 1000, 1));
-    regions.remove(key.handle);
-    let next = regions.insert(key);
-    assert!(regions.get(key.handle).is_none() && regions.get(next.handle).is_some());
+    assert!(!key.admits(1, raw::ACCESS_REMOTE_WRITE, 1000, 1));
+    assert!(!key.admits(2, read, 1000, 1));
+    regions.remove(key.handle());
+    let next = regions.insert(1, read, memory);
+    regions.remove(key.handle());
+    assert!(regions.get(key.handle()).is_none() && regions.get(next.handle()).is_some());
 }
 
 #[test]
 fn a_letter_gets_past_silent_and_garbled_callers_and_only_to_its_process() {
-    let (address, epoll) =
-        (Address::fresh().unwrap(), epoll::create(epoll::CreateFlags::CLOEXEC).unwrap());
-    let mut mailbox = Mailbox::open(&address, &epoll).unwrap();
+    let address = Address::fresh().unwrap();
+    let mut listener = Listener::open(&address, Poller::new().unwrap()).unwrap();
     let call = |index: usize| {
         let caller = socket(net::SocketType::SEQPACKET).unwrap();
         net::connect(&caller, &address.socket().unwrap()).unwrap();
@@ -247,12 +254,12 @@ fn a_letter_gets_past_silent_and_garbled_callers_and_only_to_its_process() {
     let file = File::create("any", 1).unwrap();
     let mut other = address;
     other.pid += 1;
-    assert_eq!(mailbox::post(&other, 6, [file.as_fd(); 2]), Err(Errno::PERM));
-    mailbox::post(&address, 7, [file.as_fd(); 2]).unwrap();
+    assert_eq!(listener::send_request(&other, 6, [file.as_fd(); 2]), Err(Errno::PERM));
+    listener::send_request(&address, 7, [file.as_fd(); 2]).unwrap();
 
-    let letter = mailbox.next(&epoll).unwrap().unwrap();
-    assert_eq!((letter.rank, letter.pid), (7, address.pid));
-    assert!(mailbox.next(&epoll).unwrap().is_none());
+    let request = listener.next().unwrap().unwrap();
+    assert_eq!((request.rank, request.pid), (7, address.pid));
+    assert!(listener.next().unwrap().is_none());
     let is_kept = |caller: &&_| net::send(caller, b"?", net::SendFlags::NOSIGNAL).is_ok();
     assert!(callers.iter().filter(is_kept).count() <= 16);
 }

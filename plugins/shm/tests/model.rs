@@ -1,13 +1,13 @@
-//! Runs the real `ring` and `claims` under loom, which tries their interleavings and
+//! Runs the real `ring` and `piece_queue` under loom, which tries their interleavings and
 //! reorderings. Only the memory beneath them is replaced.
 #![allow(dead_code)]
 
-#[path = "../src/claims.rs"]
-mod claims;
+#[path = "../src/piece_queue.rs"]
+mod piece_queue;
 #[path = "../src/ring.rs"]
 mod ring;
 
-mod lines {
+mod segment {
     use crate::ring::LINE;
     use loom::cell::UnsafeCell;
     pub(crate) use loom::sync::atomic::{AtomicU64, fence};
@@ -21,7 +21,7 @@ mod lines {
     }
 
     #[derive(Default)]
-    struct Segment {
+    struct Memory {
         flags: Flags,
         consumed: AtomicU64,
         baton: (AtomicU64, UnsafeCell<u32>),
@@ -30,9 +30,9 @@ mod lines {
     }
 
     #[derive(Clone, Default)]
-    pub(crate) struct Lines(std::rc::Rc<Segment>);
+    pub(crate) struct Segment(std::rc::Rc<Memory>);
 
-    impl Lines {
+    impl Segment {
         pub(crate) fn capacity(&self) -> usize {
             COUNT * LINE
         }
@@ -63,18 +63,18 @@ mod lines {
     }
 }
 
-use claims::Claims;
-use lines::{AtomicU64, Lines};
 use loom::{cell::UnsafeCell, thread};
+use piece_queue::{End, PieceQueue};
 use ring::{Consumer, LINE, Producer};
+use segment::{AtomicU64, Segment};
 use std::{rc::Rc, sync::atomic::Ordering::Relaxed};
 
 /// Payload that equals a stamp of the second lap.
 const FALSE_STAMP: u64 = 99 << 32 | 5;
 
 fn pair() -> (Producer, Consumer) {
-    let lines = Lines::default();
-    (Producer::new(lines.clone()), Consumer::new(lines))
+    let segment = Segment::default();
+    (Producer::new(segment.clone()), Consumer::new(segment))
 }
 
 /// Writes an entry if there is room, and returns whether the consumer must be woken.
@@ -86,7 +86,7 @@ fn push(producer: &mut Producer, label: u32, count: usize) -> Option<bool> {
         return None;
     }
     for index in 0..count {
-        let (first, rest) = producer.lines().line(producer.offset() + index * LINE);
+        let (first, rest) = producer.segment().line(producer.offset() + index * LINE);
         if index > 0 {
             first.store(FALSE_STAMP, Relaxed);
         }
@@ -101,7 +101,7 @@ fn pop(consumer: &mut Consumer, label: u32, count: usize) -> Option<bool> {
     let (offset, found) = consumer.peek()?;
     assert_eq!(found, label);
     for index in 0..count {
-        let (first, rest) = consumer.lines().line(offset + index * LINE);
+        let (first, rest) = consumer.segment().line(offset + index * LINE);
         assert!(index == 0 || first.load(Relaxed) == FALSE_STAMP, "a payload was overwritten");
         // SAFETY: loom fails the test if this races.
         assert_eq!(rest.with(|rest| unsafe { *rest }), label);
@@ -149,7 +149,7 @@ struct Side {
 impl Side {
     fn send(&mut self, may_pass: bool) {
         let label = self.sent;
-        if may_pass && self.producer.holds_baton {
+        if may_pass && self.producer.holds_baton() {
             // SAFETY: loom fails the test if this races.
             self.producer.baton().baton_rest().with_mut(|rest| unsafe { *rest = label });
             let _ = self.producer.pass_baton(label);
@@ -168,7 +168,7 @@ impl Side {
                 let rest = self.consumer.baton().baton_rest().with(|rest| unsafe { *rest });
                 assert_eq!((label, rest), (self.received, self.received));
                 self.consumer.take_baton();
-                self.producer.holds_baton = true;
+                self.producer.hold_baton();
             }
             self.received += 1;
         }
@@ -201,7 +201,7 @@ fn the_baton_keeps_its_place_among_the_entries_in_both_directions() {
         host.receive_what_came();
         guest.receive_what_came();
         assert_eq!((host.received, guest.received), (1, 4));
-        assert!(host.producer.holds_baton != guest.producer.holds_baton);
+        assert!(host.producer.holds_baton() != guest.producer.holds_baton());
     });
 }
 
@@ -225,7 +225,7 @@ fn a_sleeping_consumer_is_woken_or_finds_the_entry_at_its_second_look() {
     loom::model(|| {
         let (mut producer, consumer) = pair();
         let other = thread::spawn(move || (push(&mut producer, 0, 1), producer));
-        assert!(consumer.announce_sleep(), "a new flag calls for a short sleep");
+        assert!(consumer.request_wakeup(), "a new flag calls for a short sleep");
         ring::before_last_look();
         consumer.peek();
         // The short sleep outlasts the producer's store.
@@ -243,7 +243,7 @@ fn a_sleeping_producer_is_woken_or_finds_room_at_its_second_look() {
         push(&mut producer, 0, 2).and(push(&mut producer, 1, 1)).unwrap();
         assert!(!producer.has_room(LINE));
         let other = thread::spawn(move || (pop(&mut consumer, 0, 2), consumer));
-        assert!(producer.announce_sleep());
+        assert!(producer.request_wakeup());
         ring::before_last_look();
         producer.refresh();
         let (woken, mut consumer) = other.join().unwrap();
@@ -254,26 +254,28 @@ fn a_sleeping_producer_is_woken_or_finds_room_at_its_second_look() {
 
 #[test]
 fn every_piece_is_copied_once_even_if_the_helper_fails() {
-    for (from_front, helper_copies) in [(true, true), (false, true), (true, false), (false, false)]
+    let ends = [(End::Front, End::Back), (End::Back, End::Front)];
+    for ((end, helpers_end), helper_copies) in
+        ends.into_iter().flat_map(|it| [(it, true), (it, false)])
     {
         loom::model(move || {
             let shared = Rc::new((AtomicU64::new(0), <[UnsafeCell<u32>; 3]>::default()));
             // SAFETY: loom fails the test if this races.
             let copy = |piece: &UnsafeCell<u32>| piece.with_mut(|copies| unsafe { *copies += 1 });
-            let claims = Claims { word: &shared.0, generation: 1, from_front };
-            claims.open(3);
+            let queue = PieceQueue::new(&shared.0, 1, end);
+            queue.open(3);
             let theirs = shared.clone();
             let helper = thread::spawn(move || {
-                let stale = Claims { word: &theirs.0, generation: 0, from_front: !from_front };
-                assert_eq!(stale.take(true), None);
-                let claims = Claims { generation: 1, ..stale };
-                if let Some(piece) = claims.take(true) {
+                let stale = PieceQueue::new(&theirs.0, 0, helpers_end);
+                assert_eq!(stale.take_and_hold(), None);
+                let queue = PieceQueue::new(&theirs.0, 1, helpers_end);
+                if let Some(piece) = queue.take_and_hold() {
                     helper_copies.then(|| copy(&theirs.1[piece]));
-                    claims.put_down(helper_copies);
+                    queue.finish(helper_copies);
                 }
             });
-            while !claims.is_over() {
-                claims.take(false).map_or_else(thread::yield_now, |piece| copy(&shared.1[piece]));
+            while !queue.is_over() {
+                queue.take().map_or_else(thread::yield_now, |piece| copy(&shared.1[piece]));
             }
             // SAFETY: as above.
             assert!(shared.1.iter().all(|piece| piece.with(|copies| unsafe { *copies }) == 1));

@@ -2,24 +2,27 @@
 //! frame of a lap to run past the end.
 
 use crate::{
-    claims::SLOTS,
-    frame::LONGEST,
+    frame::MAX_ENTRY,
     memory::{File, Mapping},
+    piece_queue::SLOTS,
     ring::LINE,
 };
 use rustix::{
     io::{Errno, Result},
     mm::MapFlags,
 };
-use std::sync::Arc;
 pub(crate) use std::sync::atomic::{AtomicU64, fence};
+use std::sync::{
+    Arc,
+    atomic::Ordering::{Acquire, Release},
+};
 
 pub(crate) const SMALLEST_SEGMENT: usize = 8 << 10;
 pub(crate) const LARGEST_SEGMENT: usize = 16 << 20;
 
 /// Processors fetch lines in pairs, so words with different writers are two lines apart.
 #[repr(C, align(128))]
-pub(crate) struct Apart<T>(pub(crate) T);
+struct CachePadded<T>(T);
 
 /// Words that are read often and written seldom.
 #[repr(C)]
@@ -27,28 +30,28 @@ pub(crate) struct Flags {
     pub(crate) consumer_sleeps: AtomicU64,
     pub(crate) producer_sleeps: AtomicU64,
     /// Either side has disconnected.
-    pub(crate) closed: AtomicU64,
+    closed: AtomicU64,
 }
 
 #[repr(C)]
 struct Words {
-    flags: Apart<Flags>,
-    consumed: Apart<AtomicU64>,
-    baton: Apart<[AtomicU64; LINE / 8]>,
-    claims: [Apart<AtomicU64>; SLOTS],
+    flags: CachePadded<Flags>,
+    consumed: CachePadded<AtomicU64>,
+    baton: CachePadded<[AtomicU64; LINE / 8]>,
+    piece_queues: [CachePadded<AtomicU64>; SLOTS],
 }
 
 /// One side's mapping of a segment.
 #[derive(Clone)]
-pub(crate) struct Lines {
+pub(crate) struct Segment {
     base: *mut u8,
     mapping: Arc<Mapping>,
 }
 
 // SAFETY: the pointer is the mapping's, which belongs to the process.
-unsafe impl Send for Lines {}
+unsafe impl Send for Segment {}
 
-impl Lines {
+impl Segment {
     pub(crate) fn create(len: usize) -> Result<(Self, File)> {
         let file = File::create("weft-ring", len.next_multiple_of(LINE) as u64)?;
         file.back(0, file.len() as usize)?;
@@ -66,7 +69,7 @@ impl Lines {
 
     /// The bytes in one lap.
     pub(crate) fn capacity(&self) -> usize {
-        self.mapping.len() - size_of::<Words>() - LONGEST
+        self.mapping.len() - size_of::<Words>() - MAX_ENTRY
     }
 
     /// The line at `offset`. A frame of any length fits at every offset below the capacity.
@@ -91,6 +94,15 @@ impl Lines {
         &self.words().flags.0
     }
 
+    /// Tells the other side that this one has disconnected.
+    pub(crate) fn close(&self) {
+        self.flags().closed.store(1, Release);
+    }
+
+    pub(crate) fn is_closed(&self) -> bool {
+        self.flags().closed.load(Acquire) != 0
+    }
+
     /// The position up to which the producer may reuse lines.
     #[inline]
     pub(crate) fn consumed(&self) -> &AtomicU64 {
@@ -108,9 +120,9 @@ impl Lines {
         self.base.wrapping_add(std::mem::offset_of!(Words, baton))
     }
 
-    /// The word through which both sides share a transfer that the producer began.
-    pub(crate) fn claims(&self, slot: usize) -> Option<&AtomicU64> {
-        self.words().claims.get(slot).map(|word| &word.0)
+    /// The word of the piece queue in `slot`, for a get that this ring's producer began.
+    pub(crate) fn piece_queue(&self, slot: usize) -> Option<&AtomicU64> {
+        self.words().piece_queues.get(slot).map(|word| &word.0)
     }
 
     #[inline]

@@ -1,14 +1,14 @@
 //! Reads frames from the ring of one peer, and checks every length and offset in it.
 
 use crate::{
+    buffer_cache::BufferCache,
     cache::prefetch,
     frame::{
-        self, HEADER_AT, INVITATION, Invitation, MAX_FRAGMENT, MAX_INLINE, MAX_TINY, PAYLOAD_AT,
-        PIECE, Piece, Ticket,
+        self, BlockDescriptor, COPY_REQUEST, CopyRequest, HEADER_AT, MAX_FRAGMENT, MAX_INLINE,
+        MAX_TINY, PAYLOAD_AT, PIECE, Piece,
     },
-    holding::Holding,
     limit::explain,
-    ring::{Consumer, LINE},
+    ring::{Consumer, LINE, Producer},
 };
 use rustix::io::Errno;
 use std::{mem::MaybeUninit, slice};
@@ -16,28 +16,59 @@ use weft_abi::{Fragment, Header};
 
 /// The most frames in one upcall.
 const BATCH: usize = 32;
-/// So much of a block is prefetched. The processor's own prefetcher then takes over.
+/// This much of a block is prefetched. The processor's own prefetcher then takes over.
 const HEAD_START: usize = 1024;
 
-pub(crate) struct Inlet {
-    pub(crate) ring: Consumer,
-    pub(crate) peer: u32,
+pub(crate) struct RecvQueue {
+    ring: Consumer,
+    peer: u32,
     /// The frames read so far.
-    pub(crate) frames: u64,
-    /// `frames`, when the poll set last looked.
-    pub(crate) frames_seen: u64,
+    frames: u64,
+    /// `frames`, at the last call of `was_idle`.
+    frames_seen: u64,
 }
 
 /// An entry that is not a frame for the host.
-pub(crate) enum Notice {
-    Invitation(Invitation),
+pub(crate) enum Control {
+    CopyRequest(CopyRequest),
     /// Its bytes stay until the entry is released.
     Piece(Piece, *const u8),
 }
 
-impl Inlet {
+impl RecvQueue {
     pub(crate) fn new(ring: Consumer, peer: u32) -> Self {
         Self { ring, peer, frames: 0, frames_seen: 0 }
+    }
+
+    #[inline(always)]
+    pub(crate) fn peer(&self) -> u32 {
+        self.peer
+    }
+
+    #[inline(always)]
+    pub(crate) fn ring(&self) -> &Consumer {
+        &self.ring
+    }
+
+    pub(crate) fn frames(&self) -> u64 {
+        self.frames
+    }
+
+    /// Whether no frame has been read since the last call.
+    pub(crate) fn was_idle(&mut self) -> bool {
+        std::mem::replace(&mut self.frames_seen, self.frames) == self.frames
+    }
+
+    /// See [`Producer::join`].
+    pub(crate) fn join(&mut self, opposite: &mut Producer, hosts: bool) {
+        opposite.join(&mut self.ring, hosts);
+    }
+
+    /// See [`Consumer::release`].
+    #[inline(always)]
+    #[must_use]
+    pub(crate) fn release(&mut self, now: bool) -> bool {
+        self.ring.release(now)
     }
 
     /// Delivers the frame in the baton if that is next, and returns whether it was.
@@ -62,7 +93,7 @@ impl Inlet {
             && let Some((offset, label)) = self.ring.peek()
             && label as usize <= MAX_INLINE
         {
-            let (line, len) = (self.ring.lines().line(offset), label as usize);
+            let (line, len) = (self.ring.segment().line(offset), label as usize);
             if len <= MAX_TINY {
                 self.ring.advance(LINE);
             } else {
@@ -83,38 +114,38 @@ impl Inlet {
 
     /// In a long message the sender is mostly some frames ahead. The start of the next one's
     /// payload, and the entry after it, can then travel while this one is copied.
-    fn look_ahead(&self, holding: &Holding) {
+    fn look_ahead(&self, buffers: &BufferCache) {
         let Some((offset, _)) = self.ring.peek().filter(|&(_, label)| label as usize > MAX_INLINE)
         else {
             return;
         };
-        let line = self.ring.lines().line(offset);
+        let line = self.ring.segment().line(offset);
         prefetch(line.wrapping_add(LINE), LINE);
         // SAFETY: it fits the line, and any bytes make one.
-        let ticket = unsafe { line.add(PAYLOAD_AT).cast::<Ticket>().read_volatile() };
-        holding.guess(ticket).inspect(|&payload| prefetch(payload, HEAD_START));
+        let descriptor = unsafe { line.add(PAYLOAD_AT).cast::<BlockDescriptor>().read_volatile() };
+        buffers.likely_payload(descriptor).inspect(|&payload| prefetch(payload, HEAD_START));
     }
 
-    /// Reads one entry that refers to other memory: delivers a frame, or returns a notice. An
-    /// error says what is wrong with it.
+    /// Reads one entry that refers to other memory: delivers a frame, or returns a control entry.
+    /// An error says what is wrong with it.
     pub(crate) fn read_indirect(
         &mut self,
-        holding: &mut Holding,
+        buffers: &mut BufferCache,
         deliver: impl FnOnce(&[Fragment<'_>]),
-    ) -> Result<Option<Notice>, String> {
+    ) -> Result<Option<Control>, String> {
         let Some((offset, label)) = self.ring.peek() else { return Ok(None) };
-        let line = self.ring.lines().line(offset);
-        if label == INVITATION {
+        let line = self.ring.segment().line(offset);
+        if label == COPY_REQUEST {
             self.ring.advance(LINE);
             // SAFETY: it fits the line, and any bytes make one.
-            let invitation = unsafe { line.add(HEADER_AT).cast::<Invitation>().read_volatile() };
-            return Ok(Some(Notice::Invitation(invitation)));
+            let request = unsafe { line.add(HEADER_AT).cast::<CopyRequest>().read_volatile() };
+            return Ok(Some(Control::CopyRequest(request)));
         }
         // SAFETY: as above.
-        let (piece, ticket) = unsafe {
+        let (piece, descriptor) = unsafe {
             (
                 line.add(HEADER_AT).cast::<Piece>().read_volatile(),
-                line.add(PAYLOAD_AT).cast::<Ticket>().read_volatile(),
+                line.add(PAYLOAD_AT).cast::<BlockDescriptor>().read_volatile(),
             )
         };
         let (len, least) = if label == PIECE { (piece.len, 1) } else { (label, MAX_INLINE + 1) };
@@ -122,20 +153,20 @@ impl Inlet {
         if !(least..=MAX_FRAGMENT).contains(&len) {
             return Err(format!("its ring holds a frame with the impossible length {len}"));
         }
-        let payload = holding.receive(ticket, len).map_err(|error| match error {
+        let payload = buffers.receive(descriptor, len).map_err(|error| match error {
             Errno::RANGE => {
-                format!("its ring holds a frame with the impossible offset {}", ticket.offset)
+                format!("its ring holds a frame with the impossible offset {}", descriptor.offset)
             }
             error => explain("map its pool", error),
         })?;
         prefetch(payload, len.min(HEAD_START));
         self.ring.advance(LINE);
         if len == MAX_FRAGMENT {
-            self.look_ahead(holding);
+            self.look_ahead(buffers);
         }
         self.frames += 1;
         if label == PIECE {
-            return Ok(Some(Notice::Piece(piece, payload)));
+            return Ok(Some(Control::Piece(piece, payload)));
         }
         // SAFETY: the block holds the payload, which stays until the entry is released.
         deliver(&[unsafe { fragment(line, payload, len) }]);
@@ -157,24 +188,24 @@ unsafe fn fragment<'a>(line: *const u8, payload: *const u8, len: usize) -> Fragm
 #[cfg(fuzzing)]
 pub fn fuzz(data: &[u8]) {
     use crate::{
-        lines::{Lines, SMALLEST_SEGMENT},
-        memory::{File, Window},
+        memory::{File, PeerHeap},
+        segment::{SMALLEST_SEGMENT, Segment},
     };
-    let (lines, _) = Lines::create(SMALLEST_SEGMENT).unwrap();
-    let offsets = (0..lines.capacity()).step_by(LINE);
-    for (offset, start) in offsets.zip(data.chunks(PAYLOAD_AT + size_of::<Ticket>())) {
+    let (segment, _) = Segment::create(SMALLEST_SEGMENT).unwrap();
+    let offsets = (0..segment.capacity()).step_by(LINE);
+    for (offset, start) in offsets.zip(data.chunks(PAYLOAD_AT + size_of::<BlockDescriptor>())) {
         // SAFETY: the line is mapped, and longer than its start.
-        unsafe { lines.line(offset).copy_from(start.as_ptr(), start.len()) };
+        unsafe { segment.line(offset).copy_from(start.as_ptr(), start.len()) };
     }
-    let mut holding = Holding::default();
-    holding.window = Window::open(&File::create("weft-heap", 3 << 20).unwrap()).ok();
-    let mut inlet = Inlet::new(Consumer::new(lines), 1);
+    let mut buffers = BufferCache::default();
+    buffers.attach(PeerHeap::open(&File::create("weft-heap", 3 << 20).unwrap()).unwrap());
+    let mut queue = RecvQueue::new(Consumer::new(segment), 1);
     let touch = |frames: &[Fragment<'_>]| {
         for payload in frames.iter().map(Fragment::payload) {
             std::hint::black_box((payload.first().copied(), payload.last().copied()));
         }
     };
-    while inlet.ring.peek().is_some()
-        && (inlet.read_inline(touch) || inlet.read_indirect(&mut holding, touch).is_ok())
+    while queue.ring.peek().is_some()
+        && (queue.read_inline(touch) || queue.read_indirect(&mut buffers, touch).is_ok())
     {}
 }

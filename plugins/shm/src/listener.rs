@@ -1,4 +1,4 @@
-//! Passes a new ring to its consumer.
+//! Connection requests, which pass a new ring to its consumer.
 //!
 //! The sender connects to the peer's abstract socket, sends a hello with two files, and hangs
 //! up. The kernel keeps all that until the peer looks, even if the sender has exited by then.
@@ -6,12 +6,12 @@
 use crate::{
     address::{Address, LAYOUT_VERSION},
     doorbell::socket,
+    poller::{Poller, Source},
 };
 use bytemuck::{Pod, Zeroable};
 use rustix::{
     cmsg_space,
-    event::epoll,
-    fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd},
+    fd::{AsRawFd, BorrowedFd, OwnedFd},
     io::{Errno, IoSlice, IoSliceMut, Result},
     net::{
         self, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, ReturnFlags,
@@ -22,9 +22,7 @@ use std::{collections::VecDeque, mem::MaybeUninit};
 
 const BACKLOG: i32 = 4096;
 /// The most connections kept while their hello has not come.
-const MOST_SILENT: usize = 16;
-/// The epoll key of the mailbox's sockets.
-pub(crate) const MAIL: u64 = u64::MAX;
+const MAX_SILENT: usize = 16;
 
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -41,17 +39,17 @@ impl Hello {
 }
 
 /// What a process of our own user has sent.
-pub(crate) struct Letter {
+pub(crate) struct ConnectionRequest {
     /// The rank that it claims to be.
     pub(crate) rank: u32,
-    /// The process that it is, by the kernel's word.
+    /// Its process id, as the kernel reports it.
     pub(crate) pid: i32,
     /// Its ring and its heap.
     pub(crate) files: [OwnedFd; 2],
 }
 
 /// Sends `peer` a ring and a heap. `PERM` means that another process holds its socket.
-pub(crate) fn post(peer: &Address, rank: u32, files: [BorrowedFd<'_>; 2]) -> Result<()> {
+pub(crate) fn send_request(peer: &Address, rank: u32, files: [BorrowedFd<'_>; 2]) -> Result<()> {
     let connection = socket(SocketType::SEQPACKET)?;
     net::connect(&connection, &peer.socket()?)?;
     if credentials(&connection)? != (peer.user, peer.pid) {
@@ -77,15 +75,16 @@ fn credentials(connection: &OwnedFd) -> Result<(u32, i32)> {
     if failed == 0 { Ok((peer.uid, peer.pid)) } else { Err(Errno::NOTCONN) }
 }
 
+/// An accepted connection whose hello has not been read.
 struct Caller {
     connection: OwnedFd,
     pid: i32,
 }
 
 impl Caller {
-    /// Its letter, or `None` if it sent something else. It only peeks, so that no file is lost
+    /// Its request, or `None` if it sent something else. It only peeks, so that no file is lost
     /// when there is no descriptor for it.
-    fn read(&self) -> Result<Option<Letter>> {
+    fn read(&self) -> Result<Option<ConnectionRequest>> {
         let mut bytes = [0; size_of::<Hello>() + 1];
         let mut space = [MaybeUninit::uninit(); cmsg_space!(ScmRights(2))];
         let mut control = RecvAncillaryBuffer::new(&mut space);
@@ -106,33 +105,34 @@ impl Caller {
         if got.flags.contains(ReturnFlags::CTRUNC) && files.len() < 2 {
             return Err(Errno::MFILE);
         }
-        Ok(files.try_into().ok().map(|files| Letter { rank, pid: self.pid, files }))
+        Ok(files.try_into().ok().map(|files| ConnectionRequest { rank, pid: self.pid, files }))
     }
 }
 
-pub(crate) struct Mailbox {
-    listener: OwnedFd,
+pub(crate) struct Listener {
+    socket: OwnedFd,
+    poller: Poller,
     user: u32,
     silent: VecDeque<Caller>,
 }
 
-impl Mailbox {
-    pub(crate) fn open(address: &Address, epoll: &OwnedFd) -> Result<Self> {
-        let listener = socket(SocketType::SEQPACKET)?;
-        net::bind(&listener, &address.socket()?)?;
-        net::listen(&listener, BACKLOG)?;
-        watch(epoll, &listener, MAIL)?;
-        Ok(Self { listener, user: address.user, silent: VecDeque::new() })
+impl Listener {
+    pub(crate) fn open(address: &Address, poller: Poller) -> Result<Self> {
+        let socket = socket(SocketType::SEQPACKET)?;
+        net::bind(&socket, &address.socket()?)?;
+        net::listen(&socket, BACKLOG)?;
+        poller.watch(&socket, Source::Listener)?;
+        Ok(Self { socket, poller, user: address.user, silent: VecDeque::new() })
     }
 
-    /// The next letter. After an error, nothing is lost and a later call may succeed.
-    pub(crate) fn next(&mut self, epoll: &OwnedFd) -> Result<Option<Letter>> {
+    /// The next request. After an error, nothing is lost and a later call may succeed.
+    pub(crate) fn next(&mut self) -> Result<Option<ConnectionRequest>> {
         for _ in 0..=BACKLOG {
-            if let Some(letter) = self.hear_callers(epoll)? {
-                return Ok(Some(letter));
+            if let Some(request) = self.read_callers()? {
+                return Ok(Some(request));
             }
             let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
-            let connection = match net::accept_with(&self.listener, flags) {
+            let connection = match net::accept_with(&self.socket, flags) {
                 Ok(connection) => connection,
                 Err(Errno::AGAIN) => break,
                 Err(error) => return Err(error),
@@ -140,11 +140,11 @@ impl Mailbox {
             if let Ok((user, pid)) = credentials(&connection)
                 && user == self.user
             {
-                // Unwatched, it is still heard with the next letter.
-                let _ = watch(epoll, &connection, MAIL);
+                // If this fails, the connection is still read when the next request comes.
+                let _ = self.poller.watch(&connection, Source::Listener);
                 self.silent.push_back(Caller { connection, pid });
             }
-            if self.silent.len() > MOST_SILENT {
+            if self.silent.len() > MAX_SILENT {
                 // A hello sent before this is still read. One sent later fails, and is sent again.
                 let _ = net::shutdown(&self.silent[0].connection, Shutdown::Read);
             }
@@ -152,30 +152,20 @@ impl Mailbox {
         Ok(None)
     }
 
-    fn hear_callers(&mut self, epoll: &OwnedFd) -> Result<Option<Letter>> {
+    fn read_callers(&mut self) -> Result<Option<ConnectionRequest>> {
         for index in (0..self.silent.len()).rev() {
-            let letter = match self.silent[index].read() {
-                Err(Errno::AGAIN) if index > 0 || self.silent.len() <= MOST_SILENT => continue,
+            let request = match self.silent[index].read() {
+                Err(Errno::AGAIN) if index > 0 || self.silent.len() <= MAX_SILENT => continue,
                 Err(Errno::MFILE) => return Err(Errno::MFILE),
-                letter => letter.ok().flatten(),
+                request => request.ok().flatten(),
             };
             if let Some(caller) = self.silent.remove(index) {
-                unwatch(epoll, caller.connection);
+                self.poller.unwatch(caller.connection);
             }
-            if letter.is_some() {
-                return Ok(letter);
+            if request.is_some() {
+                return Ok(request);
             }
         }
         Ok(None)
     }
-}
-
-/// Makes `epoll` report `key` while `source` is readable.
-pub(crate) fn watch(epoll: &OwnedFd, source: impl AsFd, key: u64) -> Result<()> {
-    epoll::add(epoll, source, epoll::EventData::new_u64(key), epoll::EventFlags::IN)
-}
-
-/// Closing alone would leave `source` watched while a forked child holds a copy.
-pub(crate) fn unwatch(epoll: &OwnedFd, source: OwnedFd) {
-    let _ = epoll::delete(epoll, source);
 }

@@ -1,0 +1,308 @@
+//! The endpoints by rank, and the rules that hold for every send: a sleeping receiver is woken, a
+//! send that finds no room is remembered, and a failed peer gets nothing more.
+
+use crate::{
+    address::Address,
+    backpressure::Backpressure,
+    buffer_cache::Room,
+    doorbell::Doorbell,
+    endpoint::{Endpoint, NoRoom},
+    frame::{CopyRequest, MAX_FRAGMENT, MAX_INLINE, Piece},
+    limit::explain,
+    pending::{Event, Pending},
+    poll_set::PollSet,
+    poller::Poller,
+    pool::Pool,
+    send_queue::{self, SendQueue},
+};
+use weft_abi::{Failure, Header, PeerTable, SendFlags, Status};
+
+/// In this order, so that the fields of the hot path, the last three, lie beside the poll set.
+#[repr(C)]
+pub(crate) struct Endpoints {
+    pool: Pool,
+    doorbell: Doorbell,
+    poller: Poller,
+    backpressure: Backpressure,
+    /// The ranks that have an endpoint, oldest first.
+    peers: Vec<u32>,
+    table: PeerTable<Endpoint>,
+    pending: Pending,
+    /// A second send with no poll between is likely to be part of a stream.
+    sent_since_poll: bool,
+}
+
+// Looking up.
+impl Endpoints {
+    pub(crate) fn new(pool: Pool, doorbell: Doorbell, poller: Poller) -> Self {
+        Self {
+            pool,
+            doorbell,
+            poller,
+            backpressure: Backpressure::default(),
+            peers: Vec::new(),
+            table: PeerTable::default(),
+            pending: Pending::default(),
+            sent_since_poll: false,
+        }
+    }
+
+    /// The ranks that have an endpoint, oldest first.
+    pub(crate) fn peers(&self) -> &[u32] {
+        &self.peers
+    }
+
+    pub(crate) fn get(&self, peer: u32) -> Option<&Endpoint> {
+        self.table.get(peer)
+    }
+
+    #[inline]
+    pub(crate) fn get_mut(&mut self, peer: u32) -> Option<&mut Endpoint> {
+        self.table.get_mut(peer)
+    }
+
+    /// The endpoint of `peer`, unless it has failed.
+    #[inline]
+    pub(crate) fn live(&mut self, peer: u32) -> Option<&mut Endpoint> {
+        live(&mut self.table, peer)
+    }
+
+    pub(crate) fn get_or_open(&mut self, peer: u32, address: Address) -> &mut Endpoint {
+        self.table.get_or_insert_with(peer, || {
+            self.peers.push(peer);
+            Endpoint::new(peer, address, &self.poller)
+        })
+    }
+
+    #[inline(always)]
+    fn send_queue(&mut self, peer: u32) -> Option<&mut SendQueue> {
+        self.table.get_mut(peer)?.send_queue_mut()
+    }
+
+    pub(crate) fn pool(&self) -> &Pool {
+        &self.pool
+    }
+
+    pub(crate) fn doorbell(&self) -> &Doorbell {
+        &self.doorbell
+    }
+
+    pub(crate) fn backpressure(&self) -> &Backpressure {
+        &self.backpressure
+    }
+
+    #[inline(always)]
+    pub(crate) fn pending(&mut self) -> &mut Pending {
+        &mut self.pending
+    }
+}
+
+// Sending.
+impl Endpoints {
+    #[inline(always)]
+    pub(crate) fn send(
+        &mut self,
+        peer: u32,
+        flags: SendFlags,
+        header: &Header,
+        payload: &[u8],
+    ) -> Status {
+        let streams = std::mem::replace(&mut self.sent_since_poll, true);
+        let queue = self.send_queue(peer).filter(|_| !flags.is_bulk());
+        match queue.and_then(|queue| queue.send_tiny(header, payload, streams)) {
+            Some(false) => {}
+            Some(true) => self.wake(peer),
+            None => return self.send_any(peer, flags, header, payload),
+        }
+        Status::Done
+    }
+
+    #[inline(always)]
+    pub(crate) fn note_poll(&mut self) {
+        self.sent_since_poll = false;
+    }
+
+    #[inline(never)]
+    fn send_any(&mut self, peer: u32, flags: SendFlags, header: &Header, payload: &[u8]) -> Status {
+        if payload.len() <= MAX_INLINE {
+            let Some(room) = self.reserve(peer, flags, payload.len()) else { return Status::Busy };
+            send_queue::fill(room, payload);
+        } else {
+            let Some(room) = self.reserve_block(peer, flags, payload.len()) else {
+                return Status::Busy;
+            };
+            // SAFETY: the room has just been reserved for this length.
+            unsafe { self.send_queue(peer).expect("it gave the room").fill_block(&room, payload) };
+        }
+        self.commit(peer, header, payload.len());
+        Status::Done
+    }
+
+    #[inline]
+    pub(crate) fn reserve(&mut self, peer: u32, flags: SendFlags, len: usize) -> Option<&mut [u8]> {
+        let room = if len > MAX_INLINE {
+            self.reserve_block(peer, flags, len)?.data
+        } else {
+            let queue = live(&mut self.table, peer)?.send_queue_mut()?;
+            let Some(room) = queue.reserve_inline(len, flags.is_bulk()) else {
+                self.backpressure.block(peer, queue.ring().consumed());
+                return None;
+            };
+            room
+        };
+        // SAFETY: the room is mapped, and the peer leaves it alone until it is committed.
+        Some(unsafe { std::slice::from_raw_parts_mut(room, len) })
+    }
+
+    #[inline]
+    pub(crate) fn commit(&mut self, peer: u32, header: &Header, len: usize) {
+        if self.send_queue(peer).is_some_and(|queue| queue.commit(header, len)) {
+            self.wake(peer);
+        }
+    }
+
+    fn reserve_block(&mut self, peer: u32, flags: SendFlags, len: usize) -> Option<Room> {
+        assert!(len <= MAX_FRAGMENT, "the host sent a frame over max_fragment");
+        let room = self.try_reserve_block(peer, len, flags.is_bulk());
+        if let Err(NoRoom::NoMemory(error)) = room {
+            self.fail(peer, Failure::Broken, &explain("grow the shm pool", error));
+        }
+        room.ok()
+    }
+
+    #[inline(always)]
+    fn try_reserve_block(&mut self, peer: u32, len: usize, bulk: bool) -> Result<Room, NoRoom> {
+        let endpoint = live(&mut self.table, peer).ok_or(NoRoom::NotConnected)?;
+        let room = endpoint.reserve_block(&mut self.pool, len, bulk);
+        if let Err(NoRoom::Full { consumed }) = room {
+            self.backpressure.block(peer, consumed);
+        }
+        room
+    }
+
+    /// Sends a staged piece. Once there is room, `claim` says whether the piece is still wanted.
+    /// If not, its block goes as a void piece, since only a frame can give a reserved block back.
+    pub(crate) fn send_piece<'a>(
+        &mut self,
+        peer: u32,
+        mut piece: Piece,
+        claim: impl FnOnce() -> Option<&'a [u8]>,
+    ) -> Result<(), NoRoom> {
+        let room = self.try_reserve_block(peer, piece.len as usize, true)?;
+        let queue = self.send_queue(peer).expect("it gave the room");
+        match claim() {
+            // SAFETY: the room has just been reserved for this length.
+            Some(bytes) => unsafe { queue.fill_block(&room, &bytes[..piece.len as usize]) },
+            None => piece.index = Piece::VOID,
+        }
+        if queue.send_piece(piece) {
+            self.wake(peer);
+        }
+        Ok(())
+    }
+
+    /// Sends a copy request, or gives `None` if the ring has no room for it.
+    pub(crate) fn send_request(&mut self, peer: u32, request: CopyRequest) -> Option<()> {
+        if self.send_queue(peer)?.send_request(request)? {
+            self.wake(peer);
+        }
+        Some(())
+    }
+
+    /// Lets the two rings of a pair share a baton, if both exist. The lower rank's segment has it.
+    pub(crate) fn join_rings(&mut self, rank: u32, peer: u32, poll_set: &mut PollSet) {
+        if let (Some(queue), Some(index)) = (self.send_queue(peer), poll_set.find(peer)) {
+            queue.join(&mut poll_set[index], rank < peer);
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn receive_baton(&mut self, peer: u32) {
+        if let Some(queue) = self.send_queue(peer) {
+            queue.receive_baton();
+        }
+    }
+
+    pub(crate) fn retry_baton(&mut self, peer: u32) {
+        if let Some(queue) = self.send_queue(peer) {
+            queue.retry_baton();
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    pub(crate) fn wake(&mut self, peer: u32) {
+        if let Some(endpoint) = self.table.get(peer) {
+            self.doorbell.ring(endpoint.address());
+        }
+    }
+
+    /// Asks the blocked peers, and those `awaited`, to wake us when they move. Returns whether any
+    /// sleep flag was down.
+    pub(crate) fn arm(&self, awaited: impl Iterator<Item = u32>) -> bool {
+        let peers = self.backpressure.peers().chain(awaited);
+        let queues = peers.filter_map(|peer| self.get(peer)?.send_queue());
+        queues.fold(false, |any, queue| any | queue.ring().request_wakeup())
+    }
+
+    /// Whether a send that found no room is now worth another try.
+    pub(crate) fn unblock(&mut self) -> bool {
+        let position = |peer| Some(live(&mut self.table, peer)?.send_queue_mut()?.refresh());
+        self.backpressure.unblock_moved(position)
+    }
+}
+
+// Failing and closing.
+impl Endpoints {
+    /// Stops sending to `peer`, and queues the failure for the host. Only the first one counts.
+    #[cold]
+    pub(crate) fn fail(&mut self, peer: u32, failure: Failure, cause: &str) {
+        if let Some(endpoint) = self.live(peer) {
+            endpoint.fail();
+            self.pending.push(Event::Failed(peer, failure, cause.to_owned()));
+        }
+    }
+
+    pub(crate) fn note_exit(&mut self, peer: u32) {
+        if let Some(endpoint) = self.table.get_mut(peer) {
+            endpoint.process_mut().note_end(&self.poller);
+        }
+        self.fail(peer, Failure::Exited, "its process has ended");
+    }
+
+    pub(crate) fn note_disconnect(&mut self, peer: u32) {
+        self.fail(peer, Failure::Broken, "it has closed the connection");
+    }
+
+    /// Takes back idle peers' blocks, and finds the failures that raise no event.
+    pub(crate) fn sweep(&mut self) {
+        for index in 0..self.peers.len() {
+            let peer = self.peers[index];
+            let Some(endpoint) = live(&mut self.table, peer) else { continue };
+            endpoint.release_idle_blocks(&mut self.pool);
+            if endpoint.process().has_ended_unwatched() {
+                self.note_exit(peer);
+            } else if endpoint.is_closed_by_peer() {
+                self.note_disconnect(peer);
+            }
+        }
+    }
+
+    /// Forgets `peer`, and wakes it so that it notices.
+    pub(crate) fn close(&mut self, peer: u32) {
+        self.pending.forget(peer);
+        self.backpressure.forget(peer);
+        self.peers.retain(|&other| other != peer);
+        if let Some(endpoint) = self.table.remove(peer) {
+            let address = *endpoint.address();
+            endpoint.close(&mut self.pool, &self.poller);
+            self.doorbell.ring(&address);
+        }
+    }
+}
+
+/// Not a method, so that it borrows only the table.
+#[inline]
+fn live(table: &mut PeerTable<Endpoint>, peer: u32) -> Option<&mut Endpoint> {
+    table.get_mut(peer).filter(|endpoint| !endpoint.has_failed())
+}
