@@ -13,7 +13,7 @@ CRATES = --workspace $(call without,libibverbs,weft-verbs) $(call without,ucx >=
 test_over = $(if $(filter weft-$(1),$(CRATES)),@echo "SKIPPED $(1): its library is missing"; \
 	[ "$$CI" != true ],CRATES='$(CRATES)' scripts/test-transport $(1))
 
-.PHONY: build demo test test-mx test-verbs lint count fuzz bench install package clean help setup-build setup-test setup-lint
+.PHONY: build demo test test-mx test-verbs lint cross count fuzz bench install package clean help setup-build setup-test setup-lint setup-cross
 .NOTPARALLEL:
 
 build: setup-build ## Build target/release/weft, its plugins and the MPI libraries
@@ -38,6 +38,9 @@ test-verbs: ## Run the common suite over verbs: on a card, or else on Soft-RoCE
 lint: setup-lint ## Run the formatters' checks and the linters
 	scripts/lint $(CRATES)
 
+cross: setup-cross ## Check that the workspace compiles for aarch64
+	scripts/cross-check $(CRATES)
+
 fuzz: setup-test ## Fuzz every parser for ten minutes; FUZZ='SECONDS TARGET...' chooses
 	fuzz/run $(FUZZ)
 count: setup-test build ## Check the hot path's instructions and allocations against bench/budgets
@@ -59,5 +62,5 @@ clean: ## Remove all that was built or downloaded
 help: ## List these targets
 	@sed -n 's/^\([a-z-]*\):.* ## /\1\t/p' Makefile | expand -t 12
 
-setup-build setup-test setup-lint:
+setup-build setup-test setup-lint setup-cross:
 	@scripts/setup $(@:setup-%=%)

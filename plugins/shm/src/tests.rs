@@ -239,7 +239,7 @@ fn a_region_admits_only_its_own_range_while_it_is_registered() {
 }
 
 #[test]
-fn a_letter_gets_past_silent_and_garbled_callers_and_only_to_its_process() {
+fn a_connection_request_gets_past_silent_and_garbled_callers_and_only_to_its_process() {
     let address = Address::fresh().unwrap();
     let mut listener = Listener::open(&address, Poller::new().unwrap()).unwrap();
     let call = |index: usize| {
