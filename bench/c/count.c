@@ -54,8 +54,10 @@ static void step(int who, void (*action)(void), int counted) {
     long mine = steps++;
     if (rank != who)
         return;
-    while (*turn != mine)
-        sched_yield();
+    /* In the warm-up, a transport may need both sides to finish connecting. */
+    for (int found; *turn != mine; sched_yield())
+        if (!counted)
+            MPI_Iprobe(0, 1, MPI_COMM_WORLD, &found, MPI_STATUS_IGNORE);
     if (counted)
         CALLGRIND_TOGGLE_COLLECT;
     action();

@@ -79,7 +79,7 @@ impl<'t> Buffer<'t> {
         // SAFETY: the caller vouches for the buffer and the range.
         unsafe {
             match self.datatype {
-                None => copy(data, self.data.wrapping_add(offset)),
+                None => copy(data.as_ptr(), self.data.wrapping_add(offset), data.len()),
                 Some(datatype) => {
                     datatype.unpack(self.data, self.len / datatype.size(), offset, data)
                 }
@@ -108,13 +108,12 @@ impl<'t> Buffer<'t> {
     }
 }
 
-/// Copies `from` to `to`, with no call for the lengths that latency is measured at.
+/// Copies `len` bytes, with no call for the lengths that latency is measured at.
 ///
 /// # Safety
-/// `to` must have room for the bytes.
+/// `from` must hold them, and `to` have room for them.
 #[inline(always)]
-pub(crate) unsafe fn copy(from: &[u8], to: *mut u8) {
-    let (len, from) = (from.len(), from.as_ptr());
+pub(crate) unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
     // SAFETY: each pair of words covers exactly `0..len`, for which both sides have room.
     unsafe {
         if (8..=16).contains(&len) {
@@ -171,7 +170,7 @@ mod tests {
         {
             let (mut to, mut expected) = ([0; 2300], [0; 2300]);
             // SAFETY: there is room.
-            unsafe { super::copy(&from[3..][..len], to[start..].as_mut_ptr()) };
+            unsafe { super::copy(from[3..].as_ptr(), to[start..].as_mut_ptr(), len) };
             expected[start..][..len].copy_from_slice(&from[3..][..len]);
             assert_eq!(to, expected);
         }

@@ -73,10 +73,10 @@ impl Type {
         Ok(count)
     }
 
-    /// Whether a buffer needs no further check. Null and `MPI_IN_PLACE` are within 1 of 0.
+    /// Whether a buffer needs no further check.
     #[inline(always)]
     fn is_plain(&self, data: Address, count: i64) -> bool {
-        self.plain_size != 0 && count as u64 <= i32::MAX as u64 && data.0.addr().wrapping_add(1) > 2
+        self.plain_size != 0 && count as u64 <= i32::MAX as u64 && !is_special(data)
     }
 
     /// A buffer of this type, for a collective to cut up.
@@ -125,13 +125,27 @@ pub(crate) fn get(handle: DatatypeHandle) -> Result<Ref<Type>> {
     Ok(TYPES.get(handle)?.map(|counted| &counted.object))
 }
 
+/// Null and `MPI_IN_PLACE` are within 1 of 0.
+#[inline(always)]
+fn is_special(data: Address) -> bool {
+    data.0.addr().wrapping_add(1) <= 2
+}
+
 /// The length of a buffer that is one run of a predefined type.
 #[inline(always)]
 pub(crate) fn plain_len(data: Address, count: i64, handle: DatatypeHandle) -> Option<usize> {
     let datatype = &TYPES.predefined(handle)?.object;
-    let is_empty = || count == 0 && datatype.plain_size != 0;
-    (datatype.is_plain(data, count) || is_empty())
-        .then(|| count as usize * datatype.plain_size as usize)
+    if datatype.plain_size == 0 || count as u64 > i32::MAX as u64 {
+        return None;
+    }
+    if is_special(data) {
+        #[cold]
+        fn no_bytes(count: i64) -> Option<usize> {
+            (count == 0).then_some(0)
+        }
+        return no_bytes(count);
+    }
+    Some(count as usize * datatype.plain_size as usize)
 }
 
 /// The type of `count` elements. As in MPICH, that of none may be null.

@@ -84,7 +84,7 @@ pub(crate) struct Channel {
     next_in: u64,
     port: Port,
     peer: PeerId,
-    /// `KEPT` if our frames are kept for replay, or else 0.
+    /// What our headers say: `KEPT` if the frames are kept for replay, or else 0.
     kept: u8,
     /// How an eager frame that needs no more than its delivery begins.
     plain_opening: Opening,
@@ -141,46 +141,62 @@ impl Channel {
         let Frame { words, payload, charge, token } = frame;
         let header = words.stamp(self.next_out, self.next_in, self.kept);
         // Taken before the call, so that little has to be kept across it.
-        self.credit -= charge;
-        let answer = match payload {
+        (self.credit, self.next_out) = (self.credit - charge, self.next_out + 1);
+        match payload {
             Payload::Lent(payload) => {
                 let frame = raw::Outgoing { header, payload, token };
                 // SAFETY: the port is that of a lane, or closed. The caller vouches for the payload.
-                let answer = unsafe { self.port.send(modules, self.peer, follows, &frame) };
-                if answer != Answer::Busy && self.kept != 0 {
+                match unsafe { self.port.send(modules, self.peer, follows, &frame) } {
+                    Answer::Done if !self.replay.is_needed() => Answer::Done,
                     // SAFETY: as above.
-                    self.keep(&frame.header, unsafe { frame.payload.as_slice() });
+                    answer => unsafe { self.keep_or_undo(answer, &frame, charge) },
                 }
-                answer
             }
-            Payload::Packed(len, pack) => match &self.lanes {
-                None => Answer::Busy,
-                Some(lanes) => {
-                    let (module, peer) = (&mut modules[lanes.control], self.peer.index());
-                    Answer::of(module.send_with(
-                        peer,
-                        follows as u32,
-                        &header,
-                        len,
-                        token,
-                        |room| {
-                            pack(room);
-                            if self.kept != 0 {
-                                self.keep(&header, room);
-                            }
-                        },
-                    ))
+            Payload::Packed(len, pack) => {
+                let Some(lanes) = &self.lanes else { return self.undo(charge) };
+                let (module, peer) = (&mut modules[lanes.control], self.peer.index());
+                let fill = |room: &mut [u8]| {
+                    pack(room);
+                    if self.replay.is_needed() {
+                        self.keep(&header, room);
+                    }
+                };
+                match Answer::of(module.send_with(peer, follows as u32, &header, len, token, fill))
+                {
+                    Answer::Busy => self.undo(charge),
+                    answer => answer,
                 }
-            },
-        };
-        match answer {
-            Answer::Busy => self.credit += charge,
-            Answer::Done | Answer::Pending => self.next_out += 1,
+            }
+        }
+    }
+
+    /// # Safety
+    /// The frame's payload must be readable.
+    #[inline(never)]
+    unsafe fn keep_or_undo(
+        &mut self,
+        answer: Answer,
+        frame: &raw::Outgoing,
+        charge: usize,
+    ) -> Answer {
+        if answer == Answer::Busy {
+            return self.undo(charge);
+        }
+        if self.replay.is_needed() {
+            // SAFETY: the caller's.
+            self.keep(&frame.header, unsafe { frame.payload.as_slice() });
         }
         answer
     }
 
-    #[inline(never)]
+    /// Takes back the number and the credit of a frame that has not left.
+    #[cold]
+    fn undo(&mut self, charge: usize) -> Answer {
+        (self.credit, self.next_out) = (self.credit + charge, self.next_out - 1);
+        Answer::Busy
+    }
+
+    #[inline(always)]
     fn keep(&mut self, header: &Header, payload: &[u8]) {
         if !self.replay.has_room(payload.len()) {
             self.make_room_to_keep(payload.len());
@@ -197,10 +213,10 @@ impl Channel {
         }
     }
 
-    /// Whether an eager message of `len` bytes can leave at once, in one frame.
+    /// The charge of an eager message of `len` bytes, if it can leave at once, in one frame.
     #[inline(always)]
-    pub(crate) fn takes_at_once(&self, len: usize) -> bool {
-        len < self.fast_below && self.has_credit(charge(len))
+    pub(crate) fn charge_at_once(&self, len: usize) -> Option<usize> {
+        (len < self.fast_below).then(|| charge(len)).filter(|&charge| self.has_credit(charge))
     }
 
     #[inline(always)]

@@ -19,6 +19,7 @@ const MOST_FRAMES: u64 = SEQUENCE_MASK / 4;
 
 #[derive(Default)]
 pub(super) struct Replay {
+    is_needed: bool,
     /// The latest ack that came, which may not have been applied yet.
     heard: u64,
     records: Vec<u8>,
@@ -37,6 +38,16 @@ struct Position {
 }
 
 impl Replay {
+    /// From now on every frame must be kept.
+    pub(super) fn begin(&mut self) {
+        self.is_needed = true;
+    }
+
+    #[inline(always)]
+    pub(super) fn is_needed(&self) -> bool {
+        self.is_needed
+    }
+
     pub(super) fn is_long(&self) -> bool {
         self.records.len() - self.oldest.offset > PLENTY
     }
@@ -77,7 +88,7 @@ impl Replay {
             record.add(size_of::<Header>()).cast::<u64>().write_unaligned(payload.len() as u64);
             self.records.set_len(len + PREFIX + payload.len());
             self.end += 1;
-            buffer::copy(payload, record.add(PREFIX));
+            buffer::copy(payload.as_ptr(), record.add(PREFIX), payload.len());
         }
     }
 

@@ -155,6 +155,7 @@ impl Channels {
         channel.port = control(&lanes).map_or(Port::CLOSED, |module| modules[module].port());
         if lanes.as_ref().is_some_and(|lanes| lanes.may_fail) {
             channel.kept = KEPT;
+            channel.replay.begin();
         }
         (channel.fast_below, channel.lanes) = (0, lanes);
         if channel.lanes.is_some() {

@@ -44,7 +44,7 @@ impl BufferPool {
             Stored::Inline(len, bytes) if data.len() <= INLINE => {
                 *len = data.len() as u8;
                 // SAFETY: the array has room, as was just checked.
-                unsafe { crate::buffer::copy(data, bytes.as_mut_ptr()) };
+                unsafe { crate::buffer::copy(data.as_ptr(), bytes.as_mut_ptr(), data.len()) };
             }
             _ => *place = self.store_in_block(data),
         }

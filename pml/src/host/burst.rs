@@ -40,8 +40,12 @@ pub(super) struct Members {
 }
 
 impl Members {
+    fn as_slice(&self) -> &[Slot] {
+        &self.slots[..self.count]
+    }
+
     pub(super) fn iter(&self) -> impl Iterator<Item = Slot> {
-        self.slots.iter().take(self.count).copied()
+        self.as_slice().iter().copied()
     }
 }
 
@@ -131,7 +135,7 @@ impl Burst {
     ) {
         let channel = channels.open(self.peer);
         if len <= LARGEST_BATCHED
-            && channel.takes_at_once(LARGEST_BATCHED)
+            && channel.charge_at_once(LARGEST_BATCHED).is_some()
             && channel.has_credit(BATCH * charge(0))
         {
             let batch = &mut self.batch;
@@ -187,7 +191,7 @@ impl Burst {
     #[inline(always)]
     pub(super) fn join(
         &mut self,
-        (channels, requests, modules): (&mut Channels, &mut Requests, &mut Modules),
+        requests: &mut Requests,
         to: Addressed,
         bytes: Buffer<'_>,
     ) -> Option<RequestId> {
@@ -203,17 +207,18 @@ impl Burst {
         // SAFETY: an open batch has room for one more entry of this length, and the bytes are lent.
         unsafe {
             entry.cast::<u64>().write_unaligned(opening.to_le());
-            buffer::copy(bytes.slice(0, bytes.len), entry.add(BATCH_ENTRY));
-        }
-        if batch.members.count == BATCH {
-            self.renew_batch(channels, requests, modules);
+            buffer::copy(bytes.data, entry.add(BATCH_ENTRY), bytes.len);
         }
         Some(request)
     }
 
-    #[cold]
-    #[inline(never)]
-    fn renew_batch(
+    #[inline(always)]
+    pub(super) fn is_batch_full(&self) -> bool {
+        self.batch.members.count == BATCH
+    }
+
+    /// Sends the batch, and opens the next.
+    pub(super) fn renew_batch(
         &mut self,
         channels: &mut Channels,
         requests: &mut Requests,
@@ -254,7 +259,7 @@ impl Burst {
             answer = unsafe { channel.send(modules, frame, follows) };
         }
         match answer {
-            Answer::Done => members.iter().for_each(|slot| requests.settle(slot)),
+            Answer::Done => requests.settle_each(members.as_slice()),
             Answer::Busy => members.iter().for_each(|slot| {
                 _ = channels.enqueue(peer, Outbound::Message(requests.wire_id(slot)))
             }),

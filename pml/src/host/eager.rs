@@ -17,11 +17,16 @@ pub(super) fn payload_len(request: &Request) -> usize {
 
 /// The frame of a standard send of plain bytes, whose request is in `slot` if it gets one.
 #[inline(always)]
-pub(super) fn plain_frame<'a>(envelope: &Envelope, bytes: Buffer<'_>, slot: Slot) -> Frame<'a> {
+pub(super) fn plain_frame<'a>(
+    envelope: &Envelope,
+    bytes: Buffer<'_>,
+    charge: usize,
+    slot: Slot,
+) -> Frame<'a> {
     Frame {
         words: Words::with_envelope(kind::EAGER, envelope),
         payload: Payload::Lent(raw::Bytes { data: bytes.data, len: bytes.len }),
-        charge: charge(bytes.len),
+        charge,
         token: Token::Frame(slot).to_bits(),
     }
 }
@@ -39,7 +44,7 @@ pub(super) fn send(
         request.load(0, if is_synchronous { put_words(room, &[id.0]) } else { room })
     };
     let frame = match request.address_of(0..0).filter(|_| !is_synchronous) {
-        Some(data) => plain_frame(&request.envelope(), Buffer::bytes(data, len), slot),
+        Some(data) => plain_frame(&request.envelope(), Buffer::bytes(data, len), charge(len), slot),
         None => {
             let kind = if is_synchronous { kind::SYNCHRONOUS } else { kind::EAGER };
             Frame {

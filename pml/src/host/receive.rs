@@ -25,8 +25,8 @@ impl Host {
             return None;
         }
         let mut vacancy = requests.vacancy()?;
-        self.burst.interrupt();
         self.posted.push(vacancy.slot(), from.envelope);
+        self.burst.interrupt();
         vacancy.describe_receive(from, bytes);
         Some(vacancy.make_posted())
     }

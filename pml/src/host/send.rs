@@ -24,17 +24,21 @@ impl Host {
     ) -> Option<Started> {
         let Self { channels, burst, .. } = self;
         if call == Call::InBurst && burst.takes(&to, bytes.len) {
-            return burst.join((channels, requests, modules), to, bytes).map(Started::Request);
+            let request = burst.join(requests, to, bytes)?;
+            if burst.is_batch_full() {
+                self.renew_batch(requests, modules);
+            }
+            return Some(Started::Request(request));
         }
-        let channel =
-            channels.get_mut(to.peer).filter(|channel| channel.takes_at_once(bytes.len))?;
+        let channel = channels.get_mut(to.peer)?;
+        let charge = channel.charge_at_once(bytes.len)?;
         let mut vacancy = requests.vacancy().filter(|_| !burst.is_holding())?;
         // All that can be is written before the call, so that little has to be kept across it.
         let holds_next = burst.count(to.peer, call);
         if call != Call::Blocking {
             vacancy.describe_send(to, bytes, channel.next_number());
         }
-        let frame = eager::plain_frame(&to.envelope, bytes, vacancy.slot());
+        let frame = eager::plain_frame(&to.envelope, bytes, charge, vacancy.slot());
         // SAFETY: the bytes are lent, and if the frame is pending, the request is held.
         let started = match unsafe { channel.send(modules, frame, Follows::Nothing) } {
             Answer::Done if call == Call::Blocking => Started::Done,
@@ -51,6 +55,12 @@ impl Host {
             burst.hold(channels, modules, (to.envelope.context, to.envelope.source), bytes.len);
         }
         Some(started)
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn renew_batch(&mut self, requests: &mut Requests, modules: &mut Modules) {
+        self.burst.renew_batch(&mut self.channels, requests, modules);
     }
 
     /// Whether a rank that only sends, and so never waits, should now look for credit and acks.

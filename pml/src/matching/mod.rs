@@ -5,6 +5,7 @@
 //! no entry is passed over twice, and every operation takes constant time on average at any depth.
 
 mod bins;
+mod fifo;
 mod posted;
 #[cfg(test)]
 mod tests;

@@ -1,12 +1,11 @@
-use super::{FORMS, bins::Bins, form_of, key_in_form, key_of};
+use super::{FORMS, bins::Bins, fifo::Fifo, form_of, key_in_form, key_of};
 use crate::envelope::Envelope;
-use std::collections::VecDeque;
 
 /// Receives that wait for a message, each named by its request's slot.
 #[derive(Default)]
 pub(crate) struct Posted {
     /// Those that no message has passed over. All of them are younger than any in a bin.
-    fresh: VecDeque<(Envelope, u32)>,
+    fresh: Fifo<(Envelope, u32)>,
     bins: Bins,
     binned_by_form: [u32; FORMS],
     /// A bit for each form that has receives in the bins.
@@ -20,39 +19,39 @@ impl Posted {
     /// Whether `push` would need no allocation.
     #[inline(always)]
     pub(crate) fn has_room(&self) -> bool {
-        self.fresh.len() != self.fresh.capacity()
+        self.fresh.has_room()
     }
 
     #[inline(always)]
     pub(crate) fn push(&mut self, slot: u32, pattern: Envelope) {
-        self.fresh.push_back((pattern, slot));
+        self.fresh.push((pattern, slot));
     }
 
     /// Removes the earliest receive that takes `message`.
     #[inline(always)]
     pub(crate) fn take(&mut self, message: &Envelope) -> Option<u32> {
         if self.forms == 0 {
-            let &(pattern, slot) = self.fresh.front()?;
+            let (pattern, slot) = self.fresh.front()?;
             if pattern.takes(message) {
-                self.fresh.pop_front();
+                self.fresh.advance(1);
                 return Some(slot);
             }
         }
         self.search(message.to_words())
     }
 
-    /// Removes some of the earliest receives, as long as `ends` each. Gives their number.
+    /// Removes the earliest receives, as long as `ends` each. Gives their number.
     #[inline(always)]
     pub(crate) fn take_while(&mut self, mut ends: impl FnMut(&Envelope, u32) -> bool) -> usize {
-        let earliest = if self.forms == 0 { self.fresh.as_slices().0 } else { &[] };
+        let earliest = if self.forms == 0 { self.fresh.as_slice() } else { &[] };
         let count = earliest.iter().take_while(|(pattern, slot)| ends(pattern, *slot)).count();
-        self.fresh.drain(..count);
+        self.fresh.advance(count);
         count
     }
 
     /// Removes a receive that is posted.
     pub(crate) fn remove(&mut self, slot: u32) {
-        if self.fresh.back().is_some_and(|&(_, newest)| newest == slot) {
+        if self.fresh.as_slice().last().is_some_and(|&(_, newest)| newest == slot) {
             self.fresh.pop_back();
             return;
         }
@@ -64,7 +63,7 @@ impl Posted {
 
     #[cfg(test)]
     pub(crate) fn is_empty(&self) -> bool {
-        self.bins.is_empty() && self.fresh.is_empty()
+        self.bins.is_empty() && self.fresh.as_slice().is_empty()
     }
 
     #[inline(never)]

@@ -18,6 +18,19 @@ impl Requests {
         }
     }
 
+    /// As `settle` for each. Those that only change state go first, in a loop that calls nothing.
+    pub(crate) fn settle_each(&mut self, slots: &[Slot]) {
+        let (requests, mut rest) = (self.requests(), slots);
+        while let [slot, others @ ..] = rest
+            && let Some(request) = requests.get_mut(*slot as usize)
+            && request.holds == 0
+            && request.is_plain()
+        {
+            (request.state, rest) = (State::Complete, others);
+        }
+        rest.iter().for_each(|&slot| self.settle(slot));
+    }
+
     /// As `hold` and then `settle`.
     #[inline(always)]
     pub(crate) fn settle_held(&mut self, slot: Slot) {

@@ -191,6 +191,11 @@ impl Requests {
         &mut self.slots[slot as usize]
     }
 
+    #[inline(always)]
+    pub(super) fn requests(&mut self) -> &mut [Request] {
+        &mut self.slots
+    }
+
     #[inline(never)]
     pub(super) fn extras(&mut self, slot: Slot) -> &mut Extras {
         let extras = &mut self.slots[slot as usize].extras;

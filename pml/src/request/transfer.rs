@@ -211,7 +211,7 @@ impl Requests {
             request.state = State::Complete;
             request.note_match(from, data.len());
             // SAFETY: a receive's buffer is lent until it completes, and has room.
-            unsafe { buffer::copy(data, request.data) };
+            unsafe { buffer::copy(data.as_ptr(), request.data, data.len()) };
         }
         is_plain
     }

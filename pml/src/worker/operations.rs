@@ -146,6 +146,12 @@ impl Worker {
     }
 
     pub(crate) fn post(&mut self, from: Addressed, buffer: Buffer<'_>) -> Result<Slot> {
+        if buffer.datatype.is_none()
+            && from.peer != PeerId::NULL
+            && let Some(request) = self.try_post(from, buffer)
+        {
+            return Ok(request.slot());
+        }
         buffer.check_len()?;
         let Protocol { matching, requests, failures, .. } = &mut *self.protocol;
         let slot = match matching {
