@@ -216,7 +216,15 @@ impl Channel {
     /// The charge of an eager message of `len` bytes, if it can leave at once, in one frame.
     #[inline(always)]
     pub(crate) fn charge_at_once(&self, len: usize) -> Option<usize> {
-        (len < self.fast_below).then(|| charge(len)).filter(|&charge| self.has_credit(charge))
+        #[cold]
+        fn refuse() -> Option<usize> {
+            None
+        }
+        if len >= self.fast_below {
+            return None;
+        }
+        let charge = charge(len);
+        if self.has_credit(charge) { Some(charge) } else { refuse() }
     }
 
     #[inline(always)]

@@ -8,7 +8,7 @@ pub(super) const AWAY: Duration = Duration::from_micros(300);
 /// Each look takes the core from a pinned rank for some microseconds. So the tick is short only
 /// while the thread is of use, and grows as a share of the time since.
 const SHORTEST_TICK: Duration = Duration::from_millis(1);
-const LONGEST_TICK: Duration = Duration::from_millis(8);
+pub(super) const LONGEST_TICK: Duration = Duration::from_millis(8);
 const TICKS_SINCE_USE: u32 = 16;
 
 /// The tick after one that found the program inside Weft.
@@ -32,13 +32,14 @@ pub(in crate::runtime) struct Demand {
     /// The thread sleeps until a driver leaves or a future comes.
     is_on_standby: bool,
     last_served: Instant,
-    last_of_use: Instant,
+    /// When it last moved an operation of the program's.
+    last_of_use: Option<Instant>,
 }
 
 impl Demand {
     pub(in crate::runtime) fn new(setting: ProgressThread) -> Self {
-        let now = Instant::now();
-        Self { setting, futures: 0, is_on_standby: false, last_served: now, last_of_use: now }
+        let last_served = Instant::now();
+        Self { setting, futures: 0, is_on_standby: false, last_served, last_of_use: None }
     }
 
     pub(super) fn duty(&self) -> Duty {
@@ -72,12 +73,13 @@ impl Demand {
     pub(super) fn note_service(&mut self, now: Instant, was_of_use: bool) {
         self.last_served = now;
         if was_of_use {
-            self.last_of_use = now;
+            self.last_of_use = Some(now);
         }
     }
 
     pub(super) fn tick(&self) -> Duration {
-        (self.last_of_use.elapsed() / TICKS_SINCE_USE).clamp(SHORTEST_TICK, LONGEST_TICK)
+        let share = self.last_of_use.map_or(LONGEST_TICK, |time| time.elapsed() / TICKS_SINCE_USE);
+        share.clamp(SHORTEST_TICK, LONGEST_TICK)
     }
 
     /// How soon the thread should look after a call has disturbed its sleep. A quick look is cheap

@@ -19,7 +19,7 @@ use super::{
     sleep::{Sleep, Sleepers},
 };
 use crate::{Result, Status, request::RequestId};
-use demand::{AWAY, Duty};
+use demand::{AWAY, Duty, LONGEST_TICK};
 use std::{
     task::Waker,
     time::{Duration, Instant},
@@ -87,7 +87,7 @@ impl Runtime {
         let now = Instant::now();
         let mut watch =
             Watch { polls: 0, program_last_seen: now, was_second_look: false, listens_until: now };
-        let (mut sleep, mut tick) = (self.nap(Duration::ZERO), AWAY);
+        let (mut sleep, mut tick) = (self.nap(Duration::ZERO), LONGEST_TICK);
         loop {
             sleep.run();
             let Some(permit) = may_look() else { return };
@@ -138,7 +138,7 @@ impl Runtime {
             return self.nap(if watch.was_second_look { AWAY } else { engine.demand.tick() });
         }
 
-        let connections = engine.worker.connection_count();
+        let (connections, had_work) = (engine.worker.connection_count(), engine.has_work());
         engine.worker.set_program_away(watch.program_last_seen.elapsed() > LONG_AWAY);
         let (was_useful, is_done) = self.make_progress(engine, ended);
         engine.worker.set_program_away(false);
@@ -147,7 +147,7 @@ impl Runtime {
         if connections != engine.worker.connection_count() {
             watch.listens_until = now + LISTEN_AFTER_A_CALLER;
         }
-        engine.demand.note_service(now, was_useful);
+        engine.demand.note_service(now, was_useful && had_work);
         engine.fall_asleep(Sleepers::SERVICE);
         if !is_done {
             self.nap(Duration::ZERO)
