@@ -198,8 +198,10 @@ impl Owner for CommHandle {
             IO => ANY_SOURCE,
             WTIME_IS_GLOBAL => 0,
             LASTUSEDCODE => code::last_used(),
-            // `weft run` starts one program. Another launcher may start several, and is not asked which this is.
-            APPNUM if std::env::var_os("_WEFT_LAUNCHER_PID").is_some() => 0,
+            APPNUM => match runtime::weft()?.application() {
+                Some(number) => number as i32,
+                None => return Ok(Some(None)),
+            },
             _ => return Ok(Some(None)),
         };
         VALUES[at].store(value, Ordering::Relaxed);

@@ -69,10 +69,11 @@ fn alignment(hints: InfoHandle) -> Result<usize> {
     const KEY: &str = "mpi_minimum_memory_alignment";
     let Some(value) = info::hint(hints, KEY)? else { return Ok(1) };
     let value = String::from_utf8_lossy(&value);
-    match value.trim().parse::<usize>() {
-        Ok(alignment) if alignment.is_power_of_two() => Ok(alignment),
-        _ => fail!(ERR_INFO_VALUE, "{KEY} is {value:?}, which is not a power of two"),
-    }
+    let alignment = value.trim().parse().ok().filter(|it: &usize| it.is_power_of_two());
+    Ok(alignment.unwrap_or_else(|| {
+        log::warn!("the hint {KEY} is {value:?}, which is not a power of two, so it is ignored");
+        1
+    }))
 }
 
 pub(crate) fn release(base: Address) -> Result<()> {

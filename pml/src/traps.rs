@@ -9,7 +9,29 @@ use std::{ffi::c_int, marker::PhantomData};
 #[repr(C, align(16))]
 struct Environment([u8; 64]);
 
+/// A thread's rounding, flushing and traps: the C library's `femode_t`.
+#[derive(Clone, Copy)]
+#[repr(C, align(8))]
+pub(crate) struct FloatMode([u8; 16]);
+
+impl FloatMode {
+    pub(crate) fn current() -> Self {
+        let mut mode = Self([0; _]);
+        fegetmode(&mut mode);
+        mode
+    }
+
+    /// Makes it this thread's for good, with every trap masked.
+    pub(crate) fn adopt_masked(&self) {
+        // SAFETY: `fegetmode` saved it.
+        unsafe { fesetmode(self) };
+        std::mem::forget(Masked::new());
+    }
+}
+
 unsafe extern "C" {
+    safe fn fegetmode(mode: &mut FloatMode) -> c_int;
+    fn fesetmode(mode: &FloatMode) -> c_int;
     safe fn feholdexcept(saved: &mut Environment) -> c_int;
     fn fesetenv(saved: &Environment) -> c_int;
 }

@@ -27,6 +27,9 @@ int main(int argc, char **argv) {
                      MPI_COMM_WORLD, MPI_STATUS_IGNORE);
         if (received != before) return 1;
     }
+    int *application, is_set;
+    MPI_Comm_get_attr(MPI_COMM_WORLD, MPI_APPNUM, &application, &is_set);
+    if (is_set) printf("rank %d runs program %d\n", rank, *application);
     MPI_Finalize();
 
     Dl_info library;

@@ -1,6 +1,7 @@
 /* Collectives while the program computes. To see them end with no call, it watches their buffers. */
 #include "check.h"
 
+#include <fenv.h>
 #include <pthread.h>
 #include <unistd.h>
 
@@ -16,6 +17,18 @@ static void an_allreduce_completes_with_no_call(void) {
     MPI_Wait(&request, IGNORE);
     free(mine);
     free(sums);
+}
+
+static void a_reduction_rounds_as_the_program_does(void) {
+    double mine = rank == 0 ? 1 : 0x1p-60, sum = 0;
+    MPI_Request request;
+    fesetround(FE_UPWARD);
+    usleep(20000 * rank);
+    MPI_Iallreduce(&mine, &sum, 1, MPI_DOUBLE, MPI_SUM, WORLD, &request);
+    usleep(200000);
+    MPI_Wait(&request, IGNORE);
+    fesetround(FE_TONEAREST);
+    CHECK(sum > 1);
 }
 
 static pthread_t main_thread;
@@ -43,6 +56,7 @@ int main(void) {
     main_thread = pthread_self();
     begin();
     RUN(an_allreduce_completes_with_no_call);
+    RUN(a_reduction_rounds_as_the_program_does);
     RUN(the_programs_own_reduction_waits_for_its_next_call);
     return MPI_Finalize();
 }

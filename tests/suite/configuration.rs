@@ -244,6 +244,7 @@ fn import_gives_each_value_the_meaning_that_it_has_in_open_mpi() {
         ("pml = ^ucx", r#"matching = "pml""#),
         ("pml = ucx,ob1", r#"matching = "pml""#),
         ("btl_tcp_progress_thread = 1", "progress_thread = true"),
+        ("btl_tcp_progress_thread = 0", ""),
         ("mpi_yield_when_idle = enabled", r#"spin = "0 ns""#),
         ("btl = ^smcuda", ""),
         ("btl = ^tcp,^openib", r#"transports = ["^tcp", "^verbs"]"#),

@@ -108,7 +108,10 @@ fn a_handler_waits_for_the_programs_next_call_and_runs_on_its_thread() {
         }
         let (receive, (ran, ran_on)) =
             (Operation::receive(&world, Rank(0), Tag(0), LARGE), mpsc::channel());
-        let handler = move |_: &_| Ok(ran.send(thread::current().id()).unwrap());
+        let handler = move |_: &_| {
+            ran.send(thread::current().id()).unwrap();
+            Ok(())
+        };
         raw::on_complete(weft, receive.id, Box::new(handler)).unwrap();
         Flag::new("posted").raise();
         sent.wait();
@@ -166,4 +169,66 @@ fn a_program_may_fork_and_its_children_exit_while_the_service_thread_works() {
         }
         transfers.into_iter().for_each(|transfer| _ = transfer.succeed());
     });
+}
+
+#[test]
+fn a_fault_in_a_receives_buffer_reaches_the_programs_handler() {
+    #[repr(align(65536))]
+    struct Pages([u8; 65536]);
+    static mut BUFFER: Pages = Pages([0; _]);
+    fn protect(access: i32) {
+        // SAFETY: the pages are the buffer's alone.
+        unsafe { libc::mprotect((&raw mut BUFFER).cast(), size_of::<Pages>(), access) };
+    }
+    extern "C" fn unprotect(_: i32) {
+        protect(libc::PROT_READ | libc::PROT_WRITE);
+    }
+    Job::new(2).once().run(|weft| {
+        let (world, posted, sent) = (weft.world(), Flag::new("posted"), Flag::new("sent"));
+        if weft.rank() == Rank(0) {
+            posted.wait();
+            world.send_in(Mode::Synchronous, &[7u8], Rank(1), Tag(0)).unwrap();
+            return sent.raise();
+        }
+        // SAFETY: the handler makes one system call, and the buffer is read only after its receive.
+        unsafe {
+            libc::signal(libc::SIGSEGV, unprotect as *const () as usize);
+            protect(libc::PROT_READ);
+            let buffer = raw::Buffer::bytes((&raw mut BUFFER).cast(), 1);
+            let receive = raw::irecv(&world, buffer, Rank(0), Tag(0)).unwrap();
+            posted.raise();
+            sent.wait();
+            raw::wait(weft, receive).unwrap();
+            assert_eq!({ BUFFER.0[0] }, 7);
+        }
+    });
+}
+
+/// The handler stays long enough for the service thread to come for the lock.
+#[test]
+fn a_signal_handler_may_exit_while_its_thread_is_inside_weft() {
+    extern "C" fn leave(_: i32) {
+        thread::sleep(LONG_IDLE);
+        // SAFETY: programs do this, though it is not async-signal-safe.
+        unsafe { libc::exit(42) }
+    }
+    for setting in ["auto", "true"] {
+        for outcome in
+            Job::new(2).once().set(&format!("pml.progress_thread={setting}")).run_failing(|weft| {
+                let world = weft.world();
+                meet(&world);
+                if weft.rank() == Rank(1) {
+                    return Flag::new("never").wait();
+                }
+                // SAFETY: the send faults on its buffer, under Weft's lock, and never returns.
+                unsafe {
+                    libc::signal(libc::SIGSEGV, leave as *const () as usize);
+                    let nowhere = raw::Buffer::bytes(std::ptr::without_provenance_mut(64), SMALL);
+                    raw::send(&world, nowhere, Rank(1), Tag(0), Mode::Standard).unwrap();
+                }
+            })
+        {
+            assert_eq!(outcome.status.code(), Some(42), "{outcome}");
+        }
+    }
 }

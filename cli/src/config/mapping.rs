@@ -50,7 +50,9 @@ pub(super) fn convert(name: &str, value: &str, mca: &Mca) -> Converted {
                 _ => Err("Weft has one range of ports, and IPv4's was taken".into()),
             }
         }
-        "btl_tcp_progress_thread" => flag("pml.progress_thread", boolean(value)?),
+        "btl_tcp_progress_thread" if boolean(value)? => flag("pml.progress_thread", true),
+        // That is Open MPI's default, and says nothing against progress on every transport.
+        "btl_tcp_progress_thread" => Ok(Vec::new()),
         "mpi_yield_when_idle" if boolean(value)? => one("pml.spin", Kind::Duration, "0"),
         "mpi_yield_when_idle" => Err("Weft yields after pml.spin: set that".into()),
         "btl_tcp_eager_limit" => numeric("transport.tcp.eager_limit", Kind::Size),

@@ -10,6 +10,7 @@ mod input;
 mod mpi_library;
 mod output;
 mod pmi;
+mod profilers;
 mod rank;
 mod signals;
 mod spawn;

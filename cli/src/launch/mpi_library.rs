@@ -6,7 +6,7 @@
 //! What is preloaded is a stand-in (`mpi/preload`), since the library itself would come ahead of
 //! a profiler that the program links.
 
-use super::{Job, spawn::find_program};
+use super::{Job, profilers, spawn::find_program};
 use anyhow::{Result, bail, ensure};
 use object::{
     Endianness, ReadCache, StringTable,
@@ -88,6 +88,15 @@ pub(super) fn environment(job: &Job, program: &Path) -> Result<Vec<(OsString, Os
         // LD_PRELOAD splits at spaces, but a bare name is found on the search path.
         let has_space = folder.as_os_str().as_bytes().contains(&b' ');
         let mut preloads = Vec::from_iter(earlier("LD_PRELOAD"));
+        for profiler in hidden_profilers(program, &job.args, earlier("LD_LIBRARY_PATH")) {
+            ensure!(
+                !profiler.as_os_str().as_bytes().iter().any(|byte| b": ".contains(byte)),
+                "the profiler {} must be preloaded, but its path has a space or a colon: \
+                 link the program itself with it",
+                profiler.display()
+            );
+            preloads.push(profiler.into());
+        }
         for file in wanted.unwrap_or(&MPICH).stand_ins {
             let path = folder.join(file);
             // The loader would go on without it, and run the other MPI.
@@ -146,6 +155,21 @@ fn judge(
     Ok(match linked {
         Some((library, has_rpath)) => (Some(library), has_rpath || loads_unseen),
         None => (None, loads_unseen),
+    })
+}
+
+/// The profilers that only a library of the program's links.
+fn hidden_profilers(
+    program: &Path,
+    args: &[OsString],
+    search_path: Option<OsString>,
+) -> Vec<PathBuf> {
+    let names = [MPICH.names, STANDARD.names].concat();
+    let with_rpath = candidates(program, args).find_map(|path| {
+        dependencies(&path).filter(|&(_, has_rpath)| has_rpath).map(|(needed, _)| (path, needed))
+    });
+    with_rpath.map_or_else(Vec::new, |(path, needed)| {
+        profilers::to_preload(&path, &needed, &names, search_path)
     })
 }
 

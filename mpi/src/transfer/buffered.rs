@@ -66,9 +66,10 @@ impl Attachment {
 
     /// Takes the buffer off, if there is one, once its messages have left.
     pub(crate) fn release(&self) -> Result<Option<(Address, usize)>> {
-        let given = lock(&self.given).take();
+        let given = *lock(&self.given);
         if given.is_some() {
             raw::detach_buffer_at(runtime::weft()?, self.place)?;
+            *lock(&self.given) = None;
         }
         Ok(given)
     }

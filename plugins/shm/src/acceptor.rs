@@ -165,7 +165,7 @@ impl Acceptor {
             return self.deferred.push(incoming);
         }
         endpoint.buffers().attach(incoming.heap);
-        endpoint.announce(peer, upcalls);
+        endpoint.report_connected(peer, upcalls);
         poll_set.insert(incoming.queue);
         endpoints.join_rings(self.host.job().rank, peer, poll_set);
         if closed {

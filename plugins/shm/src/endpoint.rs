@@ -41,7 +41,7 @@ pub(crate) struct Endpoint {
     process: Process,
     state: State,
     /// The host has had its `connected`.
-    announced: bool,
+    is_reported: bool,
 }
 
 impl Endpoint {
@@ -53,7 +53,7 @@ impl Endpoint {
             address,
             process: Process::watch(address.pid, peer, poller),
             state: State::Open,
-            announced: false,
+            is_reported: false,
         }
     }
 
@@ -93,8 +93,8 @@ impl Endpoint {
     }
 
     /// Tells the host that `peer` is connected, once.
-    pub(crate) fn announce(&mut self, peer: u32, upcalls: &mut Upcalls<'_>) {
-        if !std::mem::replace(&mut self.announced, true) {
+    pub(crate) fn report_connected(&mut self, peer: u32, upcalls: &mut Upcalls<'_>) {
+        if !std::mem::replace(&mut self.is_reported, true) {
             upcalls.connected(peer);
         }
     }

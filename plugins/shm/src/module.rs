@@ -344,7 +344,7 @@ impl ShmModule {
             match event {
                 Event::Connected(peer) => {
                     if let Some(endpoint) = self.endpoints.get_mut(peer) {
-                        endpoint.announce(peer, upcalls);
+                        endpoint.report_connected(peer, upcalls);
                     }
                 }
                 Event::Failed(peer, failure, cause) => {

@@ -73,7 +73,7 @@ impl<B: Owned> Persistent<B> {
         let buffer = Home(NonNull::from(Box::leak(Box::new(data))));
         let mut shared = ManuallyDrop::new(Home(buffer.0));
         // SAFETY: it runs only inside `start`, which borrows the request and so its buffer.
-        let starter = move || start(&comm, unsafe { (*shared).0.as_mut() });
+        let starter = move || start(&comm, unsafe { shared.0.as_mut() });
         let id = raw::persistent(&weft, Box::new(starter))?;
         Ok(Self { weft, id, buffer: ManuallyDrop::new(buffer), way })
     }

@@ -200,6 +200,11 @@ impl Weft {
         self.runtime.directory().host_id()
     }
 
+    /// Which of the job's programs this rank runs, counted from 0, if the launcher says.
+    pub fn application(&self) -> Option<u32> {
+        self.runtime.directory().application()
+    }
+
     /// Takes in what has arrived and sends what can leave, as every call that tests or waits does.
     pub fn progress(&self) -> Result<()> {
         self.runtime.poll_while_busy(|worker| worker.check_open().err()).map_or(Ok(()), Err)

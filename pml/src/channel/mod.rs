@@ -338,7 +338,7 @@ impl Channel {
         })
     }
 
-    /// A transport has lost a frame that holds a request. That has not left until its copy is acked.
+    /// A transport has lost a request's frame. The request stays held until the replayed copy is acked.
     pub(crate) fn hold_until_acked(&mut self, slot: Slot) {
         self.awaiting_ack.push_back((self.next_out, slot));
         self.plain_opening = Opening::NONE;

@@ -12,7 +12,7 @@ use crate::{
 
 impl Host {
     /// The fast path: a standard send of plain bytes, which are lent, in a batch or in one eager
-    /// frame. If it gives nothing, nothing has changed.
+    /// frame. If it gives nothing, nothing has been sent.
     #[inline(always)]
     pub(crate) fn try_send(
         &mut self,

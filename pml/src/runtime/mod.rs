@@ -20,6 +20,7 @@ use crate::{
     logging::{self, note},
     process::Directory,
     request::{Callback, RequestId, SharedRounds, Slot, guarded},
+    traps::FloatMode,
     worker::Worker,
 };
 use backoff::Backoff;
@@ -41,6 +42,8 @@ struct Engine {
     backoff: Backoff,
     waiters: Waiters,
     demand: Demand,
+    /// The mode in which the latest chain was started. The service thread reduces in the same.
+    float_mode: FloatMode,
     /// Whoever next releases the lock wakes these, since it may have changed what they wait for.
     asleep: Sleepers,
 }
@@ -76,6 +79,7 @@ impl Runtime {
             backoff: Backoff::new(settings, directory.outnumbers_cores()),
             waiters: Waiters::default(),
             demand: Demand::new(settings.progress_thread),
+            float_mode: FloatMode::current(),
             asleep: Sleepers::empty(),
         };
         Ok(Self { engine: BiasedLock::new(engine), bells: Bells::new()?, directory })
@@ -104,8 +108,8 @@ impl Runtime {
         self.run(self.engine.lock(), action)
     }
 
-    /// Tries one of the worker's fast paths, if the lock is free of charge. They give way to a burst
-    /// that holds anything.
+    /// Tries one of the worker's fast paths, if the lock is biased to this thread. It does not end
+    /// the burst, so each of them declines while a burst holds sends that it would overtake.
     #[inline(always)]
     pub(crate) fn try_fast<R>(&self, action: impl FnOnce(&mut Worker) -> Option<R>) -> Option<R> {
         self.run(self.engine.lock_as_owner()?, action)
@@ -176,7 +180,9 @@ impl Runtime {
 
     /// The chain's buffers are lent to it until it completes.
     pub(crate) fn start_chain(&self, rounds: &SharedRounds) -> Result<RequestId> {
-        let (chain, id) = self.with(|worker| {
+        let mut engine = self.enter();
+        engine.float_mode = FloatMode::current();
+        let (chain, id) = self.run(engine, |worker| {
             let requests = worker.requests();
             requests.create_chain(rounds).map(|chain| (chain, requests.id(chain)))
         })?;

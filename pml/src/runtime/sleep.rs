@@ -149,7 +149,7 @@ impl Runtime {
 
     /// The driver sleeps until something may have happened, then polls. Says whether something had.
     pub(super) fn sleep<'a>(&'a self, mut engine: Guard<'a>) -> bool {
-        // What is held up by a busy transport is woken by it, but the rest is not.
+        // A transport wakes this thread when it has room again. Nothing would wake it for other work.
         let worker = &mut engine.worker;
         if worker.do_pending_work() || !worker.callbacks().is_empty() || worker.is_closed() {
             self.pause(engine);

@@ -74,7 +74,7 @@ impl Runtime {
             if engine.is_shared() || engine.worker.callbacks().are_due() {
                 self.wait_a_step(engine, &mut wait, interest);
             } else if wait.idle_polls < engine.backoff.patience() {
-                // Alone, a thread keeps the lock between polls. It lets go within its patience.
+                // The only thread keeps the lock between polls, for at most `patience` of them.
                 wait.idle_polls += 1;
                 wait.last_poll_worked = engine.worker.poll();
                 if wait.last_poll_worked {

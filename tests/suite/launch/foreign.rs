@@ -24,6 +24,8 @@ fn runs_and_aborts_under(launcher: &str, options: &str) {
     for transport in ["shm", "tcp"] {
         tree.assert_ran(&run_command(command().env("WEFT_TRANSPORTS", transport)), 3);
     }
+    let two_programs = run_command(command().args([":", "-n", "1"]).arg(&job));
+    two_programs.assert_says("rank 2 runs program 0").assert_says("rank 3 runs program 1");
     run_command(command().arg("abort")).assert_failure().assert_says("rank 2: MPI_Abort");
     run_command(command().arg("die")).assert_failure();
 }

@@ -82,6 +82,19 @@ fn a_profiler_that_is_linked_ahead_of_mpi_stays_ahead() {
 }
 
 #[test]
+fn so_does_one_that_only_a_library_of_the_programs_links() {
+    let site = Site::new("libmpi.so.12", "mpi");
+    let path = |file: &str| site.folder.path().join(file).display().to_string();
+    let solver = "#include <mpi.h>\nint solve(void) { return MPI_Init(0, 0) || MPI_Finalize(); }";
+    fs::write(path("solver.c"), solver).unwrap();
+    site.build(&path("solver.c"), "solver.so", &["-shared", "-fPIC", &path("profiler.so")]);
+    fs::write(path("main.c"), "int solve(void);\nint main(void) { return solve(); }").unwrap();
+    let flags = [&path("solver.so"), &site.flags[1], "-Wl,--allow-shlib-undefined"];
+    compile_c(path("main.c"), path("main"), flags);
+    assert_profiled(&run_command(weft_run().arg(path("main"))), 2);
+}
+
+#[test]
 fn a_preloaded_profiler_stays_ahead_wherever_it_is_in_the_list() {
     let site = Site::new("libmpi.so.12", "mpi");
     let (program, profiler) = (site.program(&[]), site.profiler());

@@ -78,6 +78,11 @@ impl Directory {
         self.placement.size
     }
 
+    /// Which of the job's programs this rank runs, if the launcher says.
+    pub fn application(&self) -> Option<u32> {
+        self.call(|launcher| launcher.application())
+    }
+
     /// Equal for ranks that can share memory.
     pub fn host_id(&self) -> [u8; 16] {
         self.host_id

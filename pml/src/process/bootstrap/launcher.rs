@@ -55,6 +55,11 @@ pub trait Launcher: Send {
         Err(super::launcher_error("this launcher has no final barrier"))
     }
 
+    /// Which of the job's programs this rank runs, if the launcher says.
+    fn application(&mut self) -> Option<u32> {
+        None
+    }
+
     /// Takes the events so far. Never blocks.
     fn poll(&mut self) -> Vec<Event> {
         Vec::new()

@@ -68,7 +68,7 @@ impl<T> BiasedLock<T> {
         self.lock_as_owner().unwrap_or_else(|| self.guard(self.lock_through_mutex()))
     }
 
-    /// As `lock`, if that is free of charge.
+    /// As `lock`, if it is biased to this thread.
     #[inline(always)]
     pub(crate) fn lock_as_owner(&self) -> Option<Guard<'_, T>> {
         let me = this_thread();

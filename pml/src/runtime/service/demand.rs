@@ -17,7 +17,7 @@ pub(super) fn slower(tick: Duration) -> Duration {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Duty {
+pub(super) enum Task {
     None,
     /// Step in when the program is away.
     Watch,
@@ -42,18 +42,18 @@ impl Demand {
         Self { setting, futures: 0, is_on_standby: false, last_served, last_of_use: None }
     }
 
-    pub(super) fn duty(&self) -> Duty {
+    pub(super) fn task(&self) -> Task {
         match self.setting {
-            _ if self.futures != 0 => Duty::Drive,
-            ProgressThread::Always => Duty::Drive,
-            ProgressThread::Auto => Duty::Watch,
-            ProgressThread::Never => Duty::None,
+            _ if self.futures != 0 => Task::Drive,
+            ProgressThread::Always => Task::Drive,
+            ProgressThread::Auto => Task::Watch,
+            ProgressThread::Never => Task::None,
         }
     }
 
     pub(super) fn add_future(&mut self) {
         // A thread that only ticks must be told too.
-        self.is_on_standby |= self.duty() != Duty::Drive;
+        self.is_on_standby |= self.task() != Task::Drive;
         self.futures += 1;
     }
 
@@ -67,7 +67,7 @@ impl Demand {
 
     /// Says whether the thread was on standby and is now needed.
     pub(super) fn take_standby(&mut self) -> bool {
-        self.duty() != Duty::None && std::mem::take(&mut self.is_on_standby)
+        self.task() != Task::None && std::mem::take(&mut self.is_on_standby)
     }
 
     pub(super) fn note_service(&mut self, now: Instant, was_of_use: bool) {
@@ -85,8 +85,8 @@ impl Demand {
     /// How soon the thread should look after a call has disturbed its sleep. A quick look is cheap
     /// after a long sleep, but not for a program that calls all the time and seldom polls.
     pub(in crate::runtime) fn delay(&self) -> Duration {
-        match self.duty() {
-            Duty::Drive => Duration::ZERO,
+        match self.task() {
+            Task::Drive => Duration::ZERO,
             _ if self.last_served.elapsed() > LONGEST_TICK => AWAY,
             _ => self.tick(),
         }

@@ -19,7 +19,7 @@ use super::{
     sleep::{Sleep, Sleepers},
 };
 use crate::{Result, Status, request::RequestId};
-use demand::{AWAY, Duty, LONGEST_TICK};
+use demand::{AWAY, LONGEST_TICK, Task};
 use std::{
     task::Waker,
     time::{Duration, Instant},
@@ -29,10 +29,20 @@ use std::{
 const RARELY: Duration = Duration::from_millis(100);
 /// `weft inspect` is told that a program which has not polled for this long is outside Weft.
 const LONG_AWAY: Duration = Duration::from_millis(200);
-/// A caller that found this rank's backlog full tries again within this time, and others come with it.
+/// After a new connection the thread stays on the listeners for this long. More callers are likely,
+/// and one that found the backlog full tries again within this time.
 const LISTEN_AFTER_A_CALLER: Duration = Duration::from_secs(5);
 /// The thread lets a `fork` through after so many polls.
 const POLLS_PER_LOOK: usize = 64;
+
+/// What came of a look.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Progress {
+    Idle,
+    /// Something moved, and nothing more can for now.
+    Finished,
+    Unfinished,
+}
 
 /// What the thread remembers from one look to the next.
 struct Watch {
@@ -90,9 +100,11 @@ impl Runtime {
         let (mut sleep, mut tick) = (self.nap(Duration::ZERO), LONGEST_TICK);
         loop {
             sleep.run();
+            // It never waits for the lock while it has a permit: `exit` waits for the permit, and a
+            // signal handler may call that in a thread that holds the lock.
+            let locked = has_threads().then(|| self.engine.lock());
             let Some(permit) = may_look() else { return };
-            let engine =
-                if has_threads() { Some(self.engine.lock()) } else { self.engine.borrow() };
+            let engine = locked.or_else(|| self.engine.borrow());
             let Some(mut engine) = engine else {
                 // The program is inside, and its call has woken this thread or soon will.
                 tick = demand::slower(tick);
@@ -101,7 +113,7 @@ impl Runtime {
             };
             sleep = self.look(&mut engine, &sleep, &mut watch);
             tick = engine.demand.tick();
-            if engine.demand.duty() == Duty::Drive && !engine.worker.callbacks().is_empty() {
+            if engine.demand.task() == Task::Drive && !engine.worker.callbacks().is_empty() {
                 engine.wake_up(Sleepers::SERVICE);
                 // A callback may fork.
                 drop(permit);
@@ -118,12 +130,12 @@ impl Runtime {
     /// Does what is needed after the sleep `ended`, and gives the next one.
     fn look(&self, engine: &mut Guard<'_>, ended: &Sleep<'_>, watch: &mut Watch) -> Sleep<'_> {
         engine.wake_up(Sleepers::SERVICE);
-        let (duty, has_driver) = (engine.demand.duty(), engine.waiters.has_driver());
+        let (task, has_driver) = (engine.demand.task(), engine.waiters.has_driver());
         let is_driver_asleep = engine.asleep.contains(Sleepers::DRIVER);
-        if duty == Duty::None
+        if task == Task::None
             || engine.worker.is_closed()
             || is_driver_asleep
-            || (has_driver && duty == Duty::Drive)
+            || (has_driver && task == Task::Drive)
         {
             engine.demand.stand_by();
             return self.nap(Duration::MAX);
@@ -133,14 +145,16 @@ impl Runtime {
         if has_polled || has_driver {
             watch.program_last_seen = Instant::now();
         }
-        if duty == Duty::Watch && (has_polled || has_driver) {
+        if task == Task::Watch && (has_polled || has_driver) {
             watch.was_second_look = !watch.was_second_look && !has_driver && engine.has_work();
             return self.nap(if watch.was_second_look { AWAY } else { engine.demand.tick() });
         }
 
         let (connections, had_work) = (engine.worker.connection_count(), engine.has_work());
         engine.worker.set_program_away(watch.program_last_seen.elapsed() > LONG_AWAY);
-        let (was_useful, is_done) = self.make_progress(engine, ended);
+        engine.float_mode.adopt_masked();
+        let progress = self.make_progress(engine, ended);
+        let was_useful = progress != Progress::Idle;
         engine.worker.set_program_away(false);
         (watch.polls, watch.was_second_look) = (engine.worker.poll_count(), false);
         let now = Instant::now();
@@ -149,10 +163,10 @@ impl Runtime {
         }
         engine.demand.note_service(now, was_useful && had_work);
         engine.fall_asleep(Sleepers::SERVICE);
-        if !is_done {
+        if progress == Progress::Unfinished {
             self.nap(Duration::ZERO)
         } else if was_useful
-            || duty == Duty::Drive
+            || task == Task::Drive
             || now < watch.listens_until
             || engine.worker.is_busy()
         {
@@ -163,9 +177,8 @@ impl Runtime {
         }
     }
 
-    /// Polls until nothing more moves or another thread wants the lock. Says whether anything moved,
-    /// and whether all is done.
-    fn make_progress(&self, engine: &mut Engine, ended: &Sleep<'_>) -> (bool, bool) {
+    /// Polls until nothing more moves or another thread wants the lock.
+    fn make_progress(&self, engine: &mut Engine, ended: &Sleep<'_>) -> Progress {
         let worker = &mut engine.worker;
         let held_a_burst = worker.is_holding_a_burst();
         worker.end_burst();
@@ -177,11 +190,11 @@ impl Runtime {
                 worker.continue_round(round, outcome);
             }
             if chain.is_none() && !worker.poll() && !worker.callbacks().has_own_round() {
-                return (was_useful, true);
+                return if was_useful { Progress::Finished } else { Progress::Idle };
             }
             was_useful = true;
         }
-        (was_useful, false)
+        Progress::Unfinished
     }
 }
 

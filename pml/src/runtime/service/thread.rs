@@ -1,5 +1,5 @@
 //! Starting and stopping the service thread, so that the program never notices it: it takes no
-//! signal, raises no floating-point trap, and keeps out of the way of `fork` and `exit`.
+//! signal but for its own faults, raises no floating-point trap, and keeps out of the way of `fork` and `exit`.
 
 use super::Runtime;
 use crate::{Error, ErrorKind, Result, traps::Masked};
@@ -20,6 +20,10 @@ use std::{
 
 /// The shortest time slice that Linux grants. A thread that asks for it gets the core as it wakes.
 const SLICE_NANOSECONDS: u64 = 100_000;
+
+/// The signals that a thread's own instructions raise. Blocked, they would kill the process, though
+/// the program may have a handler that mends the fault, as for a page that it has protected.
+const FAULTS: [i32; 3] = [libc::SIGSEGV, libc::SIGBUS, libc::SIGSYS];
 
 /// Each look holds it for reading. It says whether the process is exiting.
 static LOOKS: RwLock<bool> = RwLock::new(false);
@@ -108,6 +112,7 @@ fn spawn_unseen(body: impl FnOnce() + Send + 'static) -> std::io::Result<JoinHan
     // SAFETY: each set is filled before it is read.
     unsafe {
         libc::sigfillset(all.as_mut_ptr());
+        FAULTS.into_iter().for_each(|signal| _ = libc::sigdelset(all.as_mut_ptr(), signal));
         libc::pthread_sigmask(libc::SIG_SETMASK, all.as_ptr(), before.as_mut_ptr());
         let spawned = thread::Builder::new().name("weft-service".to_owned()).spawn(body);
         libc::pthread_sigmask(libc::SIG_SETMASK, before.as_ptr(), std::ptr::null_mut());

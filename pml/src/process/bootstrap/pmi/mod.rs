@@ -115,6 +115,10 @@ impl Launcher for Pmi {
         ask(&mut self.connection, "barrier_in", "barrier_out").map(drop)
     }
 
+    fn application(&mut self) -> Option<u32> {
+        ask(&mut self.connection, "get_appnum", "appnum").ok()?.number("appnum")
+    }
+
     fn fetch(&mut self, rank: u32) -> Result<Vec<u8>> {
         let malformed = || launcher_error(format!("the launcher garbled rank {rank}'s addresses"));
         let first = self.get(rank, 0)?;

@@ -91,6 +91,12 @@ impl Launcher for Pmix {
             .map_err(|error| launcher_error(format!("no address for rank {rank}: {error}")))
     }
 
+    fn application(&mut self) -> Option<u32> {
+        // SAFETY: the value has the type that is read.
+        let read = |data: &Data| unsafe { data.uint32 };
+        self.get(self.me.rank, sys::APPNUM, sys::TYPE_UINT32, read).ok()
+    }
+
     fn finish(&mut self) -> Result<()> {
         // SAFETY: there are no directives.
         self.api.check("PMIx_Finalize", unsafe { (self.api.finalize)(null(), 0) })

@@ -16,6 +16,7 @@ const TYPE_BOOL: u16 = 1;
 pub(super) const TYPE_UINT32: u16 = 14;
 pub(super) const TYPE_BYTE_OBJECT: u16 = 27;
 pub(super) const JOB_SIZE: &CStr = c"pmix.job.size";
+pub(super) const APPNUM: &CStr = c"pmix.appnum";
 pub(super) const COLLECT_DATA: &CStr = c"pmix.collect";
 
 const SONAME: &str = "libpmix.so.2";
