@@ -29,7 +29,7 @@ int main(int argc, char **argv) {
     }
     int *application, is_set;
     MPI_Comm_get_attr(MPI_COMM_WORLD, MPI_APPNUM, &application, &is_set);
-    if (is_set) printf("rank %d runs program %d\n", rank, *application);
+    if (is_set && !*fault) printf("rank %d runs program %d\n", rank, *application);
     MPI_Finalize();
 
     Dl_info library;
