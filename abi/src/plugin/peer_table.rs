@@ -24,12 +24,20 @@ impl<T> PeerTable<T> {
 
     /// The entry of `rank`, made if there is none. Check a rank from a peer against the job's
     /// size first: the table grows to hold it.
+    #[inline]
     pub fn get_or_insert_with(&mut self, rank: u32, make: impl FnOnce() -> T) -> &mut T {
-        let index = rank as usize;
+        if self.get(rank).is_none() {
+            self.insert(rank as usize, make);
+        }
+        self.get_mut(rank).expect("it is there now")
+    }
+
+    #[cold]
+    fn insert(&mut self, index: usize, make: impl FnOnce() -> T) {
         if index >= self.slots.len() {
             self.slots.resize_with(index + 1, || None);
         }
-        self.slots[index].get_or_insert_with(|| Box::new(make()))
+        self.slots[index] = Some(Box::new(make()));
     }
 
     /// Takes the entry of `rank` out.
