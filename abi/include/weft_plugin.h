@@ -2,9 +2,9 @@
 // Generated from the Rust crate weft-abi: do not edit.
 //
 // A plugin is a library named libweft_plugin_NAME.so that exports weft_plugin_descriptor.
-// No struct named V1_0, and no struct that one refers to, ever changes. A minor version appends
-// a struct to WeftDescriptor, WeftHost or WeftUpcalls, and each side reads only as far as the
-// other's `size` reaches. Strings are UTF-8 and end in a NUL.
+// No struct named for a version, and no struct that one refers to, ever changes. A minor version
+// appends a struct to WeftDescriptor, WeftHost or WeftUpcalls, and each side reads only as far as
+// the other's `size` reaches. Strings are UTF-8 and end in a NUL.
 //
 // The host serialises all calls to a component's modules, though they may come from any thread.
 // An upcall never re-enters the plugin. No call blocks or ends the process.
@@ -47,7 +47,7 @@
 #define WEFT_ABI_MAJOR 1
 
 // The number of structs appended since the major version began.
-#define WEFT_ABI_MINOR 0
+#define WEFT_ABI_MINOR 1
 
 // The most modules that one component may open.
 #define WEFT_MAX_MODULES 32
@@ -69,6 +69,9 @@
 
 // A list of strings.
 #define WEFT_PARAM_LIST 5
+
+// Since 1.1: a string that names another transport, which `open_wrapped` opens.
+#define WEFT_PARAM_TRANSPORT 6
 
 // The length of a job's secret.
 #define WEFT_SECRET_LEN 32
@@ -103,8 +106,7 @@
 // without the flag, `flush` or `progress`.
 #define WEFT_SEND_MORE 2
 
-// An endpoint fails only when a process ends, so the host keeps nothing to replay. Without
-// this, a module that may have lost a frame reports its endpoint failed.
+// [`FEATURE_CANNOT_FAIL`], [`FEATURE_CONNECTS_AT_ONCE`] and [`FEATURE_MEMORY_COPY`] together.
 #define WEFT_FEATURE_RELIABLE 1
 
 // `register_region` and `get` work.
@@ -138,6 +140,23 @@
 // program's floating-point traps around each call.
 #define WEFT_FEATURE_INTEGER_ONLY (1 << 10)
 
+// Since 1.1: an endpoint fails only when a process ends, so the host keeps nothing to replay.
+// Without this, a module that may have lost a frame reports its endpoint failed.
+#define WEFT_FEATURE_CANNOT_FAIL (1 << 11)
+
+// Since 1.1: `connect` needs no answer from the peer, so the host sends from then on.
+#define WEFT_FEATURE_CONNECTS_AT_ONCE (1 << 12)
+
+// Since 1.1: sender and receiver each copy a frame, so the host cuts a long message into pieces
+// whose copies overlap.
+#define WEFT_FEATURE_MEMORY_COPY (1 << 13)
+
+// Since 1.1: `register_region` takes `EVERY_PEER`, and such a region outlasts any endpoint.
+#define WEFT_FEATURE_LASTING_REGISTRATION (1 << 14)
+
+// Since 1.1: it serves peers that come later, by asking the host to `introduce` each peer.
+#define WEFT_FEATURE_LATER_PEERS (1 << 15)
+
 // Progress flag: look at the slow sources too, such as listeners, timers and liveness. The
 // host sets it after every sleep and several times a millisecond while it polls. It may leave
 // out the other calls to a module that has no endpoint.
@@ -170,7 +189,8 @@
 // The kernel says that the peer's process has ended.
 #define WEFT_FAILURE_EXITED 2
 
-// As the peer of a failure: the whole module has failed for good.
+// As the peer of a failure: the whole module has failed for good. As that of a registration:
+// see `FEATURE_LASTING_REGISTRATION`.
 #define WEFT_EVERY_PEER 4294967295
 
 // The start of a descriptor, the same in every version.
@@ -301,7 +321,7 @@ typedef struct WeftCapabilities {
   // The largest payload that travels with its header at no further cost.
   size_t inline_size;
   // The largest message best sent before it is matched: at most `max_fragment`, or with
-  // `FEATURE_RELIABLE` 1 MiB, which the host then cuts into frames.
+  // `FEATURE_CANNOT_FAIL` 1 MiB, which the host then cuts into frames.
   size_t eager_limit;
   // The smallest message for which `get` beats frames.
   size_t zero_copy_min;
@@ -556,6 +576,51 @@ typedef struct WeftDescriptor {
   // The table of ABI 1.0.
   struct WeftComponentV1_0 v1_0;
 } WeftDescriptor;
+
+// What this process and one peer share.
+typedef struct WeftIntroduction {
+  // Both know it. Never send or log it.
+  uint8_t secret[WEFT_SECRET_LEN];
+  // The peer's number for this process, which within a job is its rank. It differs from this
+  // process's number for the peer, so comparing the two breaks a tie alike on both sides.
+  uint32_t alias;
+} WeftIntroduction;
+
+// A transport that a plugin has opened. The plugin is its host, and keeps a host's rules.
+typedef struct WeftWrapped {
+  // Its functions. Those that the contract requires are there.
+  const struct WeftComponentV1_0 *component;
+  // Its open modules.
+  void *modules[WEFT_MAX_MODULES];
+  // The length of `modules`: at least 1.
+  size_t module_count;
+  // The argument of `release`.
+  void *context;
+  // To be called once, when every module has been closed.
+  void (*release)(void *context);
+} WeftWrapped;
+
+// What follows a [`Host`] whose `size` has room for it. From 1.1 on, any thread may call the
+// host's functions until the last module is closed.
+typedef struct WeftHostV1_1 {
+  // The configuration asks for this transport by name.
+  bool is_named;
+  // Fills `introduction` if `peer` is a peer: another rank of the job or, with a number from
+  // the job's `size` up, a process that came later. Not for use during `open`.
+  bool (*introduce)(void *context, uint32_t peer, struct WeftIntroduction *introduction);
+  // Opens the transport that the `PARAM_TRANSPORT` at index `param` names, or fills `why`.
+  // Only for use during `open`. It finds its peers' addresses under the caller's name, so
+  // publish those of its modules unchanged, and in their order.
+  bool (*open_wrapped)(void *context,
+                       size_t param,
+                       struct WeftWrapped *wrapped,
+                       struct WeftReason *why);
+} WeftHostV1_1;
+
+// The table of ABI 1.1, or null if the host is older.
+static inline const WeftHostV1_1 *weft_host_v1_1(const WeftHost *host) {
+  return host->size >= sizeof *host + sizeof(WeftHostV1_1) ? (const WeftHostV1_1 *)(host + 1) : NULL;
+}
 
 #ifdef __cplusplus
 extern "C"

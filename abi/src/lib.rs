@@ -1,6 +1,7 @@
 //! The contract between Weft and a transport.
 //!
-//! To write a transport in Rust, read [`Component`] and [`Module`], then call [`export!`].
+//! To write a transport in Rust, read [`Component`] and [`Module`], then call [`export!`]. The
+//! crate `weft-sdk` has all of this one, and the parts that most transports need.
 //! The tables in [`raw`] are the contract itself, and the C header is generated from them.
 //!
 //! # The life of a transport
@@ -23,5 +24,6 @@
 mod plugin;
 pub mod raw;
 
+pub use log::Level;
 pub use plugin::*;
 pub use raw::{Capabilities, Fragment, Header, Param, Region, TagMatch};

@@ -3,7 +3,7 @@
 import os
 import subprocess
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from pathlib import Path
 
@@ -24,6 +24,7 @@ MPI_SOURCES = (
 )
 # Left to itself, UCX also opens and polls every network interface.
 UCX_SHM = {"UCX_TLS": "self,sm"}
+PROVIDERS = ("shm", "tcp")
 
 
 class Role(Enum):
@@ -92,6 +93,14 @@ def ucx_of(prefix: Path) -> Path | None:
     return next(prefix.glob("lib/**/libucp.so.0"), None)
 
 
+def on_libfabric(library: Library, libfabric: Path) -> Library:
+    """Puts a library of an ofi path on this libfabric, whichever one it came with."""
+    provider = library.path.removeprefix("ofi-")
+    chosen = {"LD_PRELOAD": str(libfabric), "FI_PROVIDER": provider, "FI_TCP_IFACE": "lo"}
+    environment = library.environment | chosen
+    return replace(library, must_map=(*library.must_map, libfabric), environment=environment)
+
+
 def open_mpi(prefix: Path) -> Iterator[Library]:
     def library(name: str, path: str, parameters: dict[str, str], *also: Path) -> Library:
         def launcher(shape: Shape) -> list[str]:
@@ -114,6 +123,9 @@ def open_mpi(prefix: Path) -> Iterator[Library]:
     if ucx := ucx_of(prefix):
         over_ucx = {"pml": "ucx", "pml_ucx_tls": "any", "pml_ucx_devices": "any"}
         yield from (library("ompi-ucx", path, over_ucx, ucx) for path in ("shm", "ucx"))
+    for provider in PROVIDERS:
+        over_ofi = {"pml": "cm", "mtl": "ofi", "opal_common_ofi_provider_include": provider}
+        yield library("ompi", f"ofi-{provider}", over_ofi)
 
 
 def under_hydra(name: str, path: str, prefix: Path, benchmark: Path, **settings: str) -> Library:
@@ -135,6 +147,9 @@ def mpich(prefix: Path, benchmark: Path) -> Iterator[Library]:
     ofi = {"MPIR_CVAR_CH4_NETMOD": "ofi", "FI_PROVIDER": "tcp", "FI_TCP_IFACE": "lo"}
     ucx = {"MPIR_CVAR_CH4_NETMOD": "ucx", "UCX_TLS": "tcp,self", "UCX_NET_DEVICES": "lo"}
     yield under_hydra("mpich", "tcp", prefix, benchmark, MPIR_CVAR_NOLOCAL="1", **ofi)
+    only_ofi = {"MPIR_CVAR_CH4_NETMOD": "ofi", "MPIR_CVAR_NOLOCAL": "1"}
+    for provider in PROVIDERS:
+        yield under_hydra("mpich", f"ofi-{provider}", prefix, benchmark, **only_ofi)
     # The UCX inside MPICH's wheel cannot connect on loopback.
     if (prefix / "lib/libucp.so.0").exists():
         yield under_hydra("mpich-ucx", "tcp", prefix, benchmark, MPIR_CVAR_NOLOCAL="1", **ucx)
@@ -166,6 +181,9 @@ def weft(
     yield library("tcp", "libweft_plugin_tcp.so", ["--transports", "tcp"])
     offload = ["--transports", "mx", "--set", "pml.matching=native"]
     yield library("ucx", "libweft_optional_mx.so", offload, ucx)
+    for provider in PROVIDERS:
+        options = ["--transports", "ofi", "--set", f"transport.ofi.provider={provider}"]
+        yield library(f"ofi-{provider}", "libweft_optional_ofi.so", options)
 
 
 def find(peers: Path, builds: list[Path], settings: list[str]) -> list[Library]:
@@ -182,6 +200,8 @@ def find(peers: Path, builds: list[Path], settings: list[str]) -> list[Library]:
     found += mpich(peers / "mpich", benchmark)
     if (peers / "impi").exists():
         found += intel_mpi(peers / "impi", benchmark)
+    libfabric = next((peers / "mpich").glob("lib/**/libfabric.so.1"))
+    found = [on_libfabric(it, libfabric) if it.path.startswith("ofi-") else it for it in found]
     floor = floor_program()
     return found + [Library("floor", Role.FLOOR, p, lambda _: [], floor) for p in ("shm", "tcp")]
 

@@ -211,6 +211,13 @@ def mx() -> Iterator[Row]:
     yield pair("ucx", "bandwidth", MIB)
 
 
+def ofi() -> Iterator[Row]:
+    for path in ("ofi-shm", "ofi-tcp"):
+        yield pair(path, "latency", 8, at_most(1.05))
+        yield pair(path, "rate", 8, at_least(0.95))
+        yield pair(path, "bandwidth", MIB)
+
+
 SETS = {
     rows.__name__: list(rows())
     for rows in (
@@ -225,6 +232,7 @@ SETS = {
         progress,
         scale,
         mx,
+        ofi,
     )
 }
 

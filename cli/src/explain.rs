@@ -38,10 +38,17 @@ pub(crate) fn main(args: Args) -> Result<ExitCode> {
         return report(&run_job(&args)?, &args);
     }
     let weft = Weft::init()?;
+    if weft.rank().0 == 0 && !args.worker {
+        advise(&tools::load(&args.flags.sources(), &[])?)?;
+    }
     let status = report(&[Routes::of(&weft)?], &args)?;
     // Finalizing waits until all have printed, since a launcher ends the job when one rank fails.
     weft.finalize()?;
     Ok(status)
+}
+
+fn advise(loaded: &tools::Loaded) -> std::io::Result<()> {
+    crate::cards::advice(loaded).map_or(Ok(()), |advice| writeln!(stderr(), "Note: {advice}"))
 }
 
 fn report(all: &[Routes], args: &Args) -> Result<ExitCode> {
@@ -69,7 +76,7 @@ fn run_job(args: &Args) -> Result<Vec<Routes>> {
 
     let sources = args.flags.sources();
     // Here, a bad configuration gives one error and not one for each rank.
-    tools::load(&sources, &[])?;
+    advise(&tools::load(&sources, &[])?)?;
     let job = Job {
         args: ["explain", "--as-rank", "--worker", "--json"].map(Into::into).into(),
         sources,

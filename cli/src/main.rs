@@ -4,6 +4,7 @@ use clap::{CommandFactory, Parser, Subcommand};
 use std::{io, process::ExitCode};
 
 mod bench;
+mod cards;
 mod config;
 
 mod explain;

@@ -3,11 +3,13 @@
 use strsim::osa_distance;
 
 /// Weft's own transports, each with what a build needs to have it.
-pub const OWN_TRANSPORTS: [(&str, &str); 4] = [
+pub const OWN_TRANSPORTS: [(&str, &str); 6] = [
     ("shm", "the cargo feature `builtin` is on"),
     ("tcp", "the cargo feature `builtin` is on"),
     ("verbs", "libibverbs-dev, libclang-dev and pkg-config are installed"),
     ("mx", "libucx-dev, libclang-dev and pkg-config are installed"),
+    ("ofi", "libfabric-dev, libclang-dev and pkg-config are installed"),
+    ("impair", "Weft's whole source is at hand"),
 ];
 
 /// The form in which names are compared: lower case, with `_` for `-`.

@@ -21,7 +21,7 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| weft_fuzz::dispatch(
         weft_conf::fuzz::file,
         weft_conf::fuzz::setting,
         weft_conf::fuzz::value,
-        weft_tcp::fuzz::interfaces,
+        weft_sdk::fuzz::interfaces,
         weft_plugin_verbs::fuzz::devices,
         import,
     ],

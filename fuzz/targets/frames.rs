@@ -8,7 +8,7 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| weft_fuzz::dispatch(
         weft_pml::tools::fuzz_frame,
         weft_shm::fuzz::ring,
         weft_tcp::fuzz::frames,
-        weft_optional_mx::fuzz::label,
+        weft_optional_ofi::fuzz::message,
     ],
 ));
 

@@ -3,5 +3,5 @@
 
 libfuzzer_sys::fuzz_target!(|data: &[u8]| weft_fuzz::dispatch(
     data,
-    &[weft_shm::fuzz::hello, weft_tcp::fuzz::handshake, weft_plugin_verbs::fuzz::handshake],
+    &[weft_shm::fuzz::hello, weft_sdk::fuzz::handshake, weft_sdk::fuzz::greeting],
 ));

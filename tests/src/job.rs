@@ -75,6 +75,17 @@ impl Job {
         self
     }
 
+    /// Keeps those of the selected set-ups that are as `wanted`.
+    pub fn when(mut self, wanted: impl Fn(&Setup) -> bool) -> Self {
+        self.setups.retain(|setup| wanted(setup));
+        self
+    }
+
+    /// Leaves out the set-ups in which the transport matches.
+    pub fn matched_by_pml(self) -> Self {
+        self.when(|setup| !setup.is_native())
+    }
+
     /// Keeps the first set-up alone, for a rule in which the transport plays no part.
     pub fn once(mut self) -> Self {
         self.setups.truncate(1);

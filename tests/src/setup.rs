@@ -39,9 +39,21 @@ const SETUPS: &[Setup] = &[
         name: "mx-native",
         transport: "mx",
         plugin: "libweft_optional_mx.so",
-        settings: &["pml.matching=native"],
+        settings: &[NATIVE],
     },
+    ofi("ofi-shm", &["transport.ofi.provider=shm"]),
+    ofi("ofi-shm-native", &["transport.ofi.provider=shm", NATIVE]),
+    ofi("ofi-tcp", &["transport.ofi.provider=tcp"]),
+    ofi("ofi-tcp-native", &["transport.ofi.provider=tcp", NATIVE]),
+    ofi("ofi-verbs", &["transport.ofi.provider=verbs"]),
+    ofi("ofi-verbs-native", &["transport.ofi.provider=verbs", NATIVE]),
 ];
+
+const NATIVE: &str = "pml.matching=native";
+
+const fn ofi(name: &'static str, settings: &'static [&'static str]) -> Setup {
+    Setup { name, transport: "ofi", plugin: "libweft_optional_ofi.so", settings }
+}
 
 impl Setup {
     /// The set-up called `name`.
@@ -50,6 +62,11 @@ impl Setup {
             let known: Vec<_> = SETUPS.iter().map(|setup| setup.name).collect();
             panic!("no set-up is called {name:?}; there are {known:?}")
         })
+    }
+
+    /// Whether the transport matches.
+    pub fn is_native(&self) -> bool {
+        self.settings.contains(&NATIVE)
     }
 
     /// The set-ups of this run of the suite.

@@ -6,7 +6,7 @@ use weft_tests::{Flag, Job, scaled, traffic::*};
 
 /// For the rules that need a send to be taken back from the transport.
 fn with_send_cancel() -> Job {
-    Job::new(2).except(&["mx-native"])
+    Job::new(2).matched_by_pml()
 }
 
 fn each_kind_of_send(weft: &Weft) -> impl Iterator<Item = (Mode, usize)> {

@@ -214,7 +214,7 @@ fn a_wildcard_fails_only_when_no_one_is_left() {
 
 #[test]
 fn what_arrived_before_a_death_is_still_received_and_what_did_not_fails() {
-    for outcome in Job::new(2).except(&["mx-native"]).keep_going().run_failing(|weft| {
+    for outcome in Job::new(2).matched_by_pml().keep_going().run_failing(|weft| {
         let world = &weft.world();
         if world.rank() == Rank(1) {
             meet(world);

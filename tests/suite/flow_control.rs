@@ -10,7 +10,7 @@ const LEN: usize = 1000;
 fn blocking_senders_stall_within_the_limit_and_then_all_arrives_in_order() {
     const LIMIT: usize = 256 << 10;
     const COUNT: i32 = 2000;
-    Job::new(4).except(&["mx-native"]).set(&format!("pml.unexpected_limit={LIMIT}")).run(|weft| {
+    Job::new(4).matched_by_pml().set(&format!("pml.unexpected_limit={LIMIT}")).run(|weft| {
         let world = weft.world();
         if world.rank() != Rank(0) {
             return (0..COUNT).for_each(|tag| send(&world, 0, tag, LEN));
@@ -55,7 +55,7 @@ fn a_flood_past_the_limit_finishes_though_its_last_message_is_received_first() {
 
 #[test]
 fn credit_comes_back_from_received_and_from_cancelled_messages() {
-    Job::new(2).except(&["mx-native"]).set("pml.unexpected_limit=256KiB").run(|weft| {
+    Job::new(2).matched_by_pml().set("pml.unexpected_limit=256KiB").run(|weft| {
         let (world, sent) = (weft.world(), Flag::new("sent"));
         for _ in 0..1000 {
             if world.rank() == Rank(0) {

@@ -89,7 +89,7 @@ fn a_restart_resets_the_status_and_the_wildcards() {
 
 #[test]
 fn a_cancelled_persistent_send_can_be_started_again() {
-    Job::new(2).except(&["mx-native"]).run(|weft| {
+    Job::new(2).matched_by_pml().run(|weft| {
         let world = weft.world();
         weft.attach_buffer(3 * LARGE).unwrap();
         for (mode, len) in MODES.into_iter().flat_map(|mode| [(mode, SMALL), (mode, LARGE)]) {

@@ -99,7 +99,7 @@ fn a_generalized_request_fails_if_its_completer_is_dropped_or_its_handler_panics
 
 #[test]
 fn a_snapshot_lists_live_requests_and_unexpected_messages() {
-    Job::new(2).except(&["mx-native"]).run(|weft| {
+    Job::new(2).matched_by_pml().run(|weft| {
         let (world, peer) = (weft.world(), 1 - weft.rank().0);
         let receive = Operation::receive(&world, Rank::ANY, Tag(7), 11);
         let send = Operation::send(&world, Mode::Standard, peer, 5, LARGE);

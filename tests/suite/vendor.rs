@@ -58,7 +58,26 @@ fn a_plugins_memory_must_behave_as_that_of_malloc() {
 
 #[test]
 fn tcp_conforms() {
-    check(&artifact("libweft_plugin_tcp.so"), &[]).assert_success().assert_says("ok       failure");
+    check(&artifact("libweft_plugin_tcp.so"), &[])
+        .assert_success()
+        .assert_says("ok       silent-link on weft0")
+        .assert_says("ok       stranger on weft0");
+}
+
+#[test]
+fn a_plugin_that_misses_a_silent_link_or_admits_a_stranger_fails() {
+    let folder = scratch_dir();
+    for (fault, rule) in [("-DNO_HEALTH", "silent-link"), ("-DONE_SECRET", "stranger")] {
+        let preload = folder.path().join(rule);
+        compile_c("tests/plugins/network_faults.c", &preload, ["-shared", "-fPIC", fault]);
+        let mut check = weft_command();
+        check
+            .args(["plugin", "check", "--time-limit", "5", "--rule", rule])
+            .env("LD_PRELOAD", preload);
+        run_command(check.arg(artifact("libweft_plugin_tcp.so")))
+            .assert_failure()
+            .assert_says(&format!("broken rule {rule}:"));
+    }
 }
 
 #[test]
@@ -84,6 +103,7 @@ fn a_new_rust_plugin_builds_and_conforms() {
         (scratch_dir(), Path::new(env!("CARGO_TARGET_TMPDIR")).join("new-plugin"));
     new_plugin(folder.path(), "acme", "rust").assert_success();
     let made = folder.path().join("acme");
+    assert!(fs::read_to_string(made.join("README.md")).unwrap().contains("libweft_plugin_acme.so"));
     // The versions that this build has fetched already.
     fs::copy(repository().join("Cargo.lock"), made.join("Cargo.lock")).unwrap();
     let mut cargo = Command::new(env!("CARGO"));
@@ -97,7 +117,7 @@ fn a_new_rust_plugin_builds_and_conforms() {
     assert!(cargo.arg("--target-dir").arg(&target).status().unwrap().success());
     let plugin = folder.path().join("libweft_plugin_acme.so");
     fs::copy(target.join("debug/libweft_plugin_acme.so"), &plugin).unwrap();
-    check(&plugin, &[]).assert_success().assert_says("19 passed");
+    check(&plugin, &[]).assert_success().assert_says("23 passed");
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! What is particular to verbs, and the rules that mx shares with it.
+//! What is particular to verbs, and the rules that mx and ofi share with it.
 //! `scripts/test-transport` runs these, with the common suite.
 
 use rustix::{
@@ -12,15 +12,18 @@ use weft_tests::{
     weft_command,
 };
 
-const BOTH_PLUGINS: &[&str] = &["verbs", "mx", "mx-native"];
 const MIB: usize = 1 << 20;
+
+fn needs_a_library(setup: &Setup) -> bool {
+    ["verbs", "mx", "ofi"].contains(&setup.transport)
+}
 
 fn pair() -> Job {
     Job::new(2).only(&["verbs"]).env("WEFT_LOG", "info")
 }
 
 /// The sum of a counter over the job's modules, which log them as they close.
-fn counter(outcome: &Outcome, name: &str) -> u64 {
+pub(crate) fn counter(outcome: &Outcome, name: &str) -> u64 {
     let words = outcome.stderr.split_whitespace().filter_map(|word| word.split_once('='));
     let values: Vec<u64> =
         words.filter(|(key, _)| *key == name).map(|(_, n)| n.parse().unwrap()).collect();
@@ -68,7 +71,7 @@ fn small_messages_go_inline_and_most_ask_for_no_completion() {
 #[test]
 fn a_buffer_mapped_again_at_the_same_address_moves_its_new_contents() {
     const ROUNDS: u64 = 3;
-    let job = Job::new(2).only(BOTH_PLUGINS).env("WEFT_LOG", "info");
+    let job = Job::new(2).when(needs_a_library).env("WEFT_LOG", "info");
     for outcome in job.run(|weft| {
         let (world, access) = (weft.world(), ProtFlags::READ | ProtFlags::WRITE);
         let (mut address, mut flags) = (null_mut(), MapFlags::PRIVATE);
@@ -203,7 +206,7 @@ fn the_transport_itself_notices_that_an_idle_peer_was_killed() {
         r#"if "$@"; then touch "$NOTICED"; else until rm "$NOTICED" 2>&-; do sleep 0.05; done; fi"#,
         "sh",
     ];
-    let job = Job::new(2).only(BOTH_PLUGINS).set("pml.peer_timeout=1s");
+    let job = Job::new(2).when(needs_a_library).set("pml.peer_timeout=1s");
     for outcome in
         job.env("NOTICED", directory.path().join("noticed")).keep_going().under(&shell).launch(
             || {
@@ -227,7 +230,7 @@ fn the_transport_itself_notices_that_an_idle_peer_was_killed() {
 
 #[test]
 fn a_stopped_peer_whose_queues_fill_is_not_dead() {
-    let job = Job::new(2).only(BOTH_PLUGINS).set("pml.peer_timeout=1s");
+    let job = Job::new(2).when(needs_a_library).set("pml.peer_timeout=1s");
     job.set("transport.verbs.receive_buffers=8").run(|weft| {
         let world = weft.world();
         let sleeper = second_process(&world);
@@ -259,6 +262,7 @@ fn traffic_fails_over_to_tcp_when_the_ports_go_down_and_returns_with_them() {
         return skip("it takes ports down, which it does only in scripts/rdma-guest");
     }
     let job = pair().set("transports=[\"verbs\", \"tcp\"]").set("pml.peer_timeout=3s");
+    let job = job.set("transport.verbs.priority=50");
     let outcomes = job.time_limit(Duration::from_secs(6)).env("WEFT_LOG", "debug").launch(|| {
         let weft = Weft::init().unwrap();
         let world = weft.world();
@@ -304,10 +308,13 @@ fn traffic_fails_over_to_tcp_when_the_ports_go_down_and_returns_with_them() {
 
 #[test]
 fn the_plugin_passes_the_conformance_kit() {
-    for setup in Setup::selected().into_iter().filter(|setup| ["verbs", "mx"].contains(&setup.name))
+    // The kit tries both modes by itself.
+    for setup in
+        Setup::selected().into_iter().filter(|setup| needs_a_library(setup) && !setup.is_native())
     {
         let mut check = weft_command();
         check.args(["plugin", "check"]).arg(artifact(setup.plugin));
+        check.args(setup.settings.iter().flat_map(|setting| ["--set", setting]));
         if setup.name == "verbs" && env::var_os("_WEFT_RDMA_GUEST").is_some() {
             // The two devices are alike, and each takes half a minute.
             check.args(["--set", "transport.verbs.devices=rxe0"]);
@@ -319,20 +326,27 @@ fn the_plugin_passes_the_conformance_kit() {
             "{}",
             String::from_utf8_lossy(&[output.stdout, output.stderr].concat())
         );
+        let said = String::from_utf8_lossy(&output.stdout);
+        if ["mx", "ofi-tcp"].contains(&setup.name) {
+            assert!(
+                said.contains("ok       silent-link") && said.contains("ok       stranger"),
+                "{said}"
+            );
+        }
     }
 }
 
 #[test]
 #[cfg(target_arch = "x86_64")]
 fn imb_p2p_finishes() {
-    if !Setup::selected().iter().any(|setup| BOTH_PLUGINS.contains(&setup.name)) {
+    if !Setup::selected().iter().any(|setup| needs_a_library(setup)) {
         return;
     }
     let program = weft_tests::repository().join("target/peers/impi/bin/IMB-P2P");
     if !program.exists() {
         return skip("bench/install-peers has not installed impi");
     }
-    let job = Job::new(2).only(BOTH_PLUGINS).env("WEFT_LOG", "info");
+    let job = Job::new(2).when(needs_a_library).env("WEFT_LOG", "info");
     for outcome in job.launch_program(program, ["-iter", "2", "-msglog", "0:18", "-pause", "0"]) {
         outcome.assert_success().assert_says("All processes entering MPI_Finalize");
         // Only Weft logs that, so no other MPI did the work.

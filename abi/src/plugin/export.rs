@@ -4,8 +4,8 @@
 //! from `open`, calls are serialised, and the other pointers are valid for the call.
 
 use super::{
-    Component, Description, Failure, Host, Module, SendFlags, Sleep, Status, Transfer, Upcalls,
-    c_string,
+    Component, Description, Failure, Module, SendFlags, Sleep, Status, Transfer, Upcalls, c_string,
+    host::Lease,
 };
 use crate::raw::{self, Opaque};
 use std::{
@@ -13,18 +13,23 @@ use std::{
     ffi::CString,
     panic::{AssertUnwindSafe, catch_unwind},
     ptr::{NonNull, null_mut},
+    sync::Arc,
 };
 
-/// Exports a [`Component`] from a `cdylib` named `weft_plugin_NAME`.
+/// Exports a [`Component`], or `static` and its [`descriptor`], from a `cdylib` named
+/// `weft_plugin_NAME`.
 #[macro_export]
 macro_rules! export {
-    ($component:ty) => {
+    (static $descriptor:path) => {
         /// The plugin's one exported symbol.
         #[unsafe(no_mangle)]
         pub extern "C" fn weft_plugin_descriptor() -> *const $crate::raw::Descriptor {
-            static DESCRIPTOR: $crate::raw::Descriptor = $crate::descriptor::<$component>();
-            &DESCRIPTOR
+            &$descriptor
         }
+    };
+    ($component:ty) => {
+        static WEFT_DESCRIPTOR: $crate::raw::Descriptor = $crate::descriptor::<$component>();
+        $crate::export!(static WEFT_DESCRIPTOR);
     };
 }
 
@@ -95,6 +100,8 @@ struct Exported<M> {
     name: CString,
     description: Description,
     unreported_panic: Option<String>,
+    /// Last, so that the module can log as it closes.
+    _lease: Arc<Lease>,
 }
 
 impl<M> Exported<M> {
@@ -151,7 +158,7 @@ entries! {
         or raw::STATUS_PENDING, { module.commit(peer, SendFlags(flags), &*header, len, token) as u32 }
     fn send(module, peer: u32, flags: u32, frame: *const raw::Outgoing) -> u32, or raw::STATUS_BUSY, {
         let frame = &*frame;
-        module.send(peer, SendFlags(flags), &frame.header, frame.payload.as_slice(), frame.token) as u32
+        module.send_lent(peer, SendFlags(flags), &frame.header, frame.payload.as_slice(), frame.token) as u32
     }
     fn flush(module) -> (), or (), { module.flush() }
     fn counters(module, sink: *const raw::CounterSink) -> (), or (), {
@@ -168,7 +175,9 @@ entries! {
     fn put(module, peer: u32, transfer: *const raw::Transfer) -> u32, or raw::STATUS_REFUSED, {
         module.put(peer, Transfer(&*transfer)) as u32
     }
-    fn allocate(module, len: usize) -> *mut u8, or null_mut(), { module.allocate(len).map_or(null_mut(), NonNull::as_ptr) }
+    fn allocate(module, len: usize) -> *mut u8, or null_mut(), {
+        module.allocate(len).filter(|it| it.0.len() >= len).map_or(null_mut(), |it| it.0.cast().as_ptr())
+    }
     fn release(module, data: *mut u8, len: usize) -> (), or (), {
         if let Some(data) = NonNull::new(data) {
             module.release(NonNull::slice_from_raw_parts(data, len));
@@ -190,8 +199,9 @@ unsafe extern "C" fn open<C: Component>(
     out: *mut *mut Opaque,
     why: *mut raw::Reason,
 ) -> usize {
-    // SAFETY: the host passes its table, with values for the parameters in the descriptor.
-    let host = unsafe { Host::new(host, C::PARAMS) };
+    // SAFETY: the host passes its table, with values for the parameters in the descriptor, and
+    // keeps it until the last module is closed.
+    let lease = Arc::new(unsafe { Lease::new(host, C::NAME.to_string_lossy().into(), C::PARAMS) });
     let export = |module: C::Module| {
         let description = module.describe();
         Box::new(Exported {
@@ -199,10 +209,11 @@ unsafe extern "C" fn open<C: Component>(
             name: c_string(&description.name),
             description,
             unreported_panic: None,
+            _lease: lease.clone(),
         })
     };
     let opened = catch_unwind(AssertUnwindSafe(|| -> Result<Vec<_>, String> {
-        Ok(C::open(host)?.into_iter().take(raw::MAX_MODULES).map(export).collect())
+        Ok(C::open(lease.host())?.into_iter().take(raw::MAX_MODULES).map(export).collect())
     }));
     let reason = match opened {
         Ok(Ok(modules)) if !modules.is_empty() => {

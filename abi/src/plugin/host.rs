@@ -1,69 +1,184 @@
-use super::c_string;
-use crate::raw::{self, Job, Param};
-use std::{ffi::CStr, fmt, time::Duration};
+use super::{Wrapped, c_string};
+use crate::raw::{self, Introduction, Job, Param};
+use std::{
+    fmt,
+    mem::MaybeUninit,
+    sync::{Arc, PoisonError, RwLock},
+    time::Duration,
+};
 
-/// The host's services. Modules may keep a copy, and use it only while the host is calling one
-/// of them.
-#[derive(Clone, Copy)]
-pub struct Host {
-    table: &'static raw::HostV1_0,
-    params: &'static [Param],
+/// The host's services, for any thread. Once the last module is closed, a clone that is left
+/// logs nothing and knows no peer.
+#[derive(Clone)]
+pub struct Host(Arc<Shared>);
+
+struct Shared {
+    job: Job,
+    transport: String,
+    is_named: bool,
+    log_level: u32,
+    values: Vec<Value>,
+    /// There for as long as the host keeps it.
+    table: RwLock<Option<Table>>,
 }
 
+struct Value {
+    name: String,
+    number: i64,
+    items: Vec<String>,
+}
+
+struct Table(*const raw::Host);
+
 // SAFETY: the table is immutable, and the host's functions may be called from any thread.
-unsafe impl Send for Host {}
+unsafe impl Send for Table {}
+// SAFETY: as above.
+unsafe impl Sync for Table {}
 
 /// What another rank published for this component.
 #[non_exhaustive]
-pub struct Peer<'a> {
+pub struct Peer {
     /// It shares this process's memory and namespaces.
     pub same_host: bool,
     /// The address of each of its modules. Check them as any input from a peer.
-    pub addresses: Vec<&'a [u8]>,
+    pub addresses: Vec<Vec<u8>>,
+}
+
+/// The time for which the host lends its table. Dropping it cuts every [`Host`] off.
+pub(super) struct Lease(Host);
+
+impl Lease {
+    /// # Safety
+    /// `table` must be a host's, with one value per entry of `params`, and outlast the lease.
+    pub(super) unsafe fn new(table: *const raw::Host, transport: String, params: &[Param]) -> Self {
+        // SAFETY: the caller vouches for the table.
+        let (v1_0, v1_1) = unsafe { (&(*table).v1_0, raw::Host::v1_1(table)) };
+        let value = |(index, param): (usize, &Param)| {
+            // SAFETY: there is one value per parameter, with as many strings as it says.
+            unsafe {
+                let raw::Value { number, items, item_count } = *v1_0.values.add(index);
+                let items = (0..item_count).map(|item| raw::text(*items.add(item))).collect();
+                let [name, ..] = param.texts();
+                Value { name, number, items }
+            }
+        };
+        Self(Host(Arc::new(Shared {
+            job: v1_0.job,
+            transport,
+            is_named: v1_1.is_none_or(|v1_1| v1_1.is_named),
+            log_level: v1_0.log_level,
+            values: params.iter().enumerate().map(value).collect(),
+            table: RwLock::new(Some(Table(table))),
+        })))
+    }
+
+    pub(super) fn host(&self) -> Host {
+        self.0.clone()
+    }
+}
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        *self.0.0.table.write().unwrap_or_else(PoisonError::into_inner) = None;
+    }
 }
 
 impl Host {
-    /// # Safety
-    /// `table` must be a host's, with one value per entry of `params`.
-    pub(super) unsafe fn new(table: *const raw::Host, params: &'static [Param]) -> Self {
-        // SAFETY: the host keeps the table until the last module, and so the last user, is gone.
-        Self { table: unsafe { &(*table).v1_0 }, params }
+    /// Runs `call` on the host's tables, if it still lends them.
+    fn ask<T>(
+        &self,
+        call: impl FnOnce(&raw::HostV1_0, Option<&raw::HostV1_1>) -> Option<T>,
+    ) -> Option<T> {
+        let table = self.0.table.read().unwrap_or_else(PoisonError::into_inner);
+        let table = table.as_ref()?.0;
+        // SAFETY: the lease cannot end while the lock is held.
+        let (v1_0, v1_1) = unsafe { (&(*table).v1_0, raw::Host::v1_1(table)) };
+        call(v1_0, v1_1)
     }
 
     /// The job's facts.
+    #[inline]
     pub fn job(&self) -> &Job {
-        &self.table.job
+        &self.0.job
+    }
+
+    /// A link that is silent for this long has failed.
+    pub fn link_timeout(&self) -> Duration {
+        Duration::from_millis(self.job().link_timeout_ms.max(1).into())
+    }
+
+    /// What the component calls itself.
+    pub fn transport(&self) -> &str {
+        &self.0.transport
+    }
+
+    /// Whether the configuration asks for this transport by name.
+    pub fn is_named(&self) -> bool {
+        self.0.is_named
     }
 
     /// The job's secret, which is not known yet during `open`. Never send or log it.
     pub fn secret(&self) -> Option<[u8; raw::SECRET_LEN]> {
         let mut secret = [0; raw::SECRET_LEN];
-        // SAFETY: the context is the table's own, and the buffer has the agreed length.
-        unsafe { (self.table.secret)(self.table.context, secret.as_mut_ptr()) }.then_some(secret)
+        self.ask(|host, _| {
+            // SAFETY: the context is the table's own, and the buffer has the agreed length.
+            unsafe { (host.secret)(host.context, secret.as_mut_ptr()) }.then_some(secret)
+        })
+    }
+
+    /// What this process shares with `peer`, unless there is no such peer.
+    pub fn introduce(&self, peer: u32) -> Option<Introduction> {
+        let Job { rank, size, .. } = *self.job();
+        if peer < size {
+            return self
+                .secret()
+                .filter(|_| peer != rank)
+                .map(|secret| Introduction { secret, alias: rank });
+        }
+        let mut found = Introduction::default();
+        self.ask(|host, v1_1| {
+            // SAFETY: the context is the table's own, and `found` is writable.
+            unsafe { (v1_1?.introduce)(host.context, peer, &mut found) }.then_some(found)
+        })
     }
 
     /// What `rank` published. The first look-up of a rank may wait for the launcher.
-    pub fn peer(&self, rank: u32) -> Option<Peer<'_>> {
+    pub fn peer(&self, rank: u32) -> Option<Peer> {
         let mut peer =
             raw::Peer { same_host: false, addresses: std::ptr::null(), address_count: 0 };
-        // SAFETY: the context is the table's own, and `peer` is writable.
-        if !unsafe { (self.table.peer)(self.table.context, rank, &mut peer) } {
-            return None;
-        }
-        // SAFETY: the host keeps that many addresses until the last module is closed.
-        let address = |index| unsafe { (*peer.addresses.add(index)).as_slice() };
-        Some(Peer {
-            same_host: peer.same_host,
-            addresses: (0..peer.address_count).map(address).collect(),
+        // SAFETY: the context is the table's own, and the host gives as many addresses as it says.
+        self.ask(|host, _| unsafe {
+            (host.peer)(host.context, rank, &mut peer).then(|| {
+                let address = |index| (*peer.addresses.add(index)).as_slice().to_vec();
+                let addresses = (0..peer.address_count).map(address).collect();
+                Peer { same_host: peer.same_host, addresses }
+            })
         })
+    }
+
+    /// Opens the modules of the transport that a `PARAM_TRANSPORT` names. Call it during `open`,
+    /// and publish their addresses unchanged and in order.
+    pub fn open_wrapped(&self, name: &str) -> Result<Vec<Wrapped>, String> {
+        let (param, mut why) = (self.index_of(name), raw::Reason::default());
+        why.set("this Weft cannot wrap a transport: that takes ABI 1.1");
+        let mut opened = MaybeUninit::uninit();
+        // SAFETY: the context is the table's own, and on success the host fills `opened`.
+        let opened = self.ask(|host, v1_1| unsafe {
+            (v1_1?.open_wrapped)(host.context, param, opened.as_mut_ptr(), &mut why)
+                .then(|| Wrapped::adopt(self, opened.assume_init()))
+        });
+        opened.ok_or_else(|| why.get())
     }
 
     /// Logs a line through the host.
     pub fn log(&self, level: log::Level, message: fmt::Arguments<'_>) {
-        if level as u32 <= self.table.log_level {
+        if level as u32 <= self.0.log_level {
             let message = c_string(&message.to_string());
-            // SAFETY: the context is the table's own, and the string outlives the call.
-            unsafe { (self.table.log)(self.table.context, level as u32, message.as_ptr()) }
+            self.ask(|host, _| {
+                // SAFETY: the context is the table's own, and the string outlives the call.
+                unsafe { (host.log)(host.context, level as u32, message.as_ptr()) };
+                Some(())
+            });
         }
     }
 
@@ -74,7 +189,7 @@ impl Host {
 
     /// A `PARAM_INTEGER`.
     pub fn integer(&self, name: &str) -> i64 {
-        self.value(name).number
+        self.0.values[self.index_of(name)].number
     }
 
     /// A `PARAM_SIZE`, in bytes.
@@ -94,20 +209,40 @@ impl Host {
 
     /// A `PARAM_LIST`.
     pub fn list(&self, name: &str) -> Vec<String> {
-        let value = self.value(name);
-        // SAFETY: the host gives that many strings.
-        let item = |index| unsafe { CStr::from_ptr(*value.items.add(index)) };
-        (0..value.item_count).map(|index| item(index).to_string_lossy().into_owned()).collect()
+        self.0.values[self.index_of(name)].items.clone()
     }
 
-    fn value(&self, name: &str) -> raw::Value {
-        // SAFETY: a parameter's name is a static string.
-        let named =
-            |param: &Param| unsafe { CStr::from_ptr(param.name) }.to_bytes() == name.as_bytes();
-        let Some(index) = self.params.iter().position(named) else {
-            panic!("the parameter {name:?} is not declared")
-        };
-        // SAFETY: there is one value per parameter.
-        unsafe { *self.table.values.add(index) }
+    fn index_of(&self, name: &str) -> usize {
+        let index = self.0.values.iter().position(|value| value.name == name);
+        index.unwrap_or_else(|| panic!("the parameter {name:?} is not declared"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::raw::Opaque;
+
+    #[test]
+    fn a_host_that_outlives_its_lease_no_longer_calls_the_table() {
+        extern "C" fn log(_: *mut Opaque, _: u32, _: *const std::ffi::c_char) {}
+        extern "C" fn secret(_: *mut Opaque, _: *mut u8) -> bool {
+            true
+        }
+        extern "C" fn peer(_: *mut Opaque, _: u32, _: *mut raw::Peer) -> bool {
+            true
+        }
+        let (context, values) = (std::ptr::null_mut(), std::ptr::null());
+        let job = Job { size: 2, ..Job::default() };
+        let v1_0 = raw::HostV1_0 { context, job, values, log_level: 0, log, secret, peer };
+        let table = raw::Host { size: size_of::<raw::Host>(), v1_0 };
+        // SAFETY: the table outlives the lease, and there is no parameter.
+        let lease = unsafe { Lease::new(&table, String::new(), &[]) };
+        let host = lease.host();
+        assert!(host.introduce(1).is_some() && host.peer(1).is_some());
+        assert!(host.introduce(0).is_none() && host.introduce(2).is_none());
+        drop(lease);
+        assert!(host.introduce(1).is_none() && host.peer(1).is_none());
+        assert_eq!(host.job().size, 2);
     }
 }

@@ -5,12 +5,16 @@ mod host;
 mod module;
 mod peer_table;
 mod upcalls;
+mod wrapped;
 
 pub use export::descriptor;
 pub use host::{Host, Peer};
-pub use module::{Component, Description, Lent, Module, SendFlags, Sleep, Status, Transfer};
+pub use module::{
+    Allocation, Component, Description, Lent, Module, SendFlags, Sleep, Status, Transfer,
+};
 pub use peer_table::PeerTable;
 pub use upcalls::{Failure, Upcalls};
+pub use wrapped::{Event, Wrapped};
 
 use std::ffi::CString;
 

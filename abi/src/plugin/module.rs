@@ -1,6 +1,11 @@
 use super::{Host, Upcalls};
 use crate::raw::{self, Capabilities, Header, Param, Region, TagMatch, Tagged};
-use std::{ffi::CStr, os::fd::RawFd, ptr::NonNull, time::Duration};
+use std::{
+    ffi::CStr,
+    os::fd::RawFd,
+    ptr::NonNull,
+    time::{Duration, Instant},
+};
 
 /// A transport: one library, which opens a module per device or interface.
 pub trait Component {
@@ -18,6 +23,7 @@ pub trait Component {
 }
 
 /// A module's facts.
+#[derive(Clone)]
 pub struct Description {
     /// The device or interface, for people.
     pub name: String,
@@ -50,6 +56,17 @@ pub enum Status {
     Truncated = raw::STATUS_TRUNCATED,
 }
 
+impl Status {
+    /// The answer to a frame, or how it has ended.
+    pub(super) fn of(status: u32) -> Self {
+        match status {
+            raw::STATUS_DONE => Self::Done,
+            raw::STATUS_PENDING => Self::Pending,
+            _ => Self::Aborted,
+        }
+    }
+}
+
 /// How to send a frame.
 #[derive(Clone, Copy, Debug)]
 pub struct SendFlags(pub(super) u32);
@@ -79,28 +96,57 @@ pub enum Sleep {
     UntilReadable,
 }
 
+impl Sleep {
+    /// The same, but ending at `deadline` if there is one.
+    pub fn until(self, deadline: Option<Instant>) -> Self {
+        let left = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
+        match (self, left) {
+            (Self::AtMost(limit), Some(left)) => Self::AtMost(limit.min(left)),
+            (Self::UntilReadable, Some(left)) => Self::AtMost(left),
+            _ => self,
+        }
+    }
+}
+
 /// A payload that a module goes on reading after it has answered pending.
-#[derive(Clone, Copy)]
 pub struct Lent(raw::Bytes);
 
 // SAFETY: the host lends the bytes to the module, whichever thread calls it.
 unsafe impl Send for Lent {}
 
-impl Lent {
-    /// Remembers the payload of a [`Module::send`].
+impl Default for Lent {
     #[inline]
-    pub fn new(payload: &[u8]) -> Self {
+    fn default() -> Self {
+        Self(raw::Bytes::of(&[]))
+    }
+}
+
+impl Lent {
+    /// Keeps a payload beyond its borrow.
+    ///
+    /// # Safety
+    /// It must outlast this value, as that of [`Module::send_lent`] does until its completion.
+    #[inline]
+    pub unsafe fn new(payload: &[u8]) -> Self {
         Self(raw::Bytes::of(payload))
     }
 
     /// The payload.
-    ///
-    /// # Safety
-    /// Its send must have answered pending, and must not have been completed yet.
     #[inline]
-    pub unsafe fn bytes(&self) -> &[u8] {
-        // SAFETY: the host leaves a pending payload alone.
+    pub fn bytes(&self) -> &[u8] {
+        // SAFETY: whoever made this value vouches for it.
         unsafe { self.0.as_slice() }
+    }
+}
+
+/// Memory that a module gives the host.
+pub struct Allocation(pub(super) NonNull<[u8]>);
+
+impl Allocation {
+    /// # Safety
+    /// The memory must be writable, and the host's alone until [`Module::release`].
+    pub unsafe fn new(memory: NonNull<[u8]>) -> Self {
+        Self(memory)
     }
 }
 
@@ -127,6 +173,9 @@ impl std::ops::Deref for Transfer<'_> {
 ///
 /// [`raw::ModuleOps`], [`raw::ZeroCopyOps`] and [`raw::TaggedOps`] state the rules of each
 /// function. The optional ones are called only if the capabilities claim them.
+///
+/// The safe functions keep none of the caller's memory. Those that may are `unsafe`, so that only
+/// a caller who leaves it alone for long enough can call them.
 #[allow(unused_variables)]
 pub trait Module: Send + 'static {
     /// Its facts, asked for once.
@@ -154,8 +203,7 @@ pub trait Module: Send + 'static {
         token: u64,
     ) -> Status;
 
-    /// Sends a frame from the host's memory. Answers done, pending or busy. To read the payload
-    /// while the frame is pending, keep it as a [`Lent`].
+    /// Sends a frame, and is done with `payload` when it returns. Answers done, pending or busy.
     #[inline]
     fn send(
         &mut self,
@@ -170,6 +218,23 @@ pub trait Module: Send + 'static {
         };
         room[..payload.len()].copy_from_slice(payload);
         self.commit(peer, flags, header, payload.len(), token)
+    }
+
+    /// As `send`, for a module that reads the payload while the frame is pending, as a [`Lent`].
+    /// This is the one that the host calls.
+    ///
+    /// # Safety
+    /// If the answer is pending, the payload must stay as it is until the completion.
+    #[inline(always)]
+    unsafe fn send_lent(
+        &mut self,
+        peer: u32,
+        flags: SendFlags,
+        header: &Header,
+        payload: &[u8],
+        token: u64,
+    ) -> Status {
+        self.send(peer, flags, header, payload, token)
     }
 
     /// Sends the frames that were held because more was to follow.
@@ -187,7 +252,10 @@ pub trait Module: Send + 'static {
 
     /// Registers memory, with the `ACCESS_` flags, by filling `region`. On false the host sends
     /// frames instead.
-    fn register(
+    ///
+    /// # Safety
+    /// The memory must stay mapped until `deregister`, and be open to the accesses.
+    unsafe fn register(
         &mut self,
         peer: u32,
         access: u32,
@@ -201,30 +269,50 @@ pub trait Module: Send + 'static {
     fn deregister(&mut self, handle: u64) {}
 
     /// Reads the peer's memory.
-    fn get(&mut self, peer: u32, transfer: Transfer<'_>) -> Status {
+    ///
+    /// # Safety
+    /// The local memory must be registered, and is lent until the transfer ends.
+    unsafe fn get(&mut self, peer: u32, transfer: Transfer<'_>) -> Status {
         Status::Refused
     }
 
     /// Writes the peer's memory.
-    fn put(&mut self, peer: u32, transfer: Transfer<'_>) -> Status {
+    ///
+    /// # Safety
+    /// As for `get`.
+    unsafe fn put(&mut self, peer: u32, transfer: Transfer<'_>) -> Status {
         Status::Refused
     }
 
     /// Page-aligned memory that this module moves faster than any other.
-    fn allocate(&mut self, len: usize) -> Option<NonNull<u8>> {
+    fn allocate(&mut self, len: usize) -> Option<Allocation> {
         None
     }
 
     /// Takes back what `allocate` gave.
-    fn release(&mut self, memory: NonNull<[u8]>) {}
+    ///
+    /// # Safety
+    /// It must be one allocation of this module, which is not used again.
+    unsafe fn release(&mut self, memory: NonNull<[u8]>) {}
 
     /// Sends a message that the transport matches.
-    fn tagged_send(&mut self, peer: u32, synchronous: bool, message: &Tagged) -> Status {
+    ///
+    /// # Safety
+    /// The message's buffer is lent until the operation ends.
+    unsafe fn tagged_send(&mut self, peer: u32, synchronous: bool, message: &Tagged) -> Status {
         Status::Refused
     }
 
     /// Posts a receive, or with a `claim` other than 0 receives that message.
-    fn tagged_receive(&mut self, message: &Tagged, claim: u64, found: &mut TagMatch) -> Status {
+    ///
+    /// # Safety
+    /// The buffer is lent until the operation ends, and `claim` is 0 or an unused claim.
+    unsafe fn tagged_receive(
+        &mut self,
+        message: &Tagged,
+        claim: u64,
+        found: &mut TagMatch,
+    ) -> Status {
         Status::Refused
     }
 

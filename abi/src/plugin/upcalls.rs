@@ -1,4 +1,4 @@
-use super::{Status, c_string};
+use super::{Event, Status, c_string};
 use crate::raw::{self, Fragment, Header, TagMatch};
 use std::ptr::NonNull;
 
@@ -67,6 +67,18 @@ impl Upcalls<'_> {
     pub fn tagged_completed(&mut self, token: u64, status: Status, found: &TagMatch) {
         // SAFETY: the context is the table's own, and `found` outlives the call.
         unsafe { (self.table.tagged_completed)(self.table.context, token, status as u32, found) }
+    }
+
+    /// Makes the upcall that a wrapped module has made.
+    pub fn pass_on(&mut self, event: &Event) {
+        match event {
+            Event::Connected(peer) => self.connected(*peer),
+            Event::Frame(peer, header, payload) => {
+                self.deliver(*peer, &[Fragment::new(header, payload)])
+            }
+            Event::Completed(token, status) => self.completed(*token, *status),
+            Event::Failed(peer, failure, cause) => self.failed(*peer, *failure, cause),
+        }
     }
 
     /// An endpoint has failed. `cause` reaches the user.

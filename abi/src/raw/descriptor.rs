@@ -1,6 +1,6 @@
 //! What a plugin exports.
 
-use super::{Host, ModuleOps, Opaque, Reason, TaggedOps, ZeroCopyOps};
+use super::{Host, HostV1_1, ModuleOps, Opaque, Reason, TaggedOps, ZeroCopyOps};
 use abi_stable::StableAbi;
 use std::ffi::{CStr, c_char};
 
@@ -9,7 +9,7 @@ pub const MAGIC: u64 = 0x4755_4c50_5446_4557;
 /// A host loads every plugin of its own major version.
 pub const ABI_MAJOR: u16 = 1;
 /// The number of structs appended since the major version began.
-pub const ABI_MINOR: u16 = 0;
+pub const ABI_MINOR: u16 = 1;
 /// The one exported symbol, an [`Entry`].
 pub const ENTRY_SYMBOL: &CStr = c"weft_plugin_descriptor";
 /// The most modules that one component may open.
@@ -89,6 +89,8 @@ pub const PARAM_DURATION: u32 = 3;
 pub const PARAM_TEXT: u32 = 4;
 /// A list of strings.
 pub const PARAM_LIST: u32 = 5;
+/// Since 1.1: a string that names another transport, which `open_wrapped` opens.
+pub const PARAM_TRANSPORT: u32 = 6;
 
 /// A declared parameter, which users set as `transport.PLUGIN.NAME`. The host declares
 /// `priority`, `eager_limit` and `zero_copy_min` for every plugin, so those names are taken.
@@ -96,17 +98,17 @@ pub const PARAM_LIST: u32 = 5;
 #[derive(StableAbi)]
 pub struct Param {
     /// Lower case, with underscores.
-    pub name: *const c_char,
+    name: *const c_char,
     /// One of the `PARAM_` constants.
     pub kind: u32,
     /// The default, as a user would write it: `true`, `16 KiB`, `2 s`, `a,b`.
-    pub default_value: *const c_char,
+    default_value: *const c_char,
     /// The least value of a number, size or time.
     pub min: i64,
     /// The greatest value of a number, size or time.
     pub max: i64,
     /// One sentence for `weft info`.
-    pub help: *const c_char,
+    help: *const c_char,
 }
 
 impl Param {
@@ -131,6 +133,12 @@ impl Param {
     pub const fn range(self, min: i64, max: i64) -> Self {
         Self { min, max, ..self }
     }
+
+    /// Its name, its default and its help.
+    pub fn texts(&self) -> [String; 3] {
+        // SAFETY: each is null or a static string, from `new` or from a plugin's table.
+        [self.name, self.default_value, self.help].map(|it| unsafe { super::text(it) })
+    }
 }
 
 /// This build's answer to [`Preamble::layout`].
@@ -138,6 +146,7 @@ pub extern "C" fn layout(minor: u16) -> *const Opaque {
     match minor {
         // It refers to every other struct of its version, so its layout covers them.
         0 => std::ptr::from_ref(ComponentV1_0::LAYOUT).cast(),
+        1 => std::ptr::from_ref(HostV1_1::LAYOUT).cast(),
         _ => std::ptr::null(),
     }
 }

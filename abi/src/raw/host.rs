@@ -1,6 +1,6 @@
 //! What the host lends a plugin.
 
-use super::{Bytes, Opaque};
+use super::{Bytes, ComponentV1_0, MAX_MODULES, Opaque, Reason};
 use abi_stable::StableAbi;
 use std::ffi::c_char;
 
@@ -28,6 +28,20 @@ pub struct Host {
     pub v1_0: HostV1_0,
 }
 
+impl Host {
+    /// The table of ABI 1.1, if the host has it.
+    ///
+    /// # Safety
+    /// `host` must be as a host passed it, and stay valid for `'a`.
+    pub unsafe fn v1_1<'a>(host: *const Self) -> Option<&'a HostV1_1> {
+        // SAFETY: the host's `size` says how far its tables reach.
+        unsafe {
+            let has_it = (*host).size >= size_of::<Self>() + size_of::<HostV1_1>();
+            has_it.then(|| &*host.add(1).cast())
+        }
+    }
+}
+
 /// The host, as of ABI 1.0.
 #[repr(C)]
 #[derive(StableAbi)]
@@ -48,6 +62,58 @@ pub struct HostV1_0 {
     /// Looks up what `rank` published, which stays valid until the last module is closed.
     /// The first look-up of a rank may wait for the launcher. Not for use during `open`.
     pub peer: unsafe extern "C" fn(context: *mut Opaque, rank: u32, peer: *mut Peer) -> bool,
+}
+
+/// What follows a [`Host`] whose `size` has room for it. From 1.1 on, any thread may call the
+/// host's functions until the last module is closed.
+#[repr(C)]
+#[derive(StableAbi)]
+pub struct HostV1_1 {
+    /// The configuration asks for this transport by name.
+    pub is_named: bool,
+    /// Fills `introduction` if `peer` is a peer: another rank of the job or, with a number from
+    /// the job's `size` up, a process that came later. Not for use during `open`.
+    pub introduce: unsafe extern "C" fn(
+        context: *mut Opaque,
+        peer: u32,
+        introduction: *mut Introduction,
+    ) -> bool,
+    /// Opens the transport that the `PARAM_TRANSPORT` at index `param` names, or fills `why`.
+    /// Only for use during `open`. It finds its peers' addresses under the caller's name, so
+    /// publish those of its modules unchanged, and in their order.
+    pub open_wrapped: unsafe extern "C" fn(
+        context: *mut Opaque,
+        param: usize,
+        wrapped: *mut Wrapped,
+        why: *mut Reason,
+    ) -> bool,
+}
+
+/// What this process and one peer share.
+#[repr(C)]
+#[derive(StableAbi, Clone, Copy, Default)]
+pub struct Introduction {
+    /// Both know it. Never send or log it.
+    pub secret: [u8; SECRET_LEN],
+    /// The peer's number for this process, which within a job is its rank. It differs from this
+    /// process's number for the peer, so comparing the two breaks a tie alike on both sides.
+    pub alias: u32,
+}
+
+/// A transport that a plugin has opened. The plugin is its host, and keeps a host's rules.
+#[repr(C)]
+#[derive(StableAbi)]
+pub struct Wrapped {
+    /// Its functions. Those that the contract requires are there.
+    pub component: *const ComponentV1_0,
+    /// Its open modules.
+    pub modules: [*mut Opaque; MAX_MODULES],
+    /// The length of `modules`: at least 1.
+    pub module_count: usize,
+    /// The argument of `release`.
+    pub context: *mut Opaque,
+    /// To be called once, when every module has been closed.
+    pub release: unsafe extern "C" fn(context: *mut Opaque),
 }
 
 /// The job's facts.

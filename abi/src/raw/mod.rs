@@ -1,6 +1,6 @@
 //! The `#[repr(C)]` tables that cross the boundary.
 //!
-//! No struct named `V1_0`, and no struct that one refers to, ever changes. A minor version
+//! No struct named for a version, and no struct that one refers to, ever changes. A minor version
 //! appends one new struct after [`Descriptor`], [`Host`] or [`Upcalls`], and each side reads only
 //! as far as the other's `size` reaches. Strings are UTF-8 and end in a NUL.
 
@@ -17,7 +17,7 @@ pub use optional::*;
 pub use upcalls::*;
 
 use abi_stable::StableAbi;
-use std::ffi::c_char;
+use std::ffi::{CStr, c_char};
 
 /// State that only its owner looks into: `void` in C.
 #[repr(C)]
@@ -55,6 +55,18 @@ impl Bytes {
         // SAFETY: the caller vouches for the bytes, and a null pointer has no length.
         unsafe { std::slice::from_raw_parts(self.data, self.len) }
     }
+}
+
+/// A string from the other side, where null is empty.
+///
+/// # Safety
+/// `string` must be null or end in a NUL.
+pub unsafe fn text(string: *const c_char) -> String {
+    if string.is_null() {
+        return String::new();
+    }
+    // SAFETY: the caller vouches for the string.
+    unsafe { CStr::from_ptr(string) }.to_string_lossy().into_owned()
 }
 
 /// The room in a [`Reason`], with its NUL.

@@ -25,8 +25,7 @@ pub const SEND_BULK: u32 = 1;
 /// without the flag, `flush` or `progress`.
 pub const SEND_MORE: u32 = 2;
 
-/// An endpoint fails only when a process ends, so the host keeps nothing to replay. Without
-/// this, a module that may have lost a frame reports its endpoint failed.
+/// [`FEATURE_CANNOT_FAIL`], [`FEATURE_CONNECTS_AT_ONCE`] and [`FEATURE_MEMORY_COPY`] together.
 pub const FEATURE_RELIABLE: u64 = 1;
 /// `register_region` and `get` work.
 pub const FEATURE_GET: u64 = 1 << 1;
@@ -49,6 +48,18 @@ pub const FEATURE_COALESCE: u64 = 1 << 9;
 /// The module's calls do no floating-point arithmetic. Without this, the host masks the
 /// program's floating-point traps around each call.
 pub const FEATURE_INTEGER_ONLY: u64 = 1 << 10;
+/// Since 1.1: an endpoint fails only when a process ends, so the host keeps nothing to replay.
+/// Without this, a module that may have lost a frame reports its endpoint failed.
+pub const FEATURE_CANNOT_FAIL: u64 = 1 << 11;
+/// Since 1.1: `connect` needs no answer from the peer, so the host sends from then on.
+pub const FEATURE_CONNECTS_AT_ONCE: u64 = 1 << 12;
+/// Since 1.1: sender and receiver each copy a frame, so the host cuts a long message into pieces
+/// whose copies overlap.
+pub const FEATURE_MEMORY_COPY: u64 = 1 << 13;
+/// Since 1.1: `register_region` takes `EVERY_PEER`, and such a region outlasts any endpoint.
+pub const FEATURE_LASTING_REGISTRATION: u64 = 1 << 14;
+/// Since 1.1: it serves peers that come later, by asking the host to `introduce` each peer.
+pub const FEATURE_LATER_PEERS: u64 = 1 << 15;
 
 /// What a module can do. It never changes while the module is open.
 #[repr(C)]
@@ -67,12 +78,23 @@ pub struct Capabilities {
     /// The largest payload that travels with its header at no further cost.
     pub inline_size: usize,
     /// The largest message best sent before it is matched: at most `max_fragment`, or with
-    /// `FEATURE_RELIABLE` 1 MiB, which the host then cuts into frames.
+    /// `FEATURE_CANNOT_FAIL` 1 MiB, which the host then cuts into frames.
     pub eager_limit: usize,
     /// The smallest message for which `get` beats frames.
     pub zero_copy_min: usize,
     /// The most to register and move at once. The host overlaps a few such pieces.
     pub max_transfer: usize,
+}
+
+impl Capabilities {
+    /// The same, with [`FEATURE_RELIABLE`] replaced by the three facts that it stands for.
+    pub fn spelt_out(mut self) -> Self {
+        if self.features & FEATURE_RELIABLE != 0 {
+            self.features &= !FEATURE_RELIABLE;
+            self.features |= FEATURE_CANNOT_FAIL | FEATURE_CONNECTS_AT_ONCE | FEATURE_MEMORY_COPY;
+        }
+        self
+    }
 }
 
 /// A module's facts. The pointers stay valid until it is closed.
@@ -87,6 +109,13 @@ pub struct ModuleInfo {
     pub capabilities: Capabilities,
     /// Readable when an armed module has work, or -1 to rely on `arm`'s deadline.
     pub wait_fd: i32,
+}
+
+impl Default for ModuleInfo {
+    fn default() -> Self {
+        let (name, address) = (std::ptr::null(), Bytes::of(&[]));
+        Self { name, address, capabilities: Capabilities::default(), wait_fd: -1 }
+    }
 }
 
 /// Progress flag: look at the slow sources too, such as listeners, timers and liveness. The
@@ -154,6 +183,26 @@ pub struct ModuleOps {
     pub counters: Option<unsafe extern "C" fn(module: *mut Opaque, sink: *const CounterSink)>,
     /// Closes every endpoint, with no upcall, and frees the module.
     pub close: Option<unsafe extern "C" fn(module: *mut Opaque)>,
+}
+
+impl ModuleOps {
+    /// A module's counters, by name.
+    ///
+    /// # Safety
+    /// `module` must be open, of these functions, and in no other call.
+    pub unsafe fn read_counters(&self, module: *mut Opaque) -> Vec<(String, u64)> {
+        unsafe extern "C" fn emit(context: *mut Opaque, name: *const c_char, value: u64) {
+            // SAFETY: the context is the vector below, and the plugin passes a string.
+            unsafe { (*context.cast::<Vec<(String, u64)>>()).push((super::text(name), value)) }
+        }
+        let mut all: Vec<(String, u64)> = Vec::new();
+        if let Some(counters) = self.counters {
+            let sink = CounterSink { context: (&raw mut all).cast(), emit };
+            // SAFETY: the caller vouches for the module, and the sink outlives the call.
+            unsafe { counters(module, &sink) }
+        }
+        all
+    }
 }
 
 /// A frame to send.

@@ -25,6 +25,15 @@ pub struct Region {
     pub key: [u8; MAX_KEY],
 }
 
+impl Region {
+    /// Fills it in. Panics if the key is longer than [`MAX_KEY`].
+    #[inline]
+    pub fn set(&mut self, handle: u64, key: &[u8]) {
+        self.key[..key.len()].copy_from_slice(key);
+        (self.handle, self.key_len) = (handle, key.len());
+    }
+}
+
 /// One `get` or `put`.
 #[repr(C)]
 #[derive(StableAbi)]

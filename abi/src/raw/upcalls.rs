@@ -10,7 +10,8 @@ pub const FAILURE_BROKEN: u32 = 0;
 pub const FAILURE_UNREACHABLE: u32 = 1;
 /// The kernel says that the peer's process has ended.
 pub const FAILURE_EXITED: u32 = 2;
-/// As the peer of a failure: the whole module has failed for good.
+/// As the peer of a failure: the whole module has failed for good. As that of a registration:
+/// see `FEATURE_LASTING_REGISTRATION`.
 pub const EVERY_PEER: u32 = 0xffff_ffff;
 
 /// A frame that has arrived, borrowed for one upcall.

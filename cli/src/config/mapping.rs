@@ -21,12 +21,22 @@ pub(super) fn convert(name: &str, value: &str, mca: &Mca) -> Converted {
             typed("transports", Kind::List, "mx")?,
             typed("pml.matching", Kind::Text, "native")?,
         ]),
+        // The `mtl` line says it all.
+        "pml" if is_over_libfabric(mca) => Ok(Vec::new()),
+        "mtl" if is_over_libfabric(mca) => one("transports", Kind::List, "shm,ofi"),
+        "btl" if is_over_libfabric(mca) => Err("the chosen mtl uses no btl".into()),
+        "mtl_ofi_provider_include" | "opal_common_ofi_provider_include" => {
+            match Vec::from_iter(items(value))[..] {
+                [provider] => one("transport.ofi.provider", Kind::Text, provider),
+                _ => Err("name one of them in transport.ofi.provider".into()),
+            }
+        }
         "pml" if Components::parse(value)?.allows("ob1") => one("pml.matching", Kind::Text, "pml"),
-        "pml" => Err("of these, Weft has only UCX: transports = [\"mx\"]".into()),
+        "pml" => Err("of these, Weft has UCX as the transport mx, and libfabric as ofi".into()),
         "btl" if is_native(mca) => Err("the chosen pml uses no btl".into()),
         "btl" => transports(&Components::parse(value)?),
         "mtl" if is_native(mca) || Components::parse(value)?.excludes => Ok(Vec::new()),
-        "mtl" => Err("Weft has no such transport; verbs or mx may drive the same card".into()),
+        "mtl" => Err("Weft has no such transport; verbs, mx or ofi may drive the same card".into()),
         "osc" | "coll" | "oob" if Components::parse(value)?.excludes => Ok(Vec::new()),
         "btl_tcp_if_exclude" if get(mca, "btl_tcp_if_include").is_some() => {
             Err("btl_tcp_if_include is set too, and was taken".into())
@@ -128,6 +138,13 @@ fn is_native(mca: &Mca) -> bool {
         || (pml.is_only(&["cm"]) && components(mca, "mtl").is_only(&["mx", "mxm"]))
 }
 
+/// Whether the file chooses libfabric. Weft matches by itself there, so that shm serves each host.
+fn is_over_libfabric(mca: &Mca) -> bool {
+    components(mca, "mtl").is_only(&["ofi"])
+        && components(mca, "pml").allows("cm")
+        && !is_native(mca)
+}
+
 fn typed(key: &str, kind: Kind, text: &str) -> Result<(String, Value), String> {
     Ok((key.to_owned(), Param::new(key, kind, "").check(text)?))
 }
@@ -140,6 +157,7 @@ fn transports(btl: &Components) -> Converted {
             "smcuda" if !btl.excludes => "shm",
             "tcp" => "tcp",
             "openib" => "verbs",
+            "ofi" if !btl.excludes => "ofi",
             // Weft always reaches itself, and never uses what it does not have.
             "self" => continue,
             _ if btl.excludes => continue,

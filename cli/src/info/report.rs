@@ -11,10 +11,18 @@ const FORMAT: u32 = 1;
 
 /// Each flag, its name, and what it means to a user.
 const FEATURES: &[(u64, &str, &str)] = &[
-    (raw::FEATURE_RELIABLE, "reliable", "fails only when a process ends"),
+    (raw::FEATURE_CANNOT_FAIL, "reliable", "fails only when a process ends"),
+    (raw::FEATURE_CONNECTS_AT_ONCE, "connects_at_once", "connects without waiting for the peer"),
+    (raw::FEATURE_MEMORY_COPY, "memory_copy", "copies frames through memory"),
+    (raw::FEATURE_LATER_PEERS, "later_peers", "can serve peers of other jobs"),
     (raw::FEATURE_GET, "get", "reads a peer's memory"),
     (raw::FEATURE_PUT, "put", "writes a peer's memory"),
     (raw::FEATURE_FREE_REGISTRATION, "free_registration", "registers memory at no cost"),
+    (
+        raw::FEATURE_LASTING_REGISTRATION,
+        "lasting_registration",
+        "registers memory for every peer at once",
+    ),
     (raw::FEATURE_ALLOCATE, "allocate", "allocates fast memory"),
     (raw::FEATURE_COALESCE, "coalesce", "coalesces small sends"),
     (raw::FEATURE_INTEGER_ONLY, "integer_only", "uses no floating point"),
@@ -104,7 +112,13 @@ impl Report {
             abi: format!("{}.{}", raw::ABI_MAJOR, raw::ABI_MINOR),
             files: loaded.files.iter().map(shown).collect(),
             plugin_folders: loaded.folders.iter().map(shown).collect(),
-            warnings: loaded.warnings.iter().cloned().chain(unchecked).collect(),
+            warnings: loaded
+                .warnings
+                .iter()
+                .cloned()
+                .chain(unchecked)
+                .chain(crate::cards::advice(loaded))
+                .collect(),
             transports: transports.collect::<anyhow::Result<_>>()?,
             parameters: settings.map(Parameter::new).collect(),
         })

@@ -1,6 +1,7 @@
-//! `weft plugin new`: writes a working transport, with its own copy of the contract.
+//! `weft plugin new`: writes a working transport, with its own copy of the contract and the SDK.
 
 use anyhow::{Context, ensure};
+use include_dir::{Dir, include_dir};
 use std::{fs, path::PathBuf, process::ExitCode};
 use weft_abi::raw::{ABI_MAJOR, ABI_MINOR};
 
@@ -11,6 +12,7 @@ type Files = &'static [(&'static str, &'static str)];
 
 const C_FILES: Files = &[
     ("Makefile", include_str!("../../templates/c/Makefile")),
+    ("README.md", include_str!("../../templates/c/README.md")),
     ("plugin.c", include_str!("../../templates/c/plugin.c")),
     ("include/weft_plugin.h", include_str!("../../../abi/include/weft_plugin.h")),
 ];
@@ -18,23 +20,27 @@ const C_FILES: Files = &[
 const RUST_FILES: Files = &[
     ("Cargo.toml", include_str!("../../templates/rust/manifest.toml")),
     ("src/lib.rs", include_str!("../../templates/rust/lib.rs")),
-    ("weft-abi/Cargo.toml", include_str!("../../templates/rust/abi-manifest.toml")),
-    ("weft-abi/LICENSE", include_str!("../../../LICENSE")),
+    ("README.md", include_str!("../../templates/rust/README.md")),
+    ("weft/LICENSE", include_str!("../../../LICENSE")),
+    ("weft/abi/Cargo.toml", include_str!("../../../abi/Cargo.toml")),
+    ("weft/plugins/sdk/Cargo.toml", include_str!("../../../plugins/sdk/Cargo.toml")),
 ];
 
-macro_rules! abi_sources {
-    ($($path:literal)*) => {
-        &[$((concat!("weft-abi/src/", $path), include_str!(concat!("../../../abi/src/", $path)))),*]
-    };
-}
+const RUST_SOURCES: [(&str, Dir<'_>); 2] = [
+    ("weft/abi/src", include_dir!("$CARGO_MANIFEST_DIR/../abi/src")),
+    ("weft/plugins/sdk/src", include_dir!("$CARGO_MANIFEST_DIR/../plugins/sdk/src")),
+];
 
-const ABI_SOURCES: Files = abi_sources!(
-    "lib.rs"
-    "plugin/export.rs" "plugin/host.rs" "plugin/mod.rs" "plugin/module.rs" "plugin/peer_table.rs"
-    "plugin/upcalls.rs"
-    "raw/descriptor.rs" "raw/host.rs" "raw/mod.rs" "raw/module.rs" "raw/optional.rs"
-    "raw/upcalls.rs"
-);
+/// Weft's own manifest, from which the two crates take their versions, with just those as members.
+fn sdk_workspace() -> anyhow::Result<String> {
+    let mut manifest: toml::Table = include_str!("../../../Cargo.toml").parse()?;
+    manifest.remove("profile");
+    let workspace = manifest.get_mut("workspace").and_then(toml::Value::as_table_mut);
+    let workspace = workspace.context("Weft's manifest is a workspace's")?;
+    workspace.remove("default-members");
+    workspace.insert("members".into(), vec!["abi", "plugins/sdk"].into());
+    Ok(manifest.to_string())
+}
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum Language {
@@ -69,18 +75,24 @@ pub(super) fn main(args: Args) -> anyhow::Result<ExitCode> {
     ensure!(!is_taken, "{} exists and is not an empty folder", folder.display());
 
     let (files, build, built_in) = match lang {
-        Language::Rust => {
-            ([RUST_FILES, ABI_SOURCES].concat(), "cargo build --release", "target/release/")
-        }
-        Language::C => (C_FILES.to_vec(), "make", ""),
+        Language::Rust => (RUST_FILES, "cargo build --release", "target/release/"),
+        Language::C => (C_FILES, "make", ""),
     };
-    for (path, text) in files {
+    for &(path, text) in files {
         let path = folder.join(path);
         let text =
             text.replace("@NAME@", &name).replace("@ABI@", &format!("{ABI_MAJOR}.{ABI_MINOR}"));
         fs::create_dir_all(path.parent().unwrap_or(&folder))
             .and_then(|()| fs::write(&path, text))
             .with_context(|| format!("cannot write {}", path.display()))?;
+    }
+    if let Language::Rust = lang {
+        let copy = |(path, sources): &(&str, Dir<'_>)| {
+            fs::create_dir_all(folder.join(path)).and_then(|()| sources.extract(folder.join(path)))
+        };
+        fs::write(folder.join("weft/Cargo.toml"), sdk_workspace()?)
+            .and_then(|()| RUST_SOURCES.iter().try_for_each(copy))
+            .with_context(|| format!("cannot write {}", folder.join("weft").display()))?;
     }
     let plugin = format!("{built_in}libweft_plugin_{name}.so");
     println!("Made the transport {name:?} in {}. There, run:", folder.display());

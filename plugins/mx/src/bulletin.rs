@@ -3,7 +3,6 @@
 //! UCX cannot carry that news, as the reader's own queue may be blocked too. It goes in a
 //! datagram to an abstract Unix socket, whose name follows from the published address.
 
-use hmac::{Hmac, KeyInit, Mac};
 use sha2::{Digest, Sha256};
 use std::{
     io::{self, ErrorKind},
@@ -13,14 +12,17 @@ use std::{
         unix::net::{SocketAddr, UnixDatagram},
     },
 };
-use weft_abi::raw::{MAX_ADDRESS, SECRET_LEN};
+use weft_sdk::{
+    Seal,
+    raw::{MAX_ADDRESS, SECRET_LEN},
+};
 
-const SEAL_LEN: usize = 32;
-const LONGEST: usize = 8 + MAX_ADDRESS + SEAL_LEN;
+const PURPOSE: &str = "mx bulletin";
+const LONGEST: usize = 8 + MAX_ADDRESS + Seal::LEN;
 
 type Secret = [u8; SECRET_LEN];
 
-/// On the wire: the two numbers in little-endian, the address, and an HMAC of those.
+/// On the wire: the two numbers in little-endian, then the address, all sealed.
 #[derive(Debug, PartialEq)]
 pub(crate) struct Bulletin {
     pub(crate) rank: u32,
@@ -30,23 +32,16 @@ pub(crate) struct Bulletin {
     pub(crate) address: Vec<u8>,
 }
 
-fn seal_of(content: &[u8], secret: &Secret) -> Hmac<Sha256> {
-    let key = Hmac::new_from_slice(secret).expect("HMAC takes a key of any length");
-    key.chain_update(b"mx bulletin").chain_update(content)
-}
-
 impl Bulletin {
     pub(crate) fn seal(&self, secret: &Secret) -> Vec<u8> {
         let content =
             [&self.rank.to_le_bytes()[..], &self.generation.to_le_bytes(), &self.address].concat();
-        [&content[..], &seal_of(&content, secret).finalize().into_bytes()].concat()
+        Seal::new(secret, PURPOSE).seal(&content)
     }
 
     pub(crate) fn open(sealed: &[u8], secret: &Secret) -> Option<Self> {
-        let (content, seal) = sealed.split_last_chunk::<SEAL_LEN>()?;
-        let (rank, rest) = content.split_first_chunk()?;
+        let (rank, rest) = Seal::new(secret, PURPOSE).open(sealed)?.split_first_chunk()?;
         let (generation, address) = rest.split_first_chunk()?;
-        seal_of(content, secret).verify_slice(seal).ok()?;
         Some(Self {
             rank: u32::from_le_bytes(*rank),
             generation: u32::from_le_bytes(*generation),
@@ -111,21 +106,6 @@ impl AsFd for Board {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn only_an_unchanged_bulletin_under_the_jobs_secret_opens() {
-        let bulletin = Bulletin { rank: 3, generation: 2, address: b"a worker".to_vec() };
-        let (secret, other) = ([1; SECRET_LEN], [2; SECRET_LEN]);
-        let sealed = bulletin.seal(&secret);
-        assert_eq!(Bulletin::open(&sealed, &secret), Some(bulletin));
-        assert_eq!(Bulletin::open(&sealed, &other), None);
-        for index in 0..sealed.len() {
-            let mut changed = sealed.clone();
-            changed[index] ^= 1;
-            assert_eq!(Bulletin::open(&changed, &secret), None);
-            assert_eq!(Bulletin::open(&sealed[..index], &secret), None);
-        }
-    }
 
     #[test]
     fn a_reader_with_no_room_gets_the_bulletin_later() {

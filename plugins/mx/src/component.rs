@@ -6,8 +6,8 @@ use crate::{
     ucx::{self, Setting},
 };
 use std::{env, ffi::CStr};
-use weft_abi::{
-    Component, Host, Param,
+use weft_sdk::{
+    Component, Host, Level, Param,
     raw::{MIN_FRAGMENT, PARAM_LIST, PARAM_SIZE},
 };
 
@@ -16,7 +16,7 @@ pub(crate) struct Mx;
 impl Component for Mx {
     type Module = Port;
     const NAME: &'static CStr = c"mx";
-    const VERSION: &'static CStr = weft_abi::package_version!();
+    const VERSION: &'static CStr = weft_sdk::package_version!();
     const PARAMS: &'static [Param] = &[
         Param::new(c"paths", PARAM_LIST, c"", c"UCX's transports, as in UCX_TLS, such as sm,tcp or rc. Empty leaves the choice to UCX."),
         Param::new(c"devices", PARAM_LIST, c"", c"UCX's network devices, as in UCX_NET_DEVICES, such as mlx5_0:1. Empty means all."),
@@ -26,7 +26,7 @@ impl Component for Mx {
 
     fn open(host: Host) -> Result<Vec<Port>, String> {
         ucx::adopt_process();
-        let opened = settings(host).and_then(|settings| Port::open(host, &settings));
+        let opened = Port::open(&host, &settings(&host));
         // What UCX logged says more than the status that it returned.
         opened.map(|port| vec![port]).map_err(|reason| {
             ucx::take_log().into_iter().fold(reason, |reason, line| format!("{reason}; {line}"))
@@ -39,7 +39,7 @@ pub(crate) const MAX_FRAGMENT: usize = 64 << 20;
 
 /// Names and values for UCX. They win over its variables, so those that are only our defaults
 /// are left out where the user has set one.
-fn settings(host: Host) -> Result<Vec<Setting>, String> {
+fn settings(host: &Host) -> Vec<Setting> {
     let required = |name, value| Setting { name, value, optional: false };
     let mut settings = Vec::new();
     let (paths, devices) = (host.list("paths").join(","), host.list("devices").join(","));
@@ -54,7 +54,7 @@ fn settings(host: Host) -> Result<Vec<Setting>, String> {
         // A site's choice among its networks does not apply to a job that uses none of them.
         if !["", "lo"].contains(&&*devices) {
             host.log(
-                log::Level::Info,
+                Level::Info,
                 format_args!("every rank is on this host: using lo in place of {devices}"),
             );
         }
@@ -88,5 +88,5 @@ fn settings(host: Host) -> Result<Vec<Setting>, String> {
     };
     let defaults = defaults.into_iter().filter(|(name, _)| !user_has_set(name));
     settings.extend(defaults.map(|(name, value)| Setting { name, value, optional: true }));
-    Ok(settings)
+    settings
 }

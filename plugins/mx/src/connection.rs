@@ -2,129 +2,113 @@
 
 use crate::{
     address::Address,
-    endpoint::{CLOSED, OPENED, State},
-    liveness::has_exited,
+    endpoint::{Contact, Endpoint, Kept},
     module::Port,
     operations::Task,
     recovery::blocked,
-    ucx::{self, Code, Link},
+    ucx::{self, Code, Link, Started},
 };
-use std::{
-    fmt,
-    time::{Duration, Instant},
+use std::time::{Duration, Instant};
+use weft_sdk::{
+    Address as _, Endpoints, Epochs, Failure, Greeter, Greeting, Handshakes, Joining, Label, Lanes,
+    Level, TagMatch, Upcalls,
 };
-use weft_abi::{Failure, TagMatch, Upcalls};
 
 /// UCX ends the requests of a closed link in far fewer calls and far less time than this, unless
 /// the peer's shared-memory queue is full. Then it keeps them, though it reads them no more.
 const CLOSING: (usize, Duration) = (1000, Duration::from_millis(100));
 
-/// Asks UCX only if the line is shown.
-struct Paths<'a>(&'a Link);
-
-impl fmt::Display for Paths<'_> {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        out.write_str(&self.0.paths())
-    }
-}
-
 impl Port {
-    pub(crate) fn worker_address(&self, peer: u32) -> Result<Vec<u8>, String> {
-        let (rank, endpoint) = (self.host.job().rank, self.endpoints.get(peer));
-        if let Some(rank) = endpoint.and_then(|endpoint| endpoint.blocked_rank) {
+    pub(crate) fn contact(&mut self, peer: u32) -> &mut Contact {
+        self.contacts.get_or_insert_with(peer, Contact::default)
+    }
+
+    /// The latest address of `peer`, and whether that is on this host.
+    pub(crate) fn address_of(&self, peer: u32) -> Result<(Address, bool), String> {
+        let (rank, contact) = (self.host.job().rank, self.contacts.get(peer));
+        if let Some(rank) = contact.and_then(|contact| contact.blocked_rank) {
             return Err(blocked(rank));
         }
-        let address = match endpoint.and_then(|endpoint| endpoint.new_address.as_deref()) {
-            Some(address) => Some(address),
-            None if peer == rank => Some(&self.address[..]),
-            None => match self.host.peer(peer) {
-                // No bulletin tells it of our new worker.
-                Some(far) if !far.same_host && self.has_moved => {
-                    return Err(blocked(rank));
-                }
-                published => published.and_then(|peer| peer.addresses.first().copied()),
-            },
+        let own = (peer == rank).then_some(&self.address);
+        if let Some(known) = contact.and_then(|contact| contact.new_address.as_ref()).or(own) {
+            return Address::decode(known).map(|address| (address, true));
+        }
+        let mut published = Address::look_up(&self.host, peer)?;
+        // No bulletin tells it of our new worker.
+        if !published.same_host && self.has_moved {
+            return Err(blocked(rank));
+        }
+        Ok((published.modules.swap_remove(0), published.same_host))
+    }
+
+    fn link(&mut self, peer: u32) -> Result<Link, String> {
+        if let Some(link) = self.contact(peer).link.take() {
+            return Ok(link);
+        }
+        let ((address, same_host), is_other) =
+            (self.address_of(peer)?, peer != self.host.job().rank);
+        // SAFETY: the checksum shows that the address is as a worker gave it.
+        let link = unsafe { self.worker.link(&address.worker, is_other) }.map_err(|cause| {
+            ucx::take_log().into_iter().fold(cause, |cause, line| format!("{cause}; {line}"))
+        })?;
+        let paths = link.paths();
+        self.host.log(
+            Level::Info,
+            format_args!("UCX {} reaches rank {peer} by {paths}", ucx::version()),
+        );
+        // UCX's keepalive misses a peer that dies before it answers the first long send to it, one
+        // that its parent has not reaped, and a TCP link that falls silent under traffic.
+        let uses = |interface: &str| {
+            paths.split(' ').any(|path| path.strip_prefix("tcp/") == Some(interface))
         };
-        Ok(Address::decode(address.ok_or("it has not opened mx")?)?.worker.to_vec())
+        self.liveness.watch(peer, &address.whereabouts, same_host, uses);
+        self.next_keepalive.get_or_insert_with(Instant::now);
+        Ok(link)
     }
 
-    /// Gives the endpoint a link, unless it has one.
-    pub(crate) fn link(&mut self, peer: u32) -> Result<(), String> {
-        if self.endpoint(peer).link.is_none() {
-            let address = self.worker_address(peer)?;
-            // SAFETY: the checksum shows that the address is as a worker gave it.
-            let link = unsafe { self.worker.link(&address, peer != self.host.job().rank) }
-                .map_err(|cause| {
-                    ucx::take_log()
-                        .into_iter()
-                        .fold(cause, |cause, line| format!("{cause}; {line}"))
-                })?;
-            self.host.log(
-                log::Level::Info,
-                format_args!("UCX {} reaches rank {peer} by {}", ucx::version(), Paths(&link)),
-            );
-            self.endpoint(peer).link = Some(link);
-            self.next_watch.get_or_insert_with(Instant::now);
-        }
-        Ok(())
-    }
-
-    /// Opens the endpoint if it is closed. UCX queues what is sent while it connects.
-    pub(crate) fn begin(&mut self, peer: u32) {
-        self.read_bulletins();
-        let endpoint = self.endpoint(peer);
-        if endpoint.state != State::Closed {
-            return;
-        }
-        endpoint.session = endpoint.session.max(endpoint.their_session);
-        endpoint.state = State::Opening;
-        self.attention.push(peer);
-        match self.link(peer) {
-            Ok(()) if self.host.job().native_matching => {}
-            Ok(()) => self.notify(peer, OPENED),
-            Err(cause) => self.fail(peer, Failure::Unreachable, cause),
-        }
-    }
-
-    #[cold]
-    pub(crate) fn fail(&mut self, peer: u32, failure: Failure, cause: String) {
-        let endpoint = self.endpoint(peer);
-        match endpoint.state {
-            State::Opening | State::Open => {
-                if !self.failures.iter().any(|&(failed, ..)| failed == peer) {
-                    self.failures.push((peer, failure, cause));
+    /// In offload mode UCX takes messages from anyone, so there is nothing to prove or to wait for.
+    pub(crate) fn begin_unproven(&mut self, peer: u32) {
+        if self.endpoints.is_vacant(peer) {
+            match self.create(peer) {
+                Ok(endpoint) => {
+                    self.endpoints.get_or_insert_with(peer, || endpoint);
+                    self.endpoints.announce_later(peer);
                 }
-                self.endpoint(peer).broken = true;
+                Err(cause) => _ = self.endpoints.fail(peer, Failure::Unreachable, cause),
             }
-            // Only a notice was sent on this link.
-            State::Closed => {
-                endpoint.link.take().into_iter().for_each(|link| self.worker.close(link))
-            }
-            State::Failed => {}
         }
+    }
+
+    /// Closes the link to `peer`, and drops what UCX has offered on it.
+    pub(crate) fn unlink(&mut self, peer: u32) {
+        let mut endpoint =
+            self.endpoints.get_mut(peer).map(|it| (it.link.take(), std::mem::take(&mut it.lanes)));
+        for kept in endpoint.iter_mut().flat_map(|(_, lanes)| lanes.drain()) {
+            if let Kept::Offer(offer) = kept {
+                self.worker.decline(offer);
+            }
+        }
+        let links = [endpoint.and_then(|(link, _)| link), self.contact(peer).link.take()];
+        links.into_iter().flatten().for_each(|link| self.worker.close(link));
     }
 
     #[cold]
     pub(crate) fn link_broke(&mut self, id: usize, code: Code) {
-        let owner = self
-            .endpoints
-            .iter()
-            .find(|(_, e)| e.link.as_ref().is_some_and(|link| link.id() == id));
-        if let Some((peer, _)) = owner {
-            self.fail_unless_ok(peer, code);
-        }
+        let is_it = |link: &Option<Link>| link.as_ref().is_some_and(|link| link.id() == id);
+        let owns = |&(peer, contact): &(u32, &Contact)| {
+            is_it(&contact.link) || self.endpoints.get(peer).is_some_and(|it| is_it(&it.link))
+        };
+        let owner = self.contacts.iter().find(owns).map(|(peer, _)| peer);
+        owner.into_iter().for_each(|peer| self.fail_unless_ok(peer, code));
     }
 
-    /// Fails the linked peers on this host whose processes have ended.
-    pub(crate) fn fail_exited_peers(&mut self) {
-        let pid_of = |peer| {
-            let published = self.host.peer(peer).filter(|published| published.same_host)?;
-            Some(Address::decode(published.addresses.first()?).ok()?.pid)
-        };
-        let linked = self.endpoints.iter().filter(|(_, endpoint)| endpoint.link.is_some());
-        let exited = linked.map(|(peer, _)| peer).filter(|&p| pid_of(p).is_some_and(has_exited));
-        for peer in exited.collect::<Vec<_>>() {
-            self.fail(peer, Failure::Exited, "its process has ended".to_owned());
+    /// Fails the endpoint to `peer`. With none, only greetings have used the link.
+    #[cold]
+    pub(crate) fn break_link(&mut self, peer: u32, cause: String) {
+        if self.endpoints.get(peer).is_some() {
+            self.endpoints.fail(peer, Failure::Broken, cause);
+        } else {
+            self.unlink(peer);
         }
     }
 
@@ -134,28 +118,17 @@ impl Port {
         if !self.is_deaf {
             self.probe.want();
         }
-        let Some(endpoint) = self.endpoints.get_mut(peer).filter(|e| e.state != State::Closed)
-        else {
+        if self.endpoints.is_vacant(peer) {
             return;
-        };
-        let peer_must_be_told = !endpoint.broken && !self.host.job().native_matching;
-        endpoint.state = State::Failed;
-        endpoint.session = endpoint.their_session.max(endpoint.session.saturating_add(1));
-        let link = endpoint.link.take();
+        }
+        let was_well = self.endpoints.fail(peer, Failure::Broken, "it is being closed");
         self.handle_events(upcalls);
         self.forget_failed_cancels();
-        self.drop_stale(peer);
-        link.into_iter().for_each(|link| self.worker.close(link));
+        self.unlink(peer);
         self.drain(peer, upcalls);
         self.being_cut_off.retain(|&other| other != peer);
-        self.failures.retain(|&(failed, ..)| failed != peer);
-        let endpoint = self.endpoint(peer);
-        (endpoint.state, endpoint.broken, endpoint.lanes) =
-            (State::Closed, false, Default::default());
-        self.attention.push(peer);
-        if peer_must_be_told && self.link(peer).is_ok() {
-            self.notify(peer, CLOSED);
-        }
+        self.endpoints.remove(peer);
+        self.part(peer, was_well);
     }
 
     fn tasks_of(&mut self, peer: u32) -> impl Iterator<Item = (usize, &mut Task)> {
@@ -178,10 +151,62 @@ impl Port {
             .map(|(number, task)| (number, std::mem::replace(task, Task::Abandoned)));
         for (number, task) in stuck.collect::<Vec<_>>() {
             self.host.log(
-                log::Level::Debug,
+                Level::Debug,
                 format_args!("UCX has not returned an operation with rank {peer}"),
             );
             self.conclude(task, number, Code::CLOSED, &TagMatch::default(), upcalls);
         }
+    }
+}
+
+impl Greeter for Port {
+    type Endpoint = Endpoint;
+
+    fn parts(&mut self) -> (&mut Handshakes, &mut Endpoints<Endpoint>) {
+        (&mut self.handshakes, &mut self.endpoints)
+    }
+
+    fn create(&mut self, peer: u32) -> Result<Endpoint, String> {
+        Ok(Endpoint { link: Some(self.link(peer)?), ..Endpoint::default() })
+    }
+
+    fn join(&mut self, greeting: &Greeting, epochs: Epochs) -> Result<Joining, String> {
+        if let Some(endpoint) = self.endpoints.get_mut(greeting.sender()) {
+            endpoint.lanes = Lanes::new(greeting, epochs);
+        }
+        Ok(Joining::Done)
+    }
+
+    fn post(&mut self, peer: u32, greeting: Greeting) {
+        if self.endpoints.get(peer).is_none() {
+            self.contact(peer).link = self.link(peer).ok();
+        }
+        let own = self.endpoints.get(peer).and_then(|endpoint| endpoint.link.as_ref());
+        let Some(link) = own.or(self.contacts.get(peer).and_then(|it| it.link.as_ref())) else {
+            return;
+        };
+        let (sealed, (_, slot)) =
+            (greeting.seal(&self.host).unwrap_or_default(), self.operations.next(&self.worker));
+        slot.label = Label::NONE;
+        slot.room(sealed.len()).copy_from_slice(&sealed);
+        let payload: *const [u8] = slot.room(sealed.len());
+        // SAFETY: the slot is occupied until the request ends.
+        match unsafe {
+            self.worker.send_message(
+                link,
+                bytemuck::bytes_of(&slot.label),
+                &*payload,
+                false,
+                &slot.ticket,
+            )
+        } {
+            Started::Pending(request) => self.operations.occupy(Task::Greeting, request),
+            Started::Over(code) => self.fail_unless_ok(peer, code),
+        }
+    }
+
+    fn discard(&mut self, _peer: u32, endpoint: Endpoint) {
+        self.probe.want();
+        endpoint.link.into_iter().for_each(|link| self.worker.close(link));
     }
 }

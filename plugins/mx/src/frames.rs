@@ -6,28 +6,23 @@
 
 use crate::{
     component::MAX_FRAGMENT,
-    endpoint::{BULK, CLOSED, CONTROL, Kept, Label, OPENED, State},
+    endpoint::Kept,
     module::Port,
     operations::Task,
     ucx::{Arrival, Code, Offer, Started},
 };
-use weft_abi::{Failure, Fragment, Header, SendFlags, Status, Upcalls};
+use weft_sdk::{Fragment, Greeter, Greeting, Header, Label, Lane, Status, Upcalls};
 
 /// By lane, the frames that UCX may hold for one peer.
 const MOST_PENDING: [usize; 2] = [64, 4];
 
-pub(crate) fn lane_of(flags: SendFlags) -> usize {
-    if flags.is_bulk() { BULK } else { CONTROL }
-}
-
 impl Port {
     #[inline]
-    pub(crate) fn has_room(&self, peer: u32, lane: usize) -> bool {
-        self.endpoints.get(peer).is_some_and(|endpoint| {
-            endpoint.state == State::Open
-                && !endpoint.broken
-                && endpoint.lanes[lane].pending < MOST_PENDING[lane]
-        })
+    pub(crate) fn has_room(&mut self, peer: u32, lane: Lane) -> bool {
+        let lane = lane as usize;
+        self.endpoints
+            .open(peer)
+            .is_some_and(|endpoint| endpoint.pending[lane] < MOST_PENDING[lane])
     }
 
     /// Sends a frame for which there is room.
@@ -38,7 +33,7 @@ impl Port {
     pub(crate) unsafe fn send_frame(
         &mut self,
         peer: u32,
-        lane: usize,
+        lane: Lane,
         header: &Header,
         payload: *const [u8],
         token: u64,
@@ -46,12 +41,10 @@ impl Port {
         let endpoint = self.endpoints.get_mut(peer).expect("it has room");
         let link = endpoint.link.as_ref().expect("an open endpoint has a link");
         let (_, slot) = self.operations.next(&self.worker);
-        let counts = &mut endpoint.lanes[lane];
-        slot.label = Label::new(header, self.host.job().rank, endpoint.session, lane, counts.sent);
-        counts.sent = counts.sent.wrapping_add(1);
-        let offer = lane == BULK && payload.len() >= self.rendezvous_min;
+        slot.label = endpoint.lanes.next_label(header, lane);
+        let offer = lane == Lane::Bulk && payload.len() >= self.rendezvous_min;
         self.counts.frames_sent += 1;
-        self.counts.frames_offered += u64::from(offer);
+        self.counts.frames_sent_by_rendezvous += u64::from(offer);
         // SAFETY: the slot is occupied until the request ends, and the caller lends the payload.
         match unsafe {
             self.worker.send_message(
@@ -63,7 +56,7 @@ impl Port {
             )
         } {
             Started::Pending(request) => {
-                counts.pending += 1;
+                endpoint.pending[lane as usize] += 1;
                 self.operations.occupy(Task::Frame { peer, lane, token }, request);
                 Status::Pending
             }
@@ -74,126 +67,86 @@ impl Port {
         }
     }
 
-    /// Tells `peer` that our session with it is [`OPENED`], or that the last one is [`CLOSED`].
-    pub(crate) fn notify(&mut self, peer: u32, notice: usize) {
-        let Some(endpoint) = self.endpoints.get(peer) else { return };
-        let Some(link) = &endpoint.link else { return };
-        let (_, slot) = self.operations.next(&self.worker);
-        slot.label =
-            Label::new(&Header::default(), self.host.job().rank, endpoint.session, notice, 0);
-        // SAFETY: the slot is occupied until the request ends.
-        match unsafe {
-            self.worker.send_message(
-                link,
-                bytemuck::bytes_of(&slot.label),
-                &[],
-                false,
-                &slot.ticket,
-            )
-        } {
-            Started::Pending(request) => self.operations.occupy(Task::Notice, request),
-            Started::Over(code) => self.fail_unless_ok(peer, code),
-        }
-    }
-
     /// Lets UCX work. A frame is delivered from UCX's own buffer if it is due and there are
-    /// `upcalls`; otherwise it waits for `attend`.
+    /// `upcalls`; otherwise it waits for `attend`, as a greeting does.
     #[inline(never)]
     pub(crate) fn pump(&mut self, mut upcalls: Option<&mut Upcalls<'_>>) -> bool {
-        let Self { worker, endpoints, host, counts, attention, strays, probe, .. } = self;
+        let Self { worker, endpoints, host, counts, attention, greetings, strays, probe, .. } =
+            self;
         worker.progress(&mut |label, arrival| {
-            let job = host.job();
-            let parsed = Label::parse(label).filter(|label| label.rank() < job.size);
-            let Some(label) = parsed.filter(|label| label.rank() != job.rank) else {
-                match parsed {
-                    Some(own) => probe.note_arrival(&own),
-                    None => counts.frames_rejected += 1,
-                }
-                if let Arrival::Offered(offer) = arrival {
-                    strays.push(offer);
-                }
-                return;
-            };
-            let endpoint = endpoints.get_or_insert_with(label.rank(), Default::default);
-            let kept = match (arrival, &mut upcalls) {
-                (Arrival::Here(payload), Some(upcalls)) if endpoint.expects(&label) => {
-                    endpoint.count_received(&label);
-                    counts.frames_received += 1;
-                    upcalls.deliver(label.rank(), &[Fragment::new(&label.header(), payload)]);
-                    None
-                }
-                (Arrival::Here(payload), _) => Some(Kept::Copy(payload.to_vec())),
-                (Arrival::Offered(offer), _) => Some(Kept::Offer(offer)),
-            };
-            if let Some(kept) = kept {
-                endpoint.their_session = endpoint.their_session.max(label.session());
-                endpoint.waiting.push_back((label, kept));
+            let label = Label::split(label).map_or(&Label::NONE, |(label, _)| label);
+            let peer = label.sender();
+            if let (Arrival::Here(payload), Some(upcalls)) = (&arrival, &mut upcalls)
+                && let Some(endpoint) = endpoints.open(peer)
+                && endpoint.lanes.owns(label)
+                && endpoint.lanes.admit(label)
+            {
+                counts.frames_received += 1;
+                attention.extend(endpoint.lanes.keeps_any().then_some(peer));
+                return upcalls.deliver(peer, &[Fragment::new(&label.header(), payload)]);
             }
-            if !endpoint.waiting.is_empty() && attention.last() != Some(&label.rank()) {
-                attention.push(label.rank());
+            match (endpoints.get_mut(peer).filter(|endpoint| endpoint.lanes.owns(label)), arrival) {
+                (Some(endpoint), arrival) => {
+                    attention.push(peer);
+                    endpoint.lanes.keep(
+                        *label,
+                        match arrival {
+                            Arrival::Here(payload) => Kept::Copy(payload.to_vec()),
+                            Arrival::Offered(offer) => Kept::Offer(offer),
+                        },
+                    );
+                }
+                (None, Arrival::Offered(offer)) => strays.push(offer),
+                (None, Arrival::Here(payload)) => match Greeting::open(payload, host) {
+                    Some(greeting) => greetings.push(greeting),
+                    None => counts.frames_rejected += u64::from(!probe.recognises(payload)),
+                },
             }
         })
     }
 
-    /// Acts on an endpoint's sessions and on its waiting frames.
-    pub(crate) fn attend(&mut self, peer: u32, upcalls: &mut Upcalls<'_>) {
-        let endpoint = self.endpoint(peer);
-        if endpoint.state == State::Closed {
-            endpoint.session = endpoint.session.max(endpoint.their_session);
-            let session = endpoint.session;
-            if endpoint
-                .waiting
-                .iter()
-                .any(|(label, _)| label.session() == session && label.lane() != CLOSED)
-            {
-                self.begin(peer);
-            }
+    /// Acts on the greetings and the frames that `pump` has left.
+    pub(crate) fn attend(&mut self, upcalls: &mut Upcalls<'_>) {
+        while let Some(offer) = self.strays.pop() {
+            self.worker.decline(offer);
         }
-        let endpoint = self.endpoint(peer);
-        if endpoint.state == State::Opening && !(endpoint.broken && endpoint.waiting.is_empty()) {
-            endpoint.state = State::Open;
-            upcalls.connected(peer);
+        for greeting in std::mem::take(&mut self.greetings) {
+            // Its sender may have moved, and we must not answer to the old address.
+            self.read_bulletins();
+            self.hear(&greeting, upcalls);
         }
-        while let Some((label, kept)) = self.endpoint(peer).take_due() {
-            self.counts.frames_received += 1;
-            match kept {
-                Kept::Copy(payload) => {
-                    upcalls.deliver(peer, &[Fragment::new(&label.header(), &payload)])
+        while let Some(peer) = self.attention.pop() {
+            while let Some((label, kept)) = self.take_due(peer) {
+                // A frame that has overtaken the last greeting proves as much.
+                self.endpoints.announce(peer, upcalls);
+                self.counts.frames_received += 1;
+                match kept {
+                    Kept::Copy(payload) => {
+                        upcalls.deliver(peer, &[Fragment::new(&label.header(), &payload)])
+                    }
+                    Kept::Offer(offer) => self.fetch(peer, &label, offer, upcalls),
                 }
-                Kept::Offer(offer) => self.fetch(peer, &label, offer, upcalls),
             }
         }
-        let endpoint = self.endpoint(peer);
-        if endpoint.state == State::Open && endpoint.their_session > endpoint.session {
-            self.fail(peer, Failure::Broken, "the peer has closed its endpoint".to_owned());
-        }
-        self.drop_stale(peer);
     }
 
-    /// Drops the frames of past sessions, and the notices that have been acted on.
-    pub(crate) fn drop_stale(&mut self, peer: u32) {
-        let Some(endpoint) = self.endpoints.get_mut(peer) else { return };
-        for _ in 0..endpoint.waiting.len() {
-            let Some((label, kept)) = endpoint.waiting.pop_front() else { break };
-            let spent = label.lane() == CLOSED
-                || (label.lane() == OPENED
-                    && label.session() == endpoint.session
-                    && endpoint.state != State::Closed);
-            match kept {
-                _ if label.session() >= endpoint.session && !spent => {
-                    endpoint.waiting.push_back((label, kept))
-                }
-                Kept::Offer(offer) => self.worker.decline(offer),
-                Kept::Copy(_) => {}
-            }
-        }
+    fn take_due(&mut self, peer: u32) -> Option<(Label, Kept)> {
+        let may_deliver = !self.endpoints.is_failure_reported(peer);
+        self.endpoints.get_mut(peer).filter(|_| may_deliver)?.lanes.take_due()
+    }
+
+    pub(crate) fn hold_bulk(&mut self, peer: u32, hold: bool) {
+        self.endpoints
+            .get_mut(peer)
+            .into_iter()
+            .for_each(|endpoint| endpoint.lanes.hold_bulk(hold));
     }
 
     fn fetch(&mut self, peer: u32, label: &Label, offer: Offer, upcalls: &mut Upcalls<'_>) {
         let (header, len) = (label.header(), offer.len);
-        if label.lane() != BULK || len > MAX_FRAGMENT {
+        if label.lane() != Lane::Bulk || len > MAX_FRAGMENT {
             self.worker.decline(offer);
-            return self.fail(peer, Failure::Broken, "it sent a malformed frame".to_owned());
+            return self.break_link(peer, "it sent a malformed frame".to_owned());
         }
         let place = upcalls.place(peer, &header, len);
         let (number, slot) = self.operations.next(&self.worker);
@@ -206,7 +159,7 @@ impl Port {
         match unsafe { self.worker.fetch(offer, destination, &slot.ticket) } {
             Started::Pending(request) => {
                 self.operations.occupy(task, request);
-                self.endpoint(peer).lanes[BULK].fetching = true;
+                self.hold_bulk(peer, true);
             }
             Started::Over(code) => self.conclude(task, number, code, &Default::default(), upcalls),
         }
@@ -216,7 +169,7 @@ impl Port {
     #[inline]
     pub(crate) fn fail_unless_ok(&mut self, peer: u32, code: Code) {
         if code != Code::OK {
-            self.fail(peer, Failure::Broken, format!("UCX reports \"{code}\""));
+            self.break_link(peer, format!("UCX reports \"{code}\""));
         }
     }
 }

@@ -11,32 +11,25 @@ mod component;
 mod connection;
 mod endpoint;
 mod frames;
-mod liveness;
 mod module;
 mod operations;
 mod probe;
 mod recovery;
 mod tagged;
 mod ucx;
-mod wait_set;
 
-weft_abi::export!(component::Mx);
+weft_sdk::export!(component::Mx);
 
 /// The parsers of foreign bytes, for fuzzing.
 #[cfg(fuzzing)]
 pub mod fuzz {
     /// A published address.
     pub fn address(data: &[u8]) {
-        let _ = crate::address::Address::decode(data);
+        weft_sdk::fuzz::address::<crate::address::Address>(data);
     }
 
     /// A datagram from another process on the host.
     pub fn bulletin(data: &[u8]) {
-        crate::bulletin::Bulletin::open(data, &[0; weft_abi::raw::SECRET_LEN]);
-    }
-
-    /// The label of an active message.
-    pub fn label(data: &[u8]) {
-        crate::endpoint::Label::parse(data);
+        crate::bulletin::Bulletin::open(data, &[0; weft_sdk::raw::SECRET_LEN]);
     }
 }

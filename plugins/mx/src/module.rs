@@ -3,17 +3,16 @@
 use crate::{
     address::Address,
     bulletin::Board,
-    endpoint::{BULK, Endpoint, State},
-    frames::lane_of,
+    endpoint::{Contact, Endpoint},
     operations::{Operations, Task},
     probe::Probe,
     ucx::{self, Code, Event, Offer, Setting, Worker},
-    wait_set::WaitSet,
 };
 use std::time::{Duration, Instant};
-use weft_abi::{
-    Capabilities, Description, Failure, Fragment, Header, Host, Module, PeerTable, SendFlags,
-    Sleep, Status, TagMatch, Upcalls,
+use weft_sdk::{
+    Address as _, Capabilities, Description, Endpoints, Fragment, Greeter, Greeting, Handshakes,
+    Header, Host, Level, Liveness, Module, PeerTable, PollSet, SendFlags, Sleep, Status, TagMatch,
+    Upcalls,
     raw::{self, Tagged},
 };
 
@@ -22,33 +21,31 @@ const CALLS_FOR_KEEPALIVE: usize = 64;
 /// Nothing wakes us when a reader has room for our bulletin again.
 const BULLETIN_RETRY: Duration = Duration::from_millis(20);
 
-#[derive(Default)]
-pub(crate) struct Counts {
-    pub(crate) frames_sent: u64,
-    pub(crate) frames_offered: u64,
-    pub(crate) frames_received: u64,
-    pub(crate) frames_rejected: u64,
-    pub(crate) tagged_sends: u64,
-    pub(crate) tagged_receives: u64,
+weft_sdk::counters! {
+    pub(crate) struct Counts {
+        frames_sent, frames_sent_by_rendezvous, frames_received, frames_rejected, tagged_sends, tagged_receives,
+    }
 }
 
 /// The worker is dropped before the slots that it may point into.
 pub(crate) struct Port {
     pub(crate) worker: Worker,
     pub(crate) operations: Operations,
-    pub(crate) endpoints: PeerTable<Endpoint>,
-    /// The peers for `attend`.
+    pub(crate) endpoints: Endpoints<Endpoint>,
+    pub(crate) contacts: PeerTable<Contact>,
+    pub(crate) handshakes: Handshakes,
+    pub(crate) liveness: Liveness,
+    /// For `attend`: the peers with frames that may be due, greetings, and offers of no endpoint.
     pub(crate) attention: Vec<u32>,
-    /// Offers that came from no rank.
+    pub(crate) greetings: Vec<Greeting>,
     pub(crate) strays: Vec<Offer>,
-    /// Those that the host has yet to hear of.
-    pub(crate) failures: Vec<(u32, Failure, String)>,
     events: Vec<Event>,
     /// None until the first link.
-    pub(crate) next_watch: Option<Instant>,
+    pub(crate) next_keepalive: Option<Instant>,
     pub(crate) host: Host,
     pub(crate) address: Vec<u8>,
-    pub(crate) wait_set: WaitSet,
+    /// It outlasts any worker.
+    pub(crate) poll_set: PollSet,
     pub(crate) probe: Probe,
     pub(crate) board: Board,
     /// How many workers have been found blocked.
@@ -76,38 +73,41 @@ struct LastWords(Host);
 
 impl Drop for LastWords {
     fn drop(&mut self) {
-        relay_log(self.0, log::Level::Debug);
+        relay_log(&self.0, Level::Debug);
     }
 }
 
-fn relay_log(host: Host, level: log::Level) {
+fn relay_log(host: &Host, level: Level) {
     for line in ucx::take_log() {
         host.log(level, format_args!("{line}"));
     }
 }
 
 impl Port {
-    pub(crate) fn open(host: Host, settings: &[Setting]) -> Result<Self, String> {
+    pub(crate) fn open(host: &Host, settings: &[Setting]) -> Result<Self, String> {
         let worker = Worker::new(settings, host.job().size)?;
-        let address = Self::address_of(&worker)?;
+        let liveness = Liveness::open(host, |_| true)?;
+        let poll_set = PollSet::new().map_err(|error| format!("making a poll set: {error}"))?;
+        let address = Self::enlist(&worker, &liveness, &poll_set)?;
         let board =
-            Board::new(&address).map_err(|error| format!("opening a Unix socket: {error}"))?;
-        let wait_set = WaitSet::new()?;
-        wait_set.add(worker.wait_fd()?)?;
-        wait_set.add(&board)?;
-        relay_log(host, log::Level::Warn);
+            Board::new(&address).and_then(|board| Ok(poll_set.add(&board, 0).map(|()| board)?));
+        let board = board.map_err(|error| format!("opening a Unix socket: {error}"))?;
+        relay_log(host, Level::Warn);
         Ok(Self {
             worker,
             operations: Operations::default(),
-            endpoints: PeerTable::default(),
+            endpoints: Endpoints::default(),
+            contacts: PeerTable::default(),
+            handshakes: Handshakes::new(host)?,
+            liveness,
             attention: Vec::new(),
+            greetings: Vec::new(),
             strays: Vec::new(),
-            failures: Vec::new(),
             events: Vec::new(),
-            next_watch: None,
-            host,
+            next_keepalive: None,
+            host: host.clone(),
             address,
-            wait_set,
+            poll_set,
             probe: Probe::default(),
             board,
             generation: 0,
@@ -118,12 +118,21 @@ impl Port {
             fragment: host.size("fragment_size"),
             rendezvous_min: host.size("rendezvous_min"),
             counts: Counts::default(),
-            _last_words: LastWords(host),
+            _last_words: LastWords(host.clone()),
         })
     }
 
-    pub(crate) fn address_of(worker: &Worker) -> Result<Vec<u8>, String> {
-        let address = Address { pid: std::process::id(), worker: &worker.address()? }.encode();
+    /// Lets a new worker end the host's sleep, and gives the address to publish for it.
+    pub(crate) fn enlist(
+        worker: &Worker,
+        liveness: &Liveness,
+        poll_set: &PollSet,
+    ) -> Result<Vec<u8>, String> {
+        poll_set
+            .add(worker.wait_fd()?, 0)
+            .map_err(|error| format!("watching UCX's descriptor: {error}"))?;
+        let address =
+            Address { worker: worker.address()?, whereabouts: liveness.whereabouts() }.encode();
         if address.len() > raw::MAX_ADDRESS {
             return Err(format!(
                 "UCX's address takes {} bytes, more than {}: name fewer devices in transport.mx.devices",
@@ -134,13 +143,13 @@ impl Port {
         Ok(address)
     }
 
-    /// How often UCX and `fail_exited_peers` check that the peers are alive.
-    pub(crate) fn watch_period(host: Host) -> Duration {
-        Duration::from_millis((host.job().link_timeout_ms / 3).max(10).into())
+    /// How often UCX checks that the peers are alive.
+    pub(crate) fn watch_period(host: &Host) -> Duration {
+        (host.link_timeout() / 3).max(Duration::from_millis(10))
     }
 
-    pub(crate) fn endpoint(&mut self, peer: u32) -> &mut Endpoint {
-        self.endpoints.get_or_insert_with(peer, Endpoint::default)
+    pub(crate) fn contacted(&self) -> Vec<u32> {
+        self.contacts.iter().map(|(peer, _)| peer).collect()
     }
 
     /// Tells the host that an operation has ended. Its memory was in the slot `number`.
@@ -162,16 +171,19 @@ impl Port {
                 upcalls.tagged_completed(token, code.of_send(), found)
             }
             Task::Frame { peer, lane, token } => {
-                self.endpoint(peer).lanes[lane].pending -= 1;
+                self.endpoints
+                    .get_mut(peer)
+                    .into_iter()
+                    .for_each(|it| it.pending[lane as usize] -= 1);
                 upcalls.completed(token, code.of_send());
             }
             Task::Fetch { peer, header, len, placed } => {
-                let endpoint = self.endpoint(peer);
                 // After a lost frame, those behind it must not be delivered.
-                endpoint.lanes[BULK].fetching = code != Code::OK;
+                let is_open = self.endpoints.open(peer).is_some();
+                self.hold_bulk(peer, code != Code::OK || !is_open);
                 if placed {
                     upcalls.placed(peer, &header, len, code.of_send());
-                } else if code == Code::OK && endpoint.state == State::Open {
+                } else if code == Code::OK && is_open {
                     upcalls.deliver(
                         peer,
                         &[Fragment::new(&header, self.operations.slot(number).room(len))],
@@ -179,7 +191,7 @@ impl Port {
                 }
                 self.attention.push(peer);
             }
-            Task::Notice | Task::Abandoned => {}
+            Task::Greeting | Task::Abandoned => {}
         }
         if let Some(peer) = task.peer() {
             self.fail_unless_ok(peer, code);
@@ -203,45 +215,36 @@ impl Port {
     }
 
     #[inline]
-    fn has_chores(&self) -> bool {
-        !(self.attention.is_empty() && self.failures.is_empty() && self.strays.is_empty())
+    fn has_pending_work(&self) -> bool {
+        !(self.attention.is_empty() && self.greetings.is_empty() && self.strays.is_empty())
+            || self.endpoints.owes_upcalls()
     }
 
-    fn do_chores(&mut self, upcalls: &mut Upcalls<'_>) {
-        while let Some(offer) = self.strays.pop() {
-            self.worker.decline(offer);
-        }
-        let failures = std::mem::take(&mut self.failures);
-        if !failures.is_empty() {
+    fn do_pending_work(&mut self, upcalls: &mut Upcalls<'_>) {
+        self.attend(upcalls);
+        while let Some(peer) = self.next_failure(upcalls) {
             // Frames that arrived before a failure come first. Other peers may never pause.
             let _ = (0..1024).take_while(|_| self.pump(Some(upcalls))).count();
-        }
-        while let Some(peer) = self.attention.pop() {
-            self.attend(peer, upcalls);
-        }
-        for (peer, failure, cause) in failures {
-            self.failures.retain(|&(failed, ..)| failed != peer);
-            self.endpoint(peer).state = State::Failed;
-            upcalls.failed(peer, failure, &cause);
+            self.attend(upcalls);
+            self.endpoints.report_failure(peer, upcalls);
         }
     }
 
     fn watch(&mut self, upcalls: &mut Upcalls<'_>) {
         if ucx::has_log() {
-            relay_log(self.host, log::Level::Warn);
+            relay_log(&self.host, Level::Warn);
         }
         self.read_bulletins();
         self.board.retry();
         self.check_queue(upcalls);
-        if let Some(due) = self.next_watch
-            && let now = Instant::now()
-            && due <= now
-        {
-            self.next_watch = Some(now + Self::watch_period(self.host));
+        let now = Instant::now();
+        self.repeat_hellos(now);
+        self.liveness.check(now, &mut self.endpoints);
+        if self.next_keepalive.is_some_and(|due| due <= now) {
+            self.next_keepalive = Some(now + Self::watch_period(&self.host));
             for _ in 0..CALLS_FOR_KEEPALIVE {
                 self.pump(Some(upcalls));
             }
-            self.fail_exited_peers();
         }
     }
 
@@ -251,10 +254,10 @@ impl Port {
         if thorough {
             self.watch(upcalls);
         }
-        let worked = self.worker.has_events() || self.has_chores();
+        let worked = self.worker.has_events() || self.has_pending_work();
         self.handle_events(upcalls);
-        if self.has_chores() {
-            self.do_chores(upcalls);
+        if self.has_pending_work() {
+            self.do_pending_work(upcalls);
         }
         worked
     }
@@ -277,16 +280,17 @@ impl Module for Port {
                 zero_copy_min: 0,
                 max_transfer: 0,
             },
-            wait_fd: Some(self.wait_set.fd()),
+            wait_fd: self.poll_set.wait_fd(),
         }
     }
 
     fn reach(&mut self, peer: u32) -> Result<(), String> {
-        self.worker_address(peer).map(drop)
+        self.address_of(peer).map(drop)
     }
 
     fn connect(&mut self, peer: u32) {
-        self.begin(peer);
+        self.read_bulletins();
+        if self.offloads { self.begin_unproven(peer) } else { self.begin(peer) }
     }
 
     fn disconnect(&mut self, peer: u32, upcalls: &mut Upcalls<'_>) {
@@ -295,7 +299,7 @@ impl Module for Port {
 
     #[inline]
     fn reserve(&mut self, peer: u32, flags: SendFlags, len: usize) -> Option<&mut [u8]> {
-        self.has_room(peer, lane_of(flags)).then(|| self.operations.next(&self.worker).1.room(len))
+        self.has_room(peer, flags.into()).then(|| self.operations.next(&self.worker).1.room(len))
     }
 
     #[inline]
@@ -309,11 +313,11 @@ impl Module for Port {
     ) -> Status {
         let payload: *const [u8] = self.operations.next(&self.worker).1.room(len);
         // SAFETY: the payload is in the slot that a pending frame occupies.
-        unsafe { self.send_frame(peer, lane_of(flags), header, payload, token) }
+        unsafe { self.send_frame(peer, flags.into(), header, payload, token) }
     }
 
     #[inline]
-    fn send(
+    unsafe fn send_lent(
         &mut self,
         peer: u32,
         flags: SendFlags,
@@ -321,11 +325,11 @@ impl Module for Port {
         payload: &[u8],
         token: u64,
     ) -> Status {
-        if !self.has_room(peer, lane_of(flags)) {
+        if !self.has_room(peer, flags.into()) {
             return Status::Busy;
         }
         // SAFETY: the host lends a pending frame's payload.
-        unsafe { self.send_frame(peer, lane_of(flags), header, payload, token) }
+        unsafe { self.send_frame(peer, flags.into(), header, payload, token) }
     }
 
     #[inline(always)]
@@ -334,39 +338,43 @@ impl Module for Port {
             true => self.pump_tagged(upcalls),
             false => self.pump(Some(upcalls)),
         };
-        if thorough || self.worker.has_events() || self.has_chores() {
+        if thorough || self.worker.has_events() || self.has_pending_work() {
             return self.follow_up(upcalls, thorough) | worked;
         }
         worked
     }
 
     fn arm(&mut self) -> Sleep {
-        if self.has_chores() || !self.worker.arm() {
+        if self.has_pending_work() || !self.worker.arm() {
             return Sleep::No;
         }
         let retry = self.board.must_retry().then(|| Instant::now() + BULLETIN_RETRY);
-        let due = [self.next_watch, self.probe.due(), retry].into_iter().flatten().min();
-        due.map_or(Sleep::UntilReadable, |due| {
-            Sleep::AtMost(due.saturating_duration_since(Instant::now()))
-        })
+        let due = [
+            self.next_keepalive,
+            self.liveness.deadline(),
+            self.handshakes.deadline(),
+            self.probe.due(),
+            retry,
+        ];
+        due.into_iter().fold(Sleep::UntilReadable, Sleep::until)
     }
 
     fn counters(&self, emit: &mut dyn FnMut(&str, u64)) {
-        emit("frames_sent", self.counts.frames_sent);
-        emit("frames_sent_by_rendezvous", self.counts.frames_offered);
-        emit("frames_received", self.counts.frames_received);
-        emit("frames_rejected", self.counts.frames_rejected);
-        emit("tagged_sends", self.counts.tagged_sends);
-        emit("tagged_receives", self.counts.tagged_receives);
+        self.counts.emit(emit);
     }
 
     #[inline]
-    fn tagged_send(&mut self, peer: u32, synchronous: bool, message: &Tagged) -> Status {
+    unsafe fn tagged_send(&mut self, peer: u32, synchronous: bool, message: &Tagged) -> Status {
         self.send_tagged(peer, synchronous, message)
     }
 
     #[inline]
-    fn tagged_receive(&mut self, message: &Tagged, claim: u64, found: &mut TagMatch) -> Status {
+    unsafe fn tagged_receive(
+        &mut self,
+        message: &Tagged,
+        claim: u64,
+        found: &mut TagMatch,
+    ) -> Status {
         self.receive_tagged(message, claim, found)
     }
 
@@ -381,12 +389,7 @@ impl Module for Port {
 
 impl Drop for Port {
     fn drop(&mut self) {
-        let peers: Vec<_> = self.endpoints.iter().map(|(peer, _)| peer).collect();
-        for peer in peers {
-            self.endpoint(peer).session = u32::MAX;
-            self.drop_stale(peer);
-            self.endpoint(peer).link.take().into_iter().for_each(|link| self.worker.close(link));
-        }
+        self.contacted().into_iter().for_each(|peer| self.unlink(peer));
         for (task, request) in self.operations.drain() {
             if matches!(task, Task::TaggedReceive { .. }) {
                 self.worker.cancel(&request);

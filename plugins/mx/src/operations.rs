@@ -1,23 +1,18 @@
 //! The operations that UCX is working on.
 
-use crate::{
-    endpoint::Label,
-    ucx::{Request, Ticket, Worker},
-};
-use bytemuck::Zeroable;
+use crate::ucx::{Request, Ticket, Worker};
 use slab::Slab;
-use weft_abi::Header;
+use weft_sdk::{Header, Label, Lane};
 
 /// What to do when an operation ends.
 #[derive(Clone, Copy)]
 pub(crate) enum Task {
     Frame {
         peer: u32,
-        lane: usize,
+        lane: Lane,
         token: u64,
     },
-    /// Tells a peer of a session.
-    Notice,
+    Greeting,
     /// Takes an offered frame, into the host's memory if `placed`, or else into the slot's.
     Fetch {
         peer: u32,
@@ -44,7 +39,7 @@ impl Task {
             Self::Frame { peer, .. } | Self::Fetch { peer, .. } | Self::TaggedSend { peer, .. } => {
                 Some(peer)
             }
-            Self::Notice | Self::TaggedReceive { .. } | Self::Abandoned => None,
+            Self::Greeting | Self::TaggedReceive { .. } | Self::Abandoned => None,
         }
     }
 }
@@ -90,7 +85,7 @@ impl Operations {
     #[cold]
     fn grow(&mut self, worker: &Worker) {
         let ticket = worker.ticket(self.slots.len());
-        self.slots.push(Box::new(Slot { ticket, label: Label::zeroed(), buffer: Vec::new() }));
+        self.slots.push(Box::new(Slot { ticket, label: Label::NONE, buffer: Vec::new() }));
     }
 
     /// Takes the slot that `next` gave.

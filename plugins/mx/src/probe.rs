@@ -4,12 +4,9 @@
 //! between, the reader waits at that place for ever, and UCX reports nothing. So after a failure
 //! a second worker of ours sends the first a message, which queues behind all that the dead wrote.
 
-use crate::{
-    endpoint::{CONTROL, Label},
-    ucx::{Link, Ticket, Worker},
-};
+use crate::ucx::{Link, Ticket, Worker};
 use std::time::{Duration, Instant};
-use weft_abi::Header;
+use weft_sdk::Label;
 
 /// One probe serves all the failures of this long.
 const DELAY: Duration = Duration::from_millis(100);
@@ -20,7 +17,7 @@ const FEWEST_ROUNDS: u32 = 100;
 struct Scout {
     worker: Worker,
     link: Link,
-    loan: Box<(Label, Ticket)>,
+    loan: Box<(Label, [u8; 4], Ticket)>,
 }
 
 impl Scout {
@@ -28,15 +25,17 @@ impl Scout {
         let mut worker = target.sibling()?;
         // SAFETY: the address is as the worker has just given it.
         let link = unsafe { worker.link(&target.address()?, true) }?;
-        let loan = Box::new((bytemuck::Zeroable::zeroed(), worker.ticket(0)));
+        let loan = Box::new((Label::NONE, [0; 4], worker.ticket(0)));
         Ok(Self { worker, link, loan })
     }
 
-    fn send(&mut self, label: Label) {
-        self.loan.0 = label;
-        let (label, ticket) = (bytemuck::bytes_of(&self.loan.0), &self.loan.1);
+    fn send(&mut self, number: u32) {
+        self.loan.1 = number.to_ne_bytes();
+        let (label, number, ticket) = &*self.loan;
         // SAFETY: the loan outlives the worker. Only the arrival matters, so the request is freed.
-        drop(unsafe { self.worker.send_message(&self.link, label, &[], false, ticket) });
+        drop(unsafe {
+            self.worker.send_message(&self.link, bytemuck::bytes_of(label), number, false, ticket)
+        });
     }
 }
 
@@ -59,8 +58,11 @@ impl Probe {
         self.wanted.get_or_insert_with(|| Instant::now() + DELAY);
     }
 
-    pub(crate) fn note_arrival(&mut self, label: &Label) {
-        self.arrived = self.arrived.max(label.session());
+    /// Whether a payload that is neither a frame nor a greeting is the scout's.
+    pub(crate) fn recognises(&mut self, payload: &[u8]) -> bool {
+        let is_ours = self.is_on_its_way() && payload == self.sent.to_ne_bytes();
+        self.arrived += u32::from(is_ours);
+        is_ours
     }
 
     #[inline]
@@ -74,7 +76,7 @@ impl Probe {
     }
 
     /// Lets the scout work. The caller then lets `target` work, and calls `end_round`.
-    pub(crate) fn begin_round(&mut self, target: &Worker, rank: u32) -> Result<(), String> {
+    pub(crate) fn begin_round(&mut self, target: &Worker) -> Result<(), String> {
         if !self.is_on_its_way() {
             self.wanted = None;
             let scout = match &mut self.scout {
@@ -82,7 +84,7 @@ impl Probe {
                 absent => absent.insert(Scout::new(target)?),
             };
             (self.sent, self.idle_rounds) = (self.sent + 1, 0);
-            scout.send(Label::new(&Header::default(), rank, self.sent, CONTROL, 0));
+            scout.send(self.sent);
         }
         self.next_round = Some(Instant::now() + ROUND);
         if let Some(scout) = &mut self.scout {

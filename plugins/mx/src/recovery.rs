@@ -5,14 +5,13 @@
 
 use crate::{
     bulletin::Bulletin,
-    endpoint::State,
     module::Port,
     operations::Operations,
     probe::Probe,
     ucx::{Code, Worker},
 };
 use std::time::Instant;
-use weft_abi::{Failure, TagMatch, Upcalls};
+use weft_sdk::{Failure, Level, Module, TagMatch, Upcalls};
 
 /// Strangers may never pause.
 const MOST_BULLETINS_AT_ONCE: usize = 64;
@@ -26,12 +25,12 @@ impl Port {
         if self.probe.due().is_none_or(|due| Instant::now() < due) {
             return;
         }
-        if let Err(cause) = self.probe.begin_round(&self.worker, self.host.job().rank) {
+        if let Err(cause) = self.probe.begin_round(&self.worker) {
             let line = format_args!("cannot check UCX's queue after a peer's failure: {cause}");
-            return self.host.log(log::Level::Warn, line);
+            return self.host.log(Level::Warn, line);
         }
         let worked = self.pump(Some(upcalls));
-        if self.probe.end_round(worked, Self::watch_period(self.host)) {
+        if self.probe.end_round(worked, Self::watch_period(&self.host)) {
             self.probe = Probe::default();
             self.give_up_worker(upcalls);
         }
@@ -39,12 +38,12 @@ impl Port {
 
     #[cold]
     fn give_up_worker(&mut self, upcalls: &mut Upcalls<'_>) {
-        let (host, rank) = (self.host, self.host.job().rank);
+        let (host, rank) = (self.host.clone(), self.host.job().rank);
         let (neighbours, readers): (Vec<_>, Vec<_>) = (0..host.job().size)
             .filter(|&peer| peer != rank)
             .filter_map(|peer| {
                 let published = host.peer(peer).filter(|published| published.same_host)?;
-                Some((peer, published.addresses.first()?.to_vec()))
+                Some((peer, published.addresses.first()?.clone()))
             })
             .unzip();
         let successor = match host.job().native_matching {
@@ -54,12 +53,12 @@ impl Port {
         self.generation += 1;
         let address = match successor {
             Ok((worker, address)) => {
-                host.log(log::Level::Warn, format_args!("{}: opening a new one", blocked(rank)));
+                host.log(Level::Warn, format_args!("{}: opening a new one", blocked(rank)));
                 self.replace_worker(worker, upcalls);
                 address
             }
             Err(cause) => {
-                host.log(log::Level::Error, format_args!("{}: {cause}", blocked(rank)));
+                host.log(Level::Error, format_args!("{}: {cause}", blocked(rank)));
                 neighbours.into_iter().for_each(|peer| self.cut_off(peer, rank));
                 self.is_deaf = true;
                 Vec::new()
@@ -73,20 +72,16 @@ impl Port {
 
     fn successor(&self) -> Result<(Worker, Vec<u8>), String> {
         let worker = self.worker.sibling()?;
-        let address = Self::address_of(&worker)?;
-        self.wait_set.add(worker.wait_fd()?)?;
+        let address = Self::enlist(&worker, &self.liveness, &self.poll_set)?;
         Ok((worker, address))
     }
 
     /// Fails every endpoint, and ends every operation.
     fn replace_worker(&mut self, worker: Worker, upcalls: &mut Upcalls<'_>) {
         self.handle_events(upcalls);
-        let peers: Vec<_> = self.endpoints.iter().map(|(peer, _)| peer).collect();
-        for peer in peers {
-            self.fail(peer, Failure::Broken, blocked(self.host.job().rank));
-            let endpoint = self.endpoint(peer);
-            endpoint.waiting.clear();
-            endpoint.link.take().into_iter().for_each(|link| self.worker.close(link));
+        for peer in self.contacted() {
+            self.break_link(peer, blocked(self.host.job().rank));
+            self.unlink(peer);
         }
         self.strays.clear();
         let tasks: Vec<_> = self.operations.drain().map(|(task, _request)| task).collect();
@@ -101,13 +96,9 @@ impl Port {
     /// Fails a peer for good, whether or not it has been used: the host may be waiting for it.
     fn cut_off(&mut self, peer: u32, blocked_rank: u32) {
         // Closing a link ends the transfers that UCX began with that peer by itself.
-        let _ = self.link(peer);
-        let endpoint = self.endpoint(peer);
-        endpoint.blocked_rank = Some(blocked_rank);
-        if endpoint.state == State::Closed {
-            endpoint.state = State::Opening;
-        }
-        self.fail(peer, Failure::Unreachable, blocked(blocked_rank));
+        self.connect(peer);
+        self.contact(peer).blocked_rank = Some(blocked_rank);
+        self.endpoints.fail(peer, Failure::Unreachable, blocked(blocked_rank));
         self.being_cut_off.push(peer);
     }
 
@@ -132,17 +123,15 @@ impl Port {
 
     #[cold]
     fn heed(&mut self, Bulletin { rank, generation, address }: Bulletin) {
-        let endpoint = self.endpoint(rank);
-        if generation <= endpoint.generation {
+        let contact = self.contact(rank);
+        if generation <= contact.generation {
             return;
         }
-        endpoint.generation = generation;
+        contact.generation = generation;
         if address.is_empty() {
             return self.cut_off(rank, rank);
         }
-        endpoint.new_address = Some(address);
-        if endpoint.link.is_some() {
-            self.fail(rank, Failure::Broken, blocked(rank));
-        }
+        contact.new_address = Some(address);
+        self.break_link(rank, blocked(rank));
     }
 }

@@ -6,7 +6,7 @@ use crate::{
     operations::Task,
     ucx::{Code, Started},
 };
-use weft_abi::{Status, TagMatch, Upcalls, raw::Tagged};
+use weft_sdk::{Greeter, Level, Status, TagMatch, Upcalls, raw::Tagged};
 
 /// A shorter message fits one of UCX's buffers, and so arrives whole or not at all.
 pub(crate) const RENDEZVOUS_FROM: usize = 8000;
@@ -19,7 +19,7 @@ impl Port {
     pub(crate) fn send_tagged(&mut self, peer: u32, synchronous: bool, message: &Tagged) -> Status {
         if !synchronous
             && message.len <= LONGEST_AT_ONCE
-            && let Some(Endpoint { broken: false, link: Some(link), .. }) = self.endpoints.get(peer)
+            && let Some(Endpoint { link: Some(link), .. }) = self.endpoints.live(peer)
             // SAFETY: the host lends the message.
             && unsafe { self.worker.try_send_tagged(link, message) }
         {
@@ -31,8 +31,8 @@ impl Port {
 
     #[inline(never)]
     fn send_with_request(&mut self, peer: u32, synchronous: bool, message: &Tagged) -> Status {
-        let usable = self.endpoints.get(peer).filter(|endpoint| !endpoint.broken);
-        let Some(link) = usable.and_then(|endpoint| endpoint.link.as_ref()) else {
+        let Some(link) = self.endpoints.live(peer).and_then(|endpoint| endpoint.link.as_ref())
+        else {
             return self.send_unlinked(peer, synchronous, message);
         };
         let (_, slot) = self.operations.next(&self.worker);
@@ -53,16 +53,17 @@ impl Port {
     /// The host does not connect to its own rank, so the first send to it does.
     #[cold]
     fn send_unlinked(&mut self, peer: u32, synchronous: bool, message: &Tagged) -> Status {
-        if peer != self.host.job().rank {
+        if peer != self.host.job().rank || !self.endpoints.is_vacant(peer) {
             return Status::Aborted;
         }
-        match self.link(peer) {
-            Ok(()) => self.send_with_request(peer, synchronous, message),
+        match self.create(peer) {
+            Ok(endpoint) => {
+                self.endpoints.open_own(peer, endpoint);
+                self.send_with_request(peer, synchronous, message)
+            }
             Err(cause) => {
-                self.host.log(
-                    log::Level::Error,
-                    format_args!("cannot send to this rank itself: {cause}"),
-                );
+                self.host
+                    .log(Level::Error, format_args!("cannot send to this rank itself: {cause}"));
                 Status::Aborted
             }
         }

@@ -1,8 +1,7 @@
 //! The passive side of connecting: checks each request, and adds its ring to the poll set.
 
 use crate::{
-    address::Address,
-    directory::Directory,
+    directory::{Directory, Neighbour},
     endpoints::Endpoints,
     limit::explain,
     listener::{ConnectionRequest, Listener},
@@ -14,7 +13,7 @@ use crate::{
 };
 use rustix::{fd::OwnedFd, io::Result};
 use std::time::Instant;
-use weft_abi::{Failure, Host, Upcalls, raw};
+use weft_sdk::{Failure, Host, Upcalls, raw};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum State {
@@ -29,14 +28,18 @@ enum State {
 struct Incoming {
     queue: RecvQueue,
     heap: PeerHeap,
-    address: Address,
+    neighbour: Neighbour,
 }
 
 impl Incoming {
-    fn map(peer: u32, address: Address, [ring, heap]: [OwnedFd; 2]) -> Result<Self> {
+    fn map(peer: u32, neighbour: Neighbour, [ring, heap]: [OwnedFd; 2]) -> Result<Self> {
         let ring = File::adopt(ring)?;
         let heap = PeerHeap::open(&File::adopt(heap)?)?;
-        Ok(Self { queue: RecvQueue::new(Consumer::new(Segment::map(&ring)?), peer), heap, address })
+        Ok(Self {
+            queue: RecvQueue::new(Consumer::new(Segment::map(&ring)?), peer),
+            heap,
+            neighbour,
+        })
     }
 }
 
@@ -86,11 +89,11 @@ impl Acceptor {
         };
         let cause = explain("take a peer's ring", error);
         if self.state == State::Accepting {
-            self.host.log(log::Level::Warn, format_args!("{cause}"));
+            self.host.log(weft_sdk::Level::Warn, format_args!("{cause}"));
             self.state = State::Stalled(Instant::now());
         }
         if let State::Stalled(since) = self.state
-            && since.elapsed().as_millis() >= self.host.job().link_timeout_ms.into()
+            && since.elapsed() >= self.host.link_timeout()
         {
             self.state = State::Down;
             poll_set.clear();
@@ -131,15 +134,14 @@ impl Acceptor {
         upcalls: &mut Upcalls<'_>,
     ) {
         let ConnectionRequest { rank: peer, pid, files } = request;
-        let Some(address) = self.directory.authenticate(peer, pid) else {
+        let Some(neighbour) = self.directory.authenticate(peer, pid) else {
             self.strangers += 1;
             return;
         };
-        match Incoming::map(peer, address, files) {
+        match Incoming::map(peer, neighbour, files) {
             Ok(incoming) => self.establish(incoming, endpoints, poll_set, upcalls),
             Err(error) => {
-                endpoints.get_or_open(peer, address);
-                endpoints.fail(peer, Failure::Unreachable, &explain("map its ring", error));
+                endpoints.fail(peer, Failure::Unreachable, &explain("map its ring", error))
             }
         }
     }
@@ -156,18 +158,19 @@ impl Acceptor {
         if closed && !ring.has_entry() {
             return;
         }
-        let endpoint = endpoints.get_or_open(peer, incoming.address);
+        let has_failed = endpoints.table().is_failure_reported(peer);
+        let endpoint = endpoints.get_or_open(peer, incoming.neighbour);
         let is_reconnect = poll_set.find(peer).is_some()
-            || endpoint.is_failure_reported()
+            || has_failed
             || (endpoint.is_closed_by_peer() && !closed);
         if is_reconnect {
             endpoints.note_disconnect(peer);
             return self.deferred.push(incoming);
         }
         endpoint.buffers().attach(incoming.heap);
-        endpoint.report_connected(peer, upcalls);
+        endpoints.table().announce(peer, upcalls);
         poll_set.insert(incoming.queue);
-        endpoints.join_rings(self.host.job().rank, peer, poll_set);
+        endpoints.join_rings(peer, poll_set);
         if closed {
             endpoints.note_disconnect(peer);
         }

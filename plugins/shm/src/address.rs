@@ -1,20 +1,25 @@
 //! What a module publishes.
 
-use bytemuck::{Pod, Zeroable};
 use rustix::{io::Result, net::SocketAddrUnix, process};
+use serde::{Deserialize, Serialize};
 
 /// The version of all that two processes share: addresses, hellos, segments and keys.
-pub(crate) const LAYOUT_VERSION: u32 = 3;
+pub(crate) const LAYOUT_VERSION: u8 = 4;
 
-/// It is only used on the host that made it, so it is in that host's byte order.
-#[repr(C)]
-#[derive(Clone, Copy, Pod, Zeroable)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 pub(crate) struct Address {
-    version: u32,
     pub(crate) user: u32,
     pub(crate) pid: i32,
     /// Random, so that nobody can take the sockets' names first.
     name: [u8; 12],
+}
+
+impl weft_sdk::Address for Address {
+    const VERSION: u8 = LAYOUT_VERSION;
+
+    fn is_valid(&self) -> bool {
+        self.pid > 0
+    }
 }
 
 impl Address {
@@ -22,18 +27,7 @@ impl Address {
         let mut name = [0; 12];
         getrandom::fill(&mut name).map_err(|error| format!("cannot get random bytes: {error}"))?;
         let (user, pid) = (process::geteuid().as_raw(), process::getpid().as_raw_pid());
-        Ok(Self { version: LAYOUT_VERSION, user, pid, name })
-    }
-
-    pub(crate) fn parse(bytes: &[u8]) -> std::result::Result<Self, String> {
-        let version = bytes.first_chunk().map(|version| u32::from_ne_bytes(*version));
-        if let Some(version) = version.filter(|&version| version != LAYOUT_VERSION) {
-            return Err(format!("its shm layout is version {version}, ours is {LAYOUT_VERSION}"));
-        }
-        bytemuck::try_pod_read_unaligned(bytes)
-            .ok()
-            .filter(|address: &Self| address.pid > 0)
-            .ok_or_else(|| "its shm address is malformed".to_owned())
+        Ok(Self { user, pid, name })
     }
 
     /// The abstract name of both its sockets: each type of socket has its own names.

@@ -6,18 +6,17 @@ use crate::{
 };
 use rustix::process::{PTracer, Pid, set_ptracer};
 use std::ffi::CStr;
-use weft_abi::{
+use weft_sdk::{
     Component, Host, Param,
     raw::{PARAM_BOOL, PARAM_SIZE},
 };
 
-/// The shared-memory transport, for ranks on one host.
-pub struct Shm;
+pub(crate) struct Shm;
 
 impl Component for Shm {
     type Module = ShmModule;
     const NAME: &'static CStr = c"shm";
-    const VERSION: &'static CStr = weft_abi::package_version!();
+    const VERSION: &'static CStr = weft_sdk::package_version!();
     const PARAMS: &'static [Param] = &[
         Param::new(
             c"ring_size",

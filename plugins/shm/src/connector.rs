@@ -2,11 +2,9 @@
 
 use crate::{
     directory::Directory,
-    endpoint::Endpoint,
     endpoints::Endpoints,
     limit::explain,
     listener,
-    pending::Event,
     poll_set::PollSet,
     segment::{SMALLEST_SEGMENT, Segment},
 };
@@ -15,7 +13,7 @@ use std::{
     collections::VecDeque,
     time::{Duration, Instant},
 };
-use weft_abi::{Failure, Host};
+use weft_sdk::{Failure, Host};
 
 /// Peers after this many get rings of half the size.
 const FULL_RINGS: usize = 16;
@@ -39,18 +37,16 @@ impl Connector {
 
     /// Starts connecting to `peer`, unless that has been done. The outcome becomes an event.
     pub(crate) fn connect(&mut self, peer: u32, endpoints: &mut Endpoints, poll_set: &mut PollSet) {
-        let begun = |endpoint: &Endpoint| endpoint.send_queue().is_some() || endpoint.has_failed();
-        if endpoints.get(peer).is_some_and(begun) || self.retries.contains(&peer) {
+        let has_begun = endpoints.get(peer).is_some_and(|endpoint| endpoint.send_queue().is_some());
+        if has_begun || endpoints.table().has_failed(peer) || self.retries.contains(&peer) {
             return;
         }
         match self.directory.look_up(peer) {
-            Ok(address) => {
-                endpoints.get_or_open(peer, address);
+            Ok(neighbour) => {
+                endpoints.get_or_open(peer, neighbour);
                 self.send_request(peer, endpoints, poll_set);
             }
-            Err(cause) => {
-                endpoints.pending().push(Event::Failed(peer, Failure::Unreachable, cause))
-            }
+            Err(cause) => endpoints.fail(peer, Failure::Unreachable, &cause),
         }
     }
 
@@ -89,28 +85,27 @@ impl Connector {
     }
 
     fn send_request(&mut self, peer: u32, endpoints: &mut Endpoints, poll_set: &mut PollSet) {
-        let Some(address) = endpoints.live(peer).map(|endpoint| *endpoint.address()) else {
+        let Some(neighbour) = endpoints.live(peer).map(|endpoint| *endpoint.neighbour()) else {
             return;
         };
         let is_early = endpoints.peers().iter().take(FULL_RINGS).any(|&early| early == peer);
         let size = if is_early { self.ring_size } else { self.ring_size / 2 };
-        let rank = self.host.job().rank;
         let sent = Segment::create(size.max(SMALLEST_SEGMENT)).and_then(|(segment, file)| {
             let files = [file.as_fd(), endpoints.pool().file().as_fd()];
-            listener::send_request(&address, rank, files).map(|()| segment)
+            listener::send_request(&neighbour.address, neighbour.alias, files).map(|()| segment)
         });
-        let endpoint = endpoints.get_or_open(peer, address);
+        let endpoint = endpoints.get_or_open(peer, neighbour);
         match sent {
             Ok(segment) => {
                 endpoint.start_sending(segment);
-                endpoints.join_rings(rank, peer, poll_set);
-                endpoints.pending().push(Event::Connected(peer));
+                endpoints.join_rings(peer, poll_set);
+                endpoints.table().announce_later(peer);
             }
             Err(_) if endpoint.process().has_ended() => endpoints.note_exit(peer),
             Err(error @ (Errno::AGAIN | Errno::PIPE | Errno::CONNRESET | Errno::TOOMANYREFS)) => {
                 if error == Errno::TOOMANYREFS && self.postponed == 0 {
                     let why = explain("pass a ring on yet", error);
-                    self.host.log(log::Level::Info, format_args!("{why}"));
+                    self.host.log(weft_sdk::Level::Info, format_args!("{why}"));
                 }
                 self.postponed += 1;
                 self.retries.push_back(peer);

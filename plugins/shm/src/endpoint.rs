@@ -1,8 +1,8 @@
 //! What is kept for one peer, but for its receive queue, which is in the poll set.
 
 use crate::{
-    address::Address,
     buffer_cache::{BufferCache, Room},
+    directory::Neighbour,
     get_policy::GetPolicy,
     poller::Poller,
     pool::Pool,
@@ -11,16 +11,6 @@ use crate::{
     send_queue::SendQueue,
 };
 use rustix::io::Errno;
-use weft_abi::Upcalls;
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum State {
-    Open,
-    /// Nothing more is sent. What the peer has sent is still delivered.
-    Failed,
-    /// The host has been told of the failure, and is yet to disconnect.
-    Reported,
-}
 
 /// Why no block could be reserved.
 pub(crate) enum NoRoom {
@@ -37,28 +27,23 @@ pub(crate) struct Endpoint {
     send_queue: Option<SendQueue>,
     buffers: BufferCache,
     get_policy: GetPolicy,
-    address: Address,
+    neighbour: Neighbour,
     process: Process,
-    state: State,
-    /// The host has had its `connected`.
-    is_reported: bool,
 }
 
 impl Endpoint {
-    pub(crate) fn new(peer: u32, address: Address, poller: &Poller) -> Self {
+    pub(crate) fn new(peer: u32, neighbour: Neighbour, poller: &Poller) -> Self {
         Self {
             send_queue: None,
             buffers: BufferCache::default(),
             get_policy: GetPolicy::new(),
-            address,
-            process: Process::watch(address.pid, peer, poller),
-            state: State::Open,
-            is_reported: false,
+            neighbour,
+            process: Process::watch(neighbour.address.pid, peer, poller),
         }
     }
 
-    pub(crate) fn address(&self) -> &Address {
-        &self.address
+    pub(crate) fn neighbour(&self) -> &Neighbour {
+        &self.neighbour
     }
 
     pub(crate) fn process(&self) -> &Process {
@@ -92,13 +77,6 @@ impl Endpoint {
         self.send_queue = Some(SendQueue::new(segment));
     }
 
-    /// Tells the host that `peer` is connected, once.
-    pub(crate) fn report_connected(&mut self, peer: u32, upcalls: &mut Upcalls<'_>) {
-        if !std::mem::replace(&mut self.is_reported, true) {
-            upcalls.connected(peer);
-        }
-    }
-
     #[inline]
     pub(crate) fn reserve_block(
         &mut self,
@@ -118,32 +96,8 @@ impl Endpoint {
         }
     }
 
-    #[inline]
-    pub(crate) fn has_failed(&self) -> bool {
-        self.state != State::Open
-    }
-
-    pub(crate) fn is_failure_reported(&self) -> bool {
-        self.state == State::Reported
-    }
-
     pub(crate) fn is_closed_by_peer(&self) -> bool {
         self.send_queue().is_some_and(|queue| queue.ring().segment().is_closed())
-    }
-
-    /// Stops sending, for good.
-    pub(crate) fn fail(&mut self) {
-        if self.state == State::Open {
-            self.state = State::Failed;
-        }
-        if let Some(queue) = &mut self.send_queue {
-            queue.stop();
-        }
-    }
-
-    pub(crate) fn note_failure_reported(&mut self) {
-        self.fail();
-        self.state = State::Reported;
     }
 
     /// Marks the ring as closed, and returns to the pool the blocks that the peer cannot use.

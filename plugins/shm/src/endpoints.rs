@@ -2,32 +2,30 @@
 //! send that finds no room is remembered, and a failed peer gets nothing more.
 
 use crate::{
-    address::Address,
     backpressure::Backpressure,
     buffer_cache::Room,
+    directory::Neighbour,
     doorbell::Doorbell,
     endpoint::{Endpoint, NoRoom},
     frame::{CopyRequest, MAX_FRAGMENT, MAX_INLINE, Piece},
     limit::explain,
-    pending::{Event, Pending},
     poll_set::PollSet,
     poller::Poller,
     pool::Pool,
     send_queue::{self, SendQueue},
 };
-use weft_abi::{Failure, Header, PeerTable, SendFlags, Status};
+use weft_sdk::{Failure, Header, SendFlags, Status};
 
-/// In this order, so that the fields of the hot path, the last three, lie beside the poll set.
+type Table = weft_sdk::Endpoints<Endpoint>;
+
+/// In this order, so that the fields of the hot path, the last two, lie beside the poll set.
 #[repr(C)]
 pub(crate) struct Endpoints {
     pool: Pool,
     doorbell: Doorbell,
     poller: Poller,
     backpressure: Backpressure,
-    /// The ranks that have an endpoint, oldest first.
-    peers: Vec<u32>,
-    table: PeerTable<Endpoint>,
-    pending: Pending,
+    table: Table,
     /// A second send with no poll between is likely to be part of a stream.
     sent_since_poll: bool,
 }
@@ -40,16 +38,14 @@ impl Endpoints {
             doorbell,
             poller,
             backpressure: Backpressure::default(),
-            peers: Vec::new(),
-            table: PeerTable::default(),
-            pending: Pending::default(),
+            table: Table::default(),
             sent_since_poll: false,
         }
     }
 
     /// The ranks that have an endpoint, oldest first.
     pub(crate) fn peers(&self) -> &[u32] {
-        &self.peers
+        self.table.peers()
     }
 
     pub(crate) fn get(&self, peer: u32) -> Option<&Endpoint> {
@@ -64,14 +60,11 @@ impl Endpoints {
     /// The endpoint of `peer`, unless it has failed.
     #[inline]
     pub(crate) fn live(&mut self, peer: u32) -> Option<&mut Endpoint> {
-        live(&mut self.table, peer)
+        self.table.live(peer)
     }
 
-    pub(crate) fn get_or_open(&mut self, peer: u32, address: Address) -> &mut Endpoint {
-        self.table.get_or_insert_with(peer, || {
-            self.peers.push(peer);
-            Endpoint::new(peer, address, &self.poller)
-        })
+    pub(crate) fn get_or_open(&mut self, peer: u32, neighbour: Neighbour) -> &mut Endpoint {
+        self.table.get_or_insert_with(peer, || Endpoint::new(peer, neighbour, &self.poller))
     }
 
     #[inline(always)]
@@ -91,9 +84,10 @@ impl Endpoints {
         &self.backpressure
     }
 
+    /// For the upcalls that are owed.
     #[inline(always)]
-    pub(crate) fn pending(&mut self) -> &mut Pending {
-        &mut self.pending
+    pub(crate) fn table(&mut self) -> &mut Table {
+        &mut self.table
     }
 }
 
@@ -143,7 +137,7 @@ impl Endpoints {
         let room = if len > MAX_INLINE {
             self.reserve_block(peer, flags, len)?.data
         } else {
-            let queue = live(&mut self.table, peer)?.send_queue_mut()?;
+            let queue = self.table.live(peer)?.send_queue_mut()?;
             let Some(room) = queue.reserve_inline(len, flags.is_bulk()) else {
                 self.backpressure.block(peer, queue.ring().consumed());
                 return None;
@@ -172,7 +166,7 @@ impl Endpoints {
 
     #[inline(always)]
     fn try_reserve_block(&mut self, peer: u32, len: usize, bulk: bool) -> Result<Room, NoRoom> {
-        let endpoint = live(&mut self.table, peer).ok_or(NoRoom::NotConnected)?;
+        let endpoint = self.table.live(peer).ok_or(NoRoom::NotConnected)?;
         let room = endpoint.reserve_block(&mut self.pool, len, bulk);
         if let Err(NoRoom::Full { consumed }) = room {
             self.backpressure.block(peer, consumed);
@@ -210,10 +204,16 @@ impl Endpoints {
     }
 
     /// Lets the two rings of a pair share a baton, if both exist. The lower rank's segment has it.
-    pub(crate) fn join_rings(&mut self, rank: u32, peer: u32, poll_set: &mut PollSet) {
+    pub(crate) fn join_rings(&mut self, peer: u32, poll_set: &mut PollSet) {
+        let we_are_lower = self.alias_at(peer) < peer;
         if let (Some(queue), Some(index)) = (self.send_queue(peer), poll_set.find(peer)) {
-            queue.join(&mut poll_set[index], rank < peer);
+            queue.join(&mut poll_set[index], we_are_lower);
         }
+    }
+
+    /// The number that `peer` has for this process, if it has an endpoint.
+    pub(crate) fn alias_at(&self, peer: u32) -> u32 {
+        self.get(peer).map_or(u32::MAX, |endpoint| endpoint.neighbour().alias)
     }
 
     #[inline(always)]
@@ -233,7 +233,7 @@ impl Endpoints {
     #[inline(never)]
     pub(crate) fn wake(&mut self, peer: u32) {
         if let Some(endpoint) = self.table.get(peer) {
-            self.doorbell.ring(endpoint.address());
+            self.doorbell.ring(&endpoint.neighbour().address);
         }
     }
 
@@ -247,7 +247,7 @@ impl Endpoints {
 
     /// Whether a send that found no room is now worth another try.
     pub(crate) fn unblock(&mut self) -> bool {
-        let position = |peer| Some(live(&mut self.table, peer)?.send_queue_mut()?.refresh());
+        let position = |peer| Some(self.table.live(peer)?.send_queue_mut()?.refresh());
         self.backpressure.unblock_moved(position)
     }
 }
@@ -257,9 +257,9 @@ impl Endpoints {
     /// Stops sending to `peer`, and queues the failure for the host. Only the first one counts.
     #[cold]
     pub(crate) fn fail(&mut self, peer: u32, failure: Failure, cause: &str) {
-        if let Some(endpoint) = self.live(peer) {
-            endpoint.fail();
-            self.pending.push(Event::Failed(peer, failure, cause.to_owned()));
+        self.table.fail(peer, failure, cause);
+        if let Some(queue) = self.send_queue(peer) {
+            queue.stop();
         }
     }
 
@@ -276,9 +276,9 @@ impl Endpoints {
 
     /// Takes back idle peers' blocks, and finds the failures that raise no event.
     pub(crate) fn sweep(&mut self) {
-        for index in 0..self.peers.len() {
-            let peer = self.peers[index];
-            let Some(endpoint) = live(&mut self.table, peer) else { continue };
+        for index in 0..self.peers().len() {
+            let peer = self.peers()[index];
+            let Some(endpoint) = self.table.live(peer) else { continue };
             endpoint.release_idle_blocks(&mut self.pool);
             if endpoint.process().has_ended_unwatched() {
                 self.note_exit(peer);
@@ -290,19 +290,11 @@ impl Endpoints {
 
     /// Forgets `peer`, and wakes it so that it notices.
     pub(crate) fn close(&mut self, peer: u32) {
-        self.pending.forget(peer);
         self.backpressure.forget(peer);
-        self.peers.retain(|&other| other != peer);
         if let Some(endpoint) = self.table.remove(peer) {
-            let address = *endpoint.address();
+            let address = endpoint.neighbour().address;
             endpoint.close(&mut self.pool, &self.poller);
             self.doorbell.ring(&address);
         }
     }
-}
-
-/// Not a method, so that it borrows only the table.
-#[inline]
-fn live(table: &mut PeerTable<Endpoint>, peer: u32) -> Option<&mut Endpoint> {
-    table.get_mut(peer).filter(|endpoint| !endpoint.has_failed())
 }

@@ -9,7 +9,7 @@
 
 use crate::ring::LINE;
 use bytemuck::{Pod, Zeroable};
-use weft_abi::{Header, Transfer};
+use weft_sdk::{Header, Transfer};
 
 pub(crate) const HEADER_AT: usize = 8;
 pub(crate) const PAYLOAD_AT: usize = HEADER_AT + size_of::<Header>();

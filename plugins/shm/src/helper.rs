@@ -13,7 +13,7 @@ use crate::{
     single_copy::SingleCopy,
 };
 use std::{ptr::NonNull, slice};
-use weft_abi::{Host, raw};
+use weft_sdk::{Host, raw};
 
 /// What came of trying to stage a get's next piece.
 enum Step {
@@ -24,7 +24,6 @@ enum Step {
 }
 
 pub(crate) struct Helper {
-    rank: u32,
     regions: Regions,
     kernel: SingleCopy,
     /// The staged gets, each with its peer, oldest first.
@@ -35,7 +34,6 @@ pub(crate) struct Helper {
 impl Helper {
     pub(crate) fn new(host: Host) -> Self {
         Self {
-            rank: host.job().rank,
             regions: Regions::default(),
             kernel: SingleCopy::new(host),
             stagings: Vec::new(),
@@ -80,7 +78,10 @@ impl Helper {
         if !may_copy || !self.has_offered(peer, request) {
             return;
         }
-        let Some(queue) = piece_queue(from, request, End::of(self.rank, peer)) else { return };
+        let Some(queue) = piece_queue(from, request, End::of(endpoints.alias_at(peer), peer))
+        else {
+            return;
+        };
         let pieces = Pieces::of(request);
         for _ in 0..pieces.count() {
             let Some(index) = queue.take_and_hold() else { break };

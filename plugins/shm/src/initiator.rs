@@ -9,10 +9,9 @@ use crate::{
     shared_get::SharedGet,
     single_copy::SingleCopy,
 };
-use weft_abi::{Failure, Host, Status, Transfer, Upcalls, raw};
+use weft_sdk::{Failure, Host, Status, Transfer, Upcalls, raw};
 
 pub(crate) struct Initiator {
-    rank: u32,
     share_min: usize,
     kernel: SingleCopy,
     /// Oldest first.
@@ -25,7 +24,6 @@ pub(crate) struct Initiator {
 impl Initiator {
     pub(crate) fn new(host: Host, share_min: usize) -> Self {
         Self {
-            rank: host.job().rank,
             share_min,
             kernel: SingleCopy::new(host),
             gets: Vec::new(),
@@ -49,12 +47,13 @@ impl Initiator {
             Direction::Write => raw::ACCESS_REMOTE_WRITE,
         };
         let (local, remote, len) = (transfer.local, transfer.remote, transfer.len);
-        let admits = |key: &Key| key.admits(self.rank, access, remote, len as u64);
+        let alias = endpoints.alias_at(peer);
+        let admits = |key: &Key| key.admits(alias, access, remote, len as u64);
         let Some(key) = Key::parse(transfer.key()).filter(admits) else { return Status::Refused };
         if direction == Direction::Read && len >= self.share_min {
             self.advance(endpoints);
             let Some(slot) = self.free_slot(peer) else { return Status::Busy };
-            let end = End::of(self.rank, peer);
+            let end = End::of(alias, peer);
             if let Some(mut get) =
                 SharedGet::start(endpoints, peer, end, slot, key.handle(), transfer)
             {

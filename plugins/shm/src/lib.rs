@@ -1,4 +1,4 @@
-//! Weft's shared-memory transport. [`Shm`] is the component; read `ring` and `module` first.
+//! Weft's shared-memory transport. Read `ring` and `module` first.
 //!
 //! A sender makes one ring per peer, and passes it on in a connection request. Its send queue
 //! writes frames there, and the peer's receive queue reads them. Long payloads go in blocks from
@@ -12,7 +12,7 @@
 //! | The contract, and the order of progress | `component`, `module`, `sleep` |
 //! | Connecting | `connector`, `acceptor`, `directory` |
 //! | Get and put | `initiator`, `shared_get`, `helper`, `single_copy`, `pieces`, `region` |
-//! | All peers | `endpoints`, `poll_set`, `backpressure`, `pending` |
+//! | All peers | `endpoints`, `poll_set`, `backpressure` |
 //! | One peer | `endpoint`, `send_queue`, `recv_queue`, `buffer_cache`, `get_policy`, `tuner` |
 //! | Shared memory | `ring`, `frame`, `piece_queue`, `segment`, `pool`, `heap`, `cache` |
 //! | The system | `listener`, `doorbell`, `poller`, `process`, `address`, `memory`, `limit` |
@@ -40,7 +40,6 @@ mod limit;
 mod listener;
 mod memory;
 mod module;
-mod pending;
 mod piece_queue;
 mod pieces;
 mod poll_set;
@@ -59,7 +58,8 @@ mod sleep;
 mod tests;
 mod tuner;
 
-pub use component::Shm;
+/// The transport, to export or to link into a host.
+pub static DESCRIPTOR: weft_sdk::raw::Descriptor = weft_sdk::descriptor::<component::Shm>();
 
 /// The parsers of foreign bytes, for the fuzz targets.
 #[cfg(fuzzing)]
@@ -68,7 +68,7 @@ pub mod fuzz {
 
     /// A published address.
     pub fn address(data: &[u8]) {
-        let _ = crate::address::Address::parse(data);
+        weft_sdk::fuzz::address::<crate::address::Address>(data);
     }
 
     /// The message that comes with a new ring.

@@ -6,7 +6,7 @@
 use crate::{
     address::{Address, LAYOUT_VERSION},
     doorbell::socket,
-    poller::{Poller, Source},
+    poller::{LISTENER, Poller},
 };
 use bytemuck::{Pod, Zeroable};
 use rustix::{
@@ -34,7 +34,7 @@ pub(crate) struct Hello {
 impl Hello {
     pub(crate) fn parse(bytes: &[u8]) -> Option<Self> {
         let hello: Self = bytemuck::try_pod_read_unaligned(bytes).ok()?;
-        (hello.version == LAYOUT_VERSION).then_some(hello)
+        (hello.version == LAYOUT_VERSION.into()).then_some(hello)
     }
 }
 
@@ -58,7 +58,7 @@ pub(crate) fn send_request(peer: &Address, rank: u32, files: [BorrowedFd<'_>; 2]
     let mut space = [MaybeUninit::uninit(); cmsg_space!(ScmRights(2))];
     let mut control = SendAncillaryBuffer::new(&mut space);
     control.push(SendAncillaryMessage::ScmRights(&files));
-    let hello = Hello { version: LAYOUT_VERSION, rank };
+    let hello = Hello { version: LAYOUT_VERSION.into(), rank };
     let hello = [IoSlice::new(bytemuck::bytes_of(&hello))];
     net::sendmsg(&connection, &hello, &mut control, SendFlags::NOSIGNAL).map(drop)
 }
@@ -121,7 +121,7 @@ impl Listener {
         let socket = socket(SocketType::SEQPACKET)?;
         net::bind(&socket, &address.socket()?)?;
         net::listen(&socket, BACKLOG)?;
-        poller.watch(&socket, Source::Listener)?;
+        poller.add(&socket, LISTENER)?;
         Ok(Self { socket, poller, user: address.user, silent: VecDeque::new() })
     }
 
@@ -141,7 +141,7 @@ impl Listener {
                 && user == self.user
             {
                 // If this fails, the connection is still read when the next request comes.
-                let _ = self.poller.watch(&connection, Source::Listener);
+                let _ = self.poller.add(&connection, LISTENER);
                 self.silent.push_back(Caller { connection, pid });
             }
             if self.silent.len() > MAX_SILENT {
@@ -160,7 +160,7 @@ impl Listener {
                 request => request.ok().flatten(),
             };
             if let Some(caller) = self.silent.remove(index) {
-                self.poller.unwatch(caller.connection);
+                self.poller.remove(caller.connection);
             }
             if request.is_some() {
                 return Ok(request);

@@ -13,13 +13,11 @@ use crate::{
     initiator::Initiator,
     limit::explain,
     listener::Listener,
-    pending::Event,
     poll_set::PollSet,
-    poller::{Poller, Source},
+    poller::{DOORBELL, LISTENER, Poller},
     pool::Pool,
     process::Direction,
     recv_queue::Control,
-    region::Key,
     ring::LINE,
     sleep::SleepLimit,
 };
@@ -28,9 +26,9 @@ use std::{
     slice,
     time::{Duration, Instant},
 };
-use weft_abi::{
-    Capabilities, Description, Failure, Header, Host, Module, Region, SendFlags, Sleep, Status,
-    Transfer, Upcalls, raw,
+use weft_sdk::{
+    Address as _, Capabilities, Description, Failure, Header, Host, Module, Region, SendFlags,
+    Sleep, Status, Transfer, Upcalls, raw,
 };
 
 const SWEEP_INTERVAL: Duration = Duration::from_millis(10);
@@ -43,10 +41,9 @@ pub(crate) struct Settings {
     pub(crate) share_min: usize,
 }
 
-/// The one module of [`Shm`](crate::Shm).
 // In this order, because the hot path uses the last fields of `endpoints`, and `poll_set`.
 #[repr(C)]
-pub struct ShmModule {
+pub(crate) struct ShmModule {
     endpoints: Endpoints,
     poll_set: PollSet,
     connector: Connector,
@@ -65,10 +62,11 @@ impl Module for ShmModule {
         let single_copy = raw::FEATURE_GET | raw::FEATURE_PUT | raw::FEATURE_FREE_REGISTRATION;
         Description {
             name: "memory".to_owned(),
-            address: bytemuck::bytes_of(self.directory.own()).to_vec(),
+            address: self.directory.own().encode(),
             capabilities: Capabilities {
                 features: raw::FEATURE_RELIABLE
                     | raw::FEATURE_INTEGER_ONLY
+                    | raw::FEATURE_LATER_PEERS
                     | if self.single_copy { single_copy } else { 0 },
                 priority: 100,
                 latency_ns: 100,
@@ -79,7 +77,7 @@ impl Module for ShmModule {
                 zero_copy_min: 64 << 10,
                 max_transfer: 4 << 20,
             },
-            wait_fd: Some(self.poller.wait_fd()),
+            wait_fd: self.poller.wait_fd(),
         }
     }
 
@@ -129,7 +127,7 @@ impl Module for ShmModule {
     fn progress(&mut self, upcalls: &mut Upcalls<'_>, thorough: bool) -> bool {
         self.endpoints.note_poll();
         let is_slow =
-            thorough | self.endpoints.pending().needs_slow_path() | self.poll_set.has_cold();
+            thorough | self.endpoints.table().needs_attention() | self.poll_set.has_cold();
         let worked = is_slow && self.slow_path(upcalls, thorough);
         let Some(index) = self.poll_set.next_ready(0) else { return worked };
         self.read_from(index, upcalls);
@@ -144,7 +142,7 @@ impl Module for ShmModule {
                 || self.poll_set.next_ready(0).is_some()
                 || self.initiator.has_work(&self.endpoints)
                 || self.helper.has_work(&self.endpoints)
-                || self.endpoints.pending().has_events()
+                || self.endpoints.table().owes_upcalls()
                 || self.acceptor.has_work()
         });
         let Some(limit) = limit else { return Sleep::No };
@@ -163,7 +161,7 @@ impl Module for ShmModule {
         emit("strangers_refused", self.acceptor.strangers());
     }
 
-    fn register(
+    unsafe fn register(
         &mut self,
         peer: u32,
         access: u32,
@@ -171,9 +169,7 @@ impl Module for ShmModule {
         region: &mut Region,
     ) -> bool {
         let key = self.helper.register(peer, access, memory);
-        region.handle = key.handle();
-        region.key_len = size_of::<Key>();
-        region.key[..size_of::<Key>()].copy_from_slice(bytemuck::bytes_of(&key));
+        region.set(key.handle(), bytemuck::bytes_of(&key));
         true
     }
 
@@ -181,13 +177,13 @@ impl Module for ShmModule {
         self.helper.deregister(handle);
     }
 
-    fn get(&mut self, peer: u32, transfer: Transfer<'_>) -> Status {
+    unsafe fn get(&mut self, peer: u32, transfer: Transfer<'_>) -> Status {
         let status = self.initiator.start(&mut self.endpoints, peer, Direction::Read, &transfer);
         self.update_slow_path();
         status
     }
 
-    fn put(&mut self, peer: u32, transfer: Transfer<'_>) -> Status {
+    unsafe fn put(&mut self, peer: u32, transfer: Transfer<'_>) -> Status {
         self.initiator.start(&mut self.endpoints, peer, Direction::Write, &transfer)
     }
 }
@@ -198,13 +194,13 @@ impl ShmModule {
         let open_sockets = || {
             let poller = Poller::new()?;
             let doorbell = Doorbell::open(&address)?;
-            poller.watch(&doorbell, Source::Doorbell)?;
+            poller.add(&doorbell, DOORBELL)?;
             Ok((Listener::open(&address, poller.clone())?, doorbell, poller))
         };
         let (listener, doorbell, poller) =
             open_sockets().map_err(|error| explain("open a Unix socket", error))?;
         let heap = Heap::new().map_err(|error| explain("make shared memory", error))?;
-        let directory = Directory::new(host, address);
+        let directory = Directory::new(host.clone(), address);
         Ok(Self {
             endpoints: Endpoints::new(
                 Pool::new(heap, settings.pool_size),
@@ -212,9 +208,9 @@ impl ShmModule {
                 poller.clone(),
             ),
             poll_set: PollSet::default(),
-            connector: Connector::new(host, directory, settings.ring_size),
-            acceptor: Acceptor::new(host, directory, listener),
-            initiator: Initiator::new(host, settings.share_min),
+            connector: Connector::new(host.clone(), directory.clone(), settings.ring_size),
+            acceptor: Acceptor::new(host.clone(), directory.clone(), listener),
+            initiator: Initiator::new(host.clone(), settings.share_min),
             helper: Helper::new(host),
             directory,
             poller,
@@ -306,21 +302,23 @@ impl ShmModule {
     /// Keeps `progress` on its slow path exactly while a part has unfinished work.
     fn update_slow_path(&mut self) {
         let any = !self.initiator.is_idle() || !self.helper.is_idle() || self.acceptor.has_work();
-        self.endpoints.pending().set_other_work(any);
+        self.endpoints.table().set_other_work(any);
     }
 
     /// Looks at the sources that cost a system call or a walk over all peers.
     fn poll_thoroughly(&mut self, upcalls: &mut Upcalls<'_>) {
         let now = Instant::now();
         let (mut has_requests, mut sweeps) = (false, now >= self.swept_at + SWEEP_INTERVAL);
-        self.poller.for_each_ready(|source| match source {
-            Source::Listener => has_requests = true,
-            Source::Doorbell => {
-                self.endpoints.doorbell().drain();
-                sweeps = true;
+        for key in self.poller.ready() {
+            match key {
+                LISTENER => has_requests = true,
+                DOORBELL => {
+                    self.endpoints.doorbell().drain();
+                    sweeps = true;
+                }
+                peer => self.endpoints.note_exit(peer as u32),
             }
-            Source::Exit(peer) => self.endpoints.note_exit(peer),
-        });
+        }
         if has_requests {
             self.acceptor.accept_all(&mut self.endpoints, &mut self.poll_set, upcalls);
         }
@@ -339,22 +337,10 @@ impl ShmModule {
 
     /// Returns whether there was any event. A failure follows all that its peer has sent.
     fn report_events(&mut self, upcalls: &mut Upcalls<'_>) -> bool {
-        let any = self.endpoints.pending().has_events();
-        while let Some(event) = self.endpoints.pending().pop() {
-            match event {
-                Event::Connected(peer) => {
-                    if let Some(endpoint) = self.endpoints.get_mut(peer) {
-                        endpoint.report_connected(peer, upcalls);
-                    }
-                }
-                Event::Failed(peer, failure, cause) => {
-                    self.drain(peer, upcalls);
-                    if let Some(endpoint) = self.endpoints.get_mut(peer) {
-                        endpoint.note_failure_reported();
-                    }
-                    upcalls.failed(peer, failure, &cause);
-                }
-            }
+        let any = self.endpoints.table().owes_upcalls();
+        while let Some(peer) = self.endpoints.table().next_failure(upcalls) {
+            self.drain(peer, upcalls);
+            self.endpoints.table().report_failure(peer, upcalls);
         }
         any
     }

@@ -1,14 +1,10 @@
 //! A peer as a process: whether it lives, and copying to and from its memory.
 
-use crate::{
-    limit,
-    poller::{Poller, Source},
-};
+use crate::{limit, poller::Poller};
 use rustix::{
     event::{PollFd, PollFlags, Timespec, poll},
     fd::{AsRawFd, OwnedFd},
-    io::Errno,
-    process::{Pid, PidfdFlags, pidfd_open, test_kill_process},
+    process::{Pid, PidfdFlags, pidfd_open},
 };
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -39,20 +35,20 @@ impl Process {
         let pidfd = Pid::from_raw(pid).and_then(|pid| pidfd_open(pid, PidfdFlags::empty()).ok());
         // Rings cannot do without descriptors, so the upper half is left to them and the program.
         let pidfd = pidfd.filter(|pidfd| (pidfd.as_raw_fd() as u64) < limit::descriptors() / 2);
-        let pidfd = pidfd.filter(|pidfd| poller.watch(pidfd, Source::Exit(rank)).is_ok());
+        let pidfd = pidfd.filter(|pidfd| poller.add(pidfd, rank.into()).is_ok());
         Self { pid, liveness: pidfd.map_or(Liveness::Probed, Liveness::Watched), forbidden: false }
     }
 
     pub(crate) fn unwatch(self, poller: &Poller) {
         if let Liveness::Watched(pidfd) = self.liveness {
-            poller.unwatch(pidfd);
+            poller.remove(pidfd);
         }
     }
 
     /// Records its end, which `poller` then reports no more.
     pub(crate) fn note_end(&mut self, poller: &Poller) {
         if let Liveness::Watched(pidfd) = std::mem::replace(&mut self.liveness, Liveness::Ended) {
-            poller.unwatch(pidfd);
+            poller.remove(pidfd);
         }
     }
 
@@ -61,9 +57,7 @@ impl Process {
             Liveness::Watched(pidfd) => {
                 poll(&mut [PollFd::new(pidfd, PollFlags::IN)], Some(&Timespec::default())) == Ok(1)
             }
-            Liveness::Probed => {
-                Pid::from_raw(self.pid).is_none_or(|pid| test_kill_process(pid) == Err(Errno::SRCH))
-            }
+            Liveness::Probed => weft_sdk::has_exited(self.pid as u32),
             Liveness::Ended => true,
         }
     }

@@ -12,7 +12,7 @@ use crate::{
 };
 use rustix::io::Errno;
 use std::{mem::MaybeUninit, slice};
-use weft_abi::{Fragment, Header};
+use weft_sdk::{Fragment, Header};
 
 /// The most frames in one upcall.
 const BATCH: usize = 32;

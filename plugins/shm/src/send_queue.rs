@@ -16,7 +16,7 @@ use crate::{
 use bytemuck::Zeroable;
 use rustix::io::Result;
 use std::time::Instant;
-use weft_abi::Header;
+use weft_sdk::Header;
 
 /// Stores leave a core in order, so without this each frame would wait for its line in turn.
 /// Lines fetched much earlier are taken back by the receiver's prefetcher.

@@ -18,7 +18,7 @@ use std::{
     slice,
     time::{Duration, Instant},
 };
-use weft_abi::{Status, Transfer};
+use weft_sdk::{Status, Transfer};
 
 /// How long a getter waits for the next staged piece.
 const STAGING_TIMEOUT: Duration = Duration::from_micros(30);

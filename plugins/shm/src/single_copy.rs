@@ -1,7 +1,7 @@
 //! Copies through the kernel, counts the bytes, and logs once per peer if that is forbidden.
 
 use crate::{endpoints::Endpoints, process::Direction};
-use weft_abi::Host;
+use weft_sdk::Host;
 
 pub(crate) struct SingleCopy {
     host: Host,
@@ -40,7 +40,7 @@ impl SingleCopy {
         } else if process.forbids_copy() && !was_forbidden {
             let note =
                 format_args!("the kernel forbids single copy with rank {peer}; copying twice");
-            self.host.log(log::Level::Info, note);
+            self.host.log(weft_sdk::Level::Info, note);
         }
         copied
     }

@@ -19,7 +19,7 @@ use crate::{
 };
 use rustix::{fd::AsFd, fs, io::Errno, net};
 use std::ptr::NonNull;
-use weft_abi::{Fragment, Header, raw};
+use weft_sdk::{Fragment, Header, raw};
 
 fn pool(size: usize) -> Pool {
     Pool::new(Heap::new().unwrap(), size)

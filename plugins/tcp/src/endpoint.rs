@@ -1,24 +1,16 @@
-//! A peer's connection, from the first attempt to its end.
+//! A peer's connection.
 
 use crate::{
-    dialer::{Dialer, Proven},
     frame::{self, PREFIX_LEN},
     inbox::Inbox,
-    liveness::{Health, Sample, Watch},
     outbox::Outbox,
-    poller::{Interest, Poller, Source, Watched},
 };
-use rustix::{
-    io::Errno,
-    net::{RecvFlags, SendFlags},
+use rustix::{io::Errno, net::SendFlags};
+use std::{io, mem::MaybeUninit, time::Instant};
+use weft_sdk::{
+    Header, Interest, PollSet, Status, Upcalls,
+    net::{Health, Stream},
 };
-use std::{
-    io,
-    mem::MaybeUninit,
-    net::Shutdown,
-    time::{Duration, Instant},
-};
-use weft_abi::{Header, Status, Upcalls};
 
 /// The most reads of one connection before the others get their turn.
 const READS_AT_ONCE: usize = 8;
@@ -26,13 +18,6 @@ const READS_AT_ONCE: usize = 8;
 const DIRECT_LIMIT: usize = 1024;
 /// The most empty inboxes, and outboxes, that a module keeps.
 const MAX_SPARES: usize = 8;
-
-pub(crate) enum Endpoint {
-    Dialing(Box<Dialer>),
-    Open(Connection),
-    /// Waiting for the host to disconnect it.
-    Failed,
-}
 
 /// Boxes that connections borrow only while they hold bytes, so that an idle peer has none.
 #[derive(Default)]
@@ -61,20 +46,19 @@ pub(crate) struct Traffic {
     pub(crate) done: Vec<u64>,
     /// The peers whose connections have bytes that the other kernel may not have acknowledged.
     pub(crate) unsettled: Vec<u32>,
-    pub(crate) bytes_sent: u64,
-    pub(crate) bytes_received: u64,
-    pub(crate) writes: u64,
-    pub(crate) reads: u64,
+    pub(crate) counts: Counts,
+}
+
+weft_sdk::counters! {
+    pub(crate) struct Counts { bytes_sent, bytes_received, writes, reads, connections, failures }
 }
 
 pub(crate) struct Connection {
-    peer: u32,
-    watched: Watched,
-    local: bool,
+    pub(crate) stream: Stream,
     inbox: Option<Box<Inbox>>,
     outbox: Option<Box<Outbox>>,
-    /// There while the peer is in `Traffic::unsettled`.
-    watch: Option<Watch>,
+    /// The next write puts the peer in `Traffic::unsettled`.
+    is_settled: bool,
     /// The kernel took less than it was offered.
     pub(crate) blocked: bool,
     /// The peer is in the module's list of those with frames to write.
@@ -84,9 +68,9 @@ pub(crate) struct Connection {
 }
 
 impl Connection {
-    pub(crate) fn new(peer: u32, Proven { watched, local, .. }: Proven) -> Self {
-        let (inbox, outbox, watch, fault) = (None, None, None, None);
-        Self { peer, watched, local, inbox, outbox, watch, blocked: false, listed: false, fault }
+    pub(crate) fn new(stream: Stream) -> Self {
+        let (inbox, outbox, fault, is_settled) = (None, None, None, !stream.is_local());
+        Self { stream, inbox, outbox, is_settled, blocked: false, listed: false, fault }
     }
 
     /// Where the next frame goes, unless its lane is busy.
@@ -108,7 +92,7 @@ impl Connection {
             return false;
         };
         let written =
-            outbox.write(&self.watched.socket, &mut traffic.done).unwrap_or_else(|error| {
+            outbox.write(self.stream.socket(), &mut traffic.done).unwrap_or_else(|error| {
                 self.fault = Some(error.into());
                 0
             });
@@ -135,7 +119,7 @@ impl Connection {
         }
         let mut room = [MaybeUninit::uninit(); PREFIX_LEN + DIRECT_LIMIT];
         let frame = frame::assemble(&mut room, header, payload);
-        let written = match rustix::net::send(&self.watched.socket, frame, SendFlags::NOSIGNAL) {
+        let written = match rustix::net::send(self.stream.socket(), frame, SendFlags::NOSIGNAL) {
             Ok(written) => written,
             Err(Errno::AGAIN | Errno::INTR) => return Status::Busy,
             Err(error) => {
@@ -159,11 +143,11 @@ impl Connection {
 
     #[inline(always)]
     fn note_write(&mut self, written: usize, traffic: &mut Traffic) {
-        traffic.bytes_sent += written as u64;
-        traffic.writes += u64::from(written > 0);
-        if !self.local && self.watch.is_none() {
-            self.watch = Some(Watch::default());
-            traffic.unsettled.push(self.peer);
+        traffic.counts.bytes_sent += written as u64;
+        traffic.counts.writes += u64::from(written > 0);
+        if self.is_settled {
+            self.is_settled = false;
+            traffic.unsettled.push(self.stream.peer());
         }
     }
 
@@ -177,10 +161,10 @@ impl Connection {
         let inbox = self.inbox.get_or_insert_with(|| traffic.inboxes.take());
         let mut found = false;
         for _ in 0..READS_AT_ONCE {
-            let arrival = inbox.read(&self.watched.socket, self.peer, upcalls)?;
+            let arrival = inbox.read(self.stream.socket(), self.stream.peer(), upcalls)?;
             found |= arrival.bytes > 0;
-            traffic.bytes_received += arrival.bytes as u64;
-            traffic.reads += u64::from(arrival.bytes > 0);
+            traffic.counts.bytes_received += arrival.bytes as u64;
+            traffic.counts.reads += u64::from(arrival.bytes > 0);
             if !arrival.more {
                 break;
             }
@@ -193,51 +177,30 @@ impl Connection {
 
     /// Has epoll watch for whatever the connection waits for, or for nothing.
     #[inline]
-    pub(crate) fn enlist(&mut self, poller: &Poller, watch: bool) {
+    pub(crate) fn enlist(&mut self, poll_set: &PollSet, watch: bool) {
         let interest = match (watch, self.blocked) {
             (false, _) => Interest::Nothing,
             (true, false) => Interest::Input,
             (true, true) => Interest::InputAndRoom,
         };
-        if let Err(error) = poller.watch(&mut self.watched, Source::Peer(self.peer), interest) {
+        if let Err(error) = self.stream.watch(poll_set, interest) {
             self.fault.get_or_insert(error);
         }
     }
 
     /// Asks the kernel how the bytes that it was given fare.
-    pub(crate) fn health(&mut self, now: Instant, timeout: Duration) -> Health {
-        let sample = Sample::of(&self.watched.socket);
-        let health = self.watch.get_or_insert_default().judge(sample, now, timeout);
-        if health == Health::Settled {
-            self.watch = None;
-        }
+    pub(crate) fn health(&mut self, now: Instant) -> Health {
+        let health = self.stream.health(now);
+        self.is_settled = health == Health::Settled;
         health
     }
 
-    /// Throws input away, as closing over it would reset the connection and lose our own last
-    /// bytes. Returns whether a reset could still lose some.
-    pub(crate) fn wind_down(&self) -> bool {
-        let socket = &self.watched.socket;
-        let mut sink = [0; 16 << 10];
-        let mut discard = || rustix::net::recv(socket, &mut sink[..], RecvFlags::empty());
-        // Enough for a full receive buffer, but not for a peer that never stops.
-        let _ = (0..4096).find(|_| !matches!(discard(), Ok((1.., _))));
-        let sample = Sample::of(socket);
-        sample.unsent || (sample.unacknowledged && !self.local)
-    }
-
     /// Closes it, and aborts what is pending. With `reset`, the kernel drops what it holds too.
-    pub(crate) fn close(mut self, reset: bool, poller: &Poller, upcalls: &mut Upcalls<'_>) {
-        poller.forget(&mut self.watched);
-        if reset {
-            let _ = self.watched.socket.set_linger(Some(Duration::ZERO));
-        } else {
-            self.wind_down();
-            let _ = self.watched.socket.shutdown(Shutdown::Write);
-        }
+    pub(crate) fn close(self, reset: bool, poll_set: &PollSet, upcalls: &mut Upcalls<'_>) {
         if let Some(inbox) = self.inbox {
-            inbox.abort(self.peer, upcalls);
+            inbox.abort(self.stream.peer(), upcalls);
         }
+        self.stream.close(poll_set, reset);
         for token in self.outbox.into_iter().flat_map(|outbox| outbox.abort()) {
             upcalls.completed(token, Status::Aborted);
         }

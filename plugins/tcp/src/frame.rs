@@ -2,7 +2,7 @@
 //! the bulk lane), the host's header, the payload.
 
 use std::mem::MaybeUninit;
-use weft_abi::Header;
+use weft_sdk::Header;
 
 /// The bytes before the payload.
 pub(crate) const PREFIX_LEN: usize = 4 + size_of::<Header>();

@@ -10,7 +10,7 @@ use std::{
     io::{self, ErrorKind, IoSliceMut},
     ptr::NonNull,
 };
-use weft_abi::{Fragment, Header, Status, Upcalls};
+use weft_sdk::{Fragment, Header, Status, Upcalls};
 
 /// How far to read into frames not yet seen. More would save calls, but any bulk payload among
 /// those bytes is copied twice.

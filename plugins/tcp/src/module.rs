@@ -3,22 +3,20 @@
 mod lifecycle;
 
 use crate::{
-    endpoint::{Connection, Endpoint, Traffic},
-    listener::Listener,
+    endpoint::{Connection, Traffic},
     outbox::COPY_LIMIT,
-    poller::{BATCH, Source},
-    rail::Rail,
 };
-use socket2::Socket;
 use std::{
     io,
-    mem::MaybeUninit,
     time::{Duration, Instant},
 };
-use weft_abi::{
-    Capabilities, Description, Header, Module, PeerTable, SendFlags, Sleep, Status, Upcalls,
+use weft_sdk::{
+    Capabilities, Description, Endpoints, Header, Module, PollSet, SendFlags, Sleep, Status,
+    Upcalls, net::Connector,
 };
 
+/// The connector's key in the poll set. A connection's is its peer.
+const CONNECTOR: u64 = u64::MAX;
 /// Up to this many connections are each read on every call. More are left to epoll.
 const MAX_DIRECT: usize = 3;
 /// After this many direct reads with no sleep, connections leave the epoll set, whose
@@ -28,67 +26,50 @@ const READS_BEFORE_LEAVING_EPOLL: u32 = 16;
 const IDLE_PERIOD: Duration = Duration::from_micros(500);
 
 /// The TCP module of one interface.
-pub struct TcpModule {
-    rail: Rail,
+pub(crate) struct TcpModule {
+    connector: Connector,
+    poll_set: PollSet,
     capabilities: Capabilities,
-    listener: Listener,
-    endpoints: PeerTable<Endpoint>,
+    link_timeout: Duration,
+    endpoints: Endpoints<Connection>,
     traffic: Traffic,
-    /// The peers whose endpoints are open.
-    open: Vec<u32>,
-    /// The peers whose endpoints are being dialed.
-    dialing: Vec<u32>,
     /// The peers whose connections need a write, or have a fault to report.
     writers: Vec<u32>,
-    /// Attempts that failed, with their causes, until there is an upcall to report them with.
-    unreachable: Vec<(u32, String)>,
     /// The peer that last sent something, which is likely to be next too.
     latest: Option<u32>,
     reads_since_sleep: u32,
-    /// When dialers and unsettled connections are next looked at.
+    /// When unsettled connections are next looked at.
     next_check: Instant,
     /// Until when a module with no endpoint does nothing.
     idle_until: Option<Instant>,
-    connections: u64,
-    failures: u64,
-}
-
-#[inline]
-fn connection(endpoints: &mut PeerTable<Endpoint>, peer: u32) -> Option<&mut Connection> {
-    match endpoints.get_mut(peer)? {
-        Endpoint::Open(connection) => Some(connection),
-        _ => None,
-    }
 }
 
 impl TcpModule {
     pub(crate) fn new(
-        rail: Rail,
-        sockets: Vec<Socket>,
+        connector: Connector,
         capabilities: Capabilities,
+        link_timeout: Duration,
     ) -> io::Result<Self> {
+        let poll_set = PollSet::new()?;
+        poll_set.add(&connector, CONNECTOR)?;
         Ok(Self {
-            listener: Listener::new(&rail, sockets)?,
-            rail,
+            connector,
+            poll_set,
             capabilities,
-            endpoints: PeerTable::default(),
+            link_timeout,
+            endpoints: Endpoints::default(),
             traffic: Traffic::default(),
-            open: Vec::new(),
-            dialing: Vec::new(),
             writers: Vec::new(),
-            unreachable: Vec::new(),
             latest: None,
             reads_since_sleep: 0,
             next_check: Instant::now(),
             idle_until: None,
-            connections: 0,
-            failures: 0,
         })
     }
 
     #[inline]
     fn reads_directly(&self) -> bool {
-        self.open.len() <= MAX_DIRECT
+        self.endpoints.peers().len() <= MAX_DIRECT
     }
 
     /// Queues a frame of `copied` reserved bytes and then `lent`, and writes unless more follows.
@@ -101,7 +82,7 @@ impl TcpModule {
         (copied, lent): (usize, &[u8]),
         token: u64,
     ) -> Status {
-        let Some(connection) = connection(&mut self.endpoints, peer) else { return Status::Busy };
+        let Some(connection) = self.endpoints.get_mut(peer) else { return Status::Busy };
         let Some(outbox) = connection.outbox(flags.is_bulk(), &mut self.traffic) else {
             return Status::Busy;
         };
@@ -138,7 +119,9 @@ impl TcpModule {
     /// Lists a peer whose connection has queued frames.
     #[inline(never)]
     fn leave_pending(&mut self, peer: u32) -> Status {
-        if connection(&mut self.endpoints, peer)
+        if self
+            .endpoints
+            .get_mut(peer)
             .is_some_and(|open| !std::mem::replace(&mut open.listed, true))
         {
             self.writers.push(peer);
@@ -151,10 +134,10 @@ impl TcpModule {
     fn write_listed(&mut self) -> bool {
         let (retry, mut wrote) = (self.reads_directly(), false);
         self.writers.retain(|&peer| {
-            let Some(connection) = connection(&mut self.endpoints, peer) else { return false };
+            let Some(connection) = self.endpoints.get_mut(peer) else { return false };
             wrote |= connection.write(&mut self.traffic);
             if !retry {
-                connection.enlist(&self.rail.poller, true);
+                connection.enlist(&self.poll_set, true);
             }
             connection.listed = connection.fault.is_some() || (retry && connection.blocked);
             connection.listed
@@ -164,11 +147,11 @@ impl TcpModule {
 
     #[inline]
     fn read(&mut self, peer: u32, upcalls: &mut Upcalls<'_>) -> bool {
-        let Some(connection) = connection(&mut self.endpoints, peer) else { return false };
+        let Some(connection) = self.endpoints.get_mut(peer) else { return false };
         match connection.read(&mut self.traffic, upcalls) {
             Ok(false) => return false,
             Ok(true) => self.latest = Some(peer),
-            Err(error) => self.fail(peer, &error, upcalls),
+            Err(error) => self.fail_and_close(peer, &error, upcalls),
         }
         true
     }
@@ -180,8 +163,8 @@ impl TcpModule {
         }
         let mut found = false;
         // Backwards, as a connection that fails leaves the list.
-        for index in (0..self.open.len()).rev() {
-            found |= self.read(self.open[index], upcalls);
+        for index in (0..self.endpoints.peers().len()).rev() {
+            found |= self.read(self.endpoints.peers()[index], upcalls);
         }
         if found && self.reads_since_sleep < READS_BEFORE_LEAVING_EPOLL {
             self.reads_since_sleep += 1;
@@ -194,14 +177,14 @@ impl TcpModule {
 
     /// Puts every open connection into the epoll set, or takes it out.
     fn enlist_all(&mut self, watch: bool) {
-        for index in 0..self.open.len() {
-            self.enlist(self.open[index], watch);
+        for index in 0..self.endpoints.peers().len() {
+            self.enlist(self.endpoints.peers()[index], watch);
         }
     }
 
     fn enlist(&mut self, peer: u32, watch: bool) {
-        let Some(connection) = connection(&mut self.endpoints, peer) else { return };
-        connection.enlist(&self.rail.poller, watch);
+        let Some(connection) = self.endpoints.get_mut(peer) else { return };
+        connection.enlist(&self.poll_set, watch);
         let needs_a_turn = connection.fault.is_some() || (!watch && connection.blocked);
         if needs_a_turn && !std::mem::replace(&mut connection.listed, true) {
             self.writers.push(peer);
@@ -209,21 +192,15 @@ impl TcpModule {
     }
 
     fn poll(&mut self, upcalls: &mut Upcalls<'_>) -> bool {
-        let mut room = [MaybeUninit::uninit(); BATCH];
         let mut worked = false;
-        for source in self.rail.poller.ready(&mut room) {
+        for key in self.poll_set.ready() {
             worked = true;
-            match source {
-                Source::Listener(index) => self.listener.accept(&self.rail, index),
-                Source::Caller(fd) => self.hear(fd, upcalls),
-                Source::Peer(peer) => match connection(&mut self.endpoints, peer) {
-                    Some(connection) => {
-                        connection.write(&mut self.traffic);
-                        self.enlist(peer, true);
-                        self.read(peer, upcalls);
-                    }
-                    None => self.advance_dialer(peer, upcalls),
-                },
+            if key == CONNECTOR {
+                self.advance_connector(upcalls);
+            } else if let Some(connection) = self.endpoints.get_mut(key as u32) {
+                connection.write(&mut self.traffic);
+                self.enlist(key as u32, true);
+                self.read(key as u32, upcalls);
             }
         }
         worked
@@ -231,7 +208,7 @@ impl TcpModule {
 
     /// Whether a module with no endpoint has looked at its listeners recently enough.
     fn may_rest(&mut self) -> bool {
-        if !self.open.is_empty() || !self.dialing.is_empty() || !self.listener.is_idle() {
+        if !self.endpoints.peers().is_empty() || !self.connector.is_idle() {
             return false;
         }
         let now = Instant::now();
@@ -255,34 +232,30 @@ impl TcpModule {
 impl Module for TcpModule {
     fn describe(&self) -> Description {
         Description {
-            name: self.rail.name.clone(),
-            address: self.rail.address().encode(),
+            name: self.connector.interface().name.clone(),
+            address: self.connector.address(),
             capabilities: self.capabilities,
-            wait_fd: Some(self.rail.poller.fd()),
+            wait_fd: self.poll_set.wait_fd(),
         }
     }
 
     fn reach(&mut self, peer: u32) -> Result<(), String> {
-        self.rail.path(peer).map(drop)
+        self.connector.reach(peer)
     }
 
     fn connect(&mut self, peer: u32) {
-        if self.endpoints.get(peer).is_none() {
-            self.dial(peer);
-        }
+        self.connector.dial(peer, &mut self.endpoints);
     }
 
     fn disconnect(&mut self, peer: u32, upcalls: &mut Upcalls<'_>) {
-        self.report_done(upcalls);
-        self.unreachable.retain(|(other, _)| *other != peer);
-        if let Some(connection) = self.remove(peer) {
-            connection.close(false, &self.rail.poller, upcalls);
-        }
+        self.connector.hang_up(peer);
+        self.close(peer, false, upcalls);
+        self.endpoints.remove(peer);
     }
 
     #[inline]
     fn reserve(&mut self, peer: u32, flags: SendFlags, len: usize) -> Option<&mut [u8]> {
-        let connection = connection(&mut self.endpoints, peer)?;
+        let connection = self.endpoints.get_mut(peer)?;
         Some(connection.outbox(flags.is_bulk(), &mut self.traffic)?.reserve(len))
     }
 
@@ -297,7 +270,7 @@ impl Module for TcpModule {
         self.submit(peer, flags, header, (len, &[]), token)
     }
 
-    fn send(
+    unsafe fn send_lent(
         &mut self,
         peer: u32,
         flags: SendFlags,
@@ -305,7 +278,7 @@ impl Module for TcpModule {
         payload: &[u8],
         token: u64,
     ) -> Status {
-        let Some(connection) = connection(&mut self.endpoints, peer) else { return Status::Busy };
+        let Some(connection) = self.endpoints.get_mut(peer) else { return Status::Busy };
         if !flags.is_bulk() && !flags.more_follows() {
             match connection.write_directly(header, payload, token, &mut self.traffic) {
                 Status::Done => return Status::Done,
@@ -324,20 +297,20 @@ impl Module for TcpModule {
         let mut worked = false;
         if !self.writers.is_empty() {
             worked |= self.write_listed();
-            worked |= self.report_faults(upcalls);
+            self.fail_faulty();
         }
         worked |= self.report_done(upcalls);
         worked |= self.read_directly(upcalls);
         let thorough = thorough && !self.may_rest();
-        if thorough || !self.reads_directly() || !self.dialing.is_empty() {
+        if thorough || !self.reads_directly() || self.connector.is_dialing() {
             worked |= self.poll(upcalls);
             worked |= self.report_done(upcalls);
         }
         if thorough {
             worked |= self.run_timers(upcalls);
         }
-        if !self.unreachable.is_empty() {
-            self.report_unreachable(upcalls);
+        if self.endpoints.owes_upcalls() {
+            self.report_failures(upcalls);
             worked = true;
         }
         worked
@@ -350,27 +323,19 @@ impl Module for TcpModule {
         if self.reads_directly() {
             self.enlist_all(true);
         }
-        let faulty = self.writers.iter().any(|&peer| {
-            connection(&mut self.endpoints, peer).is_some_and(|open| open.fault.is_some())
-        });
-        if faulty || !self.traffic.done.is_empty() || !self.unreachable.is_empty() {
+        let faulty = self
+            .writers
+            .iter()
+            .any(|&peer| self.endpoints.get_mut(peer).is_some_and(|open| open.fault.is_some()));
+        if faulty || !self.traffic.done.is_empty() || self.endpoints.owes_upcalls() {
             return Sleep::No;
         }
-        match self.deadline().map(|time| time.saturating_duration_since(Instant::now())) {
-            None => Sleep::UntilReadable,
-            Some(Duration::ZERO) => Sleep::No,
-            Some(time) => Sleep::AtMost(time),
-        }
+        Sleep::UntilReadable.until(self.connector.deadline()).until(self.next_check())
     }
 
     fn counters(&self, emit: &mut dyn FnMut(&str, u64)) {
-        emit("bytes_sent", self.traffic.bytes_sent);
-        emit("bytes_received", self.traffic.bytes_received);
-        emit("writes", self.traffic.writes);
-        emit("reads", self.traffic.reads);
-        emit("connections", self.connections);
-        emit("open_connections", self.open.len() as u64);
-        emit("failures", self.failures);
-        emit("strangers", self.listener.strangers);
+        self.traffic.counts.emit(emit);
+        emit("open_connections", self.endpoints.peers().len() as u64);
+        emit("strangers", self.connector.strangers());
     }
 }

@@ -10,7 +10,7 @@ use rustix::{
 };
 use socket2::Socket;
 use std::{collections::VecDeque, io::IoSlice};
-use weft_abi::{Header, Lent};
+use weft_sdk::{Header, Lent};
 
 /// A payload up to this size is copied, which costs less than a further I/O vector.
 pub(crate) const COPY_LIMIT: usize = 2048;
@@ -95,7 +95,8 @@ impl Outbox {
         self.end += staged;
         self.has_bulk |= bulk;
         self.control_bytes += if bulk { 0 } else { staged + lent.len() };
-        let (lent_left, lent) = (lent.len(), Lent::new(lent));
+        // SAFETY: the frame leaves the queue as its token comes out.
+        let (lent_left, lent) = (lent.len(), unsafe { Lent::new(lent) });
         self.frames.push_back(Queued { token, staged, lent, lent_left, bulk });
     }
 
@@ -108,7 +109,7 @@ impl Outbox {
         self.frames.push_back(Queued {
             token,
             staged,
-            lent: Lent::new(&[]),
+            lent: Lent::default(),
             lent_left: 0,
             bulk: false,
         });
@@ -147,8 +148,7 @@ impl Outbox {
         for frame in &self.frames {
             to += frame.staged;
             if frame.lent_left > 0 {
-                // SAFETY: the frame is still queued, so `push`'s caller keeps its payload.
-                let lent = unsafe { frame.lent.bytes() };
+                let lent = frame.lent.bytes();
                 vectors[count] = IoSlice::new(&self.staging[from..to]);
                 vectors[count + 1] = IoSlice::new(&lent[lent.len() - frame.lent_left..]);
                 (count, from) = (count + 2, to);

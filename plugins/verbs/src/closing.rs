@@ -4,7 +4,11 @@
 //! back as a completion, and then the card raises `IBV_EVENT_QP_LAST_WQE_REACHED`. So a pair
 //! outlives its endpoint until that event.
 
-use crate::{endpoint::Endpoint, module::Rail, pool::Purpose};
+use crate::{
+    endpoint::{Endpoint, Way},
+    module::Rail,
+    pool::Purpose,
+};
 use std::time::{Duration, Instant};
 
 /// Some providers never raise the event.
@@ -20,14 +24,18 @@ pub(crate) struct Closing {
 
 impl Rail {
     /// Halts the endpoint, and gives the tokens of its unfinished transfers, whose memory the
-    /// card no longer touches. One that was never `joined` has received nothing.
-    pub(crate) fn retire(&mut self, endpoint: Endpoint, joined: bool) -> Vec<u64> {
+    /// card no longer touches.
+    pub(crate) fn retire(&mut self, peer: u32, endpoint: Endpoint) -> Vec<u64> {
+        // A greeting that still waits for its route must not name a later pair.
+        if let Some(Way::Sought(greeting)) = self.contacts.get_mut(peer).map(|it| &mut it.way) {
+            *greeting = None;
+        }
         let tokens: Vec<_> = endpoint.receipts.iter().filter_map(|receipt| receipt.token).collect();
         endpoint.pair.halt();
         let flushed = self.await_transfers(&endpoint, tokens.len());
-        self.discard_completions(endpoint.pair.number);
+        self.discard_completions(endpoint.number);
         // Only destroying a pair takes the host's memory from a card that does not give it back.
-        if joined && flushed {
+        if endpoint.joined && flushed {
             self.closing.push(Closing { endpoint, deadline: Instant::now() + LONGEST_DRAIN });
         } else {
             self.destroy(endpoint);
@@ -42,7 +50,7 @@ impl Rail {
             let late = Instant::now() >= deadline;
             self.poll_all();
             let ended = self.backlog.iter().filter(|completion| {
-                completion.qp_num == endpoint.pair.number
+                completion.qp_num == endpoint.number
                     && matches!(Purpose::of(completion.wr_id()), Purpose::Transfer(_))
             });
             let flushed = endpoint.failed_transfers + ended.count() >= count;
@@ -54,12 +62,9 @@ impl Rail {
 
     /// The card has raised the event for this pair, which may have failed before it was retired.
     pub(crate) fn note_drained(&mut self, number: u32) {
-        let live = self.peers.iter().find_map(|(rank, peer)| {
-            peer.endpoint.as_ref().filter(|endpoint| endpoint.pair.number == number).map(|_| rank)
-        });
-        let live = live.and_then(|rank| self.peers.get_mut(rank)?.endpoint.as_mut());
+        let live = self.owner_of(number).and_then(|peer| self.endpoints.get_mut(peer));
         let mut closing = self.closing.iter_mut().map(|closing| &mut closing.endpoint);
-        if let Some(endpoint) = live.or_else(|| closing.find(|it| it.pair.number == number)) {
+        if let Some(endpoint) = live.or_else(|| closing.find(|it| it.number == number)) {
             endpoint.drained = true;
         }
     }
@@ -84,7 +89,7 @@ impl Rail {
     }
 
     fn destroy(&mut self, endpoint: Endpoint) {
-        let number = endpoint.pair.number;
+        let number = endpoint.number;
         // Some providers drop a pair's completions with it.
         self.poll_all();
         self.sender.destroy(endpoint);

@@ -1,248 +1,206 @@
-//! The life of endpoints: connecting over datagrams, and ending.
+//! Connecting queue pairs, by greetings over the datagram pair.
 
 use crate::{
     address::{self, Address},
-    card::{Completion, Path, QueuePair, Route},
+    card::{Completion, Link, Path, QueuePair, Route},
     component::explain,
-    endpoint::{Contact, Endpoint, Peer},
-    handshake::{Greeting, Kind, Step},
+    endpoint::{Contact, Endpoint, Way},
     module::Rail,
     pool::Purpose,
+    resolver::Outcome,
 };
-use weft_abi::{Failure, Upcalls};
-
-/// Queue pair numbers are used again, so each endpoint starts at a packet number of its own.
-fn first_packet(module: u64, epoch: u64) -> u32 {
-    ((module ^ epoch).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 40) as u32
-}
+use std::time::Duration;
+use weft_sdk::{
+    Address as _, Endpoints, Epochs, Failure, Greeter, Greeting, Handshakes, Joining, Level,
+    Upcalls, has_exited,
+};
 
 impl Rail {
-    /// The module of `rank` that this one pairs with, and whether it is on this host.
-    pub(crate) fn partner(&self, rank: u32) -> Result<(Address, bool), String> {
-        let published = self.host.peer(rank).filter(|peer| !peer.addresses.is_empty());
-        let published = published.ok_or("it has no RDMA port open")?;
-        let theirs: Vec<_> = published
-            .addresses
-            .iter()
-            .map(|bytes| Address::parse(bytes))
-            .collect::<Result<_, _>>()?;
-        let lower = self.host.job().rank < rank;
-        let partner =
-            address::partner(&self.address, &self.siblings, &theirs, lower).ok_or_else(|| {
-                format!("it has no {:?} port left to pair with {}", self.port.link, self.port.gid)
-            })?;
-        if partner.fragment != self.address.fragment {
+    /// The module of `peer` that this one pairs with.
+    pub(crate) fn find_contact(&self, peer: u32) -> Result<Contact, String> {
+        let theirs = Address::look_up(&self.host, peer)?;
+        let (same_host, alias, ours) = (theirs.same_host, theirs.alias, &self.address);
+        let address = address::partner(self.index, &self.siblings, &theirs.modules, alias < peer)
+            .ok_or_else(|| {
+            let Address { link, gid, partition_key, .. } = ours;
+            format!(
+                "it has no {link:?} port in partition {partition_key:#x} left to pair with {gid}"
+            )
+        })?;
+        if address.fragment != ours.fragment {
             return Err(format!(
                 "its buffers take {} bytes and ours {}: give every rank the same transport.verbs.fragment_size and memlock limit",
-                partner.fragment, self.address.fragment
+                address.fragment, ours.fragment
             ));
         }
-        Ok((partner, published.same_host))
-    }
-
-    pub(crate) fn peer(&mut self, rank: u32) -> &mut Peer {
-        self.peers.get_or_insert_with(rank, Peer::default)
-    }
-
-    fn make_contact(&mut self, rank: u32) -> Result<(), String> {
-        if self.peer(rank).contact.is_none() {
-            let (address, same_host) = self.partner(rank)?;
-            let path = Path::new(&self.port, address.lid, address.gid, &self.tuning);
-            let route = Route::new(&self.completions.device, path)
-                .map_err(|error| format!("no route to {}: {error}", address.gid))?;
-            self.peer(rank).contact = Some(Contact { address, same_host, path, route });
-        }
-        Ok(())
-    }
-
-    fn make_endpoint(&mut self, rank: u32) -> Result<(), String> {
-        if !self.completions.device.port_is_active(self.port.number) {
-            return Err("the port is down".to_owned());
-        }
-        self.make_contact(rank)?;
-        let depth = self.plan.send_depth;
-        let pair = QueuePair::reliable(&self.completions, &self.shared, depth, self.sender.inline)
-            .map_err(|error| explain(&error))?;
-        let endpoint = Endpoint::new(pair, depth);
-        if let Some(attempt) = &endpoint.attempt {
-            self.watch.wake_for_hello(attempt.next_hello);
-        }
-        self.watch.ranks.push(rank);
-        self.last_epoch += 1;
-        self.peer(rank).epochs.ours = self.last_epoch;
-        self.peer(rank).endpoint = Some(endpoint);
-        Ok(())
-    }
-
-    /// Starts an endpoint for the host, unless there is one.
-    pub(crate) fn begin(&mut self, rank: u32) {
-        let peer = self.peer(rank);
-        peer.wanted = true;
-        if peer.endpoint.is_none() && !peer.failed {
-            match self.make_endpoint(rank) {
-                Ok(()) => self.greet(rank, Kind::Hello, 0),
-                Err(cause) => self.fail(rank, Failure::Unreachable, cause),
-            }
-        }
-    }
-
-    pub(crate) fn greet(&mut self, rank: u32, kind: Kind, echo: u64) {
-        let (Some(peer), Some(secret)) = (self.peers.get(rank), self.host.secret()) else { return };
-        let Some(Contact { address, route, .. }) = &peer.contact else { return };
-        let greeting = Greeting {
-            kind,
-            rank: self.host.job().rank,
-            from: self.address.id,
-            to: address.id,
-            queue_pair: peer.endpoint.as_ref().map_or(0, |endpoint| endpoint.pair.number),
-            epoch: peer.epochs.ours,
-            echo,
-        };
-        if let Err(error) = self.datagrams.send(route, address.datagram_pair, &greeting, &secret) {
-            // The pair has stalled, and its completions will say so.
-            self.log(log::Level::Debug, format_args!("a greeting to rank {rank} is lost: {error}"));
-        }
+        let path = Path::new(&self.port, address.lid, address.gid, &self.tuning);
+        Ok(Contact {
+            address,
+            same_host,
+            path,
+            way: Way::Unknown,
+            alias,
+            silent: false,
+            warned: false,
+        })
     }
 
     /// Starts the datagram pair afresh, under the number that was published.
     #[cold]
     pub(crate) fn revive_datagrams(&mut self) {
-        self.log(log::Level::Debug, format_args!("restarting the datagram queue pair"));
-        let reopened = self.datagrams.pair.open_datagram(&self.port, &self.tuning);
+        self.log(Level::Debug, format_args!("restarting the datagram queue pair"));
+        let reopened = self.datagrams.pair.open_datagram(&self.port);
         self.poll_all();
         self.backlog.retain(|completion| {
             let purpose = Purpose::of(completion.wr_id());
             !matches!(purpose, Purpose::DatagramIn(_) | Purpose::DatagramOut(_))
         });
         if let Err(error) = reopened.and_then(|()| self.datagrams.restock()) {
-            self.watch.fail_module(error.to_string());
+            self.fail_module(error.to_string());
         }
     }
 
-    /// The greeting in a completed buffer, if a rank of this job meant it for this module.
+    /// The greeting in a completed buffer, if a peer meant it for this module.
     #[cold]
     pub(crate) fn take_greeting(
         &mut self,
         buffer: u32,
         completion: &Completion,
     ) -> Option<Greeting> {
-        let job = self.host.job();
-        let greeting = self
-            .datagrams
-            .receive(buffer, completion, self.host.secret().as_ref())
-            .map_err(|_| self.datagrams.stalled = true)
-            .ok()?
-            .filter(|greeting| {
-                greeting.to == self.address.id
-                    && greeting.rank < job.size
-                    && greeting.rank != job.rank
-            });
-        self.counts.rejected_datagrams += u64::from(greeting.is_none());
+        let received = self.datagrams.receive(buffer, completion, &self.host);
+        self.datagrams.stalled |= received.is_err();
+        let greeting = received.ok()?.filter(|greeting| greeting.rail == self.address.id);
+        self.counts.datagrams_rejected += u64::from(greeting.is_none());
         greeting
     }
 
+    /// Acts on what the resolver has finished, and says whether it has finished anything.
     #[cold]
-    pub(crate) fn answer(&mut self, greeting: &Greeting, upcalls: &mut Upcalls<'_>) {
-        let rank = greeting.rank;
-        if let Err(cause) = self.make_contact(rank) {
-            return self.log(log::Level::Debug, format_args!("cannot answer rank {rank}: {cause}"));
-        }
-        let peer = self.peer(rank);
-        if peer.failed || peer.contact.as_ref().is_none_or(|c| c.address.id != greeting.from) {
-            return;
-        }
-        match peer.epochs.judge(greeting) {
-            Step::Ignore => {}
-            Step::Disown => self.greet(rank, Kind::Closed, greeting.epoch),
-            Step::Orphaned => self.orphan(rank, greeting.kind),
-            Step::Continue => self.proceed(greeting, upcalls),
-            Step::Join => match self.join(greeting) {
-                Ok(()) => self.proceed(greeting, upcalls),
-                Err(cause) => {
-                    self.log(log::Level::Warn, format_args!("refusing rank {rank}: {cause}"));
-                    self.greet(rank, Kind::Refused, greeting.epoch);
-                    self.fail(rank, Failure::Unreachable, cause);
+    pub(crate) fn take_outcomes(&mut self, upcalls: &mut Upcalls<'_>) -> bool {
+        let outcomes = self.resolver.take();
+        let any = !outcomes.is_empty();
+        for outcome in outcomes {
+            match outcome {
+                Outcome::Route { peer, route } => self.take_route(peer, route),
+                Outcome::Joined { peer, pair, .. }
+                    if self.endpoints.live(peer).is_none_or(|it| it.number != pair) => {}
+                Outcome::Joined { peer, result: Ok(()), .. } => self.joined(peer, upcalls),
+                Outcome::Joined { peer, result: Err(error), .. } => {
+                    self.fail(peer, Failure::Unreachable, explain(&error))
                 }
-            },
-        }
-    }
-
-    fn join(&mut self, greeting: &Greeting) -> Result<(), String> {
-        if self.peer(greeting.rank).endpoint.is_none() {
-            self.make_endpoint(greeting.rank)?;
-        }
-        let (ours, tuning) = (self.address, self.tuning);
-        let Peer { endpoint: Some(endpoint), contact: Some(contact), epochs, silent, .. } =
-            self.peer(greeting.rank)
-        else {
-            unreachable!("an endpoint is made with its contact")
-        };
-        (epochs.theirs, *silent) = (greeting.epoch, false);
-        let theirs = contact.address;
-        let packets = (first_packet(ours.id, epochs.ours), first_packet(theirs.id, epochs.theirs));
-        let (mtu, reads) = (ours.mtu.min(theirs.mtu), ours.reads.min(theirs.reads));
-        endpoint
-            .pair
-            .connect(contact.path, greeting.queue_pair, packets, mtu, reads, &tuning)
-            .map_err(|error| explain(&error))
-    }
-
-    fn proceed(&mut self, greeting: &Greeting, upcalls: &mut Upcalls<'_>) {
-        if greeting.echo != 0 {
-            self.establish(greeting.rank, upcalls);
-        }
-        if greeting.kind == Kind::Hello {
-            let ready = self.peer(greeting.rank).ready().is_some();
-            self.greet(
-                greeting.rank,
-                if ready { Kind::Ready } else { Kind::Hello },
-                greeting.epoch,
-            );
-        }
-    }
-
-    /// Both queue pairs are known to be joined.
-    #[cold]
-    pub(crate) fn establish(&mut self, rank: u32, upcalls: &mut Upcalls<'_>) {
-        if self.peer(rank).endpoint.as_mut().and_then(|endpoint| endpoint.attempt.take()).is_some()
-        {
-            self.log(log::Level::Debug, format_args!("connected to rank {rank}"));
-            upcalls.connected(rank);
-        }
-    }
-
-    fn orphan(&mut self, rank: u32, kind: Kind) {
-        let peer = self.peer(rank);
-        if peer.ready().is_some() {
-            self.fail(rank, Failure::Broken, "the peer has closed its queue pair".to_owned());
-        } else if kind == Kind::Refused {
-            self.fail(
-                rank,
-                Failure::Unreachable,
-                "the peer could not make a queue pair; its log says why".to_owned(),
-            );
-        } else {
-            // Nothing has been sent on it, so the host need not know.
-            let wanted = peer.wanted;
-            self.end(rank);
-            if wanted {
-                self.begin(rank);
             }
         }
+        any
     }
 
-    /// Closes the endpoint, and gives the tokens of its unfinished transfers.
-    pub(crate) fn end(&mut self, rank: u32) -> Vec<u64> {
-        self.watch.forget(rank);
-        let Some(peer) = self.peers.get_mut(rank) else { return Vec::new() };
-        let theirs = peer.epochs.theirs;
-        peer.epochs.retire();
-        (peer.failed, peer.wanted) = (false, false);
-        let Some(endpoint) = peer.endpoint.take() else { return Vec::new() };
-        let tokens = self.retire(endpoint, theirs != 0);
-        if theirs != 0 {
-            self.greet(rank, Kind::Closed, theirs);
+    fn take_route(&mut self, peer: u32, route: std::io::Result<Route>) {
+        let Some(Contact { way, address, .. }) = self.contacts.get_mut(peer) else { return };
+        match (std::mem::replace(way, Way::Unknown), route) {
+            (Way::Sought(greeting), Ok(route)) => {
+                *way = Way::Found(route);
+                greeting.into_iter().for_each(|greeting| self.post(peer, greeting));
+            }
+            (_, Err(error)) if self.endpoints.get(peer).is_some() => {
+                let cause = format!("no route to {}: {error}", address.gid);
+                self.fail(peer, Failure::Unreachable, cause);
+            }
+            _ => {}
         }
-        tokens
+    }
+}
+
+impl Greeter for Rail {
+    type Endpoint = Endpoint;
+
+    fn parts(&mut self) -> (&mut Handshakes, &mut Endpoints<Endpoint>) {
+        (&mut self.handshakes, &mut self.endpoints)
+    }
+
+    fn create(&mut self, peer: u32) -> Result<Endpoint, String> {
+        if !self.completions.device.port_is_active(self.port.number) {
+            return Err("the port is down".to_owned());
+        }
+        let (contact, depth) = (self.find_contact(peer)?, self.plan.send_depth);
+        let alias = self.contacts.get_or_insert_with(peer, || contact).alias;
+        let pair = QueuePair::reliable(&self.completions, &self.shared, depth, self.sender.inline);
+        Ok(Endpoint::new(pair.map_err(|error| explain(&error))?, alias, depth))
+    }
+
+    fn join(&mut self, greeting: &Greeting, epochs: Epochs) -> Result<Joining, String> {
+        let peer = greeting.sender();
+        let both = self.endpoints.get_mut(peer).zip(self.contacts.get_mut(peer));
+        let (endpoint, contact) = both.expect("an endpoint is made with its contact");
+        (endpoint.joined, contact.silent) = (true, false);
+        let (pair, number, remote) = (endpoint.pair.clone(), endpoint.number, greeting.end);
+        let (ours, theirs, path, tuning) =
+            (self.address, contact.address, contact.path, self.tuning);
+        let (mtu, reads) = (ours.mtu.min(theirs.mtu), ours.reads.min(theirs.reads));
+        // Queue pair numbers are used again, so each endpoint starts at a packet number of its own.
+        let first = |epoch: u64| (epoch.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 40) as u32;
+        let packets = (first(epochs.ours()), first(epochs.theirs()));
+        let connect = move || pair.connect(path, remote, packets, mtu, reads, &tuning);
+        let joining = match self.port.link {
+            Link::InfiniBand => connect().map(|()| Joining::Done),
+            _ => self
+                .resolver
+                .start(move || Outcome::Joined { peer, pair: number, result: connect() })
+                .map(|()| Joining::Begun),
+        };
+        joining.map_err(|error| explain(&error))
+    }
+
+    fn post(&mut self, peer: u32, mut greeting: Greeting) {
+        let Some(Contact { address, way, path, .. }) = self.contacts.get_mut(peer) else { return };
+        let Way::Found(route) = way else {
+            if let Way::Unknown = std::mem::replace(way, Way::Sought(Some(greeting))) {
+                let (device, path) = (self.completions.device.clone(), *path);
+                if self.port.link == Link::InfiniBand {
+                    self.take_route(peer, Route::new(&device, path));
+                } else if let Err(error) = self
+                    .resolver
+                    .start(move || Outcome::Route { peer, route: Route::new(&device, path) })
+                {
+                    self.take_route(peer, Err(error));
+                }
+            }
+            return;
+        };
+        (greeting.rail, greeting.end) =
+            (address.id, self.endpoints.get(peer).map_or(0, |it| it.number));
+        let sealed = greeting.seal(&self.host).unwrap_or_default();
+        if let Err(error) = self.datagrams.send(route, address.datagram_pair, &sealed) {
+            // The pair has stalled, and its completions will say so.
+            self.log(Level::Debug, format_args!("a greeting to rank {peer} is lost: {error}"));
+        }
+    }
+
+    fn discard(&mut self, peer: u32, endpoint: Endpoint) {
+        self.retire(peer, endpoint);
+    }
+
+    fn still_waiting(&mut self, peer: u32, waited: Duration) {
+        let Some(contact) = self.contacts.get_mut(peer) else { return };
+        let (Address { pid, gid, .. }, timeout) = (contact.address, self.tuning.link_timeout);
+        if contact.same_host && has_exited(pid) {
+            self.fail(peer, Failure::Exited, "its process has ended".to_owned());
+        } else if !self.completions.device.port_is_active(self.port.number) {
+            self.fail(peer, Failure::Unreachable, "the port is down".to_owned());
+        } else if contact.silent && waited > timeout / 2 {
+            self.fail(
+                peer,
+                Failure::Unreachable,
+                format!("{gid} fell silent, and still does not answer"),
+            );
+        } else if !contact.same_host
+            && waited > timeout * 10
+            && !std::mem::replace(&mut contact.warned, true)
+        {
+            let why = "it is busy, or this port does not reach it (see transport.verbs.devices)";
+            let seconds = waited.as_secs();
+            self.log(
+                Level::Warn,
+                format_args!("rank {peer} at {gid} has not answered for {seconds} s: {why}"),
+            );
+        }
     }
 }

@@ -1,16 +1,15 @@
 //! The datagram queue pair that carries greetings.
 
 use crate::{
-    card::{Completion, Completions, Port, QueuePair, Route, Tuning},
-    handshake::{GREETING_LEN, Greeting},
+    card::{Completion, Completions, Port, QueuePair, Route},
     pool::{Pool, Purpose},
 };
 use std::{io, sync::Arc};
-use weft_abi::raw::SECRET_LEN;
+use weft_sdk::{Greeting, Host};
 
 /// The card puts the network's header before every datagram.
 const ROUTING_HEADER: usize = 40;
-pub(crate) const BUFFER_SIZE: usize = (ROUTING_HEADER + GREETING_LEN).next_multiple_of(64);
+pub(crate) const BUFFER_SIZE: usize = (ROUTING_HEADER + Greeting::LONGEST).next_multiple_of(64);
 
 pub(crate) struct Datagrams {
     pub(crate) pair: QueuePair,
@@ -27,11 +26,10 @@ impl Datagrams {
     pub(crate) fn new(
         completions: &Arc<Completions>,
         port: &Port,
-        tuning: &Tuning,
         depth: usize,
     ) -> io::Result<Self> {
         let pool = Pool::new(&completions.device, 2 * depth, BUFFER_SIZE)?;
-        let pair = QueuePair::datagram(completions, port, tuning, depth)?;
+        let pair = QueuePair::datagram(completions, port, depth)?;
         let mut datagrams =
             Self { pair, pool, free: Vec::new(), depth: depth as u32, stalled: false };
         datagrams.restock().map(|()| datagrams)
@@ -50,20 +48,14 @@ impl Datagrams {
         unsafe { self.pair.post_receive(Purpose::DatagramIn(buffer).id(), span) }
     }
 
-    /// Sends `greeting` to the queue pair `number`. With no buffer free it is lost, as any
+    /// Sends a sealed greeting to the queue pair `number`. With no buffer free it is lost, as any
     /// datagram may be.
-    pub(crate) fn send(
-        &mut self,
-        route: &Route,
-        number: u32,
-        greeting: &Greeting,
-        secret: &[u8; SECRET_LEN],
-    ) -> io::Result<()> {
+    pub(crate) fn send(&mut self, route: &Route, number: u32, sealed: &[u8]) -> io::Result<()> {
         let Some(buffer) = self.free.pop_if(|_| !self.stalled) else { return Ok(()) };
-        self.pool.bytes_mut(buffer, GREETING_LEN).copy_from_slice(&greeting.seal(secret));
+        self.pool.bytes_mut(buffer, sealed.len()).copy_from_slice(sealed);
         let work = route.datagram(Purpose::DatagramOut(buffer).id(), number);
         // SAFETY: the buffer stays off the free list until its completion.
-        unsafe { self.pair.post(&mut [(work, self.pool.span(buffer, GREETING_LEN))]) }
+        unsafe { self.pair.post(&mut [(work, self.pool.span(buffer, sealed.len()))]) }
             .inspect_err(|_| self.free.push(buffer))
     }
 
@@ -76,12 +68,10 @@ impl Datagrams {
         &self,
         buffer: u32,
         completion: &Completion,
-        secret: Option<&[u8; SECRET_LEN]>,
+        host: &Host,
     ) -> io::Result<Option<Greeting>> {
-        let whole = ROUTING_HEADER + GREETING_LEN;
-        let greeting = secret.filter(|_| completion.len() == whole).and_then(|secret| {
-            Greeting::open(&self.pool.bytes(buffer, whole)[ROUTING_HEADER..], secret)
-        });
+        let bytes = self.pool.bytes(buffer, completion.len().clamp(ROUTING_HEADER, BUFFER_SIZE));
+        let greeting = Greeting::open(&bytes[ROUTING_HEADER..], host);
         self.post(buffer).map(|()| greeting)
     }
 }

@@ -3,49 +3,29 @@
 use crate::{
     address::Address,
     card::{Path, QueuePair, Route},
-    handshake::Epochs,
 };
-use std::{
-    collections::VecDeque,
-    time::{Duration, Instant},
-};
+use std::{collections::VecDeque, sync::Arc};
+use weft_sdk::Greeting;
 
-/// A peer that has been talked to. It outlives its endpoints.
-#[derive(Default)]
-pub(crate) struct Peer {
-    pub(crate) endpoint: Option<Endpoint>,
-    /// It has failed, and the host has not disconnected it yet.
-    pub(crate) failed: bool,
-    /// The host has asked for the endpoint.
-    pub(crate) wanted: bool,
-    /// The card found it silent, and it has not been heard since.
-    pub(crate) silent: bool,
-    pub(crate) epochs: Epochs,
-    pub(crate) contact: Option<Contact>,
-}
-
-impl Peer {
-    /// The endpoint, if it takes work.
-    #[inline]
-    pub(crate) fn ready(&mut self) -> Option<&mut Endpoint> {
-        self.endpoint.as_mut().filter(|endpoint| endpoint.attempt.is_none() && !self.failed)
-    }
-}
-
-/// The peer's module that this one pairs with.
+/// The peer's module that this one pairs with. It outlives its endpoints.
 pub(crate) struct Contact {
     pub(crate) address: Address,
     pub(crate) same_host: bool,
     pub(crate) path: Path,
-    pub(crate) route: Route,
+    pub(crate) way: Way,
+    /// The peer's number for this process.
+    pub(crate) alias: u32,
+    /// The card found it silent, and it has not been heard since.
+    pub(crate) silent: bool,
+    pub(crate) warned: bool,
 }
 
-/// A handshake under way.
-pub(crate) struct Attempt {
-    pub(crate) began: Instant,
-    pub(crate) next_hello: Instant,
-    pub(crate) pause: Duration,
-    pub(crate) warned: bool,
+/// How greetings get to a peer.
+pub(crate) enum Way {
+    Unknown,
+    /// The resolver is looking, and this is the latest greeting.
+    Sought(Option<Greeting>),
+    Found(Route),
 }
 
 /// What the completion of one signalled work request frees.
@@ -59,9 +39,13 @@ pub(crate) struct Receipt {
 }
 
 pub(crate) struct Endpoint {
-    pub(crate) pair: QueuePair,
-    /// None once the host has been told that it is connected.
-    pub(crate) attempt: Option<Attempt>,
+    /// The resolver shares it while it joins it, before anything is posted.
+    pub(crate) pair: Arc<QueuePair>,
+    /// The pair's, kept at hand.
+    pub(crate) number: u32,
+    pub(crate) alias: u32,
+    /// It has been given the peer's end, and so may take frames.
+    pub(crate) joined: bool,
     /// In the order of their completions.
     pub(crate) receipts: VecDeque<Receipt>,
     /// The places taken in the send queue.
@@ -77,11 +61,12 @@ pub(crate) struct Endpoint {
 }
 
 impl Endpoint {
-    pub(crate) fn new(pair: QueuePair, depth: usize) -> Self {
-        let (began, pause) = (Instant::now(), Duration::from_millis(10));
+    pub(crate) fn new(pair: QueuePair, alias: u32, depth: usize) -> Self {
         Self {
-            pair,
-            attempt: Some(Attempt { began, next_hello: began + pause, pause, warned: false }),
+            number: pair.number,
+            pair: Arc::new(pair),
+            alias,
+            joined: false,
             receipts: VecDeque::with_capacity(depth),
             requests: 0,
             unsignalled: 0,

@@ -11,25 +11,26 @@ mod component;
 mod connection;
 mod datagram;
 mod endpoint;
-mod handshake;
 mod module;
 mod plan;
 mod pool;
 mod regions;
+mod resolver;
+mod selection;
 mod sender;
 mod watch;
 
-weft_abi::export!(component::Verbs);
+weft_sdk::export!(component::Verbs);
 
 /// The parsers of foreign bytes, for fuzzing.
 #[cfg(fuzzing)]
 pub mod fuzz {
-    pub use crate::{component::fuzz as devices, handshake::fuzz as handshake};
+    pub use crate::selection::fuzz as devices;
 
     /// A published address.
     pub fn address(data: &[u8]) {
-        if let Ok(address) = crate::address::Address::parse(data) {
-            crate::address::partner(&address, &[address], &[address], true);
+        if let Some(address) = weft_sdk::fuzz::address(data) {
+            crate::address::partner(0, &[address], &[address], true);
         }
     }
 

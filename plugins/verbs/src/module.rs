@@ -9,39 +9,36 @@ use crate::{
     closing::Closing,
     component::explain,
     datagram::Datagrams,
-    endpoint::Peer,
+    endpoint::{Contact, Endpoint},
     plan::{HEADER, Plan},
     pool::{Pool, Purpose},
     regions::{Key, Regions},
+    resolver::Resolver,
     sender::{MAX_INLINE, Sender},
-    watch::Watch,
+    watch::Timers,
 };
 use std::{io, ptr::NonNull, sync::Arc, time::Instant};
-use weft_abi::{
-    Capabilities, Description, Failure, Fragment, Header, Host, Module, PeerTable, Region,
-    SendFlags, Sleep, Status, Transfer, Upcalls, raw,
+use weft_sdk::{
+    Address as _, Capabilities, Description, Endpoints, Failure, Fragment, Greeter, Handshakes,
+    Header, Host, Level, Module, PeerTable, Region, SendFlags, Sleep, Status, Transfer, Upcalls,
+    raw,
 };
 
 /// The completions taken by one poll.
 const POLL: usize = 32;
 
-#[derive(Default)]
-pub(crate) struct Counts {
-    frames_received: u64,
-    bytes_received: u64,
-    reads: u64,
-    writes: u64,
-    failed_registrations: u64,
-    pub(crate) probes: u64,
-    pub(crate) rejected_datagrams: u64,
-    pub(crate) pairs_drained: u64,
-    pub(crate) pairs_timed_out: u64,
+weft_sdk::counters! {
+    pub(crate) struct Counts {
+        frames_received, bytes_received, rdma_reads, rdma_writes, probes, registrations_failed,
+        datagrams_rejected, pairs_drained, pairs_timed_out,
+    }
 }
 
 /// The fields are dropped in order: each queue before the memory that is posted to it.
 pub(crate) struct Rail {
     pub(crate) datagrams: Datagrams,
-    pub(crate) peers: PeerTable<Peer>,
+    pub(crate) endpoints: Endpoints<Endpoint>,
+    pub(crate) contacts: PeerTable<Contact>,
     pub(crate) closing: Vec<Closing>,
     pub(crate) shared: Arc<SharedQueue>,
     receive_pool: Pool,
@@ -52,36 +49,34 @@ pub(crate) struct Rail {
     pub(crate) backlog: Vec<Completion>,
     /// Receive buffers to post again.
     pub(crate) spent: Vec<u32>,
-    pub(crate) watch: Watch,
-    /// That of the latest endpoint.
-    pub(crate) last_epoch: u64,
+    pub(crate) timers: Timers,
+    pub(crate) handshakes: Handshakes,
+    pub(crate) resolver: Resolver,
     pub(crate) host: Host,
     pub(crate) name: String,
     pub(crate) port: Port,
     pub(crate) plan: Plan,
     pub(crate) tuning: Tuning,
     pub(crate) address: Address,
-    /// The addresses of all this rank's modules.
+    /// The addresses of all this rank's modules, and our place among them.
     pub(crate) siblings: Vec<Address>,
+    pub(crate) index: usize,
     pub(crate) counts: Counts,
 }
 
 impl Rail {
     /// Opens the device afresh, so that each port has its own events.
     pub(crate) fn open(
-        host: Host,
+        host: &Host,
         device: &str,
         port: Port,
         mut plan: Plan,
         tuning: Tuning,
-        index: u8,
+        index: usize,
     ) -> io::Result<Self> {
         let device = Device::open(device)?;
         let limits = &device.limits;
         let max_completions = limits.max_cqe as usize;
-        if limits.max_srq == 0 {
-            return Err(io::Error::other("the device has no shared receive queues"));
-        }
         plan.receive_buffers =
             plan.receive_buffers.min(limits.max_srq_wr as usize).min(max_completions / 4);
         plan.send_depth = plan.send_depth.min(limits.max_qp_wr as usize);
@@ -101,12 +96,12 @@ impl Rail {
         let shared = SharedQueue::new(&device, plan.receive_buffers)?;
         // Only trying tells how much a card takes inline.
         let try_inline = |inline| {
-            QueuePair::reliable(&completions, &shared, plan.send_depth, inline).map(|_| inline)
+            QueuePair::reliable(&completions, &shared, plan.send_depth, inline).map(|it| it.inline)
         };
-        let inline = [128, 64, 0]
+        let inline = [128, 96, 64, 32, 0]
             .into_iter()
             .fold(try_inline(MAX_INLINE), |found, less| found.or_else(|_| try_inline(less)))?;
-        let datagrams = Datagrams::new(&completions, &port, &tuning, plan.datagrams())?;
+        let datagrams = Datagrams::new(&completions, &port, plan.datagrams())?;
         let address = Address {
             id: getrandom::u64().map_err(|error| io::Error::other(error.to_string()))?,
             gid: port.gid,
@@ -117,46 +112,51 @@ impl Rail {
             fragment: plan.fragment as u32,
             mtu: port.mtu,
             reads,
-            index,
+            partition_key: port.partition_key,
         };
         let mut rail = Self {
-            sender: Sender::new(&device, host.job().rank, &plan, inline, places)?,
-            regions: Regions::new(&device, address.id),
+            sender: Sender::new(&device, &plan, inline, places)?,
+            regions: Regions::new(&device, address.id, plan.cache),
             datagrams,
-            peers: PeerTable::default(),
+            endpoints: Endpoints::default(),
+            contacts: PeerTable::default(),
+            resolver: Resolver::new(&completions.wakeup)?,
             closing: Vec::new(),
             shared,
             receive_pool,
             completions,
             backlog: Vec::with_capacity(POLL),
             spent: (0..plan.receive_buffers as u32).collect(),
-            watch: Watch::new(),
-            last_epoch: 0,
-            host,
+            timers: Timers::default(),
+            handshakes: Handshakes::new(host).map_err(io::Error::other)?,
+            host: host.clone(),
             name: format!("{}:{}", device.name, port.number),
             port,
             plan,
             tuning,
             address,
             siblings: Vec::new(),
+            index,
             counts: Counts::default(),
         };
         rail.post_spent()?;
-        let Port { link, gid, gid_index, lid, mtu, .. } = port;
-        let place = format!("{link:?}, GID {gid} at index {gid_index}, LID {lid}");
+        let Port { link, gid, gid_index, lid, mtu, partition_key, .. } = port;
+        let place = format!(
+            "{link:?}, GID {gid} at index {gid_index}, LID {lid}, partition {partition_key:#x}"
+        );
         let mtu = 128 << mtu;
-        rail.log(log::Level::Info, format_args!("{place}, MTU {mtu}, {inline} bytes inline"));
+        rail.log(Level::Info, format_args!("{place}, MTU {mtu}, {inline} bytes inline"));
         Ok(rail)
     }
 
-    pub(crate) fn log(&self, level: log::Level, message: std::fmt::Arguments<'_>) {
+    pub(crate) fn log(&self, level: Level, message: std::fmt::Arguments<'_>) {
         self.host.log(level, format_args!("{}: {message}", self.name));
     }
 
     /// Gives the spent buffers back to the card.
     pub(crate) fn replenish(&mut self) {
         if let Err(error) = self.post_spent() {
-            self.watch.fail_module(error.to_string());
+            self.fail_module(error.to_string());
         }
     }
 
@@ -175,7 +175,7 @@ impl Rail {
     #[inline]
     pub(crate) fn poll(&mut self, most: usize) -> usize {
         self.completions.poll(&mut self.backlog, most).unwrap_or_else(|error| {
-            self.watch.fail_module(error.to_string());
+            self.fail_module(error.to_string());
             0
         })
     }
@@ -197,9 +197,9 @@ impl Rail {
                     self.spent.push(buffer);
                 }
                 purpose @ (Purpose::Send(peer) | Purpose::Transfer(peer)) => {
-                    let endpoint = self.peers.get_mut(peer).and_then(|peer| peer.endpoint.as_mut());
+                    let endpoint = self.endpoints.get_mut(peer);
                     // That of a pair which is closing concerns no one.
-                    let Some(endpoint) = endpoint.filter(|it| it.pair.number == completion.qp_num)
+                    let Some(endpoint) = endpoint.filter(|it| it.number == completion.qp_num)
                     else {
                         continue;
                     };
@@ -228,29 +228,25 @@ impl Rail {
             self.revive_datagrams();
         }
         for greeting in greetings {
-            self.answer(&greeting, upcalls);
+            self.hear(&greeting, upcalls);
         }
     }
 
     #[inline]
     fn receive(&mut self, buffer: u32, completion: &Completion, upcalls: &mut Upcalls<'_>) {
         let rank = completion.imm_data().map_or(u32::MAX, u32::from_be);
-        let endpoint = self.peers.get(rank).and_then(|peer| peer.endpoint.as_ref());
-        let Some(endpoint) = endpoint.filter(|endpoint| {
-            endpoint.pair.number == completion.qp_num
-                && (HEADER..=HEADER + self.plan.fragment).contains(&completion.len())
-        }) else {
+        if self.endpoints.get(rank).is_none_or(|endpoint| endpoint.number != completion.qp_num)
+            || !(HEADER..=HEADER + self.plan.fragment).contains(&completion.len())
+        {
             let cause = if completion.is_valid() {
                 "it sent a malformed frame".to_owned()
             } else {
                 failure_of(completion)
             };
             return self.fail_pair(completion.qp_num, cause);
-        };
-        if endpoint.attempt.is_some() {
-            // The frame has overtaken the last greeting, and proves as much.
-            self.establish(rank, upcalls);
         }
+        // A frame that has overtaken the last greeting proves as much.
+        self.endpoints.announce(rank, upcalls);
         if let Some((&bytes, payload)) =
             self.receive_pool.bytes(buffer, completion.len()).split_first_chunk()
         {
@@ -273,17 +269,17 @@ impl Rail {
         work: fn(u64, u64, u32) -> Work,
     ) -> Status {
         self.flush();
-        let Some(peer) = self.peers.get_mut(rank) else { return Status::Busy };
-        let module = peer.contact.as_ref().map_or(0, |contact| contact.address.id);
-        let Some(endpoint) = peer.ready().filter(|endpoint| self.sender.admits(endpoint, true))
+        let module = self.contacts.get(rank).map_or(0, |contact| contact.address.id);
+        let Some(endpoint) = self.endpoints.open(rank).filter(|it| self.sender.admits(it, true))
         else {
             return Status::Busy;
         };
         let remote_key = Key::admit(transfer.key(), module, transfer.remote, transfer.len)
             .filter(|_| transfer.len <= self.port.max_message);
-        let (Some(remote_key), Some(lkey)) =
-            (remote_key, self.regions.local_key(transfer.local_handle))
-        else {
+        let (Some(remote_key), Some(lkey)) = (
+            remote_key,
+            self.regions.cache.get(transfer.local_handle as usize).map(|it| it.local_key),
+        ) else {
             return Status::Refused;
         };
         let work = work(Purpose::Transfer(rank).id(), transfer.remote, remote_key);
@@ -297,15 +293,16 @@ impl Rail {
 
 impl Module for Rail {
     fn describe(&self) -> Description {
-        let zero_copy = raw::FEATURE_GET | raw::FEATURE_PUT;
+        let zero_copy = raw::FEATURE_GET | raw::FEATURE_PUT | raw::FEATURE_LASTING_REGISTRATION;
         Description {
             name: self.name.clone(),
-            address: self.address.to_bytes(),
+            address: self.address.encode(),
             capabilities: Capabilities {
                 features: raw::FEATURE_COALESCE
+                    | raw::FEATURE_LATER_PEERS
                     | if self.plan.max_transfer > 0 { zero_copy } else { 0 },
-                priority: 50,
-                latency_ns: 1500,
+                priority: if self.port.is_emulated { 5 } else { 50 },
+                latency_ns: self.port.latency_ns(),
                 bandwidth_mbps: self.port.megabytes_a_second,
                 max_fragment: self.plan.fragment,
                 inline_size: self.sender.inline.saturating_sub(HEADER),
@@ -314,12 +311,12 @@ impl Module for Rail {
                 zero_copy_min: 256 << 10,
                 max_transfer: self.plan.max_transfer,
             },
-            wait_fd: Some(self.completions.wait_fd()),
+            wait_fd: self.completions.wakeup.wait_fd(),
         }
     }
 
     fn reach(&mut self, peer: u32) -> Result<(), String> {
-        self.partner(peer).map(drop)
+        self.find_contact(peer).map(drop)
     }
 
     fn connect(&mut self, peer: u32) {
@@ -329,9 +326,12 @@ impl Module for Rail {
     fn disconnect(&mut self, peer: u32, upcalls: &mut Upcalls<'_>) {
         self.flush();
         self.report_finished(upcalls);
-        for token in self.end(peer) {
-            upcalls.completed(token, Status::Aborted);
+        if let Some(endpoint) = self.endpoints.remove(peer) {
+            for token in self.retire(peer, endpoint) {
+                upcalls.completed(token, Status::Aborted);
+            }
         }
+        self.part(peer, true);
     }
 
     #[inline]
@@ -339,7 +339,7 @@ impl Module for Rail {
         if self.sender.holding_for().is_some_and(|other| other != peer) {
             self.flush();
         }
-        self.sender.reserve(self.peers.get_mut(peer)?.ready()?, flags.is_bulk(), len)
+        self.sender.reserve(self.endpoints.open(peer)?, flags.is_bulk(), len)
     }
 
     #[inline]
@@ -351,8 +351,7 @@ impl Module for Rail {
         len: usize,
         token: u64,
     ) -> Status {
-        let endpoint =
-            self.peers.get_mut(peer).and_then(Peer::ready).expect("commit follows reserve");
+        let endpoint = self.endpoints.open(peer).expect("commit follows reserve");
         self.sender.commit(peer, endpoint, header, len);
         if flags.more_follows() && self.sender.hold(token) {
             return Status::Pending;
@@ -364,7 +363,7 @@ impl Module for Rail {
     #[inline]
     fn flush(&mut self) {
         if let Some(rank) = self.sender.holding_for()
-            && let Some(endpoint) = self.peers.get(rank).and_then(|peer| peer.endpoint.as_ref())
+            && let Some(endpoint) = self.endpoints.get(rank)
             && let Err(error) = self.sender.post(endpoint)
         {
             self.fail(rank, Failure::Broken, error.to_string());
@@ -372,7 +371,7 @@ impl Module for Rail {
     }
 
     fn progress(&mut self, upcalls: &mut Upcalls<'_>, thorough: bool) -> bool {
-        if self.watch.module_is_dead() {
+        if self.endpoints.is_dead() {
             return false;
         }
         self.flush();
@@ -385,25 +384,34 @@ impl Module for Rail {
         if thorough {
             let now = Instant::now();
             self.patrol(now);
+            self.regions.cache.tidy();
             worked |= self.reap(now);
         }
-        self.report_failures(upcalls) || worked
+        worked |= self.resolver.is_busy() && self.take_outcomes(upcalls);
+        if self.endpoints.owes_upcalls() {
+            self.report_failures(upcalls);
+            return true;
+        }
+        worked
     }
 
     fn arm(&mut self) -> Sleep {
-        if self.watch.module_is_dead() {
+        if self.endpoints.is_dead() {
             // Left unread, a dying device's events would end every sleep.
             while self.completions.device.next_event().is_some() {}
-            let _ = self.completions.arm();
+            let _ = (self.completions.arm(), self.resolver.take());
             return Sleep::UntilReadable;
         }
         self.flush();
         if let Err(error) = self.completions.arm() {
-            self.watch.fail_module(error.to_string());
+            self.fail_module(error.to_string());
         }
         self.poll(POLL);
-        if self.backlog.is_empty() && self.sender.finished.is_empty() {
-            self.watch.sleep(self.next_reaping())
+        if self.backlog.is_empty()
+            && self.sender.finished.is_empty()
+            && !self.endpoints.owes_upcalls()
+        {
+            self.sleep()
         } else {
             Sleep::No
         }
@@ -411,29 +419,16 @@ impl Module for Rail {
 
     fn counters(&self, emit: &mut dyn FnMut(&str, u64)) {
         let (sent, counts) = (&self.sender.counts, &self.counts);
-        let frames_sent = sent.inline_frames + sent.buffered_frames;
-        emit("frames_sent", frames_sent);
-        emit("frames_inline", sent.inline_frames);
-        emit("frames_received", counts.frames_received);
+        sent.emit(emit);
+        counts.emit(emit);
         // A frame is copied into a buffer by its sender, and out of one by its receiver.
-        emit("copies", frames_sent + counts.frames_received);
-        emit("bytes_copied", sent.bytes + counts.bytes_received);
-        emit("work_requests", sent.work_requests);
-        emit("work_requests_signalled", sent.signalled);
-        emit("posts", sent.posts);
-        emit("busy", sent.busy);
-        emit("rdma_reads", counts.reads);
-        emit("rdma_writes", counts.writes);
-        emit("probes", counts.probes);
+        emit("copies", sent.frames_sent + counts.frames_received);
+        emit("bytes_copied", self.sender.bytes + counts.bytes_received);
         emit("registrations", self.regions.registrations);
-        emit("registrations_failed", counts.failed_registrations);
-        emit("datagrams_rejected", counts.rejected_datagrams);
         emit("pairs_closing", self.closing.len() as u64);
-        emit("pairs_drained", counts.pairs_drained);
-        emit("pairs_timed_out", counts.pairs_timed_out);
     }
 
-    fn register(
+    unsafe fn register(
         &mut self,
         _peer: u32,
         access: u32,
@@ -444,29 +439,26 @@ impl Module for Rail {
         let Err(error) = (unsafe { self.regions.register(access, memory, region) }) else {
             return true;
         };
-        self.counts.failed_registrations += 1;
-        if self.counts.failed_registrations == 1 {
-            self.log(
-                log::Level::Info,
-                format_args!("copying instead of RDMA: {}", explain(&error)),
-            );
+        self.counts.registrations_failed += 1;
+        if self.counts.registrations_failed == 1 {
+            self.log(Level::Info, format_args!("copying instead of RDMA: {}", explain(&error)));
         }
         false
     }
 
     fn deregister(&mut self, handle: u64) {
-        self.regions.deregister(handle);
+        self.regions.cache.release(handle as usize);
     }
 
-    fn get(&mut self, peer: u32, transfer: Transfer<'_>) -> Status {
+    unsafe fn get(&mut self, peer: u32, transfer: Transfer<'_>) -> Status {
         let status = self.start_transfer(peer, &transfer, Work::read);
-        self.counts.reads += u64::from(status == Status::Pending);
+        self.counts.rdma_reads += u64::from(status == Status::Pending);
         status
     }
 
-    fn put(&mut self, peer: u32, transfer: Transfer<'_>) -> Status {
+    unsafe fn put(&mut self, peer: u32, transfer: Transfer<'_>) -> Status {
         let status = self.start_transfer(peer, &transfer, Work::write);
-        self.counts.writes += u64::from(status == Status::Pending);
+        self.counts.rdma_writes += u64::from(status == Status::Pending);
         status
     }
 }
@@ -475,6 +467,6 @@ impl Drop for Rail {
     fn drop(&mut self) {
         let mut counters = String::new();
         self.counters(&mut |name, value| counters += &format!(" {name}={value}"));
-        self.log(log::Level::Info, format_args!("closing with{counters}"));
+        self.log(Level::Info, format_args!("closing with{counters}"));
     }
 }

@@ -1,7 +1,7 @@
 //! How much to pin and to queue, given the memlock limit.
 
 use crate::datagram;
-use weft_abi::{Header, raw::MIN_FRAGMENT};
+use weft_sdk::{Header, raw::MIN_FRAGMENT};
 
 pub(crate) const HEADER: usize = size_of::<Header>();
 /// The fewest buffers of each kind with which a module works.
@@ -20,6 +20,8 @@ pub(crate) struct Plan {
     pub(crate) send_depth: usize,
     /// The most to register at once, or 0 for no zero copy.
     pub(crate) max_transfer: usize,
+    /// The most of the program's memory to keep registered.
+    pub(crate) cache: usize,
 }
 
 impl Plan {
@@ -58,6 +60,7 @@ impl Plan {
         // The host keeps a few pieces registered in each direction.
         let piece = memlock / 16;
         self.max_transfer = if piece < 64 << 10 { 0 } else { self.max_transfer.min(piece) };
+        self.cache = self.cache.min(memlock / 4 / modules);
         self
     }
 }
@@ -72,6 +75,7 @@ mod tests {
         send_buffers: 128,
         send_depth: 128,
         max_transfer: 1 << 20,
+        cache: 1 << 30,
     };
 
     #[test]

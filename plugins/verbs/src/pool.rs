@@ -2,7 +2,7 @@
 
 use crate::card::{Device, Mapping, Registration, Span};
 use std::{io, sync::Arc};
-use weft_abi::raw::ACCESS_LOCAL;
+use weft_sdk::raw::ACCESS_LOCAL;
 
 /// What a work request is for. An error completion says nothing else about it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

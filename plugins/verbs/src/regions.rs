@@ -1,13 +1,9 @@
 //! Registrations for zero copy.
-//!
-//! A user's buffer is registered for one transfer and never cached, so no registration outlives
-//! its mapping, and a peer's key covers just the bytes being transferred.
 
 use crate::card::{Device, Registration};
 use bytemuck::{Pod, Zeroable};
-use slab::Slab;
 use std::{io, ptr::NonNull, sync::Arc};
-use weft_abi::Region;
+use weft_sdk::{Region, RegistrationCache};
 
 /// What a peer needs to reach a region. Little-endian.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -33,44 +29,43 @@ impl Key {
 pub(crate) struct Regions {
     device: Arc<Device>,
     module: u64,
-    /// By handle.
-    entries: Slab<Registration>,
+    pub(crate) cache: RegistrationCache<Registration>,
     pub(crate) registrations: u64,
 }
 
 impl Regions {
-    pub(crate) fn new(device: &Arc<Device>, module: u64) -> Self {
-        Self { device: device.clone(), module, entries: Slab::new(), registrations: 0 }
+    pub(crate) fn new(device: &Arc<Device>, module: u64, budget: usize) -> Self {
+        Self {
+            device: device.clone(),
+            module,
+            cache: RegistrationCache::new(budget),
+            registrations: 0,
+        }
     }
 
     /// # Safety
-    /// As for [`Registration::new`], until `deregister`.
+    /// As for [`Registration::new`], until the cache releases it.
     pub(crate) unsafe fn register(
         &mut self,
         access: u32,
         memory: NonNull<[u8]>,
         region: &mut Region,
     ) -> io::Result<()> {
-        // SAFETY: the caller vouches for the memory.
-        let registration = unsafe { Registration::new(&self.device, memory, access) }?;
-        self.registrations += 1;
-        region.key_len = size_of::<Key>();
-        region.key[..size_of::<Key>()].copy_from_slice(bytemuck::bytes_of(&Key {
+        let (start, len) = (memory.addr().get(), memory.len());
+        let handle = self.cache.acquire(start..start + len, access, |access| {
+            // SAFETY: the caller vouches for the memory. While the registration is only cached,
+            // no peer asks for it.
+            unsafe { Registration::new(&self.device, memory, access) }
+                .inspect(|_| self.registrations += 1)
+        })?;
+        let key = Key {
             module: self.module.to_le(),
-            start: (memory.addr().get() as u64).to_le(),
-            len: (memory.len() as u64).to_le(),
-            remote_key: registration.remote_key.to_le(),
-        }));
-        region.handle = self.entries.insert(registration) as u64;
+            start: (start as u64).to_le(),
+            len: (len as u64).to_le(),
+            remote_key: self.cache.get(handle).map_or(0, |it| it.remote_key).to_le(),
+        };
+        region.set(handle as u64, bytemuck::bytes_of(&key));
         Ok(())
-    }
-
-    pub(crate) fn deregister(&mut self, handle: u64) {
-        self.entries.try_remove(handle as usize);
-    }
-
-    pub(crate) fn local_key(&self, handle: u64) -> Option<u32> {
-        Some(self.entries.get(handle as usize)?.local_key)
     }
 }
 

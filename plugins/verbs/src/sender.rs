@@ -11,26 +11,18 @@ use crate::{
     pool::{Pool, Purpose},
 };
 use std::{io, sync::Arc};
-use weft_abi::Header;
+use weft_sdk::Header;
 
 /// The longest inline frame, with its header.
 pub(crate) const MAX_INLINE: usize = 256;
 /// The most requests that are posted with one call.
 const BATCH: usize = 16;
 
-#[derive(Default)]
-pub(crate) struct Counts {
-    pub(crate) inline_frames: u64,
-    pub(crate) buffered_frames: u64,
-    pub(crate) bytes: u64,
-    pub(crate) work_requests: u64,
-    pub(crate) signalled: u64,
-    pub(crate) posts: u64,
-    pub(crate) busy: u64,
+weft_sdk::counters! {
+    pub(crate) struct Counts { frames_sent, frames_inline, work_requests, work_requests_signalled, posts, busy }
 }
 
 pub(crate) struct Sender {
-    rank: u32,
     pool: Pool,
     free: Vec<u32>,
     depth: usize,
@@ -50,18 +42,17 @@ pub(crate) struct Sender {
     /// The same, once posted, until the host is told.
     pub(crate) finished: Vec<u64>,
     pub(crate) counts: Counts,
+    pub(crate) bytes: u64,
 }
 
 impl Sender {
     pub(crate) fn new(
         device: &Arc<Device>,
-        rank: u32,
         plan: &Plan,
         inline: usize,
         places: usize,
     ) -> io::Result<Self> {
         Ok(Self {
-            rank,
             pool: Pool::new(device, plan.send_buffers, plan.buffer_size())?,
             free: (0..plan.send_buffers as u32).collect(),
             depth: plan.send_depth,
@@ -74,6 +65,7 @@ impl Sender {
             held: Vec::with_capacity(BATCH),
             finished: Vec::with_capacity(plan.send_depth),
             counts: Counts::default(),
+            bytes: 0,
         })
     }
 
@@ -128,20 +120,20 @@ impl Sender {
         len: usize,
     ) {
         let whole = HEADER + len;
-        self.counts.bytes += len as u64;
+        self.counts.frames_sent += 1;
+        self.bytes += len as u64;
         let frame = self.next_frame(whole);
         frame[..HEADER].copy_from_slice(&header.bytes);
         let addr = frame.as_ptr() as u64;
-        let work = Work::send(Purpose::Send(peer).id(), self.rank);
+        let work = Work::send(Purpose::Send(peer).id(), endpoint.alias);
         if whole <= self.inline {
-            self.counts.inline_frames += 1;
+            self.counts.frames_inline += 1;
             // Idle endpoints keep their unsignalled requests, which must not use up the places.
             let signal =
                 endpoint.unsignalled + 1 >= self.depth / 4 || self.places_left <= self.places / 2;
             let span = Span { addr, length: whole as u32, lkey: 0 };
             self.add(peer, endpoint, (work.inlined(), span), signal.then(Receipt::default));
         } else if let Some(buffer) = self.free.pop() {
-            self.counts.buffered_frames += 1;
             endpoint.buffers += 1;
             let receipt = Receipt { buffer: Some(buffer), ..Receipt::default() };
             self.add(peer, endpoint, (work, self.pool.span(buffer, whole)), Some(receipt));
@@ -198,7 +190,7 @@ impl Sender {
         if let Some(receipt) = receipt {
             let requests = std::mem::take(&mut endpoint.unsignalled);
             endpoint.receipts.push_back(Receipt { requests, ..receipt });
-            self.counts.signalled += 1;
+            self.counts.work_requests_signalled += 1;
             work = work.signalled();
         }
         self.batch_peer = peer;

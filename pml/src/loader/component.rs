@@ -4,8 +4,8 @@ use abi_stable::{
     abi_stability::abi_checking::{AbiInstabilityErrors, check_layout_compatibility},
     type_layout::{TLFieldOrFunction, TypeLayout},
 };
-use std::ffi::{CStr, c_char};
-use weft_abi::raw;
+use std::sync::Arc;
+use weft_abi::raw::{self, text};
 use weft_conf::{Kind, Layers, Origin, Param, Setting};
 
 const MAX_PARAMS: usize = 256;
@@ -26,12 +26,41 @@ pub struct Component {
     pub eager_limit: Setting,
     /// Overrides their zero-copy threshold, if set.
     pub zero_copy_min: Setting,
+    /// The user has asked for it, or is looking at it.
+    pub(crate) is_named: bool,
+    pub(crate) wrapped: Vec<Wrapped>,
+}
+
+/// A transport that one of a plugin's parameters names.
+#[derive(Clone)]
+pub(crate) struct Wrapped {
+    /// The parameter's place among those declared.
+    pub(crate) param: usize,
+    pub(crate) name: String,
+    /// Or why it cannot be loaded.
+    pub(crate) component: Result<Arc<Component>, String>,
 }
 
 impl Component {
     /// Every parameter of its section.
     pub fn parameters(&self) -> impl Iterator<Item = &Setting> {
         [&self.priority, &self.eager_limit, &self.zero_copy_min].into_iter().chain(&self.declared)
+    }
+
+    /// As `parameters`, with those of the transports that it wraps.
+    pub(super) fn parameters_with_wrapped(&self) -> Vec<&Setting> {
+        let wrapped = self.wrapped.iter().flat_map(|it| &it.component);
+        self.parameters().chain(wrapped.flat_map(|it| it.parameters_with_wrapped())).collect()
+    }
+
+    /// The places and the values of the parameters that name a transport.
+    pub(super) fn transport_parameters(&self) -> impl Iterator<Item = (usize, &Setting)> {
+        // SAFETY: `declare` has read as many parameters as are declared.
+        let kind = |index| unsafe { (*self.descriptor.v1_0.params.add(index)).kind };
+        self.declared
+            .iter()
+            .enumerate()
+            .filter(move |&(index, _)| kind(index) == raw::PARAM_TRANSPORT)
     }
 
     /// The parameters that it declares and that the user has set.
@@ -49,6 +78,8 @@ impl Component {
             priority: default(&self.priority)?,
             eager_limit: default(&self.eager_limit)?,
             zero_copy_min: default(&self.zero_copy_min)?,
+            is_named: self.is_named,
+            wrapped: self.wrapped.clone(),
         })
     }
 }
@@ -87,6 +118,8 @@ impl Declared {
             priority: layers.resolve(priority.range(i32::MIN.into()..=i32::MAX.into()))?,
             eager_limit: layers.resolve(eager_limit)?,
             zero_copy_min: layers.resolve(zero_copy_min)?,
+            is_named: true,
+            wrapped: Vec::new(),
         })
     }
 }
@@ -117,8 +150,7 @@ pub(super) unsafe fn declare(
     for index in 0..table.param_count {
         // SAFETY: the table has that many parameters, unless the pointer is null.
         let raw = unsafe { table.params.as_ref().map(|_| &*table.params.add(index)) };
-        // SAFETY: a parameter's strings are static.
-        let param = unsafe { read_param(raw.ok_or("its parameter table is null")?, name) }?;
+        let param = read_param(raw.ok_or("its parameter table is null")?, name)?;
         if params.iter().any(|earlier| earlier.key == param.key) {
             return Err(format!("it declares {:?} twice", param.key));
         }
@@ -206,12 +238,8 @@ fn check_functions(table: &raw::ComponentV1_0) -> Result<(), String> {
     Err(format!("it lacks required functions: {}", missing.join(", ")))
 }
 
-/// # Safety
-/// The parameter's strings must be null or valid.
-unsafe fn read_param(raw: &raw::Param, transport: &str) -> Result<Param, String> {
-    // SAFETY: the caller vouches for the strings.
-    let [name, default, help] =
-        [raw.name, raw.default_value, raw.help].map(|it| unsafe { text(it) });
+fn read_param(raw: &raw::Param, transport: &str) -> Result<Param, String> {
+    let [name, default, help] = raw.texts();
     let well_formed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '_';
     if name.is_empty() || !name.chars().all(well_formed) {
         return Err(format!("its parameter {name:?} is not named in lower case with underscores"));
@@ -224,7 +252,7 @@ unsafe fn read_param(raw: &raw::Param, transport: &str) -> Result<Param, String>
         raw::PARAM_INTEGER => Kind::Integer,
         raw::PARAM_SIZE => Kind::Size,
         raw::PARAM_DURATION => Kind::Duration,
-        raw::PARAM_TEXT => Kind::Text,
+        raw::PARAM_TEXT | raw::PARAM_TRANSPORT => Kind::Text,
         raw::PARAM_LIST => Kind::List,
         other => return Err(format!("its parameter {name:?} is of the unknown kind {other}")),
     };
@@ -232,18 +260,6 @@ unsafe fn read_param(raw: &raw::Param, transport: &str) -> Result<Param, String>
         Param::new(format!("transport.{transport}.{name}"), kind, help).range(raw.min..=raw.max);
     param.check(&default).map_err(|why| format!("it declares a bad default: {why}"))?;
     Ok(param.default(default))
-}
-
-/// A plugin's string, where null is empty.
-///
-/// # Safety
-/// `string` must be null or end in a NUL.
-pub(crate) unsafe fn text(string: *const c_char) -> String {
-    if string.is_null() {
-        return String::new();
-    }
-    // SAFETY: the caller vouches for the string.
-    unsafe { CStr::from_ptr(string) }.to_string_lossy().into_owned()
 }
 
 #[cfg(test)]

@@ -111,7 +111,7 @@ pub(super) fn name_of(path: &Path) -> String {
 
 static BUILT_IN: &[(&str, &raw::Descriptor)] = &[
     #[cfg(feature = "builtin")]
-    ("shm", &weft_abi::descriptor::<weft_shm::Shm>()),
+    ("shm", &weft_shm::DESCRIPTOR),
     #[cfg(feature = "builtin")]
-    ("tcp", &weft_abi::descriptor::<weft_tcp::Tcp>()),
+    ("tcp", &weft_tcp::DESCRIPTOR),
 ];

@@ -7,17 +7,17 @@ mod selection;
 mod settings;
 
 pub use component::Component;
-pub(crate) use component::text;
+pub(crate) use component::Wrapped;
 pub use library::Fault;
 pub use selection::Selection;
 pub(crate) use settings::ProgressThread;
 pub use settings::Settings;
 
 use crate::{Error, ErrorKind, Result};
-use discovery::{Candidate, Source};
-use std::path::PathBuf;
+use discovery::{Candidates, Source};
+use std::{path::PathBuf, sync::Arc};
 use weft_abi::raw;
-use weft_conf::{Layers, Origin, Setting, Sources};
+use weft_conf::{Layers, Origin, Setting, Sources, fold};
 
 /// A checked configuration, and the plugins that were found.
 pub struct Loaded {
@@ -101,13 +101,13 @@ fn gather(
     let parameters: Vec<_> = [transports, plugin_path].into_iter().chain(own).collect();
 
     let mut plugins = Vec::new();
-    for (name, candidate) in &found {
+    for name in found.keys() {
         let Ok(selections) = &chosen else { break };
-        plugins.push(prepare(name, candidate, selections[name].clone(), &layers, load_all)?);
+        plugins.push(prepare(name, &found, selections[name].clone(), &layers, load_all)?);
     }
     // A misspelt key comes first, since it may be why a transport was not found.
     let components = plugins.iter().filter_map(|plugin| plugin.component.as_ref()?.as_ref().ok());
-    let all = parameters.iter().chain(components.flat_map(Component::parameters));
+    let all = parameters.iter().chain(components.flat_map(Component::parameters_with_wrapped));
     let declared: Vec<_> = all.map(|setting| &setting.param).collect();
     let names: Vec<_> = found.keys().map(String::as_str).collect();
     let unchecked = layers.check_names(&declared, &names)?;
@@ -128,29 +128,56 @@ fn gather(
 
 fn prepare(
     name: &str,
-    candidate: &Candidate,
+    found: &Candidates,
     selection: Selection,
     layers: &Layers,
     load_all: bool,
 ) -> Result<Plugin> {
-    let file = match &candidate.source {
+    let file = match &found[name].source {
         Source::File(path) => Some(path.clone()),
         Source::Linked(_) => None,
     };
     let mut plugin = Plugin { name: name.to_owned(), file, selection, component: None };
     if load_all || !matches!(plugin.selection, Selection::LeftOut(_)) {
-        let declared = match &candidate.source {
-            Source::File(path) => library::open(path, name),
-            // SAFETY: whoever links a descriptor in vouches for it, as a plugin's file does.
-            Source::Linked(descriptor) => unsafe { component::declare(*descriptor, name) }
-                .map_err(|why| Fault::Refused(format!("the linked transport {name:?}: {why}"))),
-        };
-        plugin.component = Some(match declared {
-            Ok(declared) => Ok(declared.configure(name, layers)?),
-            Err(fault) => Err(fault),
-        });
+        let is_named = load_all || plugin.selection != Selection::Default;
+        let component = load_component(&[name], found, layers)?;
+        plugin.component = Some(component.map(|component| Component { is_named, ..component }));
     }
     Ok(plugin)
+}
+
+/// Loads the last of `chain`, in which each transport wraps the next, and those that it wraps.
+fn load_component(
+    chain: &[&str],
+    found: &Candidates,
+    layers: &Layers,
+) -> Result<Result<Component, Fault>> {
+    let name = chain[chain.len() - 1];
+    let declared = match &found[name].source {
+        Source::File(path) => library::open(path, name),
+        // SAFETY: whoever links a descriptor in vouches for it, as a plugin's file does.
+        Source::Linked(descriptor) => unsafe { component::declare(*descriptor, name) }
+            .map_err(|why| Fault::Refused(format!("the linked transport {name:?}: {why}"))),
+    };
+    let component = match declared {
+        Ok(declared) => declared.configure(name, layers)?,
+        Err(fault) => return Ok(Err(fault)),
+    };
+    let mut wrapped = Vec::new();
+    for (param, setting) in component.transport_parameters() {
+        let (key, inner) = (&setting.param.key, fold(&setting.items().concat()));
+        let loaded = if chain.contains(&&*inner) {
+            Err(format!("{inner:?} would wrap itself"))
+        } else if !found.contains_key(&inner) {
+            Err(selection::why_missing(&inner, found))
+        } else {
+            let loaded = load_component(&[chain, &[&inner]].concat(), found, layers)?;
+            loaded.map(Arc::new).map_err(|fault| fault.to_string())
+        };
+        let component = loaded.map_err(|why| format!("{key} ({}): {why}", setting.origin));
+        wrapped.push(Wrapped { param, name: inner, component });
+    }
+    Ok(Ok(Component { wrapped, ..component }))
 }
 
 impl From<weft_conf::Error> for Error {

@@ -82,7 +82,7 @@ fn include(items: &[String], origin: &Origin, found: &mut Candidates) -> Result<
     Ok(named.into_keys().collect())
 }
 
-fn why_missing(item: &str, found: &Candidates) -> String {
+pub(super) fn why_missing(item: &str, found: &Candidates) -> String {
     let name = fold(item);
     if let Some((_, needs)) = OWN_TRANSPORTS.iter().find(|(own, _)| *own == name) {
         return format!(

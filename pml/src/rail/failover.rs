@@ -3,9 +3,10 @@
 //! A failed rail is closed and tried again, ever less often. With none up, every other rail is
 //! tried too. The peer has failed once that has gone on for a quarter of `pml.peer_timeout`, and
 //! every rail has failed again since. An attempt that a busy peer leaves unanswered never fails.
+//! A rail that keeps connecting for that long, and failing before a frame has come, is given up.
 
 use super::{
-    Event, Rails,
+    Event, Rails, Traffic,
     peer::{Link, Outage, Rail},
 };
 use crate::{
@@ -19,15 +20,14 @@ use std::time::Instant;
 use weft_abi::raw;
 
 impl Rails {
-    /// An endpoint has failed, for one of the `raw::FAILURE_` reasons. `has_sent` says whether any
-    /// control frame has left for the peer.
+    /// An endpoint has failed, for one of the `raw::FAILURE_` reasons.
     pub(crate) fn failed(
         &mut self,
         modules: &mut Modules,
         (module, peer): (ModuleId, PeerId),
         failure: u32,
         cause: &str,
-        has_sent: bool,
+        Traffic { has_sent, frames_received }: Traffic,
     ) {
         if !self.route(modules, peer) {
             return self.events.push_back(Event::RailDown {
@@ -37,33 +37,40 @@ impl Rails {
             });
         }
         let cause = format!("{}: {cause}", modules[module].label());
-        let (is_reliable, rails) = (modules[module].is_reliable(), self.peers.entry(peer));
+        let (cannot_fail, rails) = (modules[module].cannot_fail(), self.peers.entry(peer));
         let lost_unkept_frames = !rails.may_fail && rails.control == Some(module) && has_sent;
         let has_left =
-            failure == raw::FAILURE_EXITED || (is_reliable && failure == raw::FAILURE_BROKEN);
+            failure == raw::FAILURE_EXITED || (cannot_fail && failure == raw::FAILURE_BROKEN);
         if has_left || lost_unkept_frames || self.is_offloaded {
             return self.fail_peer(peer, peer.failed(cause));
         }
 
         rails.may_fail |= rails.list[0].module == module;
+        let has_another = rails.list.iter().any(|rail| rail.module != module && rail.is_up());
         let (rail, now) = (rails.rail(module), clock::now());
         let (was_up, failures) = (rail.is_up(), rail.count_failure(now));
-        rail.link = if is_reliable || modules.is_retired(module) {
+        let in_vain_for = was_up.then(|| rail.count_loss(frames_received, self.timers.attended()));
+        let is_useless = in_vain_for.flatten().is_some_and(|time| time >= self.timers.grace());
+        rail.link = if cannot_fail || is_useless || modules.is_retired(module) {
             Link::Gone
         } else {
+            let dead_end = rail.failures_as_dead_end().filter(|_| has_another);
+            let pause = dead_end.map(|failures| self.timers.pause_for_dead_end(failures));
             // It may have failed at any time since the last poll, and be well again by now.
             Link::Down {
                 at: self.timers.attended(),
-                retry: now + self.timers.pause_after(failures),
+                retry: now + pause.unwrap_or_else(|| self.timers.pause_after(failures)),
             }
         };
-        let may_have_lost_frames = was_up && !is_reliable;
+        let may_have_lost_frames = was_up && !cannot_fail;
         self.events.push_back(Event::RailDown { peer, module, may_have_lost_frames });
         self.choose_lanes(modules, peer);
 
         let is_stranded = self.peers.entry(peer).control.is_none();
-        let is_news = !self.is_finalizing && (was_up || (failures == 1 && is_stranded));
-        let level = if is_news { Level::Warn } else { Level::Debug };
+        let is_news = (was_up && failures <= 3) || (failures == 1 && is_stranded) || is_useless;
+        let level = if is_news && !self.is_finalizing { Level::Warn } else { Level::Debug };
+        let cause =
+            if is_useless { format!("{cause}; it fails whenever it has connected") } else { cause };
         note!(level, "lost a rail to {peer}, {cause}");
         if is_stranded {
             self.note_outage(peer, cause, now);
@@ -74,7 +81,7 @@ impl Rails {
     fn note_outage(&mut self, peer: PeerId, latest_cause: String, now: Instant) {
         let rails = self.peers.entry(peer);
         let since = rails.outage.take().map(|outage| outage.since).unwrap_or_else(|| {
-            for rail in &mut rails.list {
+            for rail in rails.list.iter_mut().filter(|rail| !rail.fails_at_once()) {
                 if let Link::Down { retry, .. } = &mut rail.link {
                     *retry = now;
                 }
@@ -87,10 +94,11 @@ impl Rails {
 
     /// Connects a peer's rails whose time has come, or gives the peer up.
     pub(crate) fn retry(&mut self, modules: &mut Modules, peer: PeerId, now: Instant) {
-        let rails = self.peers.entry(peer);
-        if rails.is_given_up {
+        if self.peers.entry(peer).is_given_up {
             return;
         }
+        self.check_unanswered(modules, peer, now);
+        let rails = self.peers.entry(peer);
         let grace_ends = rails.outage.as_ref().map(|outage| outage.since + self.timers.grace());
         let last_try = grace_ends.map(|end| now + end.saturating_sub(self.timers.attended()));
         let is_hopeless = |rail: &Rail| match rail.link {

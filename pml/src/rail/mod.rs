@@ -7,6 +7,7 @@ mod explain;
 mod failover;
 mod peer;
 mod timers;
+mod unanswered;
 
 pub use explain::{Candidate, Route};
 
@@ -61,6 +62,16 @@ pub(crate) struct Rails {
     is_offloaded: bool,
     /// Ranks are leaving, so a lost rail is no news.
     is_finalizing: bool,
+    /// The modules of which the user has been told that they get no answer.
+    unanswered: Vec<ModuleId>,
+}
+
+/// What has passed between this rank and a peer.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Traffic {
+    /// A control frame has left.
+    pub(crate) has_sent: bool,
+    pub(crate) frames_received: u64,
 }
 
 impl Rails {
@@ -77,6 +88,7 @@ impl Rails {
             directory,
             is_offloaded,
             is_finalizing: false,
+            unanswered: Vec::new(),
         }
     }
 
@@ -103,12 +115,8 @@ impl Rails {
             return;
         }
         let rails = self.peers.entry(peer);
-        let best = rails.list[0].module;
-        for rail in &mut rails.list {
-            if modules.share_a_transport(rail.module, best) && rail.link == Link::Unused {
-                rail.connect(modules, peer);
-            }
-        }
+        rails.connect_transport_of(rails.list[0].module, modules, peer);
+        self.await_answer(modules, peer, self.timers.patience());
         self.choose_lanes(modules, peer);
     }
 
@@ -124,8 +132,9 @@ impl Rails {
             return false;
         }
         let rail = self.peers.entry(peer).rail(module);
-        // A reliable rail is up from our own connect on, which a peer that only sends never needs.
-        if !modules[module].is_reliable() {
+        // Such a rail is up from our own connect on, which a peer that only sends never needs.
+        let waits_for_us = modules[module].connects_at_once() && modules[module].cannot_fail();
+        if !waits_for_us && rail.link != Link::Gone {
             modules[module].connect(peer.index());
             if rail.come_up() {
                 note!(Info, "{} to {peer} is up again", modules[module].label());
@@ -170,7 +179,7 @@ impl Rails {
         };
         let rails = self.peers.entry(peer);
         reaching.into_iter().for_each(|module| _ = rails.rail(module));
-        rails.may_fail = !modules[best].is_reliable();
+        rails.may_fail = !modules[best].cannot_fail();
         note!(Info, "{peer} is reached by {}", modules[best].label());
         self.events.push_back(Event::Routed { peer, unexpected_limit });
         Ok(())
@@ -179,6 +188,7 @@ impl Rails {
     fn choose_lanes(&mut self, modules: &Modules, peer: PeerId) {
         let lanes = self.peers.entry(peer).choose_lanes(modules);
         self.events.push_back(Event::Lanes { peer, lanes });
+        self.stop_awaiting_if_answered(modules, peer);
     }
 }
 

@@ -10,6 +10,8 @@ use std::time::{Duration, Instant};
 
 /// A rail that stays up this long has its earlier failures forgiven.
 const STEADY: Duration = Duration::from_secs(1);
+/// A rail that has come up and failed this often in a row cannot be relied on.
+const FLAPPING: u32 = 8;
 
 #[derive(Default)]
 pub(super) struct PeerRails {
@@ -22,6 +24,8 @@ pub(super) struct PeerRails {
     pub(super) list: Vec<Rail>,
     pub(super) control: Option<ModuleId>,
     pub(super) outage: Option<Outage>,
+    /// When to stop waiting for the best transport's first answer alone.
+    pub(super) unanswered_at: Option<Instant>,
 }
 
 /// A time in which no rail is up.
@@ -36,6 +40,17 @@ pub(super) struct Rail {
     pub(super) link: Link,
     /// Failures since it last stayed up, which set the pause before the next attempt.
     failures: u32,
+    has_been_up: bool,
+    streak: Streak,
+}
+
+/// The latest times that a rail came up and failed, with no new frame from the peer between them.
+#[derive(Default)]
+struct Streak {
+    frames_received: u64,
+    length: u32,
+    /// The attended time of the first.
+    since: Duration,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -67,24 +82,49 @@ impl Rail {
         modules[self.module].connect(peer.index());
         modules.start_polling(self.module);
         self.link = Link::Connecting;
-        if modules[self.module].is_reliable() {
+        if modules[self.module].connects_at_once() {
             self.come_up();
         }
     }
 
     /// Says whether it had failed before.
     pub(super) fn come_up(&mut self) -> bool {
-        self.link = Link::Up { since: clock::now() };
+        (self.link, self.has_been_up) = (Link::Up { since: clock::now() }, true);
         self.failures != 0
     }
 
     /// Gives the number of its failures in a row, this one included.
     pub(super) fn count_failure(&mut self, now: Instant) -> u32 {
         if matches!(self.link, Link::Up { since } if now - since > STEADY) {
-            self.failures = 0;
+            (self.failures, self.streak.length) = (0, 0);
         }
         self.failures += 1;
         self.failures
+    }
+
+    /// It was up, and has failed at the `attended` time. Gives how long it has been doing that in
+    /// vain, once it has done so often.
+    pub(super) fn count_loss(
+        &mut self,
+        frames_received: u64,
+        attended: Duration,
+    ) -> Option<Duration> {
+        if self.streak.length == 0 || self.streak.frames_received != frames_received {
+            self.streak = Streak { frames_received, length: 0, since: attended };
+        }
+        self.streak.length += 1;
+        (self.streak.length >= FLAPPING).then(|| attended - self.streak.since)
+    }
+
+    /// Whether its last connections have carried nothing, so that a new one can wait its turn.
+    pub(super) fn fails_at_once(&self) -> bool {
+        self.streak.length > 2
+    }
+
+    /// How often in a row it has failed as a rail that is unlikely to work, if it is one.
+    pub(super) fn failures_as_dead_end(&self) -> Option<u32> {
+        let excused = if self.has_been_up { FLAPPING } else { 0 };
+        self.failures.checked_sub(excused).filter(|&failures| failures > 0)
     }
 }
 
@@ -94,10 +134,40 @@ impl PeerRails {
     pub(super) fn rail(&mut self, module: ModuleId) -> &mut Rail {
         let position =
             self.list.iter().position(|rail| rail.module == module).unwrap_or_else(|| {
-                self.list.push(Rail { module, link: Link::Unused, failures: 0 });
+                let (link, streak) = (Link::Unused, Streak::default());
+                self.list.push(Rail { module, link, failures: 0, has_been_up: false, streak });
                 self.list.len() - 1
             });
         &mut self.list[position]
+    }
+
+    /// Connects the unused rails of the best transport that has any, and says whether one has.
+    pub(super) fn connect_next_transport(&mut self, modules: &mut Modules, peer: PeerId) -> bool {
+        let Some(next) = self.list.iter().find(|rail| rail.link == Link::Unused) else {
+            return false;
+        };
+        self.connect_transport_of(next.module, modules, peer);
+        true
+    }
+
+    pub(super) fn connect_transport_of(
+        &mut self,
+        module: ModuleId,
+        modules: &mut Modules,
+        peer: PeerId,
+    ) {
+        for rail in &mut self.list {
+            if modules.share_a_transport(rail.module, module) && rail.link == Link::Unused {
+                rail.connect(modules, peer);
+            }
+        }
+    }
+
+    /// Whether a lesser transport reaches the peer, and no rail of the best one has ever been up.
+    pub(super) fn awaits_best_transport(&self, modules: &Modules) -> bool {
+        let is_best = |rail: &&Rail| modules.share_a_transport(rail.module, self.list[0].module);
+        !self.list.iter().all(|rail| is_best(&rail))
+            && !self.list.iter().filter(is_best).any(|rail| rail.has_been_up)
     }
 
     pub(super) fn give_up(&mut self) {

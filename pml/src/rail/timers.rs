@@ -33,6 +33,16 @@ impl Timers {
         (Duration::from_millis(5) * ((1 << (failures - 1).min(16)) - 1)).min(self.peer_timeout / 5)
     }
 
+    /// The pause of a rail that is unlikely to work, while another serves: up to six timeouts.
+    pub(super) fn pause_for_dead_end(&self, failures: u32) -> Duration {
+        (self.peer_timeout / 10 * (1 << (failures - 1).min(6))).min(self.peer_timeout * 6)
+    }
+
+    /// How long a first connection has, before the next transport is tried too.
+    pub(super) fn patience(&self) -> Duration {
+        self.peer_timeout / 20
+    }
+
     /// The time that this rank has spent polling or asleep on its transports, up to its last poll.
     /// It all but stops while the program computes and no thread makes progress.
     pub(super) fn attended(&self) -> Duration {
@@ -57,6 +67,10 @@ impl Timers {
 
     pub(super) fn schedule(&mut self, peer: PeerId, when: Instant) {
         self.retries.insert((when, peer));
+    }
+
+    pub(super) fn cancel(&mut self, peer: PeerId, when: Instant) {
+        self.retries.remove(&(when, peer));
     }
 
     pub(super) fn next_retry(&self) -> Option<Instant> {

@@ -6,8 +6,8 @@ use weft_conf::format_size;
 
 /// The most that `eager_limit` may be. Only a rail that cannot fail carries a message in parts.
 pub fn longest_eager(capabilities: &Capabilities) -> usize {
-    let is_reliable = capabilities.features & raw::FEATURE_RELIABLE != 0;
-    capabilities.max_fragment.max(if is_reliable { 1 << 20 } else { 0 })
+    let cannot_fail = capabilities.spelt_out().features & raw::FEATURE_CANNOT_FAIL != 0;
+    capabilities.max_fragment.max(if cannot_fail { 1 << 20 } else { 0 })
 }
 
 /// Checks what the PML relies on without looking again.

@@ -1,7 +1,7 @@
 //! The table that the host lends one component.
 
 use crate::{
-    loader::{Component, Settings, text},
+    loader::{Component, Settings, Wrapped},
     logging::note,
     process::Directory,
 };
@@ -10,14 +10,25 @@ use log::Level;
 use std::{
     ffi::{CString, c_char},
     panic::{AssertUnwindSafe, catch_unwind},
+    ptr::null_mut,
     sync::{Arc, Mutex, PoisonError, Weak},
 };
-use weft_abi::raw::{self, Bytes, Opaque};
+use weft_abi::raw::{self, Bytes, Opaque, text};
+
+/// As a plugin finds them.
+#[repr(C)]
+struct Tables {
+    host: raw::Host,
+    v1_1: raw::HostV1_1,
+}
 
 /// A [`raw::Host`] and all that it points at. The component's modules share it.
 pub(super) struct HostTable {
-    table: raw::Host,
+    tables: Tables,
+    /// The name under which its addresses are published: its own, or its wrapper's.
     transport: String,
+    wrapped: Vec<Wrapped>,
+    settings: Settings,
     log_target: String,
     directory: Arc<Directory>,
     /// Per rank that was looked up, its addresses, which point into the directory's records.
@@ -33,7 +44,7 @@ unsafe impl Sync for HostTable {}
 
 impl HostTable {
     pub(super) fn new(
-        transport: &str,
+        (name, transport): (&str, &str),
         component: &Component,
         settings: &Settings,
         directory: &Arc<Directory>,
@@ -61,22 +72,27 @@ impl HostTable {
             loopback_only: directory.loopback_only(),
             native_matching: settings.native_matching,
         };
-        let log_target = format!("weft::{transport}");
+        let log_target = format!("weft::{name}");
         let shown = Level::iter().filter(|&level| log::log_enabled!(target: &log_target, level));
         let log_level = shown.last().map_or(0, |level| level as u32);
         Arc::new_cyclic(|this: &Weak<Self>| Self {
-            table: raw::Host {
-                size: size_of::<raw::Host>(),
-                v1_0: raw::HostV1_0 {
-                    context: this.as_ptr().cast::<Opaque>().cast_mut(),
-                    job,
-                    values: values.as_ptr(),
-                    log_level,
-                    log: log_line,
-                    secret,
-                    peer,
+            tables: Tables {
+                host: raw::Host {
+                    size: size_of::<Tables>(),
+                    v1_0: raw::HostV1_0 {
+                        context: this.as_ptr().cast::<Opaque>().cast_mut(),
+                        job,
+                        values: values.as_ptr(),
+                        log_level,
+                        log: log_line,
+                        secret,
+                        peer,
+                    },
                 },
+                v1_1: raw::HostV1_1 { is_named: component.is_named, introduce, open_wrapped },
             },
+            wrapped: component.wrapped.clone(),
+            settings: settings.clone(),
             transport: transport.to_owned(),
             log_target,
             directory: Arc::clone(directory),
@@ -86,13 +102,41 @@ impl HostTable {
         })
     }
 
-    pub(super) fn as_raw(&self) -> *const raw::Host {
-        &self.table
+    /// Has the component open its modules, or gives its reason for having none. The table must
+    /// outlive them.
+    pub(super) fn open(&self, component: &raw::ComponentV1_0) -> Result<Vec<*mut Opaque>, String> {
+        let (mut handles, mut why) = ([null_mut(); raw::MAX_MODULES], raw::Reason::default());
+        let open = component.open.expect("the loader checks required functions");
+        // SAFETY: the tables are whole, and there is room for `MAX_MODULES`.
+        let count =
+            unsafe { open((&raw const self.tables).cast(), handles.as_mut_ptr(), &mut why) };
+        match handles.get(..count) {
+            None => Err(format!("it claims {count} modules; the limit is {}", handles.len())),
+            Some([]) if why.get().is_empty() => Err("it gave no module and no reason".into()),
+            Some([]) => Err(why.get()),
+            Some(handles) => Ok(handles.to_vec()),
+        }
+    }
+
+    fn open_wrapped(&self, param: usize) -> Result<raw::Wrapped, String> {
+        let wrapped = self.wrapped.iter().find(|it| it.param == param);
+        let Wrapped { name, component, .. } =
+            wrapped.ok_or("it wraps what is no PARAM_TRANSPORT")?;
+        let inner = component.as_ref()?;
+        let host = Self::new((name, &self.transport), inner, &self.settings, &self.directory);
+        let handles = host.open(&inner.descriptor.v1_0).map_err(|why| format!("{name}: {why}"))?;
+        Ok(raw::Wrapped {
+            component: &inner.descriptor.v1_0,
+            modules: std::array::from_fn(|index| handles.get(index).copied().unwrap_or_default()),
+            module_count: handles.len(),
+            context: Arc::into_raw(host).cast_mut().cast(),
+            release,
+        })
     }
 
     fn look_up(&self, rank: u32) -> Option<raw::Peer> {
         if rank >= self.directory.size() {
-            return None;
+            self.directory.introduce(rank)?;
         }
         let complain = |error: &_| note!(Warn, "cannot look up rank {rank}: {error}");
         let record = self.directory.record(rank).inspect_err(complain).ok()?;
@@ -102,7 +146,7 @@ impl HostTable {
             ours.flat_map(|(_, addresses)| addresses).map(|address| Bytes::of(address)).collect()
         });
         Some(raw::Peer {
-            same_host: record.host_id == self.table.v1_0.job.host_id,
+            same_host: record.host_id == self.tables.host.v1_0.job.host_id,
             addresses: addresses.as_ptr(),
             address_count: addresses.len(),
         })
@@ -124,7 +168,7 @@ unsafe extern "C" fn log_line(context: *mut Opaque, level: u32, message: *const 
     // SAFETY: the plugin passes the table's context and a string.
     unsafe {
         serve(context, |host| {
-            if level as u32 <= host.table.v1_0.log_level {
+            if level as u32 <= host.tables.host.v1_0.log_level {
                 crate::logging::write(level, &host.log_target, format_args!("{}", text(message)));
             }
             Some(())
@@ -143,4 +187,34 @@ unsafe extern "C" fn secret(context: *mut Opaque, out: *mut u8) -> bool {
 unsafe extern "C" fn peer(context: *mut Opaque, rank: u32, out: *mut raw::Peer) -> bool {
     // SAFETY: the plugin passes the table's context and a writable `Peer`.
     unsafe { serve(context, |host| host.look_up(rank)).map(|peer| out.write(peer)).is_some() }
+}
+
+unsafe extern "C" fn introduce(
+    context: *mut Opaque,
+    peer: u32,
+    out: *mut raw::Introduction,
+) -> bool {
+    // SAFETY: the plugin passes the table's context and a writable `Introduction`.
+    unsafe {
+        serve(context, |host| host.directory.introduce(peer)).map(|it| out.write(it)).is_some()
+    }
+}
+
+unsafe extern "C" fn open_wrapped(
+    context: *mut Opaque,
+    param: usize,
+    out: *mut raw::Wrapped,
+    why: *mut raw::Reason,
+) -> bool {
+    // SAFETY: the plugin passes the table's context, and room for either outcome.
+    unsafe {
+        let opened =
+            serve(context, |host| host.open_wrapped(param).map_err(|it| (*why).set(&it)).ok());
+        opened.map(|wrapped| out.write(wrapped)).is_some()
+    }
+}
+
+unsafe extern "C" fn release(context: *mut Opaque) {
+    // SAFETY: the plugin gives back, once, what `open_wrapped` has lent it.
+    drop(unsafe { Arc::from_raw(context.cast::<HostTable>()) });
 }

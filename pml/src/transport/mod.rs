@@ -21,7 +21,7 @@ use crate::{
     process::Directory,
 };
 use host::HostTable;
-use std::{cmp::Reverse, ptr::null_mut, sync::Arc};
+use std::{cmp::Reverse, sync::Arc};
 use weft_abi::raw;
 
 /// The open modules of one rank.
@@ -69,7 +69,9 @@ pub fn open(loaded: &Loaded, directory: &Arc<Directory>) -> Result<Transports> {
                 return Err(Error::new(ErrorKind::Plugin, message));
             }
             (Err(why), _) => {
-                match suspect_settings(plugin) {
+                match suspect_settings(plugin)
+                    .filter(|_| !is_unneeded(plugin, &why, loaded, directory))
+                {
                     Some(set) => note!(level, "not using {name}: {why}; check {set}"),
                     None => note!(Info, "not using {name}: {why}"),
                 }
@@ -80,6 +82,18 @@ pub fn open(loaded: &Loaded, directory: &Arc<Directory>) -> Result<Transports> {
     // Stable, so that every rank breaks a tie the same way: by name.
     opened.sort_by_key(|modules| Reverse(modules.iter().map(|it| it.capabilities.priority).max()));
     Ok(Transports { modules: opened.into_iter().flatten().collect(), unusable })
+}
+
+/// A transport may stay closed in a job on one host. If it does so with its defaults too, and for
+/// the same reason, then the user's settings are not at fault.
+fn is_unneeded(plugin: &Plugin, why: &str, loaded: &Loaded, directory: &Arc<Directory>) -> bool {
+    let Some(Ok(component)) = plugin.component.as_ref().filter(|_| directory.loopback_only())
+    else {
+        return false;
+    };
+    let reopen = |plain| open_component(&plugin.name, &plain, &loaded.settings, directory).ok();
+    let with_defaults = component.with_defaults().ok().and_then(reopen);
+    with_defaults.is_some_and(|outcome| outcome.is_err_and(|same| same == why))
 }
 
 /// The place of the best module that matches tags, which native matching needs.
@@ -115,21 +129,10 @@ pub fn open_component(
     directory: &Arc<Directory>,
 ) -> Result<Result<Vec<Module>, String>> {
     let table = &component.descriptor.v1_0;
-    let host = HostTable::new(name, component, settings, directory);
-    let mut handles = [null_mut(); raw::MAX_MODULES];
-    let mut why = raw::Reason::default();
-    let open = table.open.expect("the loader checks required functions");
-    // SAFETY: the modules keep the host's table alive, and there is room for `MAX_MODULES`.
-    let count = unsafe { open(host.as_raw(), handles.as_mut_ptr(), &mut why) };
-    let handles = match handles.get(..count) {
-        None => {
-            return Ok(Err(format!("it claims {count} modules; the limit is {}", handles.len())));
-        }
-        Some([]) if why.get().is_empty() => {
-            return Ok(Err("it gave no module and no reason".into()));
-        }
-        Some([]) => return Ok(Err(why.get())),
-        Some(handles) => handles,
+    let host = HostTable::new((name, name), component, settings, directory);
+    let handles = match host.open(table) {
+        Ok(handles) => handles,
+        Err(why) => return Ok(Err(why)),
     };
     // SAFETY: each handle has just come from this table's `open`, with this host.
     let adopt = |(index, &handle)| unsafe { Module::adopt(name, index, handle, table, &host) };

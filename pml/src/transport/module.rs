@@ -6,14 +6,8 @@ use super::{
     masking::StandIn,
     port::{InPlace, Port, TagPort},
 };
-use crate::loader::text;
-use std::{
-    ffi::c_char,
-    os::fd::RawFd,
-    ptr::{self, NonNull},
-    sync::Arc,
-};
-use weft_abi::raw::{self, Capabilities, Header, Opaque, Region, TagMatch};
+use std::{os::fd::RawFd, ptr::NonNull, sync::Arc};
+use weft_abi::raw::{self, Capabilities, Header, Opaque, Region, TagMatch, text};
 
 pub(super) type Progress = unsafe extern "C" fn(*mut Opaque, *const raw::Upcalls, u32) -> bool;
 
@@ -76,8 +70,13 @@ impl Module {
     }
 
     /// Whether its endpoints fail only when a process ends.
-    pub(crate) fn is_reliable(&self) -> bool {
-        self.offers(raw::FEATURE_RELIABLE)
+    pub(crate) fn cannot_fail(&self) -> bool {
+        self.offers(raw::FEATURE_CANNOT_FAIL)
+    }
+
+    /// Whether an endpoint takes frames from `connect` on.
+    pub(crate) fn connects_at_once(&self) -> bool {
+        self.offers(raw::FEATURE_CONNECTS_AT_ONCE)
     }
 
     /// Its transport and its device, for people.
@@ -97,12 +96,7 @@ impl Module {
         table: &'static raw::ComponentV1_0,
         host: &Arc<HostTable>,
     ) -> Result<Self, String> {
-        let mut info = raw::ModuleInfo {
-            name: ptr::null(),
-            address: raw::Bytes::of(&[]),
-            capabilities: Capabilities::default(),
-            wait_fd: -1,
-        };
+        let mut info = raw::ModuleInfo::default();
         // SAFETY: the module is open, and what `describe` points at lives as long.
         let name = unsafe {
             table.ops.describe.expect(CHECKED)(handle, &mut info);
@@ -123,7 +117,7 @@ impl Module {
             progress: calls.ops.progress.expect(CHECKED),
             table: calls.into(),
             _stand_in: stand_in,
-            capabilities: info.capabilities,
+            capabilities: info.capabilities.spelt_out(),
             transport: transport.to_owned(),
             name,
             wait_fd: (info.wait_fd >= 0).then_some(info.wait_fd),
@@ -220,17 +214,8 @@ impl Module {
 
     /// Its counters, by name.
     pub fn counters(&mut self) -> Vec<(String, u64)> {
-        unsafe extern "C" fn emit(context: *mut Opaque, name: *const c_char, value: u64) {
-            // SAFETY: the context is the vector below, and the plugin passes a string.
-            unsafe { (*context.cast::<Vec<(String, u64)>>()).push((text(name), value)) }
-        }
-        let mut all: Vec<(String, u64)> = Vec::new();
-        if let Some(counters) = self.table().ops.counters {
-            let sink = raw::CounterSink { context: (&raw mut all).cast(), emit };
-            // SAFETY: the module is open, and the sink outlives the call.
-            unsafe { counters(self.handle, &sink) }
-        }
-        all
+        // SAFETY: the module is open.
+        unsafe { self.table().ops.read_counters(self.handle) }
     }
 
     /// Registers memory for transfers with `peer`, if it can.

@@ -7,6 +7,7 @@ use crate::{
     offload::Claim,
     process::Members,
     process::{Addressed, PeerId},
+    rail::Traffic,
     request::{Slot, State},
     transport::ModuleId,
 };
@@ -20,9 +21,11 @@ impl Worker {
         failure: u32,
         cause: &str,
     ) {
-        let has_sent =
-            self.protocol.host().is_some_and(|(host, _)| host.channels_mut().open(peer).has_sent());
-        self.rails.failed(&mut self.modules, (module, peer), failure, cause, has_sent);
+        let traffic = self.protocol.host().map_or_else(Traffic::default, |(host, _)| {
+            let channel = host.channels_mut().open(peer);
+            Traffic { has_sent: channel.has_sent(), frames_received: channel.received() }
+        });
+        self.rails.failed(&mut self.modules, (module, peer), failure, cause, traffic);
         self.act_on_rail_events();
     }
 

@@ -195,8 +195,7 @@ impl Network {
         let (header, payload, token) = self.endpoint(end).pending[lane].pop_front()?;
         let payload = match payload {
             Payload::Copied(bytes) => bytes,
-            // SAFETY: the frame is not completed until this function has returned.
-            Payload::Lent(lent) => unsafe { lent.bytes() }.to_vec(),
+            Payload::Lent(lent) => lent.bytes().to_vec(),
         };
         if self.link(end) == Some(Link::Open) {
             self.endpoint(end.opposite()).inbox[lane].push_back(Frame { header, payload });

@@ -115,7 +115,7 @@ impl Module for Rail {
         self.network().send(self.end(peer), lane(flags), frame, flags.more_follows())
     }
 
-    fn send(
+    unsafe fn send_lent(
         &mut self,
         peer: u32,
         flags: SendFlags,
@@ -126,7 +126,8 @@ impl Module for Rail {
         if !self.has_room(peer, flags, payload.len()) {
             return Status::Busy;
         }
-        let frame = (*header, Payload::Lent(Lent::new(payload)), token);
+        // SAFETY: the network lets go of a payload before it says that the frame is done.
+        let frame = (*header, Payload::Lent(unsafe { Lent::new(payload) }), token);
         self.network().send(self.end(peer), lane(flags), frame, flags.more_follows())
     }
 
@@ -138,7 +139,13 @@ impl Module for Rail {
         Sleep::AtMost(Duration::from_micros(50))
     }
 
-    fn register(&mut self, _: u32, _: u32, memory: NonNull<[u8]>, region: &mut Region) -> bool {
+    unsafe fn register(
+        &mut self,
+        _: u32,
+        _: u32,
+        memory: NonNull<[u8]>,
+        region: &mut Region,
+    ) -> bool {
         let mut network = self.network();
         if network.one_in(20) {
             return false;
@@ -159,7 +166,7 @@ impl Module for Rail {
         }
     }
 
-    fn get(&mut self, peer: u32, transfer: Transfer<'_>) -> Status {
+    unsafe fn get(&mut self, peer: u32, transfer: Transfer<'_>) -> Status {
         let (end, mut network) = (self.end(peer), self.network());
         if !network.has_room(end, BULK) {
             return Status::Busy;

@@ -29,7 +29,7 @@ fn collectives_go_on_while_the_program_computes() {
 #[test]
 fn requests_complete_cancel_and_restart() {
     // A transport that matches natively cannot take a send back.
-    passes("requests.c", &[(2, Job::new(2).except(&["mx-native"]))]);
+    passes("requests.c", &[(2, Job::new(2).matched_by_pml())]);
 }
 
 #[test]
@@ -44,7 +44,7 @@ fn sessions_work_without_init_and_a_profiler_can_interpose() {
 
 #[test]
 fn bad_input_reaches_the_error_handler_and_the_default_one_ends_the_job() {
-    let job = Job::new(2).except(&["mx-native"]).once();
+    let job = Job::new(2).matched_by_pml().once();
     for abi in ABIS {
         let program = compile("tests/mpi/errors.c", abi);
         for outcome in job.launch_program(&program, [""; 0]) {

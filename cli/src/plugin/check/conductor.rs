@@ -2,8 +2,9 @@
 
 use super::{
     channel::{self, Report, Verdict},
+    network::Network,
     rule::{Rule, Stop},
-    scenarios::SCENARIOS,
+    scenarios::{Cast, SCENARIOS},
 };
 use anyhow::Context;
 use std::{
@@ -52,7 +53,22 @@ fn broken(rule: Rule, how: String) -> Verdict {
 impl Conductor {
     pub(super) fn run(&self, scenario: usize, module: usize) -> anyhow::Result<Verdict> {
         let (sender, reports) = mpsc::channel();
-        let start = |rank| self.start(scenario, module, rank, sender.clone());
+        let network =
+            match (SCENARIOS[scenario].cast == Cast::TwoHosts).then(Network::new).transpose() {
+                Ok(network) => network,
+                Err(why) => {
+                    let outcome =
+                        Err(Stop::Skipped(format!("no namespaces can be made here: {why}")));
+                    return Ok(Verdict { outcome, modules: Vec::new() });
+                }
+            };
+        let program = std::env::current_exe()?;
+        let start = |rank| {
+            let command = network
+                .as_ref()
+                .map_or_else(|| Command::new(&program), |it| it.command(rank % 2, &program));
+            self.start(command, scenario, module, rank, sender.clone())
+        };
         let ranks: io::Result<Vec<_>> =
             (0..SCENARIOS[scenario].ranks as usize).map(start).collect();
         let mut ranks = ranks.context("cannot start a process")?;
@@ -94,6 +110,7 @@ impl Conductor {
 
     fn start(
         &self,
+        mut command: Command,
         scenario: usize,
         module: usize,
         rank: usize,
@@ -101,7 +118,7 @@ impl Conductor {
     ) -> io::Result<Rank> {
         let (socket, theirs) = UnixStream::pair()?;
         let mut reader = BufReader::new(socket.try_clone()?);
-        let child = Command::new(std::env::current_exe()?)
+        let child = command
             .args(["plugin", "check-rank"])
             .arg(&self.plugin)
             .args(

@@ -48,6 +48,8 @@ pub(super) enum Operation {
 #[derive(Default)]
 pub(super) struct Ledger {
     pub(super) rank: u32,
+    /// The plugin's number for rank 0.
+    pub(super) first_number: u32,
     pub(super) endpoints: Vec<Endpoint>,
     /// The module that is being called.
     pub(super) module: usize,
@@ -75,6 +77,10 @@ impl Ledger {
             failed,
         };
         raw::Upcalls { size: size_of::<raw::Upcalls>(), v1_0 }
+    }
+
+    fn rank_of(&self, number: u32) -> u32 {
+        if number == raw::EVERY_PEER { number } else { number.wrapping_sub(self.first_number) }
     }
 
     fn endpoint(&mut self, peer: u32) -> Checked<&mut Endpoint> {
@@ -256,12 +262,12 @@ macro_rules! upcalls {
 }
 
 upcalls! {
-    fn connected(ledger, peer: u32) { ledger.connected(peer) }
+    fn connected(ledger, peer: u32) { ledger.connected(ledger.rank_of(peer)) }
     fn deliver(ledger, peer: u32, frames: *const Fragment<'_>, count: usize) {
-        (0..count).map(|index| *frames.add(index)).try_for_each(|it| ledger.arrive(peer, it.header(), it.payload()))
+        (0..count).map(|index| *frames.add(index)).try_for_each(|it| ledger.arrive(ledger.rank_of(peer), it.header(), it.payload()))
     }
     fn placed(ledger, peer: u32, header: *const Header, len: usize, status: u32) {
-        ledger.placed(peer, &*header, len, status)
+        ledger.placed(ledger.rank_of(peer), &*header, len, status)
     }
     fn completed(ledger, token: u64, status: u32) { ledger.complete(token, status, None) }
     fn tagged_completed(ledger, token: u64, status: u32, found: *const TagMatch) {
@@ -270,7 +276,7 @@ upcalls! {
     }
     fn failed(ledger, peer: u32, failure: u32, cause: *const c_char) {
         let cause = if cause.is_null() { c"" } else { CStr::from_ptr(cause) };
-        ledger.failed(peer, failure, &cause.to_string_lossy())
+        ledger.failed(ledger.rank_of(peer), failure, &cause.to_string_lossy())
     }
 }
 
@@ -281,5 +287,6 @@ unsafe extern "C" fn place(
     len: usize,
 ) -> *mut u8 {
     // SAFETY: the plugin passes the table's context and a header.
-    unsafe { record(context, |ledger| ledger.place(peer, &*header, len)) }.unwrap_or(null_mut())
+    unsafe { record(context, |ledger| ledger.place(ledger.rank_of(peer), &*header, len)) }
+        .unwrap_or(null_mut())
 }

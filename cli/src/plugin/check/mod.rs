@@ -6,6 +6,7 @@
 mod channel;
 mod conductor;
 mod ledger;
+mod network;
 mod pattern;
 mod rank;
 mod rule;

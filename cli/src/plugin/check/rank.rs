@@ -3,7 +3,7 @@
 use super::{
     channel::{Channel, Report, Verdict},
     rule::{Checked, Rule, Stop},
-    scenarios::{SCENARIOS, Scenario},
+    scenarios::{Cast, SCENARIOS, Scenario},
     session::Session,
     watchdog::Watchdog,
 };
@@ -24,11 +24,15 @@ pub(crate) struct Args {
     time_limit: u64,
 }
 
+/// Where each process is a job of its own, the number by which the first is known to the other.
+const FIRST_LATER_PEER: u32 = 7;
+
 /// The conductor, as the launcher of this job.
 struct Conducted {
     channel: Channel,
     rank: u32,
     size: u32,
+    loopback_only: bool,
     records: Vec<Vec<u8>>,
 }
 
@@ -39,7 +43,7 @@ impl Launcher for Conducted {
             size: self.size,
             host_id: None,
             launcher_pid: std::os::unix::process::parent_id(),
-            loopback_only: true,
+            loopback_only: self.loopback_only,
             cpus: None,
             reports_deaths: false,
         }
@@ -109,20 +113,23 @@ fn play(args: &Args, scenario: &Scenario, channel: &Channel, names: &mut Vec<Str
     let sources = Sources::from_env().set(format!("transports={list}"));
     let mut loaded = watchdog.watch("dlopen", || tools::load(&sources, &[])).map_err(unusable)?;
     loaded.settings.native_matching = native_matching;
-    if scenario.rule == Rule::NoFalseFailure {
+    if matches!(scenario.rule, Rule::NoFalseFailure | Rule::SilentLink) {
         loaded.settings.peer_timeout = 3 * super::scenarios::SHORT_LINK_TIMEOUT;
     }
-    let launcher = Conducted {
-        channel: channel.clone(),
-        rank: args.rank,
-        size: scenario.ranks,
-        records: Vec::new(),
+    let (rank, size) = match scenario.cast {
+        Cast::OneHost => (args.rank, scenario.ranks),
+        Cast::TwoJobs => (0, 1),
+        Cast::TwoHosts => (args.rank % 2, 2),
     };
+    let loopback_only = scenario.cast != Cast::TwoHosts;
+    let launcher =
+        Conducted { channel: channel.clone(), rank, size, loopback_only, records: Vec::new() };
     let subject = Subject { loaded, directory: Arc::new(Directory::with(Box::new(launcher))) };
 
     let modules =
         watchdog.watch("open", || subject.open()).map_err(|why| match native_matching {
             true => Stop::Skipped(format!("it does not open for native matching: {why}")),
+            false if !loopback_only => Stop::Skipped(format!("it does not open there: {why}")),
             false => Stop::Unusable(format!("cannot open {}: {why}", args.plugin.display())),
         })?;
     names.extend(modules.iter().map(|module| module.name.clone()));
@@ -139,13 +146,38 @@ fn play(args: &Args, scenario: &Scenario, channel: &Channel, names: &mut Vec<Str
         unexpected_limit: 0,
         transports: transports.addresses(),
     };
-    subject.directory.exchange(record).map_err(unusable)?;
+    subject.directory.exchange(record.clone()).map_err(unusable)?;
+    if scenario.cast == Cast::TwoJobs {
+        join_jobs(&subject.directory, args.rank, &record, channel);
+    }
 
     let mut session =
         Session::new(subject, transports.modules, args.module, channel.clone(), watchdog, patience);
-    let outcome = session.reach_all().and_then(|()| (scenario.play)(&mut session));
+    match scenario.cast {
+        Cast::OneHost => {}
+        Cast::TwoJobs => session.renumber(args.rank, FIRST_LATER_PEER),
+        Cast::TwoHosts => session.is_stranger = args.rank == 2,
+    }
+    let outcome = session.reach_all(scenario.cast).and_then(|()| (scenario.play)(&mut session));
     let outcome = outcome.and_then(|()| session.finish());
     // A plugin that has broken a rule may still use the buffers, or hang in `close`.
     std::mem::forget(session);
     outcome
+}
+
+/// Makes the other process of a pair known, with a secret that is neither job's own.
+fn join_jobs(directory: &Directory, index: u32, record: &AddressRecord, channel: &Channel) {
+    channel.report(&Report::Meet(
+        serde_json::to_vec(&(record, directory.secret())).unwrap_or_default(),
+    ));
+    let theirs = channel.answer().swap_remove(index as usize ^ 1);
+    let (record, other): (AddressRecord, [u8; raw::SECRET_LEN]) =
+        serde_json::from_slice(&theirs).unwrap_or_default();
+    let own = directory.secret().unwrap_or_default();
+    let secret = std::array::from_fn(|byte| own[byte] ^ other[byte]);
+    directory.admit(
+        FIRST_LATER_PEER + (index ^ 1),
+        record,
+        raw::Introduction { secret, alias: FIRST_LATER_PEER + index },
+    );
 }

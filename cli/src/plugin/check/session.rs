@@ -6,6 +6,7 @@ use super::{
     pattern::{self, LANES, Label},
     rank::Subject,
     rule::{Checked, Rule, Stop, require},
+    scenarios::Cast,
     watchdog::Watchdog,
 };
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
@@ -24,6 +25,8 @@ const SPINS: u32 = 200;
 pub(super) struct Session {
     pub(super) rank: u32,
     pub(super) size: u32,
+    /// It does not know the job's secret.
+    pub(super) is_stranger: bool,
     pub(super) subject: Subject,
     pub(super) capabilities: Capabilities,
     pub(super) ledger: Ledger,
@@ -54,6 +57,7 @@ impl Session {
         Self {
             rank,
             size,
+            is_stranger: false,
             subject,
             capabilities: modules[tested].capabilities,
             ledger: Ledger { rank, endpoints, ..Ledger::default() },
@@ -67,6 +71,12 @@ impl Session {
             idle_polls: 0,
             tokens: 0,
         }
+    }
+
+    /// Makes this the rank `rank` of a pair, whose ranks the plugin knows by numbers from `first` up.
+    pub(super) fn renumber(&mut self, rank: u32, first: u32) {
+        (self.rank, self.size, self.ledger.rank, self.ledger.first_number) = (rank, 2, rank, first);
+        self.ledger.endpoints.resize_with(2, Endpoint::default);
     }
 
     /// The other rank of a pair.
@@ -93,16 +103,27 @@ impl Session {
         1 << 63 | self.tokens
     }
 
-    pub(super) fn reach_all(&mut self) -> Checked {
+    pub(super) fn reach_all(&mut self, cast: Cast) -> Checked {
         for peer in (0..self.size).filter(|&peer| peer != self.rank) {
-            let reach = |module: &mut Module| self.watchdog.watch("reach", || module.reach(peer));
+            let number = self.ledger.first_number + peer;
+            let reach = |module: &mut Module| self.watchdog.watch("reach", || module.reach(number));
             let answers: Vec<_> = self.modules.iter_mut().map(reach).collect();
             if let Err(why) = &answers[self.tested] {
                 require!(!why.is_empty(), Rule::Describe, "`reach` said no and gave no reason");
-                let why = format!("it does not reach another process on this host: {why}");
-                let stop =
-                    if answers.iter().any(Result::is_ok) { Stop::Skipped } else { Stop::Unusable };
-                return Err(stop(why));
+                let another_does = answers.iter().any(Result::is_ok);
+                require!(
+                    another_does || cast != Cast::TwoJobs,
+                    Rule::LaterPeers,
+                    "`reach` said no: {why}"
+                );
+                let here = format!("it does not reach another process on this host: {why}");
+                return Err(match cast {
+                    Cast::TwoHosts => {
+                        Stop::Skipped(format!("it does not reach another host: {why}"))
+                    }
+                    _ if another_does => Stop::Skipped(here),
+                    _ => Stop::Unusable(here),
+                });
             }
         }
         Ok(())
@@ -254,7 +275,8 @@ impl Session {
     }
 
     pub(super) fn connect(&mut self, peer: u32) -> Checked {
-        self.call("connect", |module| module.connect(peer));
+        let number = self.ledger.first_number + peer;
+        self.call("connect", |module| module.connect(number));
         let tested = self.tested;
         self.until(Rule::Connect, "`connected`", |it| {
             Ok(it.endpoint(peer).connected.contains(&tested))
@@ -282,20 +304,20 @@ impl Session {
     pub(super) fn offer(&mut self, peer: u32, flags: u32, len: usize) -> Checked<bool> {
         let lane = pattern::lane(flags);
         let label = Label { sender: self.rank, lane, number: self.endpoint(peer).sent[lane], len };
-        let (header, token) = (label.header(), self.token());
+        let (header, token, to) = (label.header(), self.token(), self.ledger.first_number + peer);
         let (mut payload, mut reserved) = (Vec::new(), false);
         let status = if label.number.is_multiple_of(2) {
             payload = pattern::bytes(label.seed(), len);
             let frame = raw::Outgoing { header, payload: raw::Bytes::of(&payload), token };
             // SAFETY: the ledger keeps the payload while the frame is pending.
-            self.call("send", |module| unsafe { module.send(peer, flags, &frame) })
+            self.call("send", |module| unsafe { module.send(to, flags, &frame) })
         } else {
             let fill = |room: &mut [u8]| {
                 reserved = true;
                 pattern::fill(label.seed(), room);
             };
             self.call("reserve or commit", |module| {
-                module.send_with(peer, flags, &header, len, token, fill)
+                module.send_with(to, flags, &header, len, token, fill)
             })
         };
         match status {

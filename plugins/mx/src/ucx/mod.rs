@@ -9,7 +9,7 @@ pub(crate) use requests::{Ended, Request, Started, Ticket};
 pub(crate) use worker::{Arrival, Event, Link, Offer, Setting, Worker};
 
 use std::{ffi::CStr, fmt};
-use weft_abi::Status;
+use weft_sdk::Status;
 use weft_ucx_sys as sys;
 
 /// One of UCX's statuses.

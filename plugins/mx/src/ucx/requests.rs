@@ -9,7 +9,7 @@ use std::{
     panic::{AssertUnwindSafe, catch_unwind},
     ptr::NonNull,
 };
-use weft_abi::{TagMatch, raw::Tagged};
+use weft_sdk::{TagMatch, raw::Tagged};
 use weft_ucx_sys as sys;
 
 /// The end of a request.

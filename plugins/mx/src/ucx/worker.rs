@@ -9,7 +9,7 @@ use std::{
     ptr::{NonNull, null, null_mut},
     rc::Rc,
 };
-use weft_abi::{TagMatch, raw::Bytes};
+use weft_sdk::{TagMatch, raw::Bytes};
 use weft_ucx_sys as sys;
 
 /// The one active message that we use.

@@ -1,3 +1,3 @@
 //! The shared-memory transport as `libweft_plugin_shm.so`.
 
-weft_abi::export!(weft_shm::Shm);
+weft_abi::export!(static weft_shm::DESCRIPTOR);

@@ -1,3 +1,3 @@
 //! Exports [`weft_tcp::Tcp`] as `libweft_plugin_tcp.so`.
 
-weft_abi::export!(weft_tcp::Tcp);
+weft_abi::export!(static weft_tcp::DESCRIPTOR);

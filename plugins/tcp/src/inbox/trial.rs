@@ -4,7 +4,7 @@ use super::{Inbox, READ_AHEAD, Recipient};
 use crate::frame::{self, MAX_PAYLOAD, PREFIX_LEN};
 use socket2::{Domain, Socket, Type};
 use std::ptr::NonNull;
-use weft_abi::{Fragment, Header, Status};
+use weft_sdk::{Fragment, Header, Status};
 
 /// Bytes behind a destination, which must stay as they are.
 const GUARD: [u8; 64] = [0xa5; 64];

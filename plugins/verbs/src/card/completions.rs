@@ -3,17 +3,15 @@
 use super::{Device, checked, created, provided};
 use ibverbs::ibv_wc_status as status;
 use ibverbs_sys as sys;
-use rustix::{
-    event::epoll,
-    fs::{OFlags, fcntl_setfl},
-};
+use rustix::fs::{OFlags, fcntl_setfl};
 use std::{
     ffi::CStr,
     io,
-    os::fd::{AsRawFd, BorrowedFd, OwnedFd, RawFd},
+    os::fd::BorrowedFd,
     ptr::{NonNull, null_mut},
     sync::Arc,
 };
+use weft_sdk::PollSet;
 
 pub(crate) type Completion = ibverbs::ibv_wc;
 
@@ -44,8 +42,8 @@ impl Drop for Channel {
 
 pub(crate) struct Completions {
     queue: NonNull<sys::ibv_cq>,
-    /// Watches the channel and the device's events.
-    wakeup: OwnedFd,
+    /// Readable after `arm` once there is a completion, and whenever the device has an event.
+    pub(crate) wakeup: PollSet,
     channel: Channel,
     pub(crate) device: Arc<Device>,
 }
@@ -63,10 +61,9 @@ impl Completions {
         // SAFETY: the descriptor is open as long as the channel.
         let channel_fd = unsafe { BorrowedFd::borrow_raw(channel.0.as_ref().fd) };
         fcntl_setfl(channel_fd, OFlags::NONBLOCK)?;
-        let wakeup = epoll::create(epoll::CreateFlags::CLOEXEC)?;
-        for source in [channel_fd, device.event_fd()] {
-            epoll::add(&wakeup, source, epoll::EventData::new_u64(0), epoll::EventFlags::IN)?;
-        }
+        let wakeup = PollSet::new()?;
+        wakeup.add(channel_fd, 0)?;
+        wakeup.add(device.event_fd(), 0)?;
         // SAFETY: the channel belongs to this context.
         let queue = unsafe {
             sys::ibv_create_cq(device.context(), depth as i32, null_mut(), channel.0.as_ptr(), 0)
@@ -77,11 +74,6 @@ impl Completions {
 
     pub(super) fn raw(&self) -> *mut sys::ibv_cq {
         self.queue.as_ptr()
-    }
-
-    /// Readable after `arm` once there is a completion, and whenever the device has an event.
-    pub(crate) fn wait_fd(&self) -> RawFd {
-        self.wakeup.as_raw_fd()
     }
 
     /// Appends up to `most` completions to `out`, and returns their number.

@@ -77,6 +77,22 @@ impl Device {
         }
     }
 
+    /// Why its ports cannot be used, if that is so.
+    pub(super) fn unfitness(&self) -> Option<&'static str> {
+        const AMAZON: u32 = 0x1d0f;
+        // SAFETY: an open context points at its device.
+        match unsafe { (*(*self.context()).device).transport_type } {
+            _ if self.limits.vendor_id == AMAZON => {
+                Some("it is an EFA, which the transport \"ofi\" drives")
+            }
+            sys::IBV_TRANSPORT_IB if self.limits.max_srq > 0 => None,
+            sys::IBV_TRANSPORT_IB => {
+                Some("it has no shared receive queue; the transport \"ofi\" may drive it")
+            }
+            _ => Some("it is neither InfiniBand nor RoCE; the transport \"ofi\" may drive it"),
+        }
+    }
+
     pub(super) fn context(&self) -> *mut sys::ibv_context {
         self.context.0.as_ptr()
     }

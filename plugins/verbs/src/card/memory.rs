@@ -4,10 +4,40 @@ use super::{Device, created};
 use ibverbs_sys as sys;
 use rustix::mm::{Advice, MapFlags, ProtFlags, madvise, mmap_anonymous, munmap};
 use std::{io, ptr::NonNull, sync::Arc};
-use weft_abi::raw::{ACCESS_LOCAL, ACCESS_REMOTE_READ, ACCESS_REMOTE_WRITE};
+use weft_sdk::raw::{ACCESS_LOCAL, ACCESS_REMOTE_READ, ACCESS_REMOTE_WRITE};
 
 /// Local memory as a work request names it.
 pub(crate) type Span = sys::ibv_sge;
+
+/// `IBV_ACCESS_RELAXED_ORDERING`, which a kernel or a card that lacks it ignores.
+const RELAXED_ORDERING: i32 = 1 << 20;
+
+/// What keeps pinned pages with this process when it forks. Without that, its next write would
+/// move it off the pages that the card uses.
+pub(crate) enum ForkSafety {
+    /// The kernel copies them for the child, as it does since Linux 5.12.
+    Kernel,
+    /// libibverbs keeps them from the child for as long as they are registered.
+    Library,
+    /// It is too late for that: another library has registered memory.
+    None,
+}
+
+impl ForkSafety {
+    /// Call it before anything is registered.
+    pub(crate) fn ensure() -> Self {
+        const UNNEEDED: u32 = 2;
+        unsafe extern "C" {
+            safe fn ibv_is_fork_initialized() -> u32;
+            safe fn ibv_fork_init() -> i32;
+        }
+        match ibv_is_fork_initialized() {
+            UNNEEDED => Self::Kernel,
+            _ if ibv_fork_init() == 0 => Self::Library,
+            _ => Self::None,
+        }
+    }
+}
 
 /// Zeroed pages of our own.
 pub(crate) struct Mapping(NonNull<[u8]>);
@@ -24,7 +54,7 @@ impl Mapping {
         Ok(Self(NonNull::slice_from_raw_parts(created("mmap", start)?.cast(), len)))
     }
 
-    /// Before Linux 5.12, a write after `fork` would move us off the pages that the card uses.
+    /// A forked child has no use for pinned buffers, so they need not be copied for it.
     pub(crate) fn keep_from_children(&self) -> io::Result<()> {
         // SAFETY: the pages are ours, and the advice changes nothing in this process.
         Ok(unsafe { madvise(self.0.as_ptr().cast(), self.0.len(), Advice::LinuxDontFork) }?)
@@ -73,6 +103,10 @@ impl Registration {
         .iter()
         .filter(|(wanted, _)| access & wanted != 0)
         .fold(0, |flags, (_, flag)| flags | flag.0 as i32);
+        // Bytes may land in any order where only a completion says that they have. A peer's write
+        // has none.
+        let flags =
+            if access & ACCESS_REMOTE_WRITE == 0 { flags | RELAXED_ORDERING } else { flags };
         // SAFETY: the domain is live, and the kernel checks the range.
         let region = unsafe {
             sys::ibv_reg_mr(device.domain(), memory.as_ptr().cast(), memory.len(), flags)

@@ -12,8 +12,8 @@ mod queue_pair;
 
 pub(crate) use completions::{Completion, Completions, failure_of};
 pub(crate) use device::{Device, Event, device_names};
-pub(crate) use memory::{Mapping, Registration, Span};
-pub(crate) use port::{Link, Port};
+pub(crate) use memory::{ForkSafety, Mapping, Registration, Span};
+pub(crate) use port::{FULL_MEMBER, Link, Port};
 pub(crate) use queue_pair::{Path, QueuePair, Route, SharedQueue, Tuning, Work};
 
 use std::{io, ptr::NonNull};

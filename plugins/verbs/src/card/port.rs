@@ -1,18 +1,23 @@
-//! A port's facts, and the choice of its GID.
+//! A port's facts, and the choice of its GID and its partition.
 
 use super::{Device, checked};
 use ibverbs_sys as sys;
+use serde::{Deserialize, Serialize};
 use std::{io, net::Ipv6Addr};
 
 /// `IBV_QPF_GRH_REQUIRED`, which the bindings leave out.
 const GRH_REQUIRED: u8 = 1;
+/// The bit of a partition key. Two limited members cannot talk.
+pub(crate) const FULL_MEMBER: u16 = 0x8000;
+/// The vendor that Soft-RoCE claims.
+const SOFTWARE: u32 = 0xff_ffff;
 
 /// The kinds of network. Ports of different kinds cannot talk.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Link {
-    InfiniBand = 0,
-    RoceV1 = 1,
-    RoceV2 = 2,
+    InfiniBand,
+    RoceV1,
+    RoceV2,
 }
 
 #[derive(Clone, Copy)]
@@ -27,7 +32,23 @@ pub(crate) struct Port {
     /// As libibverbs counts it: 1 for 256 bytes, up to 5 for 4096.
     pub(crate) mtu: u8,
     pub(crate) max_message: usize,
+    pub(crate) partition_index: u16,
+    pub(crate) partition_key: u16,
     pub(crate) megabytes_a_second: u64,
+    /// The kernel does the card's work, and more slowly than it does TCP's.
+    pub(crate) is_emulated: bool,
+}
+
+impl Port {
+    /// A small frame's time: that of the kind of network, and that of 256 bytes on the wire.
+    pub(crate) fn latency_ns(&self) -> u32 {
+        let fixed = match self.link {
+            _ if self.is_emulated => 20_000,
+            Link::InfiniBand => 1_000,
+            Link::RoceV1 | Link::RoceV2 => 2_000,
+        };
+        fixed + (256_000 / self.megabytes_a_second) as u32
+    }
 }
 
 impl Device {
@@ -43,12 +64,19 @@ impl Device {
         self.port_attributes(number).is_ok_and(|a| a.state == sys::ibv_port_state::IBV_PORT_ACTIVE)
     }
 
-    /// An active port, with the GID at `gid_index` or else its best.
-    pub(crate) fn port(&self, number: u8, gid_index: Option<u8>) -> io::Result<Port> {
-        let attributes = self.port_attributes(number)?;
-        if attributes.state != sys::ibv_port_state::IBV_PORT_ACTIVE {
-            return Err(io::Error::other("the port is not active"));
+    /// An active port, with the GID and the partition key at those indexes, or else its best.
+    pub(crate) fn port(
+        &self,
+        number: u8,
+        gid_index: Option<u8>,
+        partition_index: Option<u16>,
+    ) -> io::Result<Port> {
+        if let Some(why) = self.unfitness() {
+            return Err(io::Error::other(why));
         }
+        let attributes = self.port_attributes(number)?;
+        let (partition_index, partition_key) =
+            self.partition(number, partition_index, attributes.pkey_tbl_len)?;
         let ethernet = u32::from(attributes.link_layer) == sys::IBV_LINK_LAYER_ETHERNET;
         let indexes = match gid_index {
             Some(index) => index..=index,
@@ -71,8 +99,31 @@ impl Device {
             global: link != Link::InfiniBand || attributes.flags & GRH_REQUIRED != 0,
             mtu: attributes.active_mtu as u8,
             max_message: attributes.max_msg_sz as usize,
+            partition_index,
+            partition_key,
             megabytes_a_second: speed(attributes.active_width, attributes.active_speed),
+            is_emulated: self.limits.vendor_id == SOFTWARE,
         })
+    }
+
+    /// Every host makes the same choice, whatever the order of its table: the highest key with full
+    /// membership, which is the default partition's if that has it.
+    fn partition(&self, port: u8, chosen: Option<u16>, table_len: u16) -> io::Result<(u16, u16)> {
+        let entry = |index: u16| {
+            let mut key = 0;
+            // SAFETY: the context is open, and `key` is writable.
+            let code = unsafe { sys::ibv_query_pkey(self.context(), port, index.into(), &mut key) };
+            Some((index, u16::from_be(key))).filter(|(_, key)| code == 0 && key & !FULL_MEMBER != 0)
+        };
+        match chosen {
+            Some(index) => entry(index)
+                .ok_or_else(|| format!("the port has no partition key at index {index}")),
+            None => (entry(0).filter(|&(_, key)| key == u16::MAX))
+                .or_else(|| (0..table_len).filter_map(entry).max_by_key(|&(_, key)| key))
+                .filter(|(_, key)| key & FULL_MEMBER != 0)
+                .ok_or_else(|| "the port is a full member of no partition".to_owned()),
+        }
+        .map_err(io::Error::other)
     }
 
     fn gid(&self, port: u8, index: u8, ethernet: bool) -> Option<(u8, Ipv6Addr, Link)> {
@@ -116,14 +167,14 @@ fn speed(width: u8, lane_speed: u8) -> u64 {
         _ => 1,
     };
     let megabits = match lane_speed {
-        1 => 2_000,
         2 => 4_000,
         4 => 8_000,
         8 => 10_000,
         16 => 14_000,
         32 => 25_000,
         64 => 50_000,
-        _ => 100_000,
+        128 => 100_000,
+        _ => 2_000,
     };
     lanes * megabits / 8
 }

@@ -67,9 +67,10 @@ impl Work {
     }
 }
 
-/// The way from a local port to a remote one.
+/// The way from a local port to a remote one, and the index of its partition key. On RoCE, the
+/// calls that take one wait for the kernel to find the next hop: for a second, if there is none.
 #[derive(Clone, Copy)]
-pub(crate) struct Path(sys::ibv_ah_attr);
+pub(crate) struct Path(sys::ibv_ah_attr, u16);
 
 impl Path {
     pub(crate) fn new(from: &Port, lid: u16, gid: Ipv6Addr, tuning: &Tuning) -> Self {
@@ -86,7 +87,7 @@ impl Path {
             path.grh.hop_limit = 64;
             path.grh.traffic_class = tuning.traffic_class;
         }
-        Self(path)
+        Self(path, from.partition_index)
     }
 }
 
@@ -128,15 +129,15 @@ impl Drop for Route {
 pub(crate) struct Tuning {
     pub(crate) service_level: u8,
     pub(crate) traffic_class: u8,
-    pub(crate) partition_index: u16,
-    /// The card gives up on a silent peer within about this time.
-    pub(crate) patience: Duration,
+    pub(crate) link_timeout: Duration,
 }
 
 impl Tuning {
-    /// The card makes seven tries, and waits 4.096 µs times two to this power for each.
+    /// The card makes seven tries, and waits 4.096 µs times two to this power for each. Together
+    /// they outlast the link timeout.
     fn timeout_exponent(&self) -> u8 {
-        (self.patience.as_nanos() / (7 * 4096)).max(1).ilog2().clamp(12, 31) as u8
+        self.link_timeout.as_nanos().div_ceil(7 * 4096).next_power_of_two().ilog2().clamp(12, 31)
+            as u8
     }
 }
 
@@ -208,19 +209,22 @@ impl Drop for SharedQueue {
 pub(crate) struct QueuePair {
     pair: NonNull<sys::ibv_qp>,
     pub(crate) number: u32,
+    /// The most that it takes inline, which may be less than was asked for.
+    pub(crate) inline: usize,
     completions: Arc<Completions>,
     _shared: Option<Arc<SharedQueue>>,
 }
 
 // SAFETY: libibverbs is thread-safe.
 unsafe impl Send for QueuePair {}
+// SAFETY: as above.
+unsafe impl Sync for QueuePair {}
 
 impl QueuePair {
     /// A datagram queue pair, ready for use, with `depth` places in each direction.
     pub(crate) fn datagram(
         completions: &Arc<Completions>,
         port: &Port,
-        tuning: &Tuning,
         depth: usize,
     ) -> io::Result<Self> {
         let depth = depth as u32;
@@ -232,14 +236,14 @@ impl QueuePair {
             max_inline_data: 0,
         };
         let pair = Self::new(completions, None, room)?;
-        pair.open_datagram(port, tuning).map(|()| pair)
+        pair.open_datagram(port).map(|()| pair)
     }
 
     /// Makes a datagram pair ready and empty, whatever its state. It keeps its number.
-    pub(crate) fn open_datagram(&self, port: &Port, tuning: &Tuning) -> io::Result<()> {
+    pub(crate) fn open_datagram(&self, port: &Port) -> io::Result<()> {
         self.enter(state::IBV_QPS_RESET, Default::default(), Mask(0))?;
         let attributes = sys::ibv_qp_attr {
-            pkey_index: tuning.partition_index,
+            pkey_index: port.partition_index,
             port_num: port.number,
             qkey: DATAGRAM_KEY,
             ..Default::default()
@@ -287,7 +291,8 @@ impl QueuePair {
         })?;
         // SAFETY: it was just made.
         let number = unsafe { pair.as_ref() }.qp_num;
-        Ok(Self { pair, number, completions: completions.clone(), _shared: shared })
+        let inline = wanted.cap.max_inline_data.min(cap.max_inline_data) as usize;
+        Ok(Self { pair, number, inline, completions: completions.clone(), _shared: shared })
     }
 
     /// Joins it to the queue pair `remote`. Both ends must give the same `mtu` and `reads`, and
@@ -303,7 +308,7 @@ impl QueuePair {
     ) -> io::Result<()> {
         use sys::ibv_access_flags as Access;
         let attributes = sys::ibv_qp_attr {
-            pkey_index: tuning.partition_index,
+            pkey_index: path.1,
             port_num: path.0.port_num,
             qp_access_flags: (Access::IBV_ACCESS_REMOTE_READ | Access::IBV_ACCESS_REMOTE_WRITE).0,
             ah_attr: path.0,

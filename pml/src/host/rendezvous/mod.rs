@@ -45,7 +45,7 @@ unsafe fn register(
 /// piece to the next, so there a message is cut in eight, into pieces that still take several
 /// times a frame's fixed cost.
 pub(super) fn piece_len(rail: &raw::Capabilities, wanted: usize) -> usize {
-    if rail.features & raw::FEATURE_RELIABLE == 0 {
+    if rail.features & raw::FEATURE_MEMORY_COPY == 0 {
         return rail.max_fragment;
     }
     let in_flight = u64::from(rail.latency_ns).saturating_mul(rail.bandwidth_mbps) / 1000;

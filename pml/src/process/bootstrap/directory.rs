@@ -21,6 +21,7 @@ use std::{
         atomic::{AtomicBool, Ordering},
     },
 };
+use weft_abi::raw::Introduction;
 
 /// This rank's place in the job, and the records of the peers that it has asked for.
 pub struct Directory {
@@ -32,6 +33,8 @@ pub struct Directory {
     launcher: Mutex<Box<dyn Launcher>>,
     /// Only ever added to, so that `record` can lend its entries.
     records: Mutex<HashMap<u32, Arc<AddressRecord>>>,
+    /// The peers that are no ranks of this job.
+    later: Mutex<HashMap<u32, Introduction>>,
 }
 
 impl Directory {
@@ -65,6 +68,7 @@ impl Directory {
             identity: OnceLock::new(),
             launcher: Mutex::new(launcher),
             records: Mutex::default(),
+            later: Mutex::default(),
         }
     }
 
@@ -158,6 +162,23 @@ impl Directory {
     /// The job's secret, once `exchange` has run.
     pub fn secret(&self) -> Option<[u8; 32]> {
         self.identity.get().map(|identity| identity.secret)
+    }
+
+    /// Makes a process of another job known to the transports, as the peer `number`, which must be
+    /// unused and not below the job's size.
+    pub fn admit(&self, number: u32, record: AddressRecord, introduction: Introduction) {
+        assert!(number >= self.size() && number != introduction.alias);
+        self.keep(number, record);
+        lock(&self.later).insert(number, introduction);
+    }
+
+    /// What this process shares with `peer`, if there is such a peer.
+    pub(crate) fn introduce(&self, peer: u32) -> Option<Introduction> {
+        if peer >= self.size() {
+            return lock(&self.later).get(&peer).copied();
+        }
+        let secret = self.secret().filter(|_| peer != self.rank())?;
+        Some(Introduction { secret, alias: self.rank() })
     }
 
     /// A number that sets this job apart from others, once `exchange` has run.

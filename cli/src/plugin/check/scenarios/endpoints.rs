@@ -83,6 +83,15 @@ pub(super) fn connect_both(session: &mut Session) -> Checked {
     session.linger(A_MOMENT)
 }
 
+pub(super) fn later_peer(session: &mut Session) -> Checked {
+    let peer = session.peer();
+    session.connect(peer).map_err(|stop| match stop {
+        Stop::Broken(_, how) => Stop::Broken(Rule::LaterPeers, how),
+        other => other,
+    })?;
+    stream(session, peer, 200)
+}
+
 /// Leaves rank 0 with as much pending as it takes, while rank 1 is away.
 fn clog(session: &mut Session) -> Checked {
     if session.rank == 0 {
@@ -134,7 +143,7 @@ pub(super) fn close(session: &mut Session) -> Checked {
 }
 
 /// Makes progress until `peer` has failed. Some links notice only when they are used.
-fn await_failure(session: &mut Session, rule: Rule, peer: u32) -> Checked {
+pub(super) fn await_failure(session: &mut Session, rule: Rule, peer: u32) -> Checked {
     session.until(rule, "`failed`", |it| {
         if it.endpoint(peer).sent[0] < 16 {
             it.offer(peer, 0, 8)?;
@@ -166,7 +175,7 @@ pub(super) fn failure(session: &mut Session) -> Checked {
     if session.rank == 0 {
         await_failure(session, Rule::Failure, 2)?;
         let arrived = session.endpoint(2).arrived[0].next;
-        let is_whole = arrived == LAST_WORDS || !session.claims(raw::FEATURE_RELIABLE);
+        let is_whole = arrived == LAST_WORDS || !session.claims(raw::FEATURE_CANNOT_FAIL);
         require!(
             is_whole,
             Rule::Failure,

@@ -37,8 +37,16 @@ fn pages(len: usize) -> Checked<&'static mut [u8]> {
 }
 
 fn register(session: &mut Session, access: u32, memory: &mut [u8]) -> Checked<Region> {
-    let (peer, mut region) =
-        (session.peer(), Region { handle: 0, key_len: 0, key: [0; raw::MAX_KEY] });
+    register_for(session, session.peer(), access, memory)
+}
+
+fn register_for(
+    session: &mut Session,
+    peer: u32,
+    access: u32,
+    memory: &mut [u8],
+) -> Checked<Region> {
+    let mut region = Region { handle: 0, key_len: 0, key: [0; raw::MAX_KEY] };
     let (data, len) = (memory.as_mut_ptr(), memory.len());
     // SAFETY: every scenario's memory outlives its registration.
     if !session.call("register_region", |module| unsafe {
@@ -206,6 +214,42 @@ pub(super) fn foreign_key(session: &mut Session) -> Checked {
     }
     session.meet()?;
     session.call("deregister_region", |module| module.deregister(region.handle));
+    Ok(())
+}
+
+/// The regions are made before any endpoint, and serve two in turn.
+pub(super) fn lasting(session: &mut Session) -> Checked {
+    const LEN: usize = 5000;
+    let (rule, peer, source, destination) =
+        (Rule::LastingRegistration, session.peer(), pages(LEN)?, pages(LEN)?);
+    let own = register_for(session, raw::EVERY_PEER, raw::ACCESS_LOCAL, destination)?;
+    let shown = register_for(session, raw::EVERY_PEER, raw::ACCESS_REMOTE_READ, source)?;
+    let offer = (source.as_ptr() as u64, shown.key[..shown.key_len].to_vec());
+    let (remote, key) = session.share(&offer)?.swap_remove(peer as usize);
+    for round in [0, 2] {
+        pattern::fill((round + session.rank).into(), source);
+        join(session)?;
+        let (local, key, token) = (destination.as_mut_ptr(), raw::Bytes::of(&key), session.token());
+        start(
+            session,
+            Way::Get,
+            &raw::Transfer { local, local_handle: own.handle, remote, key, len: LEN, token },
+        )?;
+        let (status, _) = session.outcome(rule, token)?;
+        require!(status == raw::STATUS_DONE, rule, "a `get` ended as {}", status_name(status));
+        require!(
+            *destination == pattern::bytes((round + peer).into(), LEN),
+            rule,
+            "a `get` read other bytes"
+        );
+        session.endpoint(peer).may_fail = true;
+        session.meet()?;
+        session.disconnect(peer)?;
+        session.meet_away();
+    }
+    for region in [own, shown] {
+        session.call("deregister_region", |module| module.deregister(region.handle));
+    }
     Ok(())
 }
 

@@ -1,0 +1,87 @@
+//! A tagged message: a word that says its kind, an offer if it is one, and any bytes of the send.
+
+use crate::regions::Key;
+use bytemuck::{Pod, Zeroable};
+
+/// No provider cuts a message of this length in parts, which a dying sender could leave unfinished.
+pub(crate) const BUFFER_SIZE: usize = 4096;
+
+const WHOLE: [u8; 8] = *b"whole\0\0\0";
+const OFFERED: [u8; 8] = *b"offered\0";
+
+/// The longest send that goes whole, and the longest that goes with its offer.
+pub(super) const LONGEST_WHOLE: usize = BUFFER_SIZE - WHOLE.len();
+pub(super) const LONGEST_WITH_OFFER: usize = LONGEST_WHOLE - size_of::<Offer>();
+
+/// A send that waits for its receiver's reply. Little-endian.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C, packed)]
+pub(crate) struct Offer {
+    sender: u32,
+    serial: u32,
+    len: u64,
+    /// It admits nothing if the bytes are not registered.
+    pub(super) key: Key,
+}
+
+impl Offer {
+    pub(super) fn new(sender: u32, serial: usize, len: usize, key: Key) -> Self {
+        Self {
+            sender: sender.to_le(),
+            serial: (serial as u32).to_le(),
+            len: (len as u64).to_le(),
+            key,
+        }
+    }
+
+    pub(super) fn sender(&self) -> u32 {
+        u32::from_le(self.sender)
+    }
+
+    pub(super) fn serial(&self) -> usize {
+        u32::from_le(self.serial) as usize
+    }
+}
+
+pub(crate) enum Message<'a> {
+    Whole(&'a [u8]),
+    /// With all of its bytes, or none.
+    Offered(Offer, &'a [u8]),
+}
+
+impl<'a> Message<'a> {
+    #[inline(always)]
+    pub(crate) fn parse(bytes: &'a [u8]) -> Option<Self> {
+        match bytes.split_first_chunk()? {
+            (&WHOLE, data) => Some(Self::Whole(data)),
+            (&OFFERED, rest) => {
+                let (offer, data) = rest.split_at_checked(size_of::<Offer>())?;
+                Some(Self::Offered(bytemuck::pod_read_unaligned(offer), data))
+            }
+            _ => None,
+        }
+    }
+
+    /// Writes it to the start of `buffer`, and gives its length there.
+    #[inline(always)]
+    pub(super) fn write(&self, buffer: &mut [u8]) -> usize {
+        let (kind, offer, data) = match self {
+            Self::Whole(data) => (WHOLE, &[][..], data),
+            Self::Offered(offer, data) => (OFFERED, bytemuck::bytes_of(offer), data),
+        };
+        let start = kind.len() + offer.len();
+        buffer[..kind.len()].copy_from_slice(&kind);
+        buffer[kind.len()..start].copy_from_slice(offer);
+        buffer[start..][..data.len()].copy_from_slice(data);
+        start + data.len()
+    }
+
+    /// The length of the send.
+    #[inline(always)]
+    pub(super) fn len(&self) -> usize {
+        match self {
+            Self::Whole(data) => data.len(),
+            Self::Offered(offer, _) => u64::from_le(offer.len) as usize,
+        }
+    }
+}

@@ -1,0 +1,229 @@
+//! Making one interface's connections, whichever side begins them.
+
+use super::{
+    dialer::{Dialer, Proven},
+    interface::Interface,
+    listener::Listener,
+    listening::{Listening, listen_as_configured},
+    rail::{Rail, Source},
+    socket::{self, Options},
+    stream::Stream,
+};
+use crate::{Address, Endpoints, PollSet};
+use std::{
+    collections::BTreeMap,
+    io,
+    os::fd::{AsFd, BorrowedFd},
+    sync::Arc,
+    time::Instant,
+};
+use weft_abi::{Failure, Host, Level, Param, raw};
+
+/// Listens on one interface, dials, and settles attempts that cross. It keeps strangers out, and
+/// never takes an abandoned attempt for a new one. Its descriptor is readable when
+/// [`advance`](Self::advance) has work.
+pub struct Connector {
+    rail: Rail,
+    listener: Listener,
+    dialers: BTreeMap<u32, Dialer>,
+    /// When the dialers between hosts are next checked for silence.
+    next_check: Instant,
+}
+
+impl Connector {
+    /// The parameters that `open` reads. Declare them as the component's, or among those.
+    pub const PARAMS: [Param; 5] = [
+        Param::new(
+            c"interfaces",
+            raw::PARAM_LIST,
+            c"",
+            c"Interfaces to use, by name (eth1, ib*), address or subnet; ^ excludes one. Empty: all.",
+        ),
+        Param::new(
+            c"congestion",
+            raw::PARAM_TEXT,
+            c"auto",
+            c"The congestion control. auto: reno within a host, the system's between hosts.",
+        ),
+        Param::new(
+            c"socket_buffer",
+            raw::PARAM_SIZE,
+            c"0",
+            c"The kernel's send and receive buffer of each socket. 0: the kernel tunes them.",
+        )
+        .range(0, 1 << 30),
+        Param::new(c"first_port", raw::PARAM_INTEGER, c"0", c"The lowest port to listen on. 0: any.")
+            .range(0, 65535),
+        Param::new(
+            c"last_port",
+            raw::PARAM_INTEGER,
+            c"65535",
+            c"The highest port to listen on, if first_port is set.",
+        )
+        .range(1, 65535),
+    ];
+
+    /// One for each chosen interface, or for loopback alone if every rank is on this host. Make a
+    /// module of each, in this order.
+    pub fn open(host: &Host) -> Result<Vec<Self>, String> {
+        let congestion = socket::congestion(&host.text("congestion"));
+        let options = Options {
+            congestion: congestion
+                .map_err(|why| format!("transport.{}.congestion: {why}", host.transport()))?,
+            buffer: host.size("socket_buffer"),
+            link_timeout: host.link_timeout(),
+        };
+        let listening = listen_as_configured(host, &options)?;
+        let addresses: Arc<[_]> = listening.iter().map(|it| it.address.clone()).collect();
+        let open = |(index, Listening { interface, sockets, .. })| {
+            let (host, addresses, options) = (host.clone(), addresses.clone(), options.clone());
+            let rail = Rail {
+                host,
+                interface,
+                addresses,
+                index,
+                options,
+                poll_set: PollSet::new()?,
+                serial: 0,
+            };
+            let listener = Listener::new(&rail, sockets)?;
+            Ok(Self { rail, listener, dialers: BTreeMap::new(), next_check: Instant::now() })
+        };
+        let opened: io::Result<_> = listening.into_iter().enumerate().map(open).collect();
+        opened.map_err(|error| format!("cannot open a module: {}", socket::explain(&error)))
+    }
+
+    /// Where it listens.
+    pub fn interface(&self) -> &Interface {
+        &self.rail.interface
+    }
+
+    /// What its module publishes.
+    pub fn address(&self) -> Vec<u8> {
+        self.rail.addresses[self.rail.index].encode()
+    }
+
+    /// Whether its interface is one of the rails to `peer`, or why not.
+    pub fn reach(&self, peer: u32) -> Result<(), String> {
+        self.rail.path(peer).map(drop)
+    }
+
+    /// For `connect`: starts to dial, unless `peer` has an endpoint or is being dialed.
+    pub fn dial<T>(&mut self, peer: u32, endpoints: &mut Endpoints<T>) {
+        if !endpoints.is_vacant(peer) || self.dialers.contains_key(&peer) {
+            return;
+        }
+        match self.rail.path(peer) {
+            Ok(path) => {
+                self.dialers.insert(peer, Dialer::new(peer, path));
+                // The first step only starts the attempt.
+                self.step_dialer(peer, endpoints);
+            }
+            Err(cause) => _ = endpoints.fail(peer, Failure::Unreachable, cause),
+        }
+    }
+
+    /// For `disconnect`: stops dialing.
+    pub fn hang_up(&mut self, peer: u32) {
+        if let Some(mut dialer) = self.dialers.remove(&peer) {
+            dialer.abandon(&self.rail);
+        }
+    }
+
+    /// Whether an attempt of ours is under way.
+    #[inline]
+    pub fn is_dialing(&self) -> bool {
+        !self.dialers.is_empty()
+    }
+
+    /// Whether no handshake is under way, on either side.
+    pub fn is_idle(&self) -> bool {
+        !self.is_dialing() && self.listener.is_idle()
+    }
+
+    /// How many callers did not know the secret.
+    pub fn strangers(&self) -> u64 {
+        self.listener.strangers
+    }
+
+    /// When `advance` has work though the descriptor is not readable.
+    pub fn deadline(&self) -> Option<Instant> {
+        let due = |it: &Dialer| it.resumes_at().or((!it.path.local).then_some(self.next_check));
+        self.dialers.values().filter_map(due).chain(self.listener.deadline()).min()
+    }
+
+    /// Takes every handshake a step further, and gives the new connections. Make an endpoint of each
+    /// at once. It fails the peers that cannot be reached, and those that have connected anew.
+    pub fn advance<T>(&mut self, endpoints: &mut Endpoints<T>) -> Vec<Stream> {
+        let mut streams: Vec<Stream> = Vec::new();
+        for key in self.rail.poll_set.ready() {
+            match Source::of(key) {
+                Source::Listener(index) => self.listener.accept(&self.rail, index),
+                Source::Caller(fd) => streams.extend(self.hear(fd, &streams, endpoints)),
+                Source::Dialer(peer) => streams.extend(self.step_dialer(peer, endpoints)),
+            }
+        }
+        let now = Instant::now();
+        if self.deadline().is_some_and(|deadline| deadline <= now) {
+            self.next_check = now + Stream::period(self.rail.options.link_timeout);
+            self.listener.expire(&self.rail, now);
+            let dialed: Vec<_> = self.dialers.keys().copied().collect();
+            streams.extend(dialed.into_iter().filter_map(|peer| self.step_dialer(peer, endpoints)));
+        }
+        streams
+    }
+
+    fn step_dialer<T>(&mut self, peer: u32, endpoints: &mut Endpoints<T>) -> Option<Stream> {
+        let dialer = self.dialers.get_mut(&peer)?;
+        let error = loop {
+            match dialer.advance(&mut self.rail) {
+                Ok(proven) => return proven.map(|proven| self.establish(peer, proven)),
+                Err(error)
+                    if socket::is_out_of_descriptors(&error) && self.listener.shed(&self.rail) => {}
+                Err(error) => break error,
+            }
+        };
+        let cause = format!("cannot connect to {}: {}", dialer.path.to, socket::explain(&error));
+        endpoints.fail(peer, Failure::Unreachable, cause);
+        self.hang_up(peer);
+        None
+    }
+
+    /// Takes an accepted connection a step further. A rank that we hang up on dials again, unless
+    /// our own attempt has reached it by then.
+    fn hear<T>(&mut self, fd: u32, new: &[Stream], endpoints: &mut Endpoints<T>) -> Option<Stream> {
+        let caller = self.listener.hear(&self.rail, fd)?;
+        let (peer, alias) = (caller.hello.from, caller.hello.to);
+        if !endpoints.is_vacant(peer) || new.iter().any(|stream| stream.peer() == peer) {
+            endpoints.fail(
+                peer,
+                Failure::Broken,
+                "connection lost: the peer has given it up and connected anew",
+            );
+            return None;
+        }
+        if let Some(dialer) = self.dialers.get_mut(&peer) {
+            // Of two attempts that cross, the lower rank's wins.
+            if alias < peer {
+                return None;
+            }
+            dialer.abandon(&self.rail);
+        }
+        self.listener.admit(&self.rail, caller).map(|proven| self.establish(peer, proven))
+    }
+
+    fn establish(&mut self, peer: u32, Proven { mut watched, local, serial }: Proven) -> Stream {
+        self.listener.end_attempts(&self.rail, peer, serial);
+        self.hang_up(peer);
+        self.rail.poll_set.forget(&mut watched);
+        let name = &self.rail.interface.name;
+        self.rail.host.log(Level::Debug, format_args!("{name}: connected to rank {peer}"));
+        Stream::new(peer, watched, local, self.rail.options.link_timeout)
+    }
+}
+
+impl AsFd for Connector {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.rail.poll_set.as_fd()
+    }
+}
