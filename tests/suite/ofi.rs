@@ -20,7 +20,8 @@ fn a_large_message_is_read_by_rma() {
 
 #[test]
 fn in_offload_mode_the_provider_matches_what_is_posted_in_time() {
-    pair().when(|setup| setup.is_native()).unattended().run(|weft| {
+    // Not shm: before libfabric 1.19, it cannot be trusted to.
+    pair().only(&["ofi-tcp-native", "ofi-verbs-native"]).unattended().run(|weft| {
         let (world, other) = (weft.world(), Rank(1 - weft.rank().0));
         meet(&world);
         let receives: Vec<_> =

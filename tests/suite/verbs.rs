@@ -319,6 +319,10 @@ fn the_plugin_passes_the_conformance_kit() {
             // The two devices are alike, and each takes half a minute.
             check.args(["--set", "transport.verbs.devices=rxe0"]);
         }
+        if setup.name == "mx" {
+            // UCX would take shared memory past the kit's link. The suite covers that path.
+            check.args(["--set", "transport.mx.paths=tcp"]);
+        }
         // Not `run_command`: the kit limits the time of each rule itself.
         let output = check.output().unwrap();
         assert!(

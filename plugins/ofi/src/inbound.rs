@@ -42,7 +42,7 @@ impl Port {
                 // Posting it again can wait until the host has answered the frame.
                 self.spent.push(number);
                 let buffer = std::mem::take(&mut self.slots[number].buffer);
-                match outcome.ok().and_then(|(len, _)| Label::split(buffer.get(..len)?)) {
+                match outcome.ok().and_then(|len| Label::split(buffer.get(..len)?)) {
                     Some((label, payload)) => self.arrive(label, payload, upcalls),
                     None => self.counts.frames_rejected += 1,
                 }

@@ -91,7 +91,7 @@ impl Port {
             endpoints: Endpoints::default(),
             contacts: PeerTable::default(),
             liveness,
-            offload: Offload::new(facts.most_receives / 4),
+            offload: Offload::new(&facts),
             spent,
             stalled: BTreeSet::new(),
             deferred: Vec::new(),

@@ -6,7 +6,7 @@ mod offer;
 mod operations;
 
 pub(crate) use nic::{Nic, Registration};
-pub(crate) use offer::{Offer, offers};
+pub(crate) use offer::{Facts, Offer, offers};
 pub(crate) use operations::{Completion, Context, Local, Remote, Target};
 
 use std::{fmt, ptr::null_mut};

@@ -36,6 +36,8 @@ pub(crate) struct Facts {
     /// It reaches only this host.
     pub(crate) is_local: bool,
     pub(crate) tag_bits: u32,
+    /// The `shm` of 1.17 and 1.18 compares an unexpected message under another receive's mask.
+    pub(crate) matches_wrongly: bool,
     pub(crate) longest_message: usize,
     pub(crate) most_receives: usize,
     pub(crate) megabytes_a_second: Option<u64>,
@@ -60,7 +62,7 @@ impl Facts {
 
     /// # Safety
     /// `info` must be as `fi_getinfo` has filled it.
-    unsafe fn of(info: &sys::fi_info) -> Self {
+    unsafe fn of(info: &sys::fi_info, version: u32) -> Self {
         // SAFETY: the library fills every part but the card's, and an address has its length.
         let (fabric, domain, endpoint, send, receive, link, address) = unsafe {
             let link = info.nic.as_ref().and_then(|nic| nic.link_attr.as_ref());
@@ -90,6 +92,7 @@ impl Facts {
         };
         Self {
             is_local: is_loopback || provider == "shm",
+            matches_wrongly: provider == "shm" && version < (1 << 16 | 19),
             provider,
             domain: name,
             tag_bits: 64 - endpoint.mem_tag_format.leading_zeros(),
@@ -108,6 +111,7 @@ impl Facts {
 /// The offers of `provider`, or of every one if that is empty, in libfabric's order.
 pub(crate) fn offers(provider: &str, tagged: bool) -> Result<Vec<Offer>, String> {
     let library = library::load()?;
+    let version = (library.version)();
     let name = CString::new(provider).map_err(|error| error.to_string())?;
     // SAFETY: null asks for an empty one, with all its parts. The library frees the name with it.
     unsafe {
@@ -118,20 +122,15 @@ pub(crate) fn offers(provider: &str, tagged: bool) -> Result<Vec<Offer>, String>
             (*wanted.fabric_attr).prov_name = libc::strdup(name.as_ptr());
         }
         let mut list = Info(null_mut());
-        match (library.getinfo)(
-            API.min((library.version)()),
-            null(),
-            null(),
-            0,
-            hints.0,
-            &mut list.0,
-        ) {
+        match (library.getinfo)(API.min(version), null(), null(), 0, hints.0, &mut list.0) {
             code if code == -libc::ENODATA => return Ok(Vec::new()),
             code => checked("fi_getinfo", code)?,
         }
         let each = std::iter::successors(list.0.as_ref(), |info| info.next.as_ref());
-        let offers =
-            each.map(|info| Offer { info: Info((library.dupinfo)(info)), facts: Facts::of(info) });
+        let offers = each.map(|info| Offer {
+            info: Info((library.dupinfo)(info)),
+            facts: Facts::of(info, version),
+        });
         Ok(offers.filter(|offer| !offer.info.0.is_null()).collect())
     }
 }

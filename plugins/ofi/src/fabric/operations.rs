@@ -49,8 +49,8 @@ impl Context {
 pub(crate) struct Completion {
     /// That of its context.
     pub(crate) number: usize,
-    /// For a receive, the length and the tag of the message.
-    pub(crate) outcome: Result<(usize, u64), Code>,
+    /// For a receive, the length of the message.
+    pub(crate) outcome: Result<usize, Code>,
 }
 
 /// Room for the completions of one poll.
@@ -199,10 +199,7 @@ impl Nic {
             let (entry, context) = unsafe {
                 (entry.assume_init_ref(), &*entry.assume_init_ref().op_context.cast::<Context>())
             };
-            Completion {
-                number: context.number,
-                outcome: error.map_or(Ok((entry.len, entry.tag)), Err),
-            }
+            Completion { number: context.number, outcome: error.map_or(Ok(entry.len), Err) }
         })
     }
 

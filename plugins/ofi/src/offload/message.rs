@@ -1,4 +1,4 @@
-//! A tagged message: a word that says its kind, an offer if it is one, and any bytes of the send.
+//! A tagged message: its kind, its match bits, an offer if it is one, and any bytes of the send.
 
 use crate::regions::Key;
 use bytemuck::{Pod, Zeroable};
@@ -8,9 +8,10 @@ pub(crate) const BUFFER_SIZE: usize = 4096;
 
 const WHOLE: [u8; 8] = *b"whole\0\0\0";
 const OFFERED: [u8; 8] = *b"offered\0";
+const HEAD: usize = 16;
 
 /// The longest send that goes whole, and the longest that goes with its offer.
-pub(super) const LONGEST_WHOLE: usize = BUFFER_SIZE - WHOLE.len();
+pub(super) const LONGEST_WHOLE: usize = BUFFER_SIZE - HEAD;
 pub(super) const LONGEST_WITH_OFFER: usize = LONGEST_WHOLE - size_of::<Offer>();
 
 /// A send that waits for its receiver's reply. Little-endian.
@@ -50,28 +51,33 @@ pub(crate) enum Message<'a> {
 }
 
 impl<'a> Message<'a> {
+    /// Gives its match bits too.
     #[inline(always)]
-    pub(crate) fn parse(bytes: &'a [u8]) -> Option<Self> {
-        match bytes.split_first_chunk()? {
-            (&WHOLE, data) => Some(Self::Whole(data)),
-            (&OFFERED, rest) => {
+    pub(crate) fn parse(bytes: &'a [u8]) -> Option<(u64, Self)> {
+        let (kind, rest) = bytes.split_first_chunk()?;
+        let (&bits, rest) = rest.split_first_chunk()?;
+        let message = match *kind {
+            WHOLE => Self::Whole(rest),
+            OFFERED => {
                 let (offer, data) = rest.split_at_checked(size_of::<Offer>())?;
-                Some(Self::Offered(bytemuck::pod_read_unaligned(offer), data))
+                Self::Offered(bytemuck::pod_read_unaligned(offer), data)
             }
-            _ => None,
-        }
+            _ => return None,
+        };
+        Some((u64::from_le_bytes(bits), message))
     }
 
     /// Writes it to the start of `buffer`, and gives its length there.
     #[inline(always)]
-    pub(super) fn write(&self, buffer: &mut [u8]) -> usize {
+    pub(super) fn write(&self, bits: u64, buffer: &mut [u8]) -> usize {
         let (kind, offer, data) = match self {
             Self::Whole(data) => (WHOLE, &[][..], data),
             Self::Offered(offer, data) => (OFFERED, bytemuck::bytes_of(offer), data),
         };
-        let start = kind.len() + offer.len();
+        let start = HEAD + offer.len();
         buffer[..kind.len()].copy_from_slice(&kind);
-        buffer[kind.len()..start].copy_from_slice(offer);
+        buffer[kind.len()..HEAD].copy_from_slice(&bits.to_le_bytes());
+        buffer[HEAD..start].copy_from_slice(offer);
         buffer[start..][..data.len()].copy_from_slice(data);
         start + data.len()
     }

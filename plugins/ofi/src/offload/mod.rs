@@ -16,7 +16,7 @@ mod send;
 pub(crate) use message::{BUFFER_SIZE, Message};
 
 use crate::{
-    fabric::{Code, Completion},
+    fabric::{Code, Completion, Facts},
     module::Port,
     slots::Task,
 };
@@ -78,16 +78,17 @@ pub(crate) struct Offload {
     waiting: Queue<Receive>,
     /// Messages that are earlier than all that the provider holds.
     unexpected: Queue<Vec<u8>>,
-    claimed: Slab<(u64, Vec<u8>)>,
+    claimed: Slab<Vec<u8>>,
     rendezvous: Rendezvous,
     /// Completions that the host has yet to hear of.
     ended: VecDeque<(u64, Status, TagMatch)>,
 }
 
 impl Offload {
-    pub(crate) fn new(most_posted: usize) -> Self {
+    pub(crate) fn new(facts: &Facts) -> Self {
         let (waiting, unexpected, claimed, rendezvous, ended) = Default::default();
-        let most_posted = most_posted.min(MOST_POSTED);
+        let most_posted =
+            if facts.matches_wrongly { 0 } else { (facts.most_receives / 4).min(MOST_POSTED) };
         Self {
             posted: 0,
             most_posted,
@@ -100,6 +101,12 @@ impl Offload {
             rendezvous,
             ended,
         }
+    }
+
+    /// A provider that is given no receive is shown no match bits either.
+    #[inline]
+    fn tag_for(&self, bits: u64) -> u64 {
+        if self.most_posted == 0 { 0 } else { bits }
     }
 
     pub(crate) fn owes_upcalls(&self) -> bool {
@@ -142,9 +149,9 @@ impl Port {
                 .find(receive.0.bits, receive.0.mask)
                 .map(|place| unexpected.remove(place)),
         };
-        if let Some((bits, bytes)) = message {
+        if let Some(bytes) = message {
             self.counts.matched_by_plugin += 1;
-            return self.consume(receive, bits, &bytes, found);
+            return self.consume(receive, &bytes, found);
         }
         waiting.push(receive.0.bits, receive.0.mask, receive);
         self.balance();
@@ -215,9 +222,7 @@ impl Port {
         let (buffer, mut found) =
             (std::mem::take(&mut self.slots[number].buffer), TagMatch::default());
         let status = match outcome {
-            Ok((len, bits)) => {
-                self.consume(receive, bits, buffer.get(..len).unwrap_or_default(), &mut found)
-            }
+            Ok(len) => self.consume(receive, buffer.get(..len).unwrap_or_default(), &mut found),
             Err(Code::CANCELLED) => Status::Cancelled,
             Err(_) => Status::Aborted,
         };
@@ -233,38 +238,33 @@ impl Port {
     /// The pull has ended, with a message or cancelled.
     #[inline(never)]
     pub(crate) fn pulled(&mut self, Completion { number, outcome }: Completion) {
-        let message = outcome
-            .ok()
-            .and_then(|(len, bits)| Some((bits, self.slots[number].buffer.get(..len)?.to_vec())));
-        self.slots.vacate(number);
-        self.offload.pull = Pull::Off;
-        if let Some((bits, bytes)) = message.filter(|(_, bytes)| Message::parse(bytes).is_some()) {
+        let buffer = std::mem::take(&mut self.slots[number].buffer);
+        if let Some(bytes) = outcome.ok().and_then(|len| buffer.get(..len))
+            && let Some((bits, _)) = Message::parse(bytes)
+        {
             match self.offload.waiting.find(bits, u64::MAX) {
                 Some(place) => {
-                    let ((_, receive), mut found) =
+                    let (receive, mut found) =
                         (self.offload.waiting.remove(place), TagMatch::default());
                     self.counts.matched_by_plugin += 1;
-                    match self.consume(receive, bits, &bytes, &mut found) {
+                    match self.consume(receive, bytes, &mut found) {
                         Status::Pending => {}
                         status => self.end_later(receive.0.token, status, found),
                     }
                 }
-                None => self.offload.unexpected.push(bits, u64::MAX, bytes),
+                None => self.offload.unexpected.push(bits, u64::MAX, bytes.to_vec()),
             }
         }
+        self.slots[number].buffer = buffer;
+        self.slots.vacate(number);
+        self.offload.pull = Pull::Off;
         self.balance();
     }
 
     /// Gives a receive the message that it has matched.
     #[inline(always)]
-    fn consume(
-        &mut self,
-        receive: Receive,
-        bits: u64,
-        bytes: &[u8],
-        found: &mut TagMatch,
-    ) -> Status {
-        let Some(message) = Message::parse(bytes) else { return Status::Aborted };
+    fn consume(&mut self, receive: Receive, bytes: &[u8], found: &mut TagMatch) -> Status {
+        let Some((bits, message)) = Message::parse(bytes) else { return Status::Aborted };
         *found = TagMatch { bits, len: message.len(), claim: 0 };
         match message {
             Message::Whole(data) => {
@@ -288,8 +288,8 @@ impl Port {
         }
         let Offload { unexpected, claimed, .. } = &mut self.offload;
         let place = unexpected.find(bits, mask)?;
-        let (bits, bytes) = unexpected.get(place);
-        let len = Message::parse(bytes)?.len();
+        let (bits, len) =
+            Message::parse(unexpected.get(place)).map(|(bits, it)| (bits, it.len()))?;
         let claim = if claim { claimed.insert(unexpected.remove(place)) as u64 + 1 } else { 0 };
         Some(TagMatch { bits, len, claim })
     }
@@ -341,7 +341,7 @@ impl Port {
                 }
             }
             while let Some((place, _)) = self.offload.waiting.first() {
-                tokens.push(self.offload.waiting.remove(place).1.0.token);
+                tokens.push(self.offload.waiting.remove(place).0.token);
             }
         }
         tokens

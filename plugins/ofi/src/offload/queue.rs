@@ -64,17 +64,15 @@ impl<T> Queue<T> {
         self.entries.iter().find(|(_, (.., entry))| wanted(entry)).map(|(&place, _)| place)
     }
 
-    /// An entry, with its bits.
-    pub(super) fn get(&self, place: Place) -> (u64, &T) {
-        let (bits, _, entry) = &self.entries[&place];
-        (*bits, entry)
+    pub(super) fn get(&self, place: Place) -> &T {
+        &self.entries[&place].2
     }
 
-    pub(super) fn remove(&mut self, place: Place) -> (u64, T) {
+    pub(super) fn remove(&mut self, place: Place) -> T {
         let (bits, _, entry) = self.entries.remove(&place).expect("the place was just found");
         self.exact.remove(&(bits, place));
         self.wildcards.remove(&place);
-        (bits, entry)
+        entry
     }
 }
 
@@ -97,7 +95,7 @@ mod tests {
                     list.push((bits, mask, number));
                 } else {
                     let expected = list.iter().position(|it| (it.0 ^ bits) & it.1 & mask == 0).map(|at| list.remove(at).2);
-                    prop_assert_eq!(queue.find(bits, mask).map(|place| queue.remove(place).1), expected);
+                    prop_assert_eq!(queue.find(bits, mask).map(|place| queue.remove(place)), expected);
                 }
             }
         }

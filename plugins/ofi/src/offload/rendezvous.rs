@@ -85,9 +85,10 @@ impl Port {
             (&mut self.offload.rendezvous.sends, registered.map_or(Key::zeroed(), |it| it.1));
         let offer = Offer::new(self.host.job().rank, sends.vacant_key(), len, key);
         let with_offer = if len <= LONGEST_WITH_OFFER { bytes.bytes() } else { &[] };
-        let len = Message::Offered(offer, with_offer).write(&mut self.slots[number].buffer);
+        let len = Message::Offered(offer, with_offer).write(bits, &mut self.slots[number].buffer);
         sends.insert(Send { peer, token, bytes, region: registered.map(|it| it.0) });
-        self.submit((peer, Lane::Control), number, Job::Send { len, tag: Some(bits), token: None });
+        let tag = Some(self.offload.tag_for(bits));
+        self.submit((peer, Lane::Control), number, Job::Send { len, tag, token: None });
         Status::Pending
     }
 

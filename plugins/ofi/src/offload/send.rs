@@ -83,11 +83,8 @@ impl Port {
         }
         // SAFETY: the caller's.
         let len = Message::Whole(unsafe { Bytes { data, len }.as_slice() })
-            .write(&mut self.slots[number].buffer);
-        self.submit(
-            (peer, Lane::Control),
-            number,
-            Job::Send { len, tag: Some(bits), token: Some(token) },
-        )
+            .write(bits, &mut self.slots[number].buffer);
+        let tag = Some(self.offload.tag_for(bits));
+        self.submit((peer, Lane::Control), number, Job::Send { len, tag, token: Some(token) })
     }
 }
