@@ -287,6 +287,13 @@ fn import_writes_no_value_that_would_turn_a_transport_off() {
 }
 
 #[test]
+fn import_maps_the_libfabric_mtl_and_its_provider() {
+    let toml = imported("pml = cm\nmtl = ofi\nmtl_ofi_provider_include = efa");
+    assert!(toml.contains(r#"transports = ["shm", "ofi"]"#), "{toml}");
+    assert!(toml.contains(r#"provider = "efa""#) && !toml.contains("native"), "{toml}");
+}
+
+#[test]
 fn import_misses_nothing_in_a_file_that_only_turns_off_what_weft_lacks() {
     let mca = "pml = ^ucx\nmtl = ^ofi\nosc = ^ucx,pt2pt\nbtl = ^uct,ofi\ncoll = ^hcoll";
     let outcome = with_file(&["config", "import"], mca);

@@ -1,6 +1,6 @@
 //! What is particular to ofi.
 
-use crate::verbs::{live_counter, pass};
+use crate::verbs::{limit_memlock, live_counter, pass};
 use std::ptr::null;
 use weft_pml::{ErrorKind, Rank, Tag, Weft};
 use weft_tests::{Job, traffic::meet};
@@ -16,6 +16,19 @@ fn a_large_message_is_read_by_rma() {
         assert_eq!(live_counter(weft, "rma_reads") > 0, weft.rank() == Rank(1));
         assert!(live_counter(weft, "frames_sent") < 10);
     });
+}
+
+#[test]
+fn a_message_that_cannot_be_registered_is_copied() {
+    for outcome in pair().only(&["ofi-verbs-native"]).launch(|| {
+        limit_memlock(8 << 20);
+        let weft = Weft::init().unwrap();
+        pass(&weft.world(), 1, 9 << 20);
+        assert_eq!(live_counter(&weft, "rma_reads"), 0);
+        weft.finalize().unwrap();
+    }) {
+        outcome.assert_success().assert_says("copying instead of RMA");
+    }
 }
 
 #[test]

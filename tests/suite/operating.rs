@@ -46,6 +46,29 @@ fn while_progressing<T: Send>(weft: &Weft, work: impl FnOnce() -> T + Send) -> T
 }
 
 #[test]
+fn info_and_explain_suggest_ofi_for_a_card_that_only_it_drives() {
+    const CARD: &str = "mount -t tmpfs class /sys/class && cd /sys/class \
+        && mkdir -p infiniband/rdmap0/device && ln -s ../efa infiniband/rdmap0/device/driver \
+        && exec \"$@\"";
+    let with_a_card = |args: &[&str]| {
+        let mut command = process::Command::new("unshare");
+        command.args(["--map-root-user", "--mount", "sh", "-c", CARD, "sh"]);
+        run_command(command.arg(artifact("weft")).args(args))
+    };
+    let trial = with_a_card(&["--version"]);
+    if !trial.status.success() {
+        return skip(&format!("it needs a mount namespace: {}", trial.stderr));
+    }
+    for tool in ["info", "explain"] {
+        with_a_card(&[tool])
+            .assert_says("an Elastic Fabric Adapter (rdmap0)")
+            .assert_says("transport.ofi.provider = \"efa\"");
+    }
+    let named = with_a_card(&["explain", "--transports", "shm,ofi"]);
+    assert!(!named.to_string().contains("Elastic"), "{named}");
+}
+
+#[test]
 fn explain_names_the_winner_and_why_each_other_transport_lost() {
     weft(&["explain", "-n", "3"])
         .assert_success()

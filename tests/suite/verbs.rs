@@ -48,7 +48,7 @@ pub(crate) fn pass(world: &Comm, seed: u64, len: usize) {
     }
 }
 
-fn limit_memlock(bytes: u64) {
+pub(crate) fn limit_memlock(bytes: u64) {
     setrlimit(Resource::Memlock, Rlimit { current: Some(bytes), maximum: Some(bytes) }).unwrap();
 }
 

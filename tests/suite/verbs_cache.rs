@@ -11,7 +11,10 @@ const NOBODY: u32 = 65534;
 
 fn as_an_ordinary_user(body: impl FnOnce(&Weft)) {
     let job = Job::new(2).only(&["verbs"]).set("transport.verbs.zero_copy_min=32KiB");
-    for outcome in job.launch(|| {
+    // Each card has a cache of its own.
+    let mut cards = std::fs::read_dir("/sys/class/infiniband").into_iter().flatten().flatten();
+    let card = cards.next().map(|card| card.file_name()).unwrap_or_default();
+    for outcome in job.set(&format!("transport.verbs.devices={}", card.display())).launch(|| {
         // SAFETY: they change only this process's ids. They fail for one that is not root.
         unsafe {
             libc::setgid(NOBODY);
@@ -45,16 +48,10 @@ fn pass_through(weft: &Weft, start: *mut c_void, seed: u64) {
     }
 }
 
-/// Once both rails are up, the same one carries each message.
-fn settle(weft: &Weft) {
-    (0..20).for_each(|_| weft.world().barrier().unwrap());
-}
-
 #[test]
 fn a_thousand_sends_from_one_buffer_register_it_once() {
     as_an_ordinary_user(|weft| {
         let buffer = map(null_mut());
-        settle(weft);
         (0..1000).for_each(|seed| pass_through(weft, buffer, seed));
         assert_eq!(live_counter(weft, "registrations"), 1);
         assert_eq!(live_counter(weft, "rdma_reads"), 1000 * u64::from(weft.rank().0));
@@ -75,7 +72,6 @@ fn no_registration_is_stale_after_its_pages_have_changed() {
             pass(buffer);
         };
         let buffer = map(null_mut());
-        settle(weft);
         // SAFETY: the pages are the test's own, and no slice of them is alive. The child only exits.
         unsafe {
             across(buffer, &|| _ = (mm::munmap(buffer, LEN).unwrap(), map(buffer)));
