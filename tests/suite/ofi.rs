@@ -21,9 +21,10 @@ fn a_large_message_is_read_by_rma() {
 #[test]
 fn a_message_that_cannot_be_registered_is_copied() {
     for outcome in pair().only(&["ofi-verbs-native"]).launch(|| {
-        limit_memlock(8 << 20);
         let weft = Weft::init().unwrap();
-        pass(&weft.world(), 1, 9 << 20);
+        meet(&weft.world());
+        limit_memlock(4096);
+        pass(&weft.world(), 1, 1 << 20);
         assert_eq!(live_counter(&weft, "rma_reads"), 0);
         weft.finalize().unwrap();
     }) {

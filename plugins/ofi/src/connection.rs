@@ -4,6 +4,7 @@
 use crate::{
     fabric::{Code, Target},
     module::Port,
+    offload::Credit,
     slots::{Job, Task},
 };
 use serde::{Deserialize, Serialize};
@@ -42,8 +43,16 @@ pub(crate) struct Endpoint {
     pub(crate) unfinished: [usize; 2],
     /// Those of them that the provider has not taken yet.
     pub(crate) backlog: VecDeque<usize>,
-    /// Tagged sends that wait for a slot, and whether each is synchronous.
+    /// Tagged sends that wait for a slot or for credit, and whether each is synchronous.
     pub(crate) sends: VecDeque<(Tagged, bool)>,
+    pub(crate) credit: Credit,
+}
+
+impl Endpoint {
+    /// Whether a tagged send waits, and for nothing but a slot.
+    pub(crate) fn has_tagged_to_send(&self) -> bool {
+        !self.sends.is_empty() && self.credit.is_left()
+    }
 }
 
 /// What outlives a peer's endpoints.
@@ -197,8 +206,8 @@ impl Greeter for Port {
                 self.contacts.get_or_insert_with(peer, || Contact { target, greeting: None }).target
             }
         };
-        let (lanes, unfinished, backlog, sends) = Default::default();
-        Ok(Endpoint { target, lanes, unfinished, backlog, sends })
+        let (lanes, unfinished, backlog, sends, credit) = Default::default();
+        Ok(Endpoint { target, lanes, unfinished, backlog, sends, credit })
     }
 
     fn join(&mut self, greeting: &Greeting, epochs: Epochs) -> Result<Joining, String> {

@@ -110,7 +110,7 @@ impl Port {
             && self
                 .endpoints
                 .live(peer)
-                .is_none_or(|it| it.backlog.is_empty() && it.sends.is_empty())
+                .is_none_or(|it| it.backlog.is_empty() && !it.has_tagged_to_send())
         {
             self.stalled.remove(&peer);
         }

@@ -8,11 +8,13 @@
 //! that the provider has no room for, and senders whom its unexpected messages would block. While
 //! a pull is posted, new receives wait here, so that none is ever behind it.
 
+mod credit;
 mod message;
 mod queue;
 mod rendezvous;
 mod send;
 
+pub(crate) use credit::Credit;
 pub(crate) use message::{BUFFER_SIZE, Message};
 
 use crate::{
@@ -222,7 +224,11 @@ impl Port {
         let (buffer, mut found) =
             (std::mem::take(&mut self.slots[number].buffer), TagMatch::default());
         let status = match outcome {
-            Ok(len) => self.consume(receive, buffer.get(..len).unwrap_or_default(), &mut found),
+            Ok(len) => {
+                let bytes = buffer.get(..len).unwrap_or_default();
+                self.count_taken(bytes);
+                self.consume(receive, bytes, &mut found)
+            }
             Err(Code::CANCELLED) => Status::Cancelled,
             Err(_) => Status::Aborted,
         };
@@ -242,6 +248,7 @@ impl Port {
         if let Some(bytes) = outcome.ok().and_then(|len| buffer.get(..len))
             && let Some((bits, _)) = Message::parse(bytes)
         {
+            self.count_taken(bytes);
             match self.offload.waiting.find(bits, u64::MAX) {
                 Some(place) => {
                     let (receive, mut found) =
@@ -271,7 +278,8 @@ impl Port {
                 receive.store(0, data);
                 receive.status_for(data.len())
             }
-            Message::Offered(offer, data) => self.accept(receive, *found, &offer, data),
+            Message::Offered(offer, data) => Message::sender(bytes)
+                .map_or(Status::Aborted, |peer| self.accept(peer, receive, *found, &offer, data)),
         }
     }
 
@@ -283,8 +291,7 @@ impl Port {
     pub(crate) fn probe(&mut self, bits: u64, mask: u64, claim: bool) -> Option<TagMatch> {
         if self.offload.unexpected.find(bits, mask).is_none() {
             self.want_pull();
-            // Senders may never pause.
-            let _ = (0..4096).find(|_| !self.poll_quietly());
+            self.catch_up();
         }
         let Offload { unexpected, claimed, .. } = &mut self.offload;
         let place = unexpected.find(bits, mask)?;
@@ -294,8 +301,16 @@ impl Port {
         Some(TagMatch { bits, len, claim })
     }
 
+    /// Takes in what the provider holds for a pull. Senders may never pause.
+    fn catch_up(&mut self) {
+        let _ = (0..4096).find(|_| !self.poll_quietly());
+    }
+
     /// Only a receive that is not matched is cancelled. Anything else ends as it would have.
     pub(crate) fn cancel(&mut self, token: u64) {
+        if !self.offload.waiting.is_empty() {
+            self.catch_up();
+        }
         if let Some(place) = self.offload.waiting.position(|receive| receive.0.token == token) {
             self.offload.waiting.remove(place);
             return self.end_later(token, Status::Cancelled, TagMatch::default());

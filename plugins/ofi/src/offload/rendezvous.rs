@@ -23,6 +23,7 @@ use weft_sdk::{
 const FIN: u32 = 0;
 const CTS: u32 = 1;
 const DATA: u32 = 2;
+const CREDIT: u32 = 3;
 
 fn header(kind: u32, serial: usize, fetch: usize, amount: usize) -> Header {
     let words = [u64::from(kind) << 32 | serial as u64, fetch as u64, amount as u64];
@@ -83,9 +84,13 @@ impl Port {
         };
         let (sends, key) =
             (&mut self.offload.rendezvous.sends, registered.map_or(Key::zeroed(), |it| it.1));
-        let offer = Offer::new(self.host.job().rank, sends.vacant_key(), len, key);
+        let offer = Offer::new(sends.vacant_key(), len, key);
         let with_offer = if len <= LONGEST_WITH_OFFER { bytes.bytes() } else { &[] };
-        let len = Message::Offered(offer, with_offer).write(bits, &mut self.slots[number].buffer);
+        let len = Message::Offered(offer, with_offer).write(
+            self.host.job().rank,
+            bits,
+            &mut self.slots[number].buffer,
+        );
         sends.insert(Send { peer, token, bytes, region: registered.map(|it| it.0) });
         let tag = Some(self.offload.tag_for(bits));
         self.submit((peer, Lane::Control), number, Job::Send { len, tag, token: None });
@@ -96,12 +101,13 @@ impl Port {
     #[inline(never)]
     pub(super) fn accept(
         &mut self,
+        peer: u32,
         receive: Receive,
         found: TagMatch,
         offer: &Offer,
         data: &[u8],
     ) -> Status {
-        let (peer, serial, wanted) = (offer.sender(), offer.serial(), found.len.min(receive.0.len));
+        let (serial, wanted) = (offer.serial(), found.len.min(receive.0.len));
         let is_live = self.endpoints.live(peer).is_some();
         if data.len() >= wanted {
             receive.store(0, data);
@@ -185,6 +191,10 @@ impl Port {
                 .get_mut(fetch)
                 .filter(|it| it.peer == peer && it.missing >= payload.len().max(1)),
         ) {
+            (CREDIT, ..) => {
+                self.endpoints.get_mut(peer).into_iter().for_each(|it| it.credit.regain());
+                self.stall(peer);
+            }
             (FIN, Some(_), _) => self.end_send(serial, Status::Done),
             (CTS, Some(send), _) if amount <= send.bytes.bytes().len() => {
                 self.take_step(peer, Step::Push { serial, fetch, sent: 0, wanted: amount })
@@ -198,6 +208,11 @@ impl Port {
             }
             _ => _ = self.endpoints.fail(peer, Failure::Broken, "it sent a malformed frame"),
         }
+    }
+
+    #[cold]
+    pub(super) fn return_credit(&mut self, peer: u32) {
+        self.take_step(peer, Step::Reply(header(CREDIT, 0, 0, 0)));
     }
 
     fn take_step(&mut self, peer: u32, step: Step) {

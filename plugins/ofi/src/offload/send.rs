@@ -1,7 +1,7 @@
 //! Starting tagged sends, in order. The contract allows no busy answer, so they may wait here.
 
 use super::message::{LONGEST_WHOLE, Message};
-use crate::{module::Port, slots::Job};
+use crate::{connection::Endpoint, module::Port, slots::Job};
 use weft_sdk::{
     Greeter, Lane, Lanes, Level, Status, TagMatch,
     raw::{Bytes, Tagged},
@@ -18,7 +18,7 @@ impl Port {
         message: &Tagged,
     ) -> Status {
         self.counts.tagged_sends += 1;
-        if self.endpoints.get(peer).is_some_and(|endpoint| endpoint.sends.is_empty())
+        if self.endpoints.get(peer).is_some_and(|it| it.sends.is_empty() && it.credit.is_left())
             && let Some(number) = self.slot_for(peer, Lane::Control)
         {
             // SAFETY: the caller's.
@@ -51,7 +51,7 @@ impl Port {
     /// Says whether any has started.
     pub(crate) fn send_waiting_tagged(&mut self, peer: u32) -> bool {
         let mut any = false;
-        while self.endpoints.get(peer).is_some_and(|endpoint| !endpoint.sends.is_empty())
+        while self.endpoints.get(peer).is_some_and(Endpoint::has_tagged_to_send)
             && let Some(number) = self.slot_for(peer, Lane::Control)
             && let Some((message, synchronous)) =
                 self.endpoints.get_mut(peer).and_then(|it| it.sends.pop_front())
@@ -77,13 +77,17 @@ impl Port {
         message: &Tagged,
     ) -> Status {
         let Tagged { bits, data, len, token, .. } = *message;
+        self.endpoints.get_mut(peer).into_iter().for_each(|it| it.credit.spend());
         if synchronous || len > LONGEST_WHOLE {
             // SAFETY: the caller's.
             return unsafe { self.offer(peer, number, message) };
         }
         // SAFETY: the caller's.
-        let len = Message::Whole(unsafe { Bytes { data, len }.as_slice() })
-            .write(bits, &mut self.slots[number].buffer);
+        let len = Message::Whole(unsafe { Bytes { data, len }.as_slice() }).write(
+            self.host.job().rank,
+            bits,
+            &mut self.slots[number].buffer,
+        );
         let tag = Some(self.offload.tag_for(bits));
         self.submit((peer, Lane::Control), number, Job::Send { len, tag, token: Some(token) })
     }
