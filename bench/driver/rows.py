@@ -213,8 +213,8 @@ def mx() -> Iterator[Row]:
 
 def ofi() -> Iterator[Row]:
     for path in ("ofi-shm", "ofi-tcp"):
-        yield pair(path, "latency", 8, at_most(1.05))
-        yield pair(path, "rate", 8, at_least(0.95))
+        yield pair(path, "latency", 8, at_most(1))
+        yield pair(path, "rate", 8, at_least(1))
         yield pair(path, "bandwidth", MIB)
 
 
