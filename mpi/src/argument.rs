@@ -43,6 +43,10 @@ impl Address {
         self.0.addr() == IN_PLACE
     }
 
+    pub(crate) fn array(self) -> Array<u8> {
+        Array(self.0)
+    }
+
     pub(crate) fn bytes(self) -> ArrayMut<u8> {
         ArrayMut(self.0)
     }

@@ -1,4 +1,4 @@
-//! Attributes cached on communicators and datatypes. The program's callbacks run with no lock held.
+//! Attributes cached on communicators, datatypes and windows. The program's callbacks run with no lock held.
 
 use std::sync::{
     Arc, Mutex, OnceLock,
@@ -164,12 +164,31 @@ impl Attributes {
     }
 }
 
+/// An attribute as each language gets it.
+#[derive(Clone, Copy)]
+pub(crate) struct Value {
+    pub(crate) in_c: usize,
+    pub(crate) in_fortran: usize,
+}
+
+impl Value {
+    /// An integer, which C reads at its `place`.
+    pub(crate) fn at<T>(place: *const T, integer: impl Into<i64>) -> Self {
+        Self { in_c: place.expose_provenance(), in_fortran: integer.into() as usize }
+    }
+}
+
+/// In MPICH's ABI, Fortran's name for each predefined key is C's plus one.
+pub(crate) fn is_key(predefined: i32, key: i32) -> bool {
+    predefined == key || (cfg!(not(standard_abi)) && predefined + 1 == key)
+}
+
 /// A handle whose objects have attributes.
 pub(crate) trait Owner: Handle {
     fn attributes(self) -> Result<Ref<Attributes>>;
 
     /// `None` if `key` is not predefined, and `Some(None)` if it is but has no value.
-    fn predefined(_key: i32) -> Result<Option<Option<&'static AtomicI32>>> {
+    fn predefined(self, _key: i32) -> Result<Option<Option<Value>>> {
         Ok(None)
     }
 }
@@ -185,13 +204,11 @@ impl Owner for CommHandle {
         Ok(comm::object(self)?.map(|comm| &comm.attributes))
     }
 
-    fn predefined(key: i32) -> Result<Option<Option<&'static AtomicI32>>> {
+    fn predefined(self, key: i32) -> Result<Option<Option<Value>>> {
         const KEYS: [i32; 7] =
             [TAG_UB, HOST, IO, WTIME_IS_GLOBAL, LASTUSEDCODE, UNIVERSE_SIZE, APPNUM];
         static VALUES: [AtomicI32; KEYS.len()] = [const { AtomicI32::new(0) }; KEYS.len()];
-        // In MPICH's ABI, Fortran's name for each key is C's plus one.
-        let is_key = |&known: &i32| known == key || (cfg!(not(standard_abi)) && known + 1 == key);
-        let Some(at) = KEYS.iter().position(is_key) else { return Ok(None) };
+        let Some(at) = KEYS.iter().position(|&known| is_key(known, key)) else { return Ok(None) };
         let value = match KEYS[at] {
             TAG_UB => runtime::weft()?.max_tag(),
             HOST => PROC_NULL,
@@ -205,7 +222,7 @@ impl Owner for CommHandle {
             _ => return Ok(Some(None)),
         };
         VALUES[at].store(value, Ordering::Relaxed);
-        Ok(Some(Some(&VALUES[at])))
+        Ok(Some(Some(Value::at(VALUES[at].as_ptr(), value))))
     }
 }
 
@@ -264,15 +281,13 @@ pub(crate) fn get<H: Owner>(
     language: i32,
 ) -> Result<()> {
     let (attributes, out) = (owner.attributes()?, out.out::<usize>("attribute_val")?);
-    let found = match H::predefined(key)? {
-        Some(value) => value.map(|value| {
-            (value.as_ptr().expose_provenance(), value.load(Ordering::Relaxed) as usize)
-        }),
-        None => {
-            keyval::<H>(key).map(|_| attributes.find(key))?.map(|value| (value.in_c(), value.word))
-        }
+    let found = match owner.predefined(key)? {
+        Some(value) => value,
+        None => keyval::<H>(key)
+            .map(|_| attributes.find(key))?
+            .map(|it| Value { in_c: it.in_c(), in_fortran: it.word }),
     };
-    if let Some((in_c, in_fortran)) = found {
+    if let Some(Value { in_c, in_fortran }) = found {
         out.set(if language == C { in_c } else { in_fortran });
     }
     flag.give(found.is_some())

@@ -65,7 +65,7 @@ pub(crate) fn allocate(size: i64, hints: InfoHandle, base: Address) -> Result<()
     base.give(raw::allocate_aligned(runtime::weft()?, size.max(1), alignment(hints)?)?.as_ptr())
 }
 
-fn alignment(hints: InfoHandle) -> Result<usize> {
+pub(crate) fn alignment(hints: InfoHandle) -> Result<usize> {
     const KEY: &str = "mpi_minimum_memory_alignment";
     let Some(value) = info::hint(hints, KEY)? else { return Ok(1) };
     let value = String::from_utf8_lossy(&value);

@@ -42,6 +42,14 @@ pub(crate) fn hint(handle: InfoHandle, key: &str) -> Result<Option<Vec<u8>>> {
     if handle == INFO_NULL { Ok(None) } else { value(handle, key.as_bytes()) }
 }
 
+pub(crate) fn truth(handle: InfoHandle, key: &str) -> Result<Option<bool>> {
+    Ok(match hint(handle, key)?.as_deref().map(<[u8]>::trim_ascii) {
+        Some(b"true" | b"1") => Some(true),
+        Some(b"false" | b"0") => Some(false),
+        _ => None,
+    })
+}
+
 /// Gives the program a new info object.
 pub(crate) fn give<T: Into<Vec<u8>>>(
     pairs: impl IntoIterator<Item = (T, T)>,

@@ -31,3 +31,4 @@ mod status;
 mod topology;
 
 mod transfer;
+mod window;

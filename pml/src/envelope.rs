@@ -39,6 +39,8 @@ impl Tag {
     pub(crate) const DEATH: Self = Self(-3);
     /// A context, and the number of its holders, one of which is done with it.
     pub(crate) const RELEASED: Self = Self(-4);
+    /// Accesses to a window, or the answer to them.
+    pub(crate) const WINDOW: Self = Self(-5);
 
     pub(crate) fn is_internal(self) -> bool {
         self < Self::ANY

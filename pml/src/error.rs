@@ -30,6 +30,12 @@ pub enum ErrorKind {
     Argument,
     /// A message was longer than the buffer that received it.
     Truncated,
+    /// An access lies outside its window, or memory cannot be attached to one or detached.
+    Range,
+    /// A window's call does not fit its epochs.
+    Epoch,
+    /// The members of a window cannot share memory.
+    Sharing,
     /// No transport reaches a peer.
     Unreachable,
     /// A peer has died, lost its last rail, or broken the protocol.

@@ -23,6 +23,7 @@ mod api;
 mod collective;
 pub mod raw;
 pub mod tools;
+mod window;
 
 mod runtime;
 
@@ -30,6 +31,7 @@ mod worker;
 
 mod host;
 mod offload;
+mod rma;
 
 mod channel;
 
@@ -64,4 +66,5 @@ pub use error::{Error, ErrorKind, Result};
 pub use inspect::{Counters, Operation, Pending, Snapshot, Waiting};
 pub use process::Group;
 pub use rail::{Candidate, Route};
+pub use rma::Lock;
 pub use status::Status;

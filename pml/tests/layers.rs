@@ -12,10 +12,10 @@ use syn::{ImplItem, Item, Type, Visibility};
 /// From the top down. A module may use those of later rows.
 const LAYERS: [&[&str]; 12] = [
     &["tools"],
-    &["api", "collective", "raw"],
+    &["api", "collective", "raw", "window"],
     &["runtime"],
     &["worker"],
-    &["host", "offload"],
+    &["host", "offload", "rma"],
     &["channel"],
     &["inspect", "rail"],
     &["request"],

@@ -26,11 +26,7 @@ impl Hints {
     /// Changes those that `given` has a truth value for.
     pub(super) fn update(&self, given: InfoHandle) -> Result<()> {
         for (key, made) in ASSERTIONS.into_iter().zip(&self.0) {
-            match info::hint(given, key)?.as_deref().map(<[u8]>::trim_ascii) {
-                Some(b"true" | b"1") => made.store(true, Relaxed),
-                Some(b"false" | b"0") => made.store(false, Relaxed),
-                _ => {}
-            }
+            info::truth(given, key)?.into_iter().for_each(|is_made| made.store(is_made, Relaxed));
         }
         Ok(())
     }

@@ -58,6 +58,8 @@ pub(super) struct Recipe {
     /// Its type signature: so many of each part, in order.
     pub(super) parts: Vec<(usize, Arc<Recipe>)>,
     pub(super) kind: Option<Kind>,
+    /// The one predefined type that all of its parts are built from.
+    pub(super) element_of_parts: Option<Kind>,
     /// The handle of a type that cannot be freed.
     pub(super) permanent: OnceLock<DatatypeHandle>,
     /// How many single values it holds.
@@ -77,7 +79,12 @@ impl Recipe {
             |of: fn(&Self) -> usize| parts.iter().map(|(count, part)| count * of(part)).sum();
         let (elements, external_size) =
             (total(|part| part.elements), total(|part| part.external_size));
+        let has_data = |(count, part): &&(usize, Arc<Self>)| *count != 0 && part.layout.size() != 0;
+        let mut kinds = parts.iter().filter(has_data).map(|(_, part)| part.element());
+        let element_of_parts =
+            kinds.next().flatten().filter(|&first| kinds.all(|kind| kind == Some(first)));
         Self {
+            element_of_parts,
             layout,
             combiner,
             arguments,
@@ -96,6 +103,11 @@ impl Recipe {
             external_size: scalar.external_size.into(),
             ..Self::new(COMBINER_NAMED, Arguments::default(), Vec::new(), layout)
         }
+    }
+
+    #[inline]
+    pub(super) fn element(&self) -> Option<Kind> {
+        self.kind.or(self.element_of_parts)
     }
 
     /// The datatypes that its constructor took.

@@ -56,6 +56,12 @@ impl Type {
         }
     }
 
+    /// The one predefined type that it is built from, if there is just one.
+    #[inline]
+    pub(crate) fn element(&self) -> Option<Kind> {
+        self.recipe.element()
+    }
+
     /// Checks a buffer of this type, and returns its count.
     #[inline(never)]
     fn check_buffer(&self, data: Address, count: i64) -> Result<usize> {

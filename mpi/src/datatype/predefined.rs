@@ -41,15 +41,26 @@ pub(crate) struct Scalar {
     pub(crate) class: Class,
     pub(crate) size: u8,
     /// Its size in the `external32` representation.
-    pub(super) external_size: u8,
+    pub(crate) external_size: u8,
 }
 
 /// What a predefined type holds.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Kind {
     Single(Scalar),
     /// A value and its index.
     Pair(Scalar, Scalar),
+}
+
+impl Kind {
+    /// Without padding.
+    #[inline(always)]
+    pub(crate) fn size(self) -> usize {
+        match self {
+            Self::Single(value) => value.size.into(),
+            Self::Pair(value, index) => usize::from(value.size) + usize::from(index.size),
+        }
+    }
 }
 
 impl Scalar {

@@ -8,7 +8,7 @@ use crate::{
     argument::{Address, Callback, Out},
     comm,
     registry::{Counted, Registry, lock},
-    runtime, session,
+    runtime, session, window,
 };
 
 /// What MPICH's C++ library sets: it throws for the code that is returned.
@@ -160,7 +160,14 @@ fn dispatch(scope: Scope, code: i32, last_words: impl FnOnce() -> String) {
             },
         },
         Scope::Comm(handle) => Some(handle),
-        Scope::Context(context) => comm::with_context(context),
+        Scope::Win(handle) => match window::handler(handle) {
+            Ok(handler) => return handler.call(handle, code, last_words),
+            Err(_) => None,
+        },
+        Scope::Context(context) => match window::with_context(context) {
+            Some(handle) => return dispatch(Scope::Win(handle), code, last_words),
+            None => comm::with_context(context),
+        },
         Scope::Process => None,
     };
     let own = comm.and_then(|handle| Some((handle, comm::handler(handle).ok()?)));
@@ -180,6 +187,7 @@ pub(super) fn is_chosen_for_files() -> bool {
 pub(crate) fn call(scope: Scope, code: i32) -> Result<()> {
     match scope {
         Scope::Comm(handle) => drop(comm::handler(handle)?),
+        Scope::Win(handle) => drop(window::handler(handle)?),
         Scope::Session(handle) => drop(session::handler(handle)?),
         _ => {}
     }

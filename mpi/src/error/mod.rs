@@ -8,7 +8,7 @@ use std::fmt;
 
 use weft_pml::{Context, ErrorKind};
 
-use crate::abi::{CommHandle, ErrhandlerHandle, SessionHandle, constants::*};
+use crate::abi::{CommHandle, ErrhandlerHandle, SessionHandle, WinHandle, constants::*};
 
 pub(crate) type Result<T> = std::result::Result<T, Error>;
 
@@ -16,7 +16,8 @@ pub(crate) type Result<T> = std::result::Result<T, Error>;
 #[derive(Clone, Copy)]
 pub(crate) enum Scope {
     Comm(CommHandle),
-    /// The communicator that a request ran on.
+    Win(WinHandle),
+    /// The communicator or the window that a request ran on.
     Context(Context),
     Session(SessionHandle),
     Errhandler(ErrhandlerHandle),
@@ -103,6 +104,9 @@ impl From<weft_pml::Error> for Error {
             ErrorKind::Buffer => ERR_BUFFER,
             ErrorKind::Argument => ERR_ARG,
             ErrorKind::Truncated => ERR_TRUNCATE,
+            ErrorKind::Range => ERR_RMA_RANGE,
+            ErrorKind::Epoch => ERR_RMA_SYNC,
+            ErrorKind::Sharing => ERR_RMA_SHARED,
             ErrorKind::PeerFailed => ERR_PROC_ABORTED,
             ErrorKind::Limit => ERR_NO_MEM,
             ErrorKind::Unsupported => ERR_UNSUPPORTED_OPERATION,

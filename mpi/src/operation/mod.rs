@@ -1,6 +1,7 @@
 //! Reduction operations.
 
 mod half;
+pub(crate) mod packed;
 mod predefined;
 pub(crate) mod wide;
 

@@ -104,7 +104,7 @@ fn scope(function: &Function) -> String {
             .iter()
             .find(|p| p.base == kind && p.stars.is_empty() && p.brackets.is_empty())
     };
-    ["Comm", "Session", "Errhandler"]
+    ["Comm", "Win", "Session", "Errhandler"]
         .into_iter()
         .filter(|&kind| kind != "Errhandler" || !function.name.ends_with("_errhandler"))
         .find_map(|kind| Some(format!("Scope::{kind}({})", by_value(kind)?.name)))

@@ -11,6 +11,7 @@ mod request;
 pub(crate) mod routes;
 mod scope;
 mod weft;
+mod window;
 
 pub use comm::Comm;
 pub use data::{Data, DataMut, Owned, Typed};
@@ -19,5 +20,6 @@ pub use persistent::Persistent;
 pub use request::{Completer, Request};
 pub use scope::{Scope, ScopedRequest};
 pub use weft::{Builder, Limits, Weft};
+pub use window::{Accumulation, Epoch, Number, Window};
 
 pub(crate) use lease::Lease;

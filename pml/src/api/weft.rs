@@ -36,6 +36,7 @@ struct Shared {
     limits: Limits,
     /// Rank 0's view of whether the ranks share cores, which all ranks thus agree on.
     is_oversubscribed: bool,
+    shares_windows: bool,
     contexts: Contexts,
     /// Those of the world, and of this rank's own communicator.
     predefined_tags: [Arc<Tags>; 2],
@@ -144,8 +145,16 @@ impl Builder {
             }),
             ProgressThread::Never => {}
         }
-        let shared =
-            Shared { service, max_tag, limits, is_oversubscribed, contexts, predefined_tags, heap };
+        let shared = Shared {
+            service,
+            max_tag,
+            limits,
+            is_oversubscribed,
+            shares_windows: settings.share_windows,
+            contexts,
+            predefined_tags,
+            heap,
+        };
         let weft = Weft { runtime, shared: Arc::new(shared) };
         if settings.explain {
             Routes::of(&weft)?.print();
@@ -253,6 +262,10 @@ impl Weft {
 
     pub(crate) fn is_oversubscribed(&self) -> bool {
         self.shared.is_oversubscribed
+    }
+
+    pub(crate) fn shares_windows(&self) -> bool {
+        self.shared.shares_windows
     }
 
     pub(crate) fn heap(&self) -> &Heap {

@@ -265,7 +265,7 @@ impl Comm {
         self.group().world_rank(self.rank()).expect("a process is in its own group")
     }
 
-    pub(super) fn check_intra(&self) -> Result<()> {
+    pub(crate) fn check_intra(&self) -> Result<()> {
         match self.is_inter() {
             true => Err(Error::new(ErrorKind::Communicator, "an intracommunicator is needed")),
             false => Ok(()),

@@ -1,11 +1,12 @@
 //! Datatypes: where the bytes of a message lie in memory.
 //!
 //! `construct` has MPI's constructors, `bounds` its rules for extents, `plan` the compiled form,
-//! `walk` packs and unpacks by a plan, and `strided` holds the copying loops.
+//! `walk` packs and unpacks by a plan, `strided` holds the copying loops, and `runs` lists a plan's bytes.
 
 mod bounds;
 mod construct;
 mod plan;
+mod runs;
 mod strided;
 #[cfg(test)]
 mod tests;
@@ -14,6 +15,7 @@ mod walk;
 use std::{ops::Range, sync::Arc};
 
 pub use construct::Order;
+pub(crate) use runs::Runs;
 
 use crate::{Error, ErrorKind, Result};
 use bounds::Bounds;

@@ -32,6 +32,8 @@ pub struct Settings {
     pub spin: Duration,
     /// How long a wait polls and yields before it sleeps.
     pub sleep_after: Duration,
+    /// The ranks of a host map each other's parts of allocated windows.
+    pub share_windows: bool,
     /// `weft inspect` gets answers.
     pub inspect: bool,
     /// Each rank prints its routes as it starts.
@@ -98,6 +100,13 @@ impl Settings {
                 0..=DAY,
                 "How long a wait polls and yields before it sleeps.",
             )?),
+            share_windows: number(get(
+                "share_windows",
+                Kind::Bool,
+                "true",
+                0..=1,
+                "Reach allocated windows on this host by loads and stores, not through the transport.",
+            )?) != 0,
             inspect: number(get(
                 "inspect",
                 Kind::Bool,

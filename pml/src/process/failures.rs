@@ -25,6 +25,11 @@ impl Failures {
         self.in_order.is_empty()
     }
 
+    #[inline]
+    pub(crate) fn len(&self) -> usize {
+        self.in_order.len()
+    }
+
     pub(crate) fn of(&self, peer: PeerId) -> Option<&Error> {
         self.errors.get(&peer)
     }

@@ -18,6 +18,8 @@ pub use crate::{
     buffer::Buffer,
     collective::{Blocks, Collective, Elements, Operation, PendingComm, Root},
     request::{BufferPlace, RequestId},
+    rma::{Combiner, Combiners, Update},
+    window::{Completion, Locking, Memory, Place, Window},
 };
 pub use chain::{Chain, start_chain};
 pub use memory::{

@@ -10,6 +10,7 @@ mod operations;
 mod poll;
 mod protocol;
 mod snapshot;
+mod windows;
 
 pub(crate) use operations::Claimed;
 
@@ -22,6 +23,7 @@ use crate::{
     process::{Communicators, Directory, Failures, Members, PeerId},
     rail::Rails,
     request::{Callbacks, Requests, State},
+    rma::Windows,
     transport::{Modules, Transports, Upcalls},
 };
 use liveness::Liveness;
@@ -33,6 +35,7 @@ pub(crate) struct Worker {
     /// First, so that they close before any buffer that they were lent is dropped.
     modules: Modules,
     protocol: Upcalls<Protocol>,
+    windows: Option<Box<Windows>>,
     schedule: Schedule,
     rails: Rails,
     liveness: Liveness,
@@ -58,6 +61,7 @@ impl Worker {
         Ok(Self {
             modules,
             protocol: Upcalls::new(Protocol::new(matching)),
+            windows: None,
             schedule: Schedule::new(),
             rails: Rails::new(directory.clone(), settings.peer_timeout, settings.native_matching),
             liveness: Liveness::new(settings.peer_timeout),
@@ -153,6 +157,7 @@ impl Worker {
         self.modules.close();
         self.inspector = None;
         self.protocol.close();
+        self.windows = None;
         outcome.map_or(Ok(()), Err)
     }
 }

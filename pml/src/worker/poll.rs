@@ -45,7 +45,7 @@ impl Worker {
         if number.is_multiple_of(POLLS_PER_CLOCK) {
             worked |= self.poll_if_due();
         }
-        self.do_pending_work() | worked
+        self.poll_windows() | self.do_pending_work() | worked
     }
 
     /// Whether it is time to poll every source.
@@ -83,7 +83,7 @@ impl Worker {
         self.act_on_rail_events();
         self.check_liveness(now);
         self.callbacks().forward_log();
-        self.do_pending_work() | worked
+        self.poll_windows() | self.do_pending_work() | worked
     }
 
     /// Does what upcalls and operations have left to do, and says whether anything moved.
@@ -222,7 +222,9 @@ impl Worker {
             true => Duration::from_millis(1),
             false => Duration::MAX,
         };
-        self.modules.arm(watch).min(until_timer).min(until_launcher)
+        let until_work =
+            if self.have_windows_work() { Duration::ZERO } else { self.modules.arm(watch) };
+        until_work.min(until_timer).min(until_launcher)
     }
 
     /// A thread has slept on the armed modules from `start` to `end`.

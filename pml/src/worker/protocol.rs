@@ -6,6 +6,7 @@ use crate::{
     offload::Offload,
     process::{Failures, PeerId},
     request::Requests,
+    rma,
     transport::{ModuleId, Recipient},
     wire::Words,
 };
@@ -41,6 +42,8 @@ pub(super) struct Protocol {
     pub(super) matching: Matching,
     pub(super) requests: Requests,
     pub(super) failures: Failures,
+    /// The token and the status of each put or get of a window's that has ended.
+    pub(super) ended_transfers: Vec<(u64, u32)>,
     reports: VecDeque<Report>,
     /// The module whose upcalls are running.
     module: ModuleId,
@@ -48,8 +51,8 @@ pub(super) struct Protocol {
 
 impl Protocol {
     pub(super) fn new(matching: Matching) -> Self {
-        let (failures, reports, module) = Default::default();
-        Self { matching, requests: Requests::new(), failures, reports, module }
+        let (failures, ended_transfers, reports, module) = Default::default();
+        Self { matching, requests: Requests::new(), failures, ended_transfers, reports, module }
     }
 
     pub(super) fn host(&mut self) -> Option<(&mut Host, &mut Requests)> {
@@ -111,7 +114,9 @@ impl Recipient for Protocol {
 
     #[inline]
     fn completed(&mut self, token: u64, status: u32) {
-        if let Some((host, requests)) = self.host() {
+        if rma::is_transfer(token) {
+            self.ended_transfers.push((token, status));
+        } else if let Some((host, requests)) = self.host() {
             host.completed(requests, token, status);
         }
     }

@@ -14,7 +14,7 @@ const LISTED: usize = 10_000;
 
 /// What ranks tell each other about the job itself is nothing that the program waits for.
 fn is_the_programs(envelope: &Envelope) -> bool {
-    ![Tag::FINALIZE, Tag::DEATH, Tag::RELEASED].contains(&envelope.tag)
+    ![Tag::FINALIZE, Tag::DEATH, Tag::RELEASED, Tag::WINDOW].contains(&envelope.tag)
 }
 
 fn describe(request: &Request) -> Option<Pending> {

@@ -1,0 +1,81 @@
+//! What an access does to the bytes of a window.
+
+use crate::buffer;
+
+/// What an accumulate does to each element.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Update {
+    /// Nothing.
+    Keep,
+    /// Stores the origin's.
+    Replace,
+    /// Combines the origin's with it, by the [`Combiner`] of this number.
+    Combine(u16),
+}
+
+/// A reduction on packed elements. It may run on any thread, under Weft's lock.
+#[derive(Clone, Copy)]
+pub struct Combiner {
+    /// Takes the combiner's number, `left`, `right` and a length in bytes, and stores each combined
+    /// element over the one in `right`. Neither need be aligned.
+    pub apply: unsafe fn(u16, *const u8, *mut u8, usize),
+    /// The length of one element.
+    pub element: usize,
+}
+
+/// A window's combiners by number, which must be the same in every member.
+pub type Combiners = fn(u16) -> Option<Combiner>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Action {
+    Update(Update),
+    /// Its data is the expected bytes, and then the new ones.
+    CompareAndSwap,
+}
+
+impl Action {
+    pub(crate) const KEEP: Self = Self::Update(Update::Keep);
+    pub(crate) const REPLACE: Self = Self::Update(Update::Replace);
+
+    /// The data that it takes for `len` bytes of the window.
+    #[inline]
+    pub(super) fn data_len(self, len: usize) -> usize {
+        match self {
+            Self::KEEP => 0,
+            Self::Update(_) => len,
+            Self::CompareAndSwap => 2 * len,
+        }
+    }
+
+    /// Applies it to the `len` bytes at `target`, unless the window has no such combiner for them.
+    ///
+    /// # Safety
+    /// Those bytes must be writable, and `data` must hold what the action takes for them.
+    #[inline(always)]
+    pub(crate) unsafe fn apply(
+        self,
+        combiners: Combiners,
+        data: *const u8,
+        target: *mut u8,
+        len: usize,
+    ) -> Option<()> {
+        // SAFETY: the caller's, and a combiner gets whole elements.
+        unsafe {
+            match self {
+                Self::Update(Update::Keep) => {}
+                Self::Update(Update::Replace) => buffer::copy(data, target, len),
+                Self::Update(Update::Combine(number)) => {
+                    let combiner = combiners(number)
+                        .filter(|it| len == it.element || len.is_multiple_of(it.element))?;
+                    (combiner.apply)(number, data, target, len);
+                }
+                Self::CompareAndSwap => {
+                    if (0..len).all(|at| *data.add(at) == *target.add(at)) {
+                        buffer::copy(data.add(len), target, len);
+                    }
+                }
+            }
+        }
+        Some(())
+    }
+}

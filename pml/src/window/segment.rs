@@ -1,0 +1,114 @@
+//! The memory of a window's members on one host. It has no name, and goes with its last user.
+
+use crate::{Error, ErrorKind, Result};
+use bytemuck::{Pod, Zeroable};
+use rustix::{
+    fs::{MemfdFlags, fstat, ftruncate, memfd_create},
+    mm::{MapFlags, ProtFlags, mmap, mmap_anonymous, munmap},
+    param::page_size,
+    process::{Resource, getrlimit},
+};
+use std::{
+    fs::File,
+    io,
+    os::fd::{AsRawFd, OwnedFd},
+    ptr::{NonNull, null_mut},
+};
+
+/// How a neighbour finds a segment: as a descriptor of the process that made it.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Pod, Zeroable)]
+#[repr(C)]
+pub(super) struct Invitation {
+    pid: u32,
+    descriptor: i32,
+    /// `/proc` may be another namespace's, so the file is checked.
+    inode: u64,
+}
+
+impl Invitation {
+    /// Makes the file. Keep it until the neighbours have accepted.
+    pub(super) fn new(len: usize) -> io::Result<(Self, OwnedFd)> {
+        // Going past the limit would raise a signal.
+        if getrlimit(Resource::Fsize).current.is_some_and(|limit| limit < len as u64) {
+            return Err(io::Error::other("it is more than `ulimit -f` allows"));
+        }
+        let file = memfd_create("weft-window", MemfdFlags::CLOEXEC)?;
+        ftruncate(&file, len as u64)?;
+        Ok((
+            Self {
+                pid: std::process::id(),
+                descriptor: file.as_raw_fd(),
+                inode: fstat(&file)?.st_ino,
+            },
+            file,
+        ))
+    }
+
+    pub(super) fn accept(self) -> io::Result<OwnedFd> {
+        let path = format!("/proc/{}/fd/{}", self.pid, self.descriptor);
+        let file = File::options().read(true).write(true).open(&path);
+        let file =
+            file.map_err(|error| io::Error::new(error.kind(), format!("{path}: {error}")))?;
+        if fstat(&file)?.st_ino != self.inode {
+            return Err(io::Error::other(format!("{path} is another file")));
+        }
+        Ok(file.into())
+    }
+}
+
+/// Zeroed memory, of which only the touched pages are backed.
+pub(super) struct Segment {
+    start: NonNull<u8>,
+    /// With the room that aligning it took.
+    reserved: NonNull<[u8]>,
+}
+
+impl Segment {
+    /// Maps `file` or, with none, private memory.
+    pub(super) fn map(file: Option<&OwnedFd>, len: usize, alignment: usize) -> io::Result<Self> {
+        let (access, whole) = (
+            ProtFlags::READ | ProtFlags::WRITE,
+            len.saturating_add(alignment.saturating_sub(page_size())),
+        );
+        // SAFETY: the first mapping is new, and the second replaces a part of it.
+        unsafe {
+            // The kernel refuses private memory that could never be backed, but not shared.
+            let reserved = mmap_anonymous(null_mut(), whole, access, MapFlags::PRIVATE)?;
+            let reserved = NonNull::new(reserved.cast::<u8>()).ok_or(io::ErrorKind::OutOfMemory)?;
+            let start = reserved.add(reserved.align_offset(alignment));
+            let segment = Self { start, reserved: NonNull::slice_from_raw_parts(reserved, whole) };
+            if let Some(file) = file {
+                mmap(
+                    start.as_ptr().cast(),
+                    len,
+                    access,
+                    MapFlags::SHARED | MapFlags::FIXED,
+                    file,
+                    0,
+                )?;
+            }
+            Ok(segment)
+        }
+    }
+
+    pub(super) fn private(len: usize, alignment: usize) -> Result<Self> {
+        Self::map(None, len, alignment).map_err(|error| {
+            Error::new(
+                ErrorKind::Limit,
+                format_args!("cannot allocate {len} bytes for a window: {error}; see `ulimit -v`"),
+            )
+        })
+    }
+
+    pub(super) fn at(&self, offset: usize) -> NonNull<u8> {
+        assert!(offset <= self.reserved.len());
+        self.start.map_addr(|start| start.saturating_add(offset))
+    }
+}
+
+impl Drop for Segment {
+    fn drop(&mut self) {
+        // SAFETY: it is this segment's own, and its window is gone.
+        let _ = unsafe { munmap(self.reserved.as_ptr().cast(), self.reserved.len()) };
+    }
+}
