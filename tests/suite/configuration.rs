@@ -291,6 +291,10 @@ fn import_maps_the_libfabric_mtl_and_its_provider() {
     let toml = imported("pml = cm\nmtl = ofi\nmtl_ofi_provider_include = efa");
     assert!(toml.contains(r#"transports = ["shm", "ofi"]"#), "{toml}");
     assert!(toml.contains(r#"provider = "efa""#) && !toml.contains("native"), "{toml}");
+    let both = "mtl_ofi_provider_include = psm2\nopal_common_ofi_provider_include = cxi";
+    with_file(&["config", "import"], both).assert_says("is set too, and was taken");
+    with_file(&["config", "import"], "pml = ob1\nmtl = ofi")
+        .assert_says("# Not needed:\n#   line 2");
 }
 
 #[test]

@@ -36,6 +36,16 @@ fn nothing_is_lost_however_often_it_drops_the_link() {
 }
 
 #[test]
+fn a_link_that_passes_nothing_but_the_news_of_its_failures_is_given_up() {
+    let job = over("tcp").set("transport.impair.drop_every=2").set("pml.peer_timeout=1s");
+    for outcome in
+        job.run_failing(|weft| (0..100_000).for_each(|_| weft.world().barrier().unwrap()))
+    {
+        outcome.assert_says("it fails whenever it has connected");
+    }
+}
+
+#[test]
 fn no_frame_arrives_before_its_delay_and_each_is_counted() {
     over("shm").set("transport.impair.delay=20ms").run(|weft| {
         weft.world().barrier().unwrap();

@@ -1,6 +1,6 @@
 //! What is particular to ofi.
 
-use crate::verbs::{limit_memlock, live_counter, pass};
+use crate::verbs::{counter, limit_memlock, live_counter, pass};
 use std::ptr::null;
 use weft_pml::{ErrorKind, Rank, Tag, Weft};
 use weft_tests::{Job, traffic::meet};
@@ -34,8 +34,7 @@ fn a_message_that_cannot_be_registered_is_copied() {
 
 #[test]
 fn in_offload_mode_the_provider_matches_what_is_posted_in_time() {
-    // Not shm: before libfabric 1.19, it cannot be trusted to.
-    pair().only(&["ofi-tcp-native", "ofi-verbs-native"]).unattended().run(|weft| {
+    for outcome in pair().only(&["ofi-shm-native", "ofi-verbs-native"]).unattended().run(|weft| {
         let (world, other) = (weft.world(), Rank(1 - weft.rank().0));
         meet(&world);
         let receives: Vec<_> =
@@ -46,8 +45,10 @@ fn in_offload_mode_the_provider_matches_what_is_posted_in_time() {
         for (tag, receive) in receives.into_iter().enumerate() {
             assert_eq!(receive.wait().0, [tag as u8]);
         }
-        assert!(live_counter(weft, "matched_by_provider") >= 100);
-    });
+    }) {
+        let is_trusted = !["1.17: shm", "1.18: shm"].iter().any(|it| outcome.stderr.contains(it));
+        assert_eq!(counter(&outcome, "matched_by_provider") >= 200, is_trusted, "{outcome}");
+    }
 }
 
 #[test]

@@ -16,6 +16,7 @@ struct Shared {
     job: Job,
     transport: String,
     is_named: bool,
+    is_on_one_host: bool,
     log_level: u32,
     values: Vec<Value>,
     /// There for as long as the host keeps it.
@@ -30,7 +31,8 @@ struct Value {
 
 struct Table(*const raw::Host);
 
-// SAFETY: the table is immutable, and the host's functions may be called from any thread.
+// SAFETY: the table is immutable, and the host's functions may be called from any thread. ABI 1.0
+// did not promise that, but its one host keeps it.
 unsafe impl Send for Table {}
 // SAFETY: as above.
 unsafe impl Sync for Table {}
@@ -66,6 +68,7 @@ impl Lease {
             job: v1_0.job,
             transport,
             is_named: v1_1.is_none_or(|v1_1| v1_1.is_named),
+            is_on_one_host: v1_1.is_some_and(|v1_1| v1_1.is_on_one_host),
             log_level: v1_0.log_level,
             values: params.iter().enumerate().map(value).collect(),
             table: RwLock::new(Some(Table(table))),
@@ -115,6 +118,11 @@ impl Host {
     /// Whether the configuration asks for this transport by name.
     pub fn is_named(&self) -> bool {
         self.0.is_named
+    }
+
+    /// Whether the launcher says that every rank is on this host.
+    pub fn is_on_one_host(&self) -> bool {
+        self.0.is_on_one_host || self.job().loopback_only
     }
 
     /// The job's secret, which is not known yet during `open`. Never send or log it.

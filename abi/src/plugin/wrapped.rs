@@ -194,6 +194,8 @@ impl Wrapped {
     }
 
     /// Does a bounded amount of work, and returns whether there was any.
+    ///
+    /// `hear` must neither call nor drop another module of the same transport: their calls may not overlap.
     pub fn progress(&mut self, thorough: bool, mut hear: impl FnMut(Event)) -> bool {
         let flags = if thorough { raw::PROGRESS_THOROUGH } else { 0 };
         // SAFETY: as `call` says.

@@ -71,6 +71,8 @@ pub struct HostV1_0 {
 pub struct HostV1_1 {
     /// The configuration asks for this transport by name.
     pub is_named: bool,
+    /// The launcher says that every rank is on this host. `loopback_only` implies it.
+    pub is_on_one_host: bool,
     /// Fills `introduction` if `peer` is a peer: another rank of the job or, with a number from
     /// the job's `size` up, a process that came later. Not for use during `open`.
     pub introduce: unsafe extern "C" fn(

@@ -25,6 +25,11 @@ pub(super) fn convert(name: &str, value: &str, mca: &Mca) -> Converted {
         "pml" if is_over_libfabric(mca) => Ok(Vec::new()),
         "mtl" if is_over_libfabric(mca) => one("transports", Kind::List, "shm,ofi"),
         "btl" if is_over_libfabric(mca) => Err("the chosen mtl uses no btl".into()),
+        "opal_common_ofi_provider_include"
+            if get(mca, "mtl_ofi_provider_include").is_some_and(|it| it != value) =>
+        {
+            Err("mtl_ofi_provider_include is set too, and was taken".into())
+        }
         "mtl_ofi_provider_include" | "opal_common_ofi_provider_include" => {
             match Vec::from_iter(items(value))[..] {
                 [provider] => one("transport.ofi.provider", Kind::Text, provider),
@@ -36,6 +41,7 @@ pub(super) fn convert(name: &str, value: &str, mca: &Mca) -> Converted {
         "btl" if is_native(mca) => Err("the chosen pml uses no btl".into()),
         "btl" => transports(&Components::parse(value)?),
         "mtl" if is_native(mca) || Components::parse(value)?.excludes => Ok(Vec::new()),
+        "mtl" if !components(mca, "pml").allows("cm") => Ok(Vec::new()),
         "mtl" => Err("Weft has no such transport; verbs, mx or ofi may drive the same card".into()),
         "osc" | "coll" | "oob" if Components::parse(value)?.excludes => Ok(Vec::new()),
         "btl_tcp_if_exclude" if get(mca, "btl_tcp_if_include").is_some() => {

@@ -189,3 +189,12 @@ impl Module for Rail {
         self.counts.emit(emit);
     }
 }
+
+// A socket that is simply dropped over unread input loses what it has not sent yet.
+impl Drop for Rail {
+    fn drop(&mut self) {
+        let peers = self.endpoints.peers().to_vec();
+        let open = peers.into_iter().filter_map(|peer| self.endpoints.remove(peer));
+        open.for_each(|connection| connection.stream.close(&self.poll_set, false));
+    }
+}

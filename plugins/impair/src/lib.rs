@@ -88,7 +88,10 @@ impl Module for Impair {
                 if matches!(event, Event::Failed(..)) && peer != raw::EVERY_PEER {
                     self.failed.get_or_insert_with(peer, || ());
                 }
-                self.delayed.push_back((now + self.host.duration("delay"), event));
+                // A late connection would bring the next transport up.
+                let is_delayed = !matches!(event, Event::Connected(_));
+                let due = now + self.host.duration("delay") * u32::from(is_delayed);
+                self.delayed.insert(self.delayed.partition_point(|it| it.0 <= due), (due, event));
             }
         });
         let due = self.delayed.partition_point(|(time, _)| *time <= now);

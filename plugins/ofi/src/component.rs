@@ -26,7 +26,8 @@ impl Component for Ofi {
 
     fn open(host: Host) -> Result<Vec<Port>, String> {
         let offer = choose(&host)?;
-        if host.job().native_matching && offer.facts.tag_bits < 64 {
+        if host.job().native_matching && offer.facts.matches_reliably() && offer.facts.tag_bits < 64
+        {
             let (provider, bits) = (&offer.facts.provider, offer.facts.tag_bits);
             return Err(format!(
                 "{provider} matches {bits} bits, and offload mode needs 64: set pml.matching = \"pml\""

@@ -20,6 +20,8 @@ use weft_sdk::{
 
 /// A greeting that the provider has not taken by then is lost, as any may be.
 const GREETING_LIFE: Duration = Duration::from_secs(1);
+/// The first farewell may go into a connection that is already broken.
+const FAREWELLS_REPEATED: u32 = 3;
 /// How long a disconnect waits for reads, which a provider cannot cancel.
 const LONGEST_READ: Duration = Duration::from_millis(500);
 
@@ -118,16 +120,14 @@ impl Port {
         if self.endpoints.is_vacant(peer) {
             return;
         }
-        let was_well = self.endpoints.fail(peer, Failure::Broken, "it is being closed");
+        self.endpoints.fail(peer, Failure::Broken, "it is being closed");
+        self.suspicion.note_loss();
         let backlog =
             self.endpoints.get_mut(peer).map(|endpoint| std::mem::take(&mut endpoint.backlog));
         for number in backlog.unwrap_or_default() {
             self.finish(number, Err(Code::CLOSED), upcalls);
         }
-        let address = self.address_of(peer).ok();
-        let dead =
-            address.filter(|(theirs, same_host)| *same_host && theirs.whereabouts.has_exited());
-        self.await_reads(peer, dead.is_some(), upcalls);
+        self.await_reads(peer, upcalls);
         // The provider keeps these slots until it has done with them.
         for number in self
             .slots
@@ -139,14 +139,40 @@ impl Port {
         self.abort_tagged(peer, upcalls);
         self.endpoints.remove(peer);
         self.contacts.get_mut(peer).into_iter().for_each(|contact| contact.greeting = None);
-        self.part(peer, was_well);
-        if let Some((theirs, _)) = dead.filter(|_| self.nic.facts().is_shared_memory()) {
+        let dead = self.address_if_exited(peer);
+        self.part(peer, dead.is_none());
+        if let Some(theirs) = dead.filter(|_| self.nic.facts().is_shared_memory()) {
             remove_segment(&theirs.name);
         }
     }
 
+    /// That can be known only of a peer on this host.
+    fn address_if_exited(&self, peer: u32) -> Option<Address> {
+        let (theirs, same_host) = self.address_of(peer).ok()?;
+        (same_host && theirs.whereabouts.has_exited()).then_some(theirs)
+    }
+
+    pub(crate) fn repeat_farewells(&mut self) {
+        for (peer, left, bytes) in std::mem::take(&mut self.farewells) {
+            if self.endpoints.is_vacant(peer) && self.address_if_exited(peer).is_none() {
+                self.offer_greeting(peer, bytes.clone());
+                self.farewells.extend((left > 1).then(|| (peer, left - 1, bytes)));
+            }
+        }
+    }
+
+    fn offer_greeting(&mut self, peer: u32, bytes: Vec<u8>) {
+        self.contacts
+            .get_mut(peer)
+            .into_iter()
+            .for_each(|it| it.greeting = Some((bytes.clone(), Instant::now())));
+        if self.send_greeting(peer) {
+            self.stall(peer);
+        }
+    }
+
     /// The host takes its buffers back next, so no read from `peer` may land any more.
-    fn await_reads(&mut self, peer: u32, is_dead: bool, upcalls: &mut Upcalls<'_>) {
+    fn await_reads(&mut self, peer: u32, upcalls: &mut Upcalls<'_>) {
         let is_read = |task: &Task| matches!(*task, Task::Outbound { peer: its, job: Job::Read { .. }, .. } if its == peer);
         let deadline = Instant::now() + LONGEST_READ;
         while !self.is_shut && !self.slots.select(is_read).is_empty() {
@@ -155,7 +181,7 @@ impl Port {
                 self.deferred.extract_if(.., |it| is_read(&self.slots[it.number].task)).collect();
             ended.into_iter().for_each(|it| self.finish(it.number, it.outcome.map(drop), upcalls));
             if Instant::now() > deadline {
-                if !is_dead {
+                if self.address_if_exited(peer).is_none() {
                     self.shut(format!("a read from rank {peer} does not end, and only closing libfabric's endpoint stops it"));
                 }
                 return;
@@ -165,6 +191,9 @@ impl Port {
 
     #[cold]
     pub(crate) fn shut(&mut self, cause: String) {
+        for peer in self.endpoints.peers().to_vec() {
+            self.part(peer, self.address_if_exited(peer).is_none());
+        }
         self.close_endpoint();
         self.endpoints.fail(EVERY_PEER, Failure::Broken, cause);
     }
@@ -218,14 +247,13 @@ impl Greeter for Port {
     }
 
     fn post(&mut self, peer: u32, greeting: Greeting) {
-        if let Some((contact, sealed)) = self.contacts.get_mut(peer).zip(greeting.seal(&self.host))
-        {
-            contact.greeting =
-                Some(([bytemuck::bytes_of(&Label::NONE), &sealed].concat(), Instant::now()));
-            if self.send_greeting(peer) {
-                self.stall(peer);
-            }
+        let Some(sealed) = greeting.seal(&self.host) else { return };
+        let bytes = [bytemuck::bytes_of(&Label::NONE), &sealed].concat();
+        if self.endpoints.is_vacant(peer) && self.nic.facts().uses_sockets() {
+            self.farewells.retain(|&(other, ..)| other != peer);
+            self.farewells.push((peer, FAREWELLS_REPEATED, bytes.clone()));
         }
+        self.offer_greeting(peer, bytes);
     }
 
     fn discard(&mut self, peer: u32, endpoint: Endpoint) {

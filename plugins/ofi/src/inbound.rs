@@ -67,6 +67,9 @@ impl Port {
     /// A greeting, a frame out of turn, one for an endpoint that is not open, or a stranger's.
     #[inline(never)]
     fn arrive_otherwise(&mut self, label: &Label, payload: &[u8], upcalls: &mut Upcalls<'_>) {
+        if let Some(peer) = label.auditor() {
+            return self.hear_audit(peer, label);
+        }
         let (peer, is_over) = (label.sender(), self.endpoints.is_failure_reported(label.sender()));
         let Some(endpoint) =
             self.endpoints.get_mut(peer).filter(|it| it.lanes.owns(label) && !is_over)

@@ -9,6 +9,7 @@ mod component;
 mod connection;
 mod fabric;
 mod inbound;
+mod losses;
 mod module;
 mod offload;
 mod outbound;

@@ -3,6 +3,7 @@
 use crate::{
     connection::{Address, Contact, Endpoint},
     fabric::{Completion, Nic},
+    losses::Suspicion,
     offload::{self, Offload},
     regions::{Key, Regions},
     slots::{Job, Reader, Slots, Task},
@@ -40,7 +41,10 @@ pub(crate) struct Port {
     pub(crate) contacts: PeerTable<Contact>,
     pub(crate) handshakes: Handshakes,
     pub(crate) liveness: Liveness,
+    pub(crate) suspicion: Suspicion,
     pub(crate) offload: Offload,
+    /// The peers that are still to be told again that their endpoint has ended: how often, and how.
+    pub(crate) farewells: Vec<(u32, u32, Vec<u8>)>,
     /// The receive slots to post again.
     pub(crate) spent: Vec<usize>,
     /// The peers for which something waits for the provider.
@@ -91,7 +95,9 @@ impl Port {
             endpoints: Endpoints::default(),
             contacts: PeerTable::default(),
             liveness,
+            suspicion: Suspicion::default(),
             offload: Offload::new(&facts),
+            farewells: Vec::new(),
             spent,
             stalled: BTreeSet::new(),
             deferred: Vec::new(),
@@ -167,9 +173,9 @@ impl Port {
 
     fn watch(&mut self, now: Instant) {
         self.repeat_hellos(now);
-        self.liveness.check(now, &mut self.endpoints);
-        if let Some(code) = self.nic.lost_message.take() {
-            self.endpoints.peers().to_vec().into_iter().for_each(|peer| self.fail(peer, code));
+        if self.liveness.check(now, &mut self.endpoints) {
+            self.audit();
+            self.judge_errors(now);
         }
         // With a slot in flight one comes back soon. With none, nothing can ever be sent.
         if let Some(why) = self.slots.shortage.take()

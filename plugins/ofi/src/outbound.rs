@@ -144,7 +144,7 @@ impl Port {
             .map_or(Status::Aborted, |()| Status::Done);
         match job {
             Job::Send { token: None, .. } => {}
-            Job::Send { token: Some(token), tag: Some(_), .. } => {
+            Job::Send { token: Some(token), .. } if self.offloads => {
                 upcalls.tagged_completed(token, status, &TagMatch::default())
             }
             Job::Send { token: Some(token), .. } | Job::Read { reader: Reader::Get(token), .. } => {

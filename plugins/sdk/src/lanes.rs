@@ -3,11 +3,27 @@
 //! Each frame is labelled with its sender, its number within its lane, and the epoch of the
 //! endpoint that it is for. Only a peer that has proved the secret knows that epoch, so a
 //! stranger's frame is dropped, as is one of an earlier connection.
+//!
+//! Where a fabric can lose frames and tell no one, the sender has them *audited*: it says how many
+//! it has sent, until the receiver confirms that number or finds a gap.
 
 use crate::{Epochs, Greeting};
 use bytemuck::{Pod, Zeroable};
 use std::collections::VecDeque;
 use weft_abi::{Header, SendFlags};
+
+/// As a label's sender. Its `place` is then the sender, and its header has the counts.
+const AUDIT: u32 = u32::MAX - 1;
+
+/// What an audit has shown.
+pub enum Audit {
+    /// Nothing yet.
+    Open,
+    /// Every frame has come. Send this label, with no payload.
+    Confirm(Label),
+    /// A frame has been lost.
+    Gap,
+}
 
 /// One of the contract's two lanes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -55,10 +71,15 @@ impl Label {
         Header { bytes: self.header }
     }
 
-    /// The peer that it claims to be from.
+    /// The peer that it claims to be from. For an audit it names no peer: see [`auditor`](Self::auditor).
     #[inline]
     pub fn sender(&self) -> u32 {
         u32::from_le(self.sender)
+    }
+
+    /// The peer that it claims to be from, if it belongs to an audit.
+    pub fn auditor(&self) -> Option<u32> {
+        (self.sender() == AUDIT).then_some(u32::from_le(self.place))
     }
 
     /// The frame's lane.
@@ -75,6 +96,9 @@ pub struct Lanes<K> {
     /// By lane, the next `place`.
     sent: [u32; 2],
     received: [u32; 2],
+    confirmed: [u32; 2],
+    /// What had been received at an audit that found too little.
+    shortfall: Option<[u32; 2]>,
     /// A bulk frame is still being fetched, and holds up those behind it.
     is_bulk_held: bool,
     early: VecDeque<(Label, K)>,
@@ -83,8 +107,17 @@ pub struct Lanes<K> {
 impl<K> Default for Lanes<K> {
     /// Those of an endpoint that is not joined yet, which own no frame.
     fn default() -> Self {
-        let (epochs, early) = Default::default();
-        Self { alias: 0, epochs, sent: [0, 1], received: [0, 1], is_bulk_held: false, early }
+        let (epochs, early, shortfall) = Default::default();
+        Self {
+            alias: 0,
+            epochs,
+            sent: [0, 1],
+            received: [0, 1],
+            confirmed: [0, 1],
+            shortfall,
+            is_bulk_held: false,
+            early,
+        }
     }
 }
 
@@ -154,6 +187,39 @@ impl<K> Lanes<K> {
         self.is_bulk_held = hold;
     }
 
+    fn audit_label(&self, [control, bulk]: [u32; 2], is_confirmation: bool) -> Label {
+        let header =
+            bytemuck::cast([control, bulk, is_confirmation.into(), 0, 0, 0].map(u32::to_le));
+        Label {
+            header,
+            epoch: self.epochs.theirs.to_le(),
+            sender: AUDIT.to_le(),
+            place: self.alias.to_le(),
+        }
+    }
+
+    /// The label to send, with no payload, if any frame is unconfirmed. Call it now and then, when
+    /// the fabric has taken every frame.
+    pub fn audit(&self) -> Option<Label> {
+        (self.confirmed != self.sent).then(|| self.audit_label(self.sent, false))
+    }
+
+    /// Takes in an audit's label that it [`owns`](Self::owns). One audit may have passed a frame.
+    pub fn hear_audit(&mut self, label: &Label) -> Audit {
+        let [control, bulk, is_confirmation, ..] =
+            bytemuck::cast::<_, [u32; 6]>(label.header).map(u32::from_le);
+        let has_come = |lane: usize, sent: u32| self.received[lane].wrapping_sub(sent) as i32 >= 0;
+        if is_confirmation != 0 {
+            self.confirmed = [control, bulk];
+        } else if has_come(0, control) && has_come(1, bulk) {
+            self.shortfall = None;
+            return Audit::Confirm(self.audit_label([control, bulk], true));
+        } else if self.shortfall.replace(self.received) == Some(self.received) {
+            return Audit::Gap;
+        }
+        Audit::Open
+    }
+
     /// Takes every kept frame.
     pub fn drain(&mut self) -> impl Iterator<Item = K> {
         self.early.drain(..).map(|(_, frame)| frame)
@@ -163,6 +229,20 @@ impl<K> Lanes<K> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn audits_end_once_they_are_confirmed_and_show_a_last_frame_that_is_lost() {
+        let (mut sender, mut receiver) = (Lanes::<()>::default(), Lanes::<()>::default());
+        assert!(receiver.admit(&sender.next_label(&Header::default(), Lane::Control)));
+        let Audit::Confirm(confirmation) = receiver.hear_audit(&sender.audit().unwrap()) else {
+            panic!()
+        };
+        sender.hear_audit(&confirmation);
+        assert!(sender.audit().is_none());
+        sender.next_label(&Header::default(), Lane::Bulk);
+        let audits = [0; 2].map(|_| receiver.hear_audit(&sender.audit().unwrap()));
+        assert!(matches!(audits, [Audit::Open, Audit::Gap]));
+    }
 
     #[test]
     fn frames_leave_in_order_across_the_wrap_and_only_for_their_own_epoch() {

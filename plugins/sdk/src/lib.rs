@@ -9,7 +9,7 @@
 //! | Prove that a message comes from the job | [`Seal`] |
 //! | Connect and reconnect by datagrams | [`Greeter`], [`Handshakes`] |
 //! | Connect and reconnect by TCP | [`net::Connector`] |
-//! | Order frames on a fabric that does not, and keep strangers' out | [`Lanes`] |
+//! | Order frames, keep strangers' out, and notice lost ones | [`Lanes`] |
 //! | Notice a dead peer where the fabric does not | [`Liveness`] |
 //! | Let the host sleep | [`PollSet`], [`Deadlines`] |
 //! | Register a buffer once | [`RegistrationCache`] |
@@ -38,7 +38,7 @@ pub use address::{Address, Published};
 pub use endpoints::Endpoints;
 pub use greeting::{Epochs, Greeting};
 pub use handshake::{Greeter, Handshakes, Joining};
-pub use lanes::{Label, Lane, Lanes};
+pub use lanes::{Audit, Label, Lane, Lanes};
 pub use liveness::{Liveness, Whereabouts};
 pub use pairing::{Pair, pair_rails};
 pub use poll::{Deadlines, Interest, PollSet, Watched};

@@ -106,7 +106,7 @@ impl Component for Verbs {
 
     fn open(host: Host) -> Result<Vec<Rail>, String> {
         let named = !host.list("devices").is_empty();
-        if host.job().loopback_only && !named && !host.is_named() {
+        if host.is_on_one_host() && !named && !host.is_named() {
             return Err(
                 "every rank is on this host; to use it anyway, name it in \"transports\"".into()
             );

@@ -462,11 +462,3 @@ impl Module for Rail {
         status
     }
 }
-
-impl Drop for Rail {
-    fn drop(&mut self) {
-        let mut counters = String::new();
-        self.counters(&mut |name, value| counters += &format!(" {name}={value}"));
-        self.log(Level::Info, format_args!("closing with{counters}"));
-    }
-}

@@ -96,6 +96,8 @@ pub(crate) struct Channel {
     awaiting_ack: VecDeque<(u64, Slot)>,
     /// The bytes that the peer keeps for replay, of frames that return no credit.
     unacked: usize,
+    /// The bulk frames that have come, less the notices of lost rails in either direction.
+    progress_offset: i64,
     owes_ack: bool,
     /// It is in the list of channels with work.
     is_listed: bool,
@@ -120,6 +122,7 @@ impl Channel {
             lanes: None,
             awaiting_ack: VecDeque::new(),
             unacked: 0,
+            progress_offset: 0,
             owes_ack: false,
             is_listed: false,
             failure: None,
@@ -402,6 +405,15 @@ impl Channel {
     /// How many frames have been admitted.
     pub(crate) fn received(&self) -> u64 {
         self.next_in
+    }
+
+    /// Counts the frames that have got through in either direction, but for the notices of lost rails.
+    pub(crate) fn progress(&self) -> u64 {
+        (self.next_in + self.replay.acked()).saturating_add_signed(self.progress_offset)
+    }
+
+    pub(crate) fn count_bulk_frame(&mut self) {
+        self.progress_offset += 1;
     }
 
     /// The number of message `index` in the frame that was admitted last.

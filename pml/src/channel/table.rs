@@ -163,10 +163,12 @@ impl Channels {
         }
     }
 
-    /// Sends again all that a peer has not acked, and tells it what has arrived from it.
+    /// At each notice of a lost rail: sends again all that the peer has not acked, and tells it what
+    /// has arrived from it.
     pub(crate) fn resynchronize(&mut self, peer: PeerId) {
         let channel = self.open(peer);
         channel.replay.rewind();
+        channel.progress_offset -= 1;
         (channel.fast_below, channel.owes_ack) = (0, true);
         self.schedule(peer);
     }

@@ -90,6 +90,9 @@ pub(super) fn why_missing(item: &str, found: &Candidates) -> String {
              run `make` there, or name its folder in plugin_path"
         );
     }
+    if item.contains('/') {
+        return format!("{item:?} is a path: name the transport, and its folder in plugin_path");
+    }
     let known = found.keys().map(String::as_str).chain(OWN_TRANSPORTS.map(|(own, _)| own));
     format!("unknown transport {item:?}{}", suggest(&name, known))
 }

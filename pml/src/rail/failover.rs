@@ -3,7 +3,7 @@
 //! A failed rail is closed and tried again, ever less often. With none up, every other rail is
 //! tried too. The peer has failed once that has gone on for a quarter of `pml.peer_timeout`, and
 //! every rail has failed again since. An attempt that a busy peer leaves unanswered never fails.
-//! A rail that keeps connecting for that long, and failing before a frame has come, is given up.
+//! A rail that keeps connecting for that long, and failing before it has carried anything, is given up.
 
 use super::{
     Event, Rails, Traffic,
@@ -27,7 +27,7 @@ impl Rails {
         (module, peer): (ModuleId, PeerId),
         failure: u32,
         cause: &str,
-        Traffic { has_sent, frames_received }: Traffic,
+        Traffic { has_sent, progress }: Traffic,
     ) {
         if !self.route(modules, peer) {
             return self.events.push_back(Event::RailDown {
@@ -49,7 +49,7 @@ impl Rails {
         let has_another = rails.list.iter().any(|rail| rail.module != module && rail.is_up());
         let (rail, now) = (rails.rail(module), clock::now());
         let (was_up, failures) = (rail.is_up(), rail.count_failure(now));
-        let in_vain_for = was_up.then(|| rail.count_loss(frames_received, self.timers.attended()));
+        let in_vain_for = was_up.then(|| rail.count_loss(progress, self.timers.attended()));
         let is_useless = in_vain_for.flatten().is_some_and(|time| time >= self.timers.grace());
         rail.link = if cannot_fail || is_useless || modules.is_retired(module) {
             Link::Gone

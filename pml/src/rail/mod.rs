@@ -71,7 +71,8 @@ pub(crate) struct Rails {
 pub(crate) struct Traffic {
     /// A control frame has left.
     pub(crate) has_sent: bool,
-    pub(crate) frames_received: u64,
+    /// It grows while the rails carry more than the news of their own failures.
+    pub(crate) progress: u64,
 }
 
 impl Rails {

@@ -44,10 +44,10 @@ pub(super) struct Rail {
     streak: Streak,
 }
 
-/// The latest times that a rail came up and failed, with no new frame from the peer between them.
+/// The latest times that a rail came up and failed, with no progress between them.
 #[derive(Default)]
 struct Streak {
-    frames_received: u64,
+    progress: u64,
     length: u32,
     /// The attended time of the first.
     since: Duration,
@@ -104,15 +104,11 @@ impl Rail {
 
     /// It was up, and has failed at the `attended` time. Gives how long it has been doing that in
     /// vain, once it has done so often.
-    pub(super) fn count_loss(
-        &mut self,
-        frames_received: u64,
-        attended: Duration,
-    ) -> Option<Duration> {
-        if self.streak.length == 0 || self.streak.frames_received != frames_received {
-            self.streak = Streak { frames_received, length: 0, since: attended };
+    pub(super) fn count_loss(&mut self, progress: u64, attended: Duration) -> Option<Duration> {
+        if self.streak.length == 0 || progress > self.streak.progress {
+            (self.streak.length, self.streak.since) = (0, attended);
         }
-        self.streak.length += 1;
+        (self.streak.length, self.streak.progress) = (self.streak.length + 1, progress);
         (self.streak.length >= FLAPPING).then(|| attended - self.streak.since)
     }
 

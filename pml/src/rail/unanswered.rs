@@ -31,8 +31,9 @@ impl Rails {
         }
         let (best, is_waiting) = (rails.list[0].module, rails.list[0].link == Link::Connecting);
         let Some(used) = rails.control else {
+            // The peer may have brought the next one up already.
+            rails.may_fail = true;
             if rails.connect_next_transport(modules, peer) {
-                rails.may_fail = true;
                 self.await_answer(modules, peer, self.timers.patience());
             }
             return;

@@ -89,7 +89,12 @@ impl HostTable {
                         peer,
                     },
                 },
-                v1_1: raw::HostV1_1 { is_named: component.is_named, introduce, open_wrapped },
+                v1_1: raw::HostV1_1 {
+                    is_named: component.is_named,
+                    is_on_one_host: directory.is_on_one_host(),
+                    introduce,
+                    open_wrapped,
+                },
             },
             wrapped: component.wrapped.clone(),
             settings: settings.clone(),

@@ -1,7 +1,7 @@
 //! A rank's open modules: which of them are polled, and the memory that they have allocated.
 
 use super::{Module, Recipient, Transports, Upcalls, module::Progress, tag_matcher};
-use crate::{Error, ErrorKind, Result, process::PeerId};
+use crate::{Error, ErrorKind, Result, logging::note, process::PeerId};
 use std::{
     collections::BTreeMap,
     ops::{Index, IndexMut},
@@ -74,7 +74,11 @@ impl Modules {
     /// Closes every module. What they have allocated stays until the process ends.
     pub(crate) fn close(&mut self) {
         self.in_use.clear();
-        self.open.clear();
+        for mut module in self.open.drain(..) {
+            let counters: Vec<_> =
+                module.counters().iter().map(|(name, value)| format!("{name}={value}")).collect();
+            note!(Info, "closing {}: {}", module.label(), counters.join(" "));
+        }
     }
 
     pub(crate) fn ids(&self) -> impl Iterator<Item = ModuleId> + use<> {

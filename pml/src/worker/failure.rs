@@ -23,7 +23,7 @@ impl Worker {
     ) {
         let traffic = self.protocol.host().map_or_else(Traffic::default, |(host, _)| {
             let channel = host.channels_mut().open(peer);
-            Traffic { has_sent: channel.has_sent(), frames_received: channel.received() }
+            Traffic { has_sent: channel.has_sent(), progress: channel.progress() }
         });
         self.rails.failed(&mut self.modules, (module, peer), failure, cause, traffic);
         self.act_on_rail_events();

@@ -2,6 +2,7 @@
 
 mod failover;
 mod network;
+mod ofi;
 
 use crate::tcp::swap;
 use network::{Fault, RAILS};

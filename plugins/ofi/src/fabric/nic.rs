@@ -16,6 +16,8 @@ const QUEUE_DEPTH: usize = 4096;
 pub(crate) struct Nic {
     pub(super) endpoint: Fid<sys::fid_ep>,
     pub(super) queue: Fid<sys::fid_cq>,
+    /// Without one, `efa` aborts the process at an error that belongs to no operation.
+    pub(super) events: Fid<sys::fid_eq>,
     targets: Fid<sys::fid_av>,
     domain: Fid<sys::fid_domain>,
     fabric: Fid<sys::fid_fabric>,
@@ -24,7 +26,7 @@ pub(crate) struct Nic {
     /// A message shorter than this needs no completion.
     pub(crate) inject_below: usize,
     /// An injected message has failed. The provider does not say to whom it went.
-    pub(crate) lost_message: Option<Code>,
+    pub(super) lost_message: Option<Code>,
     keys: (RandomState, u64),
     offer: Offer,
 }
@@ -47,6 +49,7 @@ impl Nic {
         let mut nic = Self {
             endpoint,
             queue,
+            events: Fid::NONE,
             targets,
             domain,
             fabric,
@@ -110,6 +113,16 @@ impl Nic {
             )?;
             checked("fi_ep_bind", self.endpoint.bind(&self.targets, 0))?;
             checked("fi_ep_bind", self.endpoint.bind(&self.queue, sys::FI_SEND | sys::FI_RECV))?;
+            let (mut wanted, open_events) =
+                (sys::fi_eq_attr::default(), (*(*self.fabric.0).ops).eq_open);
+            if !self.facts().is_in_software()
+                && open_events.is_some_and(|open| {
+                    open(self.fabric.0, &mut wanted, &mut self.events.0, null_mut()) == 0
+                })
+                && self.endpoint.bind(&self.events, 0) != 0
+            {
+                self.events.close();
+            }
             checked("fi_enable", self.endpoint.control(sys::FI_ENABLE, null_mut()))
         }
     }

@@ -36,8 +36,7 @@ pub(crate) struct Facts {
     /// It reaches only this host.
     pub(crate) is_local: bool,
     pub(crate) tag_bits: u32,
-    /// The `shm` of 1.17 and 1.18 compares an unexpected message under another receive's mask.
-    pub(crate) matches_wrongly: bool,
+    version: u32,
     pub(crate) longest_message: usize,
     pub(crate) most_receives: usize,
     pub(crate) megabytes_a_second: Option<u64>,
@@ -54,6 +53,12 @@ impl Facts {
 
     pub(crate) fn uses_sockets(&self) -> bool {
         matches!(self.provider.split(';').next(), Some("tcp" | "net" | "sockets" | "udp"))
+    }
+
+    /// The `shm` of 1.17 and 1.18 compares an unexpected message under another receive's mask. A socket
+    /// provider may lose a message at a reset, and then give its receive the next one.
+    pub(crate) fn matches_reliably(&self) -> bool {
+        !(self.uses_sockets() || (self.is_shared_memory() && self.version < (1 << 16 | 19)))
     }
 
     pub(crate) fn is_in_software(&self) -> bool {
@@ -92,7 +97,7 @@ impl Facts {
         };
         Self {
             is_local: is_loopback || provider == "shm",
-            matches_wrongly: provider == "shm" && version < (1 << 16 | 19),
+            version,
             provider,
             domain: name,
             tag_bits: 64 - endpoint.mem_tag_format.leading_zeros(),

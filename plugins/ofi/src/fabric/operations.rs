@@ -203,6 +203,20 @@ impl Nic {
         })
     }
 
+    /// An error that names no operation.
+    pub(crate) fn take_stray_error(&mut self) -> Option<Code> {
+        let (events, mut error) = (self.events.0, sys::fi_eq_err_entry::default());
+        // SAFETY: the queue is open unless it is null, and writes one entry.
+        let read = |error: &mut _| unsafe {
+            (*(*events).ops).readerr.unwrap_unchecked()(events, error, 0)
+        };
+        while !events.is_null() && read(&mut error) > 0 {
+            self.lost_message.get_or_insert(Code(error.err.abs()));
+            error = sys::fi_eq_err_entry::default();
+        }
+        self.lost_message.take()
+    }
+
     #[cold]
     fn take_error(&mut self, entry: &mut MaybeUninit<sys::fi_cq_tagged_entry>) -> Option<Code> {
         let mut error = sys::fi_cq_err_entry::default();

@@ -2,6 +2,7 @@
 
 use crate::regions::Key;
 use bytemuck::{Pod, Zeroable};
+use weft_sdk::Label;
 
 /// No provider cuts a message of this length in parts, which a dying sender could leave unfinished.
 pub(crate) const BUFFER_SIZE: usize = 4096;
@@ -11,7 +12,7 @@ const OFFERED: [u8; 4] = *b"rts\0";
 const HEAD: usize = 16;
 
 /// The longest send that goes whole, and the longest that goes with its offer.
-pub(super) const LONGEST_WHOLE: usize = BUFFER_SIZE - HEAD;
+pub(super) const LONGEST_WHOLE: usize = BUFFER_SIZE - Label::LEN - HEAD;
 pub(super) const LONGEST_WITH_OFFER: usize = LONGEST_WHOLE - size_of::<Offer>();
 
 /// A send that waits for its receiver's reply. Little-endian.

@@ -7,6 +7,8 @@
 //! anything, brings the unmatched messages here in their order. That serves probes, the receives
 //! that the provider has no room for, and senders whom its unexpected messages would block. While
 //! a pull is posted, new receives wait here, so that none is ever behind it.
+//!
+//! Where the provider's matching cannot be relied on, the messages come in frames, and all wait here.
 
 mod credit;
 mod message;
@@ -89,8 +91,11 @@ pub(crate) struct Offload {
 impl Offload {
     pub(crate) fn new(facts: &Facts) -> Self {
         let (waiting, unexpected, claimed, rendezvous, ended) = Default::default();
-        let most_posted =
-            if facts.matches_wrongly { 0 } else { (facts.most_receives / 4).min(MOST_POSTED) };
+        let most_posted = if facts.matches_reliably() {
+            (facts.most_receives / 4).clamp(1, MOST_POSTED)
+        } else {
+            0
+        };
         Self {
             posted: 0,
             most_posted,
@@ -105,10 +110,9 @@ impl Offload {
         }
     }
 
-    /// A provider that is given no receive is shown no match bits either.
     #[inline]
-    fn tag_for(&self, bits: u64) -> u64 {
-        if self.most_posted == 0 { 0 } else { bits }
+    fn uses_frames(&self) -> bool {
+        self.most_posted == 0
     }
 
     pub(crate) fn owes_upcalls(&self) -> bool {
@@ -117,7 +121,7 @@ impl Offload {
 
     pub(crate) fn has_work(&self) -> bool {
         let must_post = self.pull == Pull::Off && (self.wants_pull || !self.waiting.is_empty());
-        must_post || self.owes_upcalls() || self.rendezvous.has_work()
+        (must_post && !self.uses_frames()) || self.owes_upcalls() || self.rendezvous.has_work()
     }
 }
 
@@ -182,6 +186,7 @@ impl Port {
     fn balance(&mut self) {
         let it = &mut self.offload;
         match it.pull {
+            _ if it.uses_frames() => {}
             Pull::Off => {
                 while let Some((place, &receive)) = self.offload.waiting.first()
                     && self.post_receive(receive)
@@ -245,9 +250,20 @@ impl Port {
     #[inline(never)]
     pub(crate) fn pulled(&mut self, Completion { number, outcome }: Completion) {
         let buffer = std::mem::take(&mut self.slots[number].buffer);
-        if let Some(bytes) = outcome.ok().and_then(|len| buffer.get(..len))
-            && let Some((bits, _)) = Message::parse(bytes)
-        {
+        outcome
+            .ok()
+            .and_then(|len| buffer.get(..len))
+            .into_iter()
+            .for_each(|bytes| self.match_here(bytes));
+        self.slots[number].buffer = buffer;
+        self.slots.vacate(number);
+        self.offload.pull = Pull::Off;
+        self.balance();
+    }
+
+    /// Takes in a message that the provider has not matched.
+    fn match_here(&mut self, bytes: &[u8]) {
+        if let Some((bits, _)) = Message::parse(bytes) {
             self.count_taken(bytes);
             match self.offload.waiting.find(bits, u64::MAX) {
                 Some(place) => {
@@ -262,10 +278,6 @@ impl Port {
                 None => self.offload.unexpected.push(bits, u64::MAX, bytes.to_vec()),
             }
         }
-        self.slots[number].buffer = buffer;
-        self.slots.vacate(number);
-        self.offload.pull = Pull::Off;
-        self.balance();
     }
 
     /// Gives a receive the message that it has matched.
@@ -303,7 +315,7 @@ impl Port {
 
     /// Takes in what the provider holds for a pull. Senders may never pause.
     fn catch_up(&mut self) {
-        let _ = (0..4096).find(|_| !self.poll_quietly());
+        let _ = (0..4096).find(|_| self.offload.uses_frames() || !self.poll_quietly());
     }
 
     /// Only a receive that is not matched is cancelled. Anything else ends as it would have.

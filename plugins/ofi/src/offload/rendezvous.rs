@@ -24,6 +24,11 @@ const FIN: u32 = 0;
 const CTS: u32 = 1;
 const DATA: u32 = 2;
 const CREDIT: u32 = 3;
+const MESSAGE: u32 = 4;
+
+pub(super) fn message_header() -> Header {
+    header(MESSAGE, 0, 0, 0)
+}
 
 fn header(kind: u32, serial: usize, fetch: usize, amount: usize) -> Header {
     let words = [u64::from(kind) << 32 | serial as u64, fetch as u64, amount as u64];
@@ -83,17 +88,16 @@ impl Port {
             (Lent::new(bytes), registered.flatten())
         };
         let (sends, key) =
-            (&mut self.offload.rendezvous.sends, registered.map_or(Key::zeroed(), |it| it.1));
+            (&self.offload.rendezvous.sends, registered.map_or(Key::zeroed(), |it| it.1));
         let offer = Offer::new(sends.vacant_key(), len, key);
         let with_offer = if len <= LONGEST_WITH_OFFER { bytes.bytes() } else { &[] };
-        let len = Message::Offered(offer, with_offer).write(
-            self.host.job().rank,
-            bits,
-            &mut self.slots[number].buffer,
-        );
-        sends.insert(Send { peer, token, bytes, region: registered.map(|it| it.0) });
-        let tag = Some(self.offload.tag_for(bits));
-        self.submit((peer, Lane::Control), number, Job::Send { len, tag, token: None });
+        self.send_message((peer, number), bits, &Message::Offered(offer, with_offer), None);
+        self.offload.rendezvous.sends.insert(Send {
+            peer,
+            token,
+            bytes,
+            region: registered.map(|it| it.0),
+        });
         Status::Pending
     }
 
@@ -191,6 +195,7 @@ impl Port {
                 .get_mut(fetch)
                 .filter(|it| it.peer == peer && it.missing >= payload.len().max(1)),
         ) {
+            (MESSAGE, ..) => self.match_here(payload),
             (CREDIT, ..) => {
                 self.endpoints.get_mut(peer).into_iter().for_each(|it| it.credit.regain());
                 self.stall(peer);

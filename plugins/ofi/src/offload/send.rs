@@ -1,9 +1,12 @@
 //! Starting tagged sends, in order. The contract allows no busy answer, so they may wait here.
 
-use super::message::{LONGEST_WHOLE, Message};
+use super::{
+    message::{LONGEST_WHOLE, Message},
+    rendezvous::message_header,
+};
 use crate::{connection::Endpoint, module::Port, slots::Job};
 use weft_sdk::{
-    Greeter, Lane, Lanes, Level, Status, TagMatch,
+    Greeter, Label, Lane, Lanes, Level, Status, TagMatch,
     raw::{Bytes, Tagged},
 };
 
@@ -83,12 +86,26 @@ impl Port {
             return unsafe { self.offer(peer, number, message) };
         }
         // SAFETY: the caller's.
-        let len = Message::Whole(unsafe { Bytes { data, len }.as_slice() }).write(
-            self.host.job().rank,
-            bits,
-            &mut self.slots[number].buffer,
-        );
-        let tag = Some(self.offload.tag_for(bits));
-        self.submit((peer, Lane::Control), number, Job::Send { len, tag, token: Some(token) })
+        let whole = Message::Whole(unsafe { Bytes { data, len }.as_slice() });
+        self.send_message((peer, number), bits, &whole, Some(token))
+    }
+
+    /// Writes a message in the next slot, and sends it: tagged, or in a frame.
+    #[inline(always)]
+    pub(super) fn send_message(
+        &mut self,
+        (peer, number): (u32, usize),
+        bits: u64,
+        message: &Message<'_>,
+        token: Option<u64>,
+    ) -> Status {
+        let (way, me, buffer) =
+            ((peer, Lane::Control), self.host.job().rank, &mut self.slots[number].buffer);
+        if self.offload.uses_frames() {
+            let len = message.write(me, bits, &mut buffer[Label::LEN..]);
+            return self.submit_frame(way, number, &message_header(), len, token);
+        }
+        let len = message.write(me, bits, buffer);
+        self.submit(way, number, Job::Send { len, tag: Some(bits), token })
     }
 }

@@ -79,13 +79,16 @@ impl<R> RegistrationCache<R> {
         // Watching comes first, so that no change is missed.
         let is_watched =
             may_cache && self.changes.as_ref().is_some_and(|it| self.mappings.watch(it, &memory));
-        let is_cached = is_watched && self.make_room(memory.len());
+        let has_room = is_watched && self.make_room(memory.len());
         // A page that is pinned only for reading may be shared, and is left behind at the next write.
-        let access = if is_cached { access | ACCESS_LOCAL } else { access };
-        let registration = register(access).or_else(|error| {
+        let kept = has_room.then(|| register(access | ACCESS_LOCAL).ok()).flatten();
+        let is_cached = kept.is_some();
+        // The memory may have been made read-only, or else too much is pinned.
+        let registration = kept.map_or_else(|| register(access), Ok).or_else(|error| {
             let evicted = std::iter::from_fn(|| self.evict_oldest()).count();
             if evicted == 0 { Err(error) } else { register(access) }
         })?;
+        let access = if is_cached { access | ACCESS_LOCAL } else { access };
         let key = (memory.start, memory.end, access);
         let handle = self.entries.insert(Entry {
             registration,

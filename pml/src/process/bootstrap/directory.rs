@@ -102,6 +102,20 @@ impl Directory {
         self.placement.loopback_only
     }
 
+    /// Whether the launcher says that every rank is on this host.
+    pub(crate) fn is_on_one_host(&self) -> bool {
+        let number = |name| std::env::var(name).ok()?.parse::<u32>().ok();
+        // Hydra and Open MPI may run inside a step of Slurm's or a job of Flux's.
+        let here = number("MPI_LOCALNRANKS").or(number("OMPI_COMM_WORLD_LOCAL_SIZE"));
+        let of_one_node = [
+            ("SLURM_STEP_NUM_NODES", "SLURM_STEP_NUM_TASKS"),
+            ("FLUX_JOB_NNODES", "FLUX_JOB_SIZE"),
+        ]
+        .into_iter()
+        .find_map(|(nodes, tasks)| number(tasks).filter(|_| number(nodes) == Some(1)));
+        self.loopback_only() || here.or(of_one_node) == Some(self.size())
+    }
+
     /// Whether every rank is known to be on this host, and they outnumber the job's CPUs.
     pub fn outnumbers_cores(&self) -> bool {
         self.placement.cpus.is_some_and(|cpus| self.size() > cpus)

@@ -1,6 +1,7 @@
 //! Between two hosts: rank 0 is on one, and rank 1 on the other.
 
 use super::{
+    SHORT_LINK_TIMEOUT,
     endpoints::await_failure,
     frames::{join, stream},
 };
@@ -28,12 +29,20 @@ pub(super) fn silent_link(session: &mut Session) -> Checked {
     session.meet_away();
     let before = session.endpoint(peer).arrived[0].next;
     session.offer(peer, 0, 8)?;
+    let began = Instant::now();
     session.until(Rule::SilentLink, "`failed`", |it| {
         Ok(it.endpoint(peer).failure.is_some() || it.endpoint(peer).arrived[0].next > before)
     })?;
     if session.endpoint(peer).failure.is_none() {
         return Err(Stop::Skipped("its frames take another way than the link".into()));
     }
+    // The margin is for a loaded machine, and for timers that a kernel rounds up.
+    let (took, limit) = (began.elapsed(), SHORT_LINK_TIMEOUT);
+    require!(
+        took < limit + session.patience / 4,
+        Rule::SilentLink,
+        "it took {took:.1?} to fail, with a link timeout of {limit:?}"
+    );
     await_failure(session, Rule::SilentLink, peer)?;
     session.disconnect(peer)
 }
