@@ -23,6 +23,8 @@ static const struct kind KINDS[] = {
     {"broadcast", broadcast},
     {"allreduce", allreduce},
     {"alltoall", alltoall},
+    {"interleaved-write", interleaved_write},
+    {"contiguous-write", contiguous_write},
     {"flood-growth", flood_growth},
     {"last-first", last_first},
     {"blocked-cpu", blocked_cpu},

@@ -30,6 +30,9 @@ double posted(const struct row *), any_source(const struct row *), any_tag(const
 double barrier(const struct row *), broadcast(const struct row *), allreduce(const struct row *),
     alltoall(const struct row *);
 
+/* file.c: gigabytes a second. */
+double interleaved_write(const struct row *), contiguous_write(const struct row *);
+
 /* resources.c: each has its own unit. */
 double flood_growth(const struct row *), last_first(const struct row *),
     blocked_cpu(const struct row *), steady_growth(const struct row *),

@@ -18,6 +18,7 @@ MPI_SOURCES = (
     "pair.c",
     "depth.c",
     "collective.c",
+    "file.c",
     "resources.c",
     "progress.c",
     "loss.c",

@@ -168,6 +168,14 @@ def collectives() -> Iterator[Row]:
                 yield Row(name, shape, kind, size, "µs", target=at_most(1))
 
 
+def files() -> Iterator[Row]:
+    for path in ("shm", "tcp"):
+        shape = Shape(path, apart="files", patience=30)
+        for kind, size in (("interleaved", 64 * MIB), ("contiguous", 256 * MIB)):
+            name = f"files/{path}/{kind}/{size_name(size)}"
+            yield Row(name, shape, f"{kind}-write", size, "GB/s", target=at_least(1))
+
+
 def flood() -> Iterator[Row]:
     shape = Shape(apart="growth", patience=15)
     yield Row("flood/growth/1G", shape, "flood-growth", GIB, "MiB", target=under(80))
@@ -227,6 +235,7 @@ SETS = {
         sweep,
         imb,
         collectives,
+        files,
         flood,
         endurance,
         progress,

@@ -51,6 +51,7 @@ fn leave_null<H: Handle>(result: *mut H) {
     reason = "generated"
 )]
 mod generated {
+    use weft_io::{Direction::*, Position::*};
     use weft_pml::{Mode, raw::Completion};
 
     use super::{guard, leave_null};

@@ -17,6 +17,7 @@ mod datatype;
 mod entry;
 mod environment;
 mod error;
+mod file;
 mod fortran;
 mod group;
 mod info;

@@ -123,11 +123,9 @@ static void truncation_reaches_the_handler_of_the_request_s_communicator(void) {
 
 static void an_unsupported_function_names_itself(void) {
     MPI_Comm parent;
-    MPI_File file;
     MPI_Win window;
     int code = MPI_Win_create_dynamic(MPI_INFO_NULL, WORLD, &window);
     CHECK(class_of(code) == MPI_ERR_UNSUPPORTED_OPERATION && says(code, "MPI_Win_create_dynamic"));
-    REFUSED(MPI_ERR_UNSUPPORTED_OPERATION, MPI_File_open(WORLD, "x", MPI_MODE_RDONLY, MPI_INFO_NULL, &file));
     CHECK(MPI_Comm_get_parent(&parent) == MPI_SUCCESS && parent == MPI_COMM_NULL);
 }
 

@@ -41,7 +41,7 @@ fn give(recipe: Recipe, out: New) -> Result<()> {
     out.give(TYPES.insert_counted(Type::new(Arc::new(recipe), false))?)
 }
 
-fn lengths(counts: &[i64]) -> Result<Vec<usize>> {
+pub(super) fn lengths(counts: &[i64]) -> Result<Vec<usize>> {
     counts.iter().map(|&count| length(count)).collect()
 }
 
@@ -145,7 +145,7 @@ pub(crate) fn structure(
 
 /// Applies the fields of types `MPI_LB` and `MPI_UB`, with which MPI-1 set bounds.
 #[cfg(not(standard_abi))]
-fn with_markers(
+pub(super) fn with_markers(
     layout: Datatype,
     displacements: &[i64],
     types: &[DatatypeHandle],
@@ -182,7 +182,7 @@ pub(crate) fn resized(
 }
 
 /// The number of dimensions and their order.
-fn shape(dimensions: i32, order: i32) -> Result<(usize, Order)> {
+pub(super) fn shape(dimensions: i32, order: i32) -> Result<(usize, Order)> {
     match (usize::try_from(dimensions), order) {
         (Ok(0) | Err(_), _) => fail!(ERR_DIMS, "an array cannot have {dimensions} dimensions"),
         (Ok(dimensions), ORDER_C) => Ok((dimensions, Order::RowMajor)),
@@ -240,9 +240,25 @@ pub(crate) fn darray(
     if !(0..size).contains(&rank) {
         fail!(ERR_RANK, "rank {rank} is not in a grid of {size}");
     }
-    let mut layout = old.layout.clone();
+    let layout = distributed(&old.layout, rank, layout_order, &sizes, [kinds, blocks, processes])?;
+    let arguments = Arguments::new(large).integers(&[size, rank, dimensions]).counts(&sizes);
+    let arguments =
+        arguments.integers(kinds).integers(blocks).integers(processes).integers(&[order]);
+    give(made_of(&old, COMBINER_DARRAY, arguments, layout), out)
+}
+
+/// What process `rank` gets of an array of `sizes`. `grid` is as for [`darray`].
+pub(super) fn distributed(
+    element: &Datatype,
+    rank: i32,
+    order: Order,
+    sizes: &[i64],
+    grid: [&[i32]; 3],
+) -> Result<Datatype> {
+    let (len, [kinds, blocks, processes]) = (sizes.len(), grid);
+    let mut layout = element.clone();
     for step in 0..len {
-        let axis = if layout_order == Order::RowMajor { len - 1 - step } else { step };
+        let axis = if order == Order::RowMajor { len - 1 - step } else { step };
         // The grid is row-major whatever the array's order.
         let place = rank / processes[axis + 1..].iter().product::<i32>() % processes[axis];
         let (extent, among) = (length(sizes[axis])?, processes[axis] as usize);
@@ -259,10 +275,7 @@ pub(crate) fn darray(
         };
         layout = dealt(&layout, extent, block, among, place as usize)?;
     }
-    let arguments = Arguments::new(large).integers(&[size, rank, dimensions]).counts(&sizes);
-    let arguments =
-        arguments.integers(kinds).integers(blocks).integers(processes).integers(&[order]);
-    give(made_of(&old, COMBINER_DARRAY, arguments, layout), out)
+    Ok(layout)
 }
 
 /// What process `place` gets of `len` elements dealt in blocks of `block` among `among`.

@@ -22,6 +22,8 @@ pub(super) struct Arguments {
     integers: Vec<i32>,
     addresses: Vec<i64>,
     counts: Vec<i64>,
+    /// How many integers came before the first large count.
+    leading: usize,
 }
 
 impl Arguments {
@@ -31,6 +33,9 @@ impl Arguments {
 
     pub(super) fn integers(mut self, values: &[i32]) -> Self {
         self.integers.extend(values);
+        if self.counts.is_empty() {
+            self.leading = self.integers.len();
+        }
         self
     }
 
@@ -47,6 +52,14 @@ impl Arguments {
     pub(super) fn addresses(mut self, values: &[i64]) -> Self {
         if self.large { &mut self.counts } else { &mut self.addresses }.extend(values);
         self
+    }
+
+    /// All of them, in the order that the constructor took them.
+    pub(super) fn in_order(&self) -> Vec<i64> {
+        let mut all: Vec<_> = self.integers.iter().map(|&value| value.into()).collect();
+        all.splice(self.leading..self.leading, self.counts.iter().copied());
+        all.extend(&self.addresses);
+        all
     }
 }
 
@@ -108,6 +121,14 @@ impl Recipe {
     #[inline]
     pub(super) fn element(&self) -> Option<Kind> {
         self.kind.or(self.element_of_parts)
+    }
+
+    /// Its handle if it is predefined, and otherwise a new one.
+    pub(super) fn handle(self: &Arc<Self>) -> Result<DatatypeHandle> {
+        match self.permanent.get() {
+            Some(&handle) => Ok(handle),
+            None => TYPES.insert_counted(Type::new(self.clone(), true)),
+        }
     }
 
     /// The datatypes that its constructor took.
@@ -182,10 +203,7 @@ pub(crate) fn contents(
         counts.slice(needed[2])?.copy_from_slice(&recipe.arguments.counts);
     }
     for (out, (_, input)) in datatypes.slice(needed[3])?.iter_mut().zip(recipe.inputs()) {
-        *out = match input.permanent.get() {
-            Some(&handle) => handle,
-            None => TYPES.insert_counted(Type::new(input.clone(), true))?,
-        };
+        *out = input.handle()?;
     }
     Ok(())
 }

@@ -4,7 +4,9 @@ pub(crate) mod construct;
 pub(crate) mod contents;
 pub(crate) mod pack;
 pub(crate) mod predefined;
+mod replay;
 pub(crate) mod signature;
+pub(crate) mod stored;
 
 use std::sync::{
     Arc, Mutex,
@@ -62,12 +64,20 @@ impl Type {
         self.recipe.element()
     }
 
+    #[inline]
+    fn check_committed(&self) -> Result<()> {
+        if !self.committed.load(Relaxed) {
+            fail!(ERR_TYPE, "the datatype is not committed");
+        }
+        Ok(())
+    }
+
     /// Checks a buffer of this type, and returns its count.
     #[inline(never)]
     fn check_buffer(&self, data: Address, count: i64) -> Result<usize> {
         let count = length(count)?;
-        if count != 0 && !self.committed.load(Relaxed) {
-            fail!(ERR_TYPE, "the datatype is not committed");
+        if count != 0 {
+            self.check_committed()?;
         }
         let len = self.layout.packed_len(count)?;
         if data == Address::NULL && len != 0 && self.layout.span(count).start == 0 {

@@ -64,7 +64,7 @@ impl Format {
         } else {
             let mut native = vec![0; count * datatype.layout.size()];
             pack(&mut native);
-            each_value(&datatype.recipe, count, &mut native, packed, export);
+            to_external(&datatype.recipe, count, &mut native, packed);
         }
         Ok(())
     }
@@ -87,9 +87,7 @@ impl Format {
             unpack(packed);
         } else {
             let mut native = vec![0; count * datatype.layout.size()];
-            each_value(&datatype.recipe, count, &mut native, packed, |scalar, native, external| {
-                import(scalar, external, native)
-            });
+            from_external(&datatype.recipe, count, &mut native, packed);
             unpack(&native);
         }
         Ok(())
@@ -112,6 +110,17 @@ fn advance<'call>(
     }
     let bytes = &mut packed.bytes().slice(start + len)?[start..];
     position.give((start + len) as i64).map(|()| bytes)
+}
+
+/// Converts `count` packed elements, and spoils `native`.
+pub(super) fn to_external(recipe: &Recipe, count: usize, native: &mut [u8], external: &mut [u8]) {
+    each_value(recipe, count, native, external, export);
+}
+
+pub(super) fn from_external(recipe: &Recipe, count: usize, native: &mut [u8], external: &mut [u8]) {
+    each_value(recipe, count, native, external, |scalar, native, external| {
+        import(scalar, external, native)
+    });
 }
 
 /// Visits each number of `count` packed elements, with its native and its external bytes.

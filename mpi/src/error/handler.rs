@@ -1,13 +1,13 @@
 //! Error handlers, and the choice of the one that hears of an error.
 
-use std::sync::{Mutex, OnceLock};
+use std::sync::OnceLock;
 
 use super::{Error, Result, Scope, code, fail};
 use crate::{
-    abi::{ErrhandlerHandle, FileHandle, Handle, constants::*},
+    abi::{ErrhandlerHandle, Handle, constants::*},
     argument::{Address, Callback, Out},
-    comm,
-    registry::{Counted, Registry, lock},
+    comm, file,
+    registry::{Counted, Registry},
     runtime, session, window,
 };
 
@@ -50,14 +50,12 @@ impl Drop for Function {
 /// The program's handlers. Each keeps one handle for life, counted by the program's copies and by objects that use it.
 static FUNCTIONS: Registry<ErrhandlerHandle, Counted<Function>> = Registry::new();
 
-/// The handler that the program has chosen for `MPI_FILE_NULL`.
-static FOR_FILES: Mutex<Option<Handler>> = Mutex::new(None);
-
 /// A counted reference to an error handler.
 pub(crate) struct Handler(ErrhandlerHandle);
 
 impl Handler {
     pub(crate) const FATAL: Self = Self(ERRORS_ARE_FATAL);
+    pub(crate) const RETURN: Self = Self(ERRORS_RETURN);
 
     pub(crate) fn new(handle: ErrhandlerHandle, target: Target) -> Result<Self> {
         if !is_built_in(handle) {
@@ -140,14 +138,20 @@ fn release(handle: ErrhandlerHandle) -> Result<()> {
 pub(crate) fn raise(function: &'static str, scope: Scope, error: Error) -> i32 {
     let code = if error.0.requested { error.0.class } else { error.code(function) };
     let last_words = || format!("{function}: {} ({})", error.0.cause, code::class_name(code));
-    dispatch(error.0.scope.unwrap_or(scope), code, last_words);
+    match &error.0.closed_file {
+        Some(handler) => handler.call(FILE_NULL, code, last_words),
+        None => dispatch(error.0.scope.unwrap_or(scope), code, last_words),
+    }
     if error.0.requested { SUCCESS } else { code }
 }
 
 fn dispatch(scope: Scope, code: i32, last_words: impl FnOnce() -> String) {
     let comm = match scope {
         Scope::Caller => return,
-        Scope::File => return file_handler().call(FILE_NULL, code, last_words),
+        Scope::File(handle) => match file::handler(handle) {
+            Ok(handler) => return handler.call(handle, code, last_words),
+            Err(_) => return dispatch(Scope::File(FILE_NULL), code, last_words),
+        },
         Scope::Session(handle) => match session::handler(handle) {
             Ok(handler) => return handler.call(handle, code, last_words),
             Err(_) => None,
@@ -175,20 +179,13 @@ fn dispatch(scope: Scope, code: i32, last_words: impl FnOnce() -> String) {
     handler.call(handle, code, last_words);
 }
 
-fn file_handler() -> Handler {
-    lock(&FOR_FILES).clone().unwrap_or(Handler(ERRORS_RETURN))
-}
-
-pub(super) fn is_chosen_for_files() -> bool {
-    lock(&FOR_FILES).is_some()
-}
-
 /// `MPI_Comm_call_errhandler` and its kin. [`raise`] calls the handler, where no guard stops its exceptions.
 pub(crate) fn call(scope: Scope, code: i32) -> Result<()> {
     match scope {
         Scope::Comm(handle) => drop(comm::handler(handle)?),
         Scope::Win(handle) => drop(window::handler(handle)?),
         Scope::Session(handle) => drop(session::handler(handle)?),
+        Scope::File(handle) => drop(file::handler(handle)?),
         _ => {}
     }
     let text = code::text(code).unwrap_or_default();
@@ -225,23 +222,4 @@ pub(crate) fn set_proxy(handle: ErrhandlerHandle, proxy: Callback) {
 pub(crate) fn free(handle: Out<ErrhandlerHandle>) -> Result<()> {
     release(handle.get())?;
     handle.give(ERRHANDLER_NULL)
-}
-
-/// No file can be opened, but `MPI_FILE_NULL` has a handler: the one that hears of the attempt.
-pub(crate) fn file_scope(file: FileHandle) -> Result<Scope> {
-    if file != FILE_NULL {
-        fail!(ERR_FILE, "the file {:#x} never existed", file.0);
-    }
-    Ok(Scope::File)
-}
-
-pub(crate) fn get_for_files(file: FileHandle, out: Out<ErrhandlerHandle>) -> Result<()> {
-    file_scope(file)?;
-    file_handler().give(out)
-}
-
-pub(crate) fn set_for_files(file: FileHandle, handler: ErrhandlerHandle) -> Result<()> {
-    file_scope(file)?;
-    let _old = lock(&FOR_FILES).replace(Handler::new(handler, Target::File)?);
-    Ok(())
 }

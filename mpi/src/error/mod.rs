@@ -8,7 +8,8 @@ use std::fmt;
 
 use weft_pml::{Context, ErrorKind};
 
-use crate::abi::{CommHandle, ErrhandlerHandle, SessionHandle, WinHandle, constants::*};
+use crate::abi::{CommHandle, ErrhandlerHandle, FileHandle, SessionHandle, WinHandle, constants::*};
+use handler::Handler;
 
 pub(crate) type Result<T> = std::result::Result<T, Error>;
 
@@ -21,7 +22,8 @@ pub(crate) enum Scope {
     Context(Context),
     Session(SessionHandle),
     Errhandler(ErrhandlerHandle),
-    File,
+    /// `MPI_FILE_NULL` for a call that has no file.
+    File(FileHandle),
     /// No object is concerned.
     Process,
     /// No handler: the code is only returned.
@@ -36,6 +38,8 @@ struct Details {
     class: i32,
     cause: String,
     scope: Option<Scope>,
+    /// The handler of a file whose handle is gone.
+    closed_file: Option<Handler>,
     /// The program asked for its handler to be called, so the call itself succeeds.
     requested: bool,
 }
@@ -57,7 +61,13 @@ pub(crate) fn out_of_line(make: impl FnOnce() -> Error) -> Error {
 impl Error {
     #[cold]
     pub(crate) fn new(class: i32, cause: impl fmt::Display) -> Self {
-        Self(Box::new(Details { class, cause: cause.to_string(), scope: None, requested: false }))
+        Self(Box::new(Details {
+            class,
+            cause: cause.to_string(),
+            scope: None,
+            closed_file: None,
+            requested: false,
+        }))
     }
 
     /// Sends the error to another handler than the one that the function's arguments name.
@@ -65,6 +75,16 @@ impl Error {
     pub(crate) fn within(mut self, scope: Scope) -> Self {
         self.0.scope = Some(scope);
         self
+    }
+
+    /// Sends the error to `handler`, which was that of a file that the call has closed.
+    pub(crate) fn of_closed(mut self, handler: Handler) -> Self {
+        self.0.closed_file = Some(handler);
+        self
+    }
+
+    pub(crate) fn class(&self) -> i32 {
+        self.0.class
     }
 
     /// What a program's callback returned, as a result.

@@ -19,9 +19,3 @@ pub(crate) fn raise(function: &'static str, scope: Scope) -> i32 {
     }
     handler::raise(function, scope, Error::new(ERR_UNSUPPORTED_OPERATION, CAUSE))
 }
-
-/// As [`raise`], for file I/O. Programs seldom check its codes, and the default handler for files would let one end
-/// well with nothing written. So until the program chooses a handler for files, that of `scope` hears.
-pub(crate) fn raise_for_file(function: &'static str, scope: Scope) -> i32 {
-    raise(function, if handler::is_chosen_for_files() { Scope::File } else { scope })
-}

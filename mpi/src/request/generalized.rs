@@ -107,7 +107,7 @@ fn find(handle: RequestHandle) -> Result<Ref<Generalized>> {
     let refusal = || Error::new(ERR_REQUEST, "the request is not a generalized request");
     special(handle.id()?)?.ok_or_else(refusal)?.try_map(|special| match special {
         Special::Generalized(request) => Ok(request),
-        Special::Partitioned(_) => Err(refusal()),
+        _ => Err(refusal()),
     })
 }
 

@@ -14,6 +14,7 @@ use crate::{
     abi::{Handle, RequestHandle, constants::*},
     argument::{ArrayMut, Out, length},
     error::{Error, Result, Scope, fail},
+    file,
     registry::{Ref, Registry},
     runtime,
     status::StatusSlot,
@@ -51,6 +52,7 @@ impl RequestHandle {
 pub(crate) enum Special {
     Generalized(Generalized),
     Partitioned(Arc<Partitioned>),
+    File(Arc<file::request::Outcome>),
 }
 
 static SPECIALS: Registry<RequestHandle, Special> = Registry::new();
@@ -111,15 +113,18 @@ fn conclude(status: Status, released: bool, out: StatusSlot) -> Result<()> {
 #[inline(never)]
 fn conclude_special(status: Status, released: bool, out: StatusSlot) -> Result<()> {
     let key = RequestHandle::from_bits(status.attachment as u32);
-    let Special::Generalized(request) = &*SPECIALS.get(key)? else { return report(status, out) };
-    let queried = request.query(out);
+    let queried = match &*SPECIALS.get(key)? {
+        Special::Generalized(request) => request.query(out),
+        Special::File(outcome) => report(status, out).and(outcome.check()),
+        Special::Partitioned(_) => return report(status, out),
+    };
     if released { queried.and(discard(key)) } else { queried }
 }
 
 fn discard(key: RequestHandle) -> Result<()> {
     match &*SPECIALS.remove(key)? {
         Special::Generalized(request) => request.free(),
-        Special::Partitioned(_) => Ok(()),
+        Special::Partitioned(_) | Special::File(_) => Ok(()),
     }
 }
 
@@ -200,7 +205,7 @@ pub(crate) fn start_all(count: i32, handles: ArrayMut<RequestHandle>) -> Result<
 pub(crate) fn cancel(handle: Out<RequestHandle>) -> Result<()> {
     let (weft, id) = (runtime::weft()?, handle.get().id()?);
     match special(id)?.as_deref() {
-        None => Ok(raw::cancel(weft, id)?),
+        None | Some(Special::File(_)) => Ok(raw::cancel(weft, id)?),
         Some(Special::Generalized(request)) => request.cancel(),
         Some(Special::Partitioned(_)) => {
             fail!(ERR_REQUEST, "a partitioned request cannot be cancelled")

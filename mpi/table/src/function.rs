@@ -68,7 +68,8 @@ impl Function {
     }
 
     pub(crate) fn is_file_io(&self) -> bool {
-        self.name.starts_with("MPI_File_") || self.name.starts_with("MPI_Register_datarep")
+        self.name.starts_with("MPI_File_") && !self.name.ends_with("_create_errhandler")
+            || self.name.starts_with("MPI_Register_datarep")
     }
 
     /// The parameters through which it returns new objects, and which MPICH makes null when it fails.

@@ -74,8 +74,7 @@ fn body(function: &Function) -> String {
             function.returns.is_none(),
             "{name} returns no error code, so it needs an implementation"
         );
-        let raise = if function.is_file_io() { "raise_for_file" } else { "raise" };
-        return format!("{nulls}unsupported::{raise}({name:?}, {scope})");
+        return format!("{nulls}unsupported::raise({name:?}, {scope})");
     };
     let expression = expand(implementation, &function.parameters);
     if function.returns.is_some() {
@@ -104,6 +103,9 @@ fn scope(function: &Function) -> String {
             .iter()
             .find(|p| p.base == kind && p.stars.is_empty() && p.brackets.is_empty())
     };
+    if function.is_file_io() {
+        return format!("Scope::File({})", by_value("File").map_or("FILE_NULL", |file| file.name));
+    }
     ["Comm", "Win", "Session", "Errhandler"]
         .into_iter()
         .filter(|&kind| kind != "Errhandler" || !function.name.ends_with("_errhandler"))

@@ -5,6 +5,7 @@
 
 mod bounds;
 mod construct;
+mod locate;
 mod plan;
 mod runs;
 mod strided;
@@ -15,6 +16,7 @@ mod walk;
 use std::{ops::Range, sync::Arc};
 
 pub use construct::Order;
+pub use locate::Strided;
 pub(crate) use runs::Runs;
 
 use crate::{Error, ErrorKind, Result};

@@ -3,6 +3,7 @@
 mod abi;
 mod bindings;
 mod build_systems;
+mod files;
 mod intel_benchmarks;
 mod last_words;
 mod profilers;

@@ -49,7 +49,6 @@ fn bad_input_reaches_the_error_handler_and_the_default_one_ends_the_job() {
         let program = compile("tests/mpi/errors.c", abi);
         for outcome in job.launch_program(&program, [""; 0]) {
             outcome.assert_success().assert_says("2 ranks on Weft");
-            outcome.assert_says("MPI_File_open: Weft does not support this function");
         }
         for outcome in job.launch_program(&program, ["fatal"]) {
             outcome
@@ -103,21 +102,14 @@ fn mpich_s_abi_has_mpich_s_habits() {
 }
 
 #[test]
-fn each_missing_function_is_logged_and_a_file_call_is_fatal_unless_a_handler_was_chosen() {
-    let job = Job::new(1).once();
+fn each_missing_function_is_logged_once() {
     for abi in ABIS {
         let program = compile("tests/mpi/unsupported.c", abi);
-        for outcome in job.launch_program(&program, ["none"]) {
-            outcome.assert_failure().assert_says("rank 0: MPI_File_open: Weft does not support");
-        }
-        for handler in ["file", "communicator"] {
-            for outcome in job.launch_program(&program, [handler]) {
-                for name in ["T_init_thread", "File_open", "File_write", "File_close", "Win_fence"]
-                {
-                    let line = format!("MPI_{name}: Weft does not support this function");
-                    let times = outcome.assert_success().stderr.matches(&line).count();
-                    assert_eq!(times, 1, "{name}\n{outcome}");
-                }
+        for outcome in Job::new(1).once().launch_program(&program, [""; 0]) {
+            for name in ["T_init_thread", "Open_port"] {
+                let line = format!("MPI_{name}: Weft does not support this function");
+                let times = outcome.assert_success().stderr.matches(&line).count();
+                assert_eq!(times, 1, "{name}\n{outcome}");
             }
         }
     }
