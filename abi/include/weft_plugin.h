@@ -605,6 +605,8 @@ typedef struct WeftWrapped {
 typedef struct WeftHostV1_1 {
   // The configuration asks for this transport by name.
   bool is_named;
+  // The launcher says that every rank is on this host. `loopback_only` implies it.
+  bool is_on_one_host;
   // Fills `introduction` if `peer` is a peer: another rank of the job or, with a number from
   // the job's `size` up, a process that came later. Not for use during `open`.
   bool (*introduce)(void *context, uint32_t peer, struct WeftIntroduction *introduction);

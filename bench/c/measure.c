@@ -97,10 +97,11 @@ void consume(const void *buffer, size_t size) {
 
 void run_rows(const struct kind *kinds, int argc, char **argv) {
     if (argc < 2 || (sample_seconds = atof(argv[1])) <= 0)
-        fail("the arguments are SECONDS [KIND:SIZE[:touched]]...");
+        fail("the arguments are SECONDS [KIND:SIZE[:VARIANT]]...");
     for (int i = 2; i < argc; i++) {
         char name[32];
-        struct row row = {.touched = strstr(argv[i], ":touched") != NULL};
+        struct row row = {.touched = strstr(argv[i], ":touched") != NULL,
+                          .allocated = strstr(argv[i], ":allocated") != NULL};
         if (sscanf(argv[i], "%31[^:]:%zu", name, &row.size) != 2 || row.size % 8 != 0)
             fail("a row is KIND:SIZE, where SIZE is a multiple of 8");
         const struct kind *kind = kinds;

@@ -7,10 +7,11 @@
 #include <stddef.h>
 #include <stdint.h>
 
-/* One argument of the program: KIND:SIZE, or KIND:SIZE:touched. */
+/* One argument of the program: KIND:SIZE, and perhaps :touched or :allocated. */
 struct row {
     size_t size;
-    bool touched; /* every word is written before a send and read after a receive */
+    bool touched;   /* every word is written before a send and read after a receive */
+    bool allocated; /* a window's memory is the library's */
 };
 
 /* A kind of row. Every rank calls it, and rank 0's result is the row's figure. */

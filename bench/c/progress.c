@@ -10,7 +10,7 @@ static const double BURST_SECONDS = 0.01, OVERLAP_SECONDS = 0.25;
  * signal would not do: it can queue behind the operation's own data. */
 static const double HEAD_START_SECONDS = 0.001;
 
-static void compute(double seconds) {
+void compute(double seconds) {
     for (double end = now() + seconds; now() < end;) {}
 }
 

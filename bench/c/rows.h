@@ -18,6 +18,9 @@ char *allocate(size_t size);
 /* An empty message from one rank of a pair to the other. Both call it. */
 void signal_from(int sender);
 
+/* Spins outside MPI. */
+void compute(double seconds);
+
 /* pair.c: microseconds, millions a second, and gigabytes a second twice. */
 double latency(const struct row *), rate(const struct row *), bandwidth(const struct row *),
     strided(const struct row *);
@@ -29,6 +32,11 @@ double posted(const struct row *), any_source(const struct row *), any_tag(const
 /* collective.c: microseconds. */
 double barrier(const struct row *), broadcast(const struct row *), allreduce(const struct row *),
     alltoall(const struct row *);
+
+/* window.c: microseconds three times, milliseconds, and per cent of a core. */
+double put_latency(const struct row *), get_latency(const struct row *),
+    fetch_latency(const struct row *), fetch_while_computing(const struct row *),
+    loss_window(const struct row *);
 
 /* file.c: gigabytes a second. */
 double interleaved_write(const struct row *), contiguous_write(const struct row *);

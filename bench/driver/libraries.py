@@ -18,6 +18,7 @@ MPI_SOURCES = (
     "pair.c",
     "depth.c",
     "collective.c",
+    "window.c",
     "file.c",
     "resources.c",
     "progress.c",
@@ -107,6 +108,7 @@ def open_mpi(prefix: Path) -> Iterator[Library]:
         def launcher(shape: Shape) -> list[str]:
             binding = "core" if shape.ranks <= shape.cores else "none"
             options = ["-n", str(shape.ranks), "--oversubscribe", "--bind-to", binding]
+            options += [] if shape.shares_windows else ["--mca", "osc", "^sm"]
             return [str(prefix / "bin/mpiexec"), *options]
 
         environment = {f"OMPI_MCA_{key}": value for key, value in parameters.items()} | {
@@ -168,7 +170,8 @@ def weft(
 ) -> Iterator[Library]:
     def library(path: str, plugin: str, options: list[str], ucx: Path | None = None) -> Library:
         def launcher(shape: Shape) -> list[str]:
-            own = [word for setting in settings for word in ("--set", setting)]
+            unshared = [] if shape.shares_windows else ["pml.share_windows=false"]
+            own = [word for setting in unshared + settings for word in ("--set", setting)]
             return [str(build / "weft"), "run", "-n", str(shape.ranks), *options, *own]
 
         must_map = (build / "libweft_mpi.so", build / plugin, *([ucx] if ucx else []))

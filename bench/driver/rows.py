@@ -29,6 +29,7 @@ class Shape:
     apart: str = ""  # keeps rows that would disturb each other in separate launches
     patience: float = 4  # seconds without a result before the job is cut off
     peers: bool = True
+    shares_windows: bool = True  # if not, an allocated window is reached by the path too
 
 
 @dataclass(frozen=True)
@@ -168,6 +169,23 @@ def collectives() -> Iterator[Row]:
                 yield Row(name, shape, kind, size, "µs", target=at_most(1))
 
 
+def windows() -> Iterator[Row]:
+    for path in ("shm", "tcp"):
+        for memory in ("created", "allocated"):
+            shape = Shape(path, apart=memory, patience=10, shares_windows=path == "shm")
+            variants = (memory,) if memory == "allocated" else ()
+            for name, kind, size, unit, target in (
+                ("put/8", "put", 8, "µs", at_most(0.9)),
+                ("get/8", "get", 8, "µs", at_most(0.9)),
+                ("fetch-and-op/8", "fetch-and-op", 8, "µs", at_most(0.9)),
+                ("put/1M", "put", MIB, "µs", at_most(1.05)),
+                ("computing", "fetch-computing", 8, "ms", under(1)),
+                ("loss", "loss-window", 8, "%", under(1)),
+            ):
+                name = f"windows/{path}/{memory}/{name}"
+                yield Row(name, shape, kind, size, unit, variants, target)
+
+
 def files() -> Iterator[Row]:
     for path in ("shm", "tcp"):
         shape = Shape(path, apart="files", patience=30)
@@ -235,6 +253,7 @@ SETS = {
         sweep,
         imb,
         collectives,
+        windows,
         files,
         flood,
         endurance,

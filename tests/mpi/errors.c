@@ -123,9 +123,9 @@ static void truncation_reaches_the_handler_of_the_request_s_communicator(void) {
 
 static void an_unsupported_function_names_itself(void) {
     MPI_Comm parent;
-    MPI_Win window;
-    int code = MPI_Win_create_dynamic(MPI_INFO_NULL, WORLD, &window);
-    CHECK(class_of(code) == MPI_ERR_UNSUPPORTED_OPERATION && says(code, "MPI_Win_create_dynamic"));
+    char port[MPI_MAX_PORT_NAME];
+    int code = MPI_Open_port(MPI_INFO_NULL, port);
+    CHECK(class_of(code) == MPI_ERR_UNSUPPORTED_OPERATION && says(code, "MPI_Open_port"));
     CHECK(MPI_Comm_get_parent(&parent) == MPI_SUCCESS && parent == MPI_COMM_NULL);
 }
 

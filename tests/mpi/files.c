@@ -34,7 +34,10 @@ static void opening_follows_the_mode(void) {
 
     OK(MPI_File_open(WORLD, "ufs:" NAME, NEW, MPI_INFO_NULL, &file));
     OK(MPI_File_get_amode(file, &mode));
-    CHECK(mode == NEW && access(NAME, F_OK) == 0 && MPI_File_f2c(MPI_File_c2f(file)) == file);
+    CHECK(mode == NEW && access(NAME, F_OK) == 0);
+#ifndef MPI_ABI_VERSION
+    CHECK(MPI_File_f2c(MPI_File_c2f(file)) == file);
+#endif
     REFUSED(MPI_ERR_FILE_EXISTS, MPI_File_open(WORLD, NAME, NEW, MPI_INFO_NULL, &other));
     OK(MPI_File_set_size(file, 10));
     other = open_as(MPI_MODE_WRONLY | MPI_MODE_APPEND);

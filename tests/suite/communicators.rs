@@ -121,7 +121,7 @@ fn ranks_may_order_a_blocking_collective_differently_against_a_non_blocking_one(
     });
 }
 
-fn resident_bytes() -> usize {
+pub(crate) fn resident_bytes() -> usize {
     let sizes = std::fs::read_to_string("/proc/self/statm").unwrap();
     let pages: usize = sizes.split(' ').nth(1).unwrap().parse().unwrap();
     pages * rustix::param::page_size()

@@ -10,7 +10,7 @@ use weft_tests::{Flag, Job, traffic::*};
 /// The launcher's word, or the transport's if that comes first.
 const CAUSES: [&str; 3] = ["signal 9", "its process has ended", "its last rail is gone"];
 
-fn die() -> ! {
+pub(crate) fn die() -> ! {
     kill_process(getpid(), Signal::KILL).unwrap();
     unreachable!()
 }

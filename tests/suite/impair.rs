@@ -6,7 +6,7 @@ use weft_tests::{Job, artifact, run_command, weft_command};
 
 const PLUGIN: &str = "libweft_optional_impair.so";
 
-fn over(transport: &str) -> Job {
+pub(crate) fn over(transport: &str) -> Job {
     let job = Job::new(2).only(&[transport]).set("transports=impair");
     job.set(&format!("transport.impair.over={transport}"))
 }

@@ -48,3 +48,4 @@ mod vendor;
 mod verbs;
 mod verbs_cache;
 mod verbs_faults;
+mod windows;

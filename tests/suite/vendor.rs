@@ -20,17 +20,31 @@ fn compile_plugin(source: &str, plugin: &Path, headers: &str, define: &str) {
     compile_c(source, plugin, ["-shared", "-fPIC", &headers, define]);
 }
 
-/// A job over `tests/plugins/extras.c`, and the folder that holds the plugin. It runs beside tcp
-/// alone, since the other set-ups would change nothing.
-pub(crate) fn over_extras(ranks: u32) -> (Job, Option<tempfile::TempDir>) {
+/// A job over a plugin of `tests/plugins`, and the folder that holds it. It runs beside tcp alone,
+/// since the other set-ups would change nothing.
+fn over_plugin(name: &str, headers: &str, ranks: u32) -> (Job, Option<tempfile::TempDir>) {
     let job = Job::new(ranks).only(&["tcp"]);
     if Job::is_rank() || !Setup::selected().iter().any(|setup| setup.name == "tcp") {
         return (job, None);
     }
     let folder = scratch_dir();
-    let plugin = folder.path().join("libweft_plugin_extras.so");
-    compile_plugin("tests/plugins/extras.c", &plugin, "abi/frozen/1.0", "-DMEMORY=MAP_PRIVATE");
-    (job.set("transports=extras").set(&format!("plugin_path=[{:?}]", folder.path())), Some(folder))
+    let plugin = folder.path().join(format!("libweft_plugin_{name}.so"));
+    let source = format!("tests/plugins/{name}.c");
+    compile_plugin(&source, &plugin, headers, "-DMEMORY=MAP_PRIVATE");
+    let job = job.set(&format!("transports={name}"));
+    (job.set(&format!("plugin_path=[{:?}]", folder.path())), Some(folder))
+}
+
+pub(crate) fn over_extras(ranks: u32) -> (Job, Option<tempfile::TempDir>) {
+    over_plugin("extras", "abi/frozen/1.0", ranks)
+}
+
+#[test]
+fn the_next_transport_is_used_if_any_plugin_leaves_a_first_connection_unanswered() {
+    let (job, _plugin) = over_plugin("mute", "abi/include", 2);
+    for outcome in job.set("transports=mute,tcp").run(|weft| weft.world().barrier().unwrap()) {
+        outcome.assert_says("does not answer on mute").assert_says("using tcp");
+    }
 }
 
 #[test]

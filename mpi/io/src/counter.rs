@@ -1,24 +1,37 @@
 //! A number that any rank of a communicator can add to.
 
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use weft_pml::Comm;
+use weft_pml::{Comm, Lock, Rank, Window};
 
 use crate::{Result, error::fail};
 
-pub(crate) struct Counter(Option<AtomicU64>);
+const HOME: Rank = Rank(0);
+
+/// A process may hold one lock on a part of a window, so its threads take turns.
+pub(crate) struct Counter(Mutex<Option<Window<u64>>>);
 
 impl Counter {
+    /// Collective.
     pub(crate) fn new(comm: &Comm) -> Result<Self> {
-        Ok(Self((comm.size() == 1).then(AtomicU64::default)))
+        Ok(Self(Mutex::new(Some(Window::allocate(comm, usize::from(comm.rank() == HOME))?))))
+    }
+
+    fn window(&self) -> MutexGuard<'_, Option<Window<u64>>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     pub(crate) fn fetch_add(&self, amount: u64) -> Result<u64> {
-        let Some(value) = &self.0 else { fail!(Unsupported, "a shared pointer needs a window") };
-        Ok(value.fetch_add(amount, Relaxed))
+        let window = self.window();
+        let Some(window) = &*window else { fail!(Unsupported, "the file has been closed") };
+        let epoch = window.lock(HOME, Lock::Shared)?;
+        let before = epoch.fetch_add(0, amount)?;
+        epoch.unlock()?;
+        Ok(before)
     }
 
+    /// Collective.
     pub(crate) fn free(&self) -> Result<()> {
-        Ok(())
+        Ok(self.window().take().map_or(Ok(()), Window::free)?)
     }
 }

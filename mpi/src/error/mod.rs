@@ -8,7 +8,9 @@ use std::fmt;
 
 use weft_pml::{Context, ErrorKind};
 
-use crate::abi::{CommHandle, ErrhandlerHandle, FileHandle, SessionHandle, WinHandle, constants::*};
+use crate::abi::{
+    CommHandle, ErrhandlerHandle, FileHandle, SessionHandle, WinHandle, constants::*,
+};
 use handler::Handler;
 
 pub(crate) type Result<T> = std::result::Result<T, Error>;

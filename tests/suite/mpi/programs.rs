@@ -27,6 +27,12 @@ fn collectives_go_on_while_the_program_computes() {
 }
 
 #[test]
+fn every_flavor_of_window_follows_the_standard() {
+    let by_messages = Job::new(2).set("pml.share_windows=false");
+    passes("windows.c", &[(1, Job::new(1).once()), (2, by_messages), (3, Job::new(3))]);
+}
+
+#[test]
 fn requests_complete_cancel_and_restart() {
     // A transport that matches natively cannot take a send back.
     passes("requests.c", &[(2, Job::new(2).matched_by_pml())]);
