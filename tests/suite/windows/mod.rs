@@ -202,6 +202,8 @@ fn assert_blames<T: Debug>(result: Result<T>, rank: u32) {
 /// Two of three ranks must come through `body`.
 #[track_caller]
 fn survive(job: Job, body: impl FnOnce(&Weft, Window<u64>)) {
+    // libfabric's shm provider can hang if a rank dies while it holds one of the provider's locks.
+    let job = job.except(&["ofi-shm", "ofi-shm-native"]);
     let outcomes: Vec<Outcome> = job.keep_going().run_failing(|weft| {
         body(weft, window(weft, 200_000));
         assert!(weft.finalize().is_err());
