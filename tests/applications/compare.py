@@ -132,6 +132,7 @@ def compare(program: Program, build: Path, runs: Path) -> str:
         for transport in TRANSPORTS:
             directory = runs / f"weft-{transport}-{ranks}"
             weft = [str(build / "weft"), "run", "-n", ranks, "--transports", transport]
+            weft += ["--set", f"pml.share_windows={str(transport == 'shm').lower()}"]
             # The loader's trace shows that the job did run on Weft.
             tracing = ["env", "LD_DEBUG=libs", "LD_DEBUG_OUTPUT=loader"]
             found = run(program, [*weft, *tracing], directory)

@@ -37,6 +37,13 @@ pub(crate) fn live_counter(weft: &Weft, name: &str) -> u64 {
     values.filter(|(key, _)| key == name).map(|(_, value)| value).sum()
 }
 
+/// The setting that leaves verbs one device.
+pub(crate) fn one_card() -> String {
+    let mut cards = std::fs::read_dir("/sys/class/infiniband").into_iter().flatten().flatten();
+    let card = cards.next().map(|card| card.file_name()).unwrap_or_default();
+    format!("transport.verbs.devices={}", card.display())
+}
+
 /// Sends a checked message from rank 0 to rank 1.
 pub(crate) fn pass(world: &Comm, seed: u64, len: usize) {
     if world.rank() == Rank(0) {

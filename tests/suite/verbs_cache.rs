@@ -1,6 +1,6 @@
 //! verbs' cache of registrations, for a user with no privilege.
 
-use crate::verbs::live_counter;
+use crate::verbs::{live_counter, one_card};
 use rustix::mm::{self, Advice, MapFlags, MremapFlags, ProtFlags};
 use std::{cell::Cell, ffi::c_void, fs::File, io::Read, ptr::null_mut, slice};
 use weft_pml::{Rank, Tag, Weft};
@@ -12,9 +12,7 @@ const NOBODY: u32 = 65534;
 fn as_an_ordinary_user(body: impl FnOnce(&Weft)) {
     let job = Job::new(2).only(&["verbs"]).set("transport.verbs.zero_copy_min=32KiB");
     // Each card has a cache of its own.
-    let mut cards = std::fs::read_dir("/sys/class/infiniband").into_iter().flatten().flatten();
-    let card = cards.next().map(|card| card.file_name()).unwrap_or_default();
-    for outcome in job.set(&format!("transport.verbs.devices={}", card.display())).launch(|| {
+    for outcome in job.set(&one_card()).launch(|| {
         // SAFETY: they change only this process's ids. They fail for one that is not root.
         unsafe {
             libc::setgid(NOBODY);

@@ -6,7 +6,12 @@ use std::{fmt::Debug, thread, time::Duration};
 use weft_pml::{Accumulation, ErrorKind, Lock, Rank, Result, Sum, Weft, Window};
 use weft_tests::{Flag, Job, Outcome, scaled};
 
-use crate::{communicators::resident_bytes, dead_peers::die, impair, verbs::live_counter};
+use crate::{
+    communicators::resident_bytes,
+    dead_peers::die,
+    impair,
+    verbs::{live_counter, one_card},
+};
 
 const HOME: Rank = Rank(0);
 const BY_MESSAGES: &str = "pml.share_windows=false";
@@ -117,10 +122,11 @@ fn a_target_need_not_call_weft() {
 
 #[test]
 fn a_long_put_or_get_is_the_transports_own() {
-    for (setup, counters) in
-        [("shm", ["bytes_copied_by_kernel"; 2]), ("verbs", ["rdma_writes", "rdma_reads"])]
-    {
-        Job::new(2).only(&[setup]).set(BY_MESSAGES).unattended().run(|weft| {
+    for (job, counters) in [
+        (Job::new(2).only(&["shm"]), ["bytes_copied_by_kernel"; 2]),
+        (Job::new(2).only(&["verbs"]).set(&one_card()), ["rdma_writes", "rdma_reads"]),
+    ] {
+        job.set(BY_MESSAGES).unattended().run(|weft| {
             let values: Vec<_> = (0..100_000).collect();
             let (window, mut back) = (window(weft, values.len()), vec![0; values.len()]);
             let epoch = window.lock(HOME, Lock::Shared).unwrap();
