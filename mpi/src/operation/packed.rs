@@ -1,7 +1,9 @@
 //! The predefined operations as a window's target applies them: on packed elements, and by a number that is the
 //! same in every ABI.
 
-use weft_pml::raw::Combiner;
+use std::sync::LazyLock;
+
+use weft_pml::raw::{Combiner, Operation};
 
 use super::predefined::operation;
 use crate::{
@@ -17,6 +19,28 @@ const CLASSES: [Class; 8] = {
 /// The longest pair, with its padding.
 const LONGEST_PAIR: usize = 32;
 
+struct Known {
+    operation: Operation,
+    kind: Kind,
+    combiner: Combiner,
+}
+
+/// By number. An accumulate of one element would otherwise spend most of its time on decoding it.
+static KNOWN: LazyLock<Vec<Option<Known>>> = LazyLock::new(|| {
+    let know = |number| {
+        let (op, kind) = decode(number)?;
+        let apply = if matches!(kind, Kind::Single(_)) { apply_to_singles } else { apply_to_pairs };
+        let combiner = Combiner { apply, element: kind.size() };
+        Some(Known { operation: operation(op, kind)?, kind, combiner })
+    };
+    (0..3 << 10).map(know).collect()
+});
+
+#[inline(always)]
+fn known(number: u16) -> Option<&'static Known> {
+    KNOWN.get(usize::from(number))?.as_ref()
+}
+
 /// Four bits for the operation, three each for the value's class and size, and two for a pair's index.
 #[inline(always)]
 pub(crate) fn number(op: OpHandle, kind: Kind) -> Option<u16> {
@@ -28,12 +52,10 @@ pub(crate) fn number(op: OpHandle, kind: Kind) -> Option<u16> {
         OPS.iter().position(|&known| known == op)?,
         CLASSES.iter().position(|&known| known == value.class)?,
     );
-    operation(op, kind).map(|_| {
-        (place | class << 4 | (value.size.trailing_zeros() as usize) << 7 | index << 10) as u16
-    })
+    let size = value.size.trailing_zeros() as usize;
+    Some((place | class << 4 | size << 7 | index << 10) as u16).filter(|&it| known(it).is_some())
 }
 
-#[inline(always)]
 fn decode(number: u16) -> Option<(OpHandle, Kind)> {
     let field = |shift: u16, bits: u16| usize::from(number >> shift & ((1 << bits) - 1));
     let scalar = |class, size| Scalar { class, size, external_size: size };
@@ -47,24 +69,25 @@ fn decode(number: u16) -> Option<(OpHandle, Kind)> {
 }
 
 pub(crate) fn combiner(number: u16) -> Option<Combiner> {
-    decode(number).map(|(_, kind)| Combiner { apply, element: kind.size() })
+    known(number).map(|known| known.combiner)
 }
 
 /// # Safety
 /// Both hold `len` bytes of whole elements of the kind that `number` names.
-unsafe fn apply(number: u16, left: *const u8, right: *mut u8, len: usize) {
-    let Some((kind, Some(operation))) =
-        decode(number).map(|(op, kind)| (kind, operation(op, kind)))
-    else {
+unsafe fn apply_to_singles(number: u16, left: *const u8, right: *mut u8, len: usize) {
+    if let Some(Known { operation, combiner, .. }) = known(number) {
+        // SAFETY: the caller's.
+        unsafe { operation.apply(left, right, len >> combiner.element.trailing_zeros()) }
+    }
+}
+
+/// # Safety
+/// As above.
+unsafe fn apply_to_pairs(number: u16, left: *const u8, right: *mut u8, len: usize) {
+    let Some(Known { operation, kind: kind @ Kind::Pair(value, index), .. }) = known(number) else {
         return;
     };
-    let (size, index_len) = match kind {
-        Kind::Single(value) => {
-            // SAFETY: the caller's.
-            return unsafe { operation.apply(left, right, len >> value.size.trailing_zeros()) };
-        }
-        Kind::Pair(value, index) => (usize::from(value.size), usize::from(index.size)),
-    };
+    let (size, index_len) = (usize::from(value.size), usize::from(index.size));
     let fields = [(0, 0, size), (size, size.next_multiple_of(index_len), index_len)];
     for start in (0..len).step_by(kind.size()).filter(|_| size + index_len <= LONGEST_PAIR) {
         let (mut theirs, mut ours) = ([0u8; LONGEST_PAIR], [0u8; LONGEST_PAIR]);

@@ -21,7 +21,7 @@ pub(crate) use direct::is_transfer;
 pub(crate) use link::{Stage, Turn, dead_holder};
 pub(crate) use message::{MOST_RUNS, PIECE, Record};
 pub(crate) use origin::{Access, Payload};
-pub(crate) use update::Action;
+pub(crate) use update::{Action, Kernel};
 
 use crate::{
     Context, Error, ErrorKind, Result,

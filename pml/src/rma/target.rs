@@ -387,7 +387,7 @@ unsafe fn apply(
         if fetches {
             answer.extend_from_slice(std::slice::from_raw_parts(bytes, len));
         }
-        action.apply(combiners, data.as_ptr(), bytes, len)?;
+        action.kernel(combiners).filter(|it| it.takes(len))?.apply(data.as_ptr(), bytes, len);
         if action != Action::KEEP && bytes == packed.as_mut_ptr() {
             scatter(packed);
         }

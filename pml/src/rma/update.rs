@@ -47,28 +47,48 @@ impl Action {
         }
     }
 
-    /// Applies it to the `len` bytes at `target`, unless the window has no such combiner for them.
-    ///
-    /// # Safety
-    /// Those bytes must be writable, and `data` must hold what the action takes for them.
+    /// There is none if the window lacks its combiner.
     #[inline(always)]
-    pub(crate) unsafe fn apply(
-        self,
-        combiners: Combiners,
-        data: *const u8,
-        target: *mut u8,
-        len: usize,
-    ) -> Option<()> {
-        // SAFETY: the caller's, and a combiner gets whole elements.
+    pub(crate) fn kernel(self, combiners: Combiners) -> Option<Kernel> {
+        Some(match self {
+            Self::Update(Update::Keep) => Kernel::Keep,
+            Self::Update(Update::Replace) => Kernel::Replace,
+            Self::Update(Update::Combine(number)) => Kernel::Combine(number, combiners(number)?),
+            Self::CompareAndSwap => Kernel::CompareAndSwap,
+        })
+    }
+}
+
+/// An action, with its combiner looked up.
+#[derive(Clone, Copy)]
+pub(crate) enum Kernel {
+    Keep,
+    Replace,
+    Combine(u16, Combiner),
+    CompareAndSwap,
+}
+
+impl Kernel {
+    /// Whether `len` bytes are whole elements.
+    #[inline(always)]
+    pub(crate) fn takes(self, len: usize) -> bool {
+        match self {
+            Self::Combine(_, it) => len == it.element || len.is_multiple_of(it.element),
+            _ => true,
+        }
+    }
+
+    /// # Safety
+    /// It must take the `len` bytes at `target`, which must be writable, and `data` must hold what
+    /// its action takes for them.
+    #[inline(always)]
+    pub(crate) unsafe fn apply(self, data: *const u8, target: *mut u8, len: usize) {
+        // SAFETY: the caller's.
         unsafe {
             match self {
-                Self::Update(Update::Keep) => {}
-                Self::Update(Update::Replace) => buffer::copy(data, target, len),
-                Self::Update(Update::Combine(number)) => {
-                    let combiner = combiners(number)
-                        .filter(|it| len == it.element || len.is_multiple_of(it.element))?;
-                    (combiner.apply)(number, data, target, len);
-                }
+                Self::Keep => {}
+                Self::Replace => buffer::copy(data, target, len),
+                Self::Combine(number, combiner) => (combiner.apply)(number, data, target, len),
                 Self::CompareAndSwap => {
                     if (0..len).all(|at| *data.add(at) == *target.add(at)) {
                         buffer::copy(data.add(len), target, len);
@@ -76,6 +96,5 @@ impl Action {
                 }
             }
         }
-        Some(())
     }
 }

@@ -5,7 +5,7 @@ use crate::{
     Error, ErrorKind, Rank, Result,
     buffer::{self, Buffer},
     datatype::Runs,
-    rma::{Action, MOST_RUNS, PIECE, Payload, Record, Stage, Update},
+    rma::{Action, Kernel, MOST_RUNS, PIECE, Payload, Record, Stage, Update},
 };
 use std::{mem::MaybeUninit, ops::Range};
 
@@ -198,20 +198,12 @@ impl Window {
         if len == 0 {
             return Ok(());
         }
-        let combined = if let Action::Update(Update::Combine(number)) = action {
-            (self.combiners)(number).map(|it| it.element)
-        } else {
-            Some(element)
+        let is_whole = (1..=LONGEST_ELEMENT).contains(&element)
+            && (len == element || len.is_multiple_of(element));
+        let Some(kernel) = action.kernel(self.combiners).filter(|it| is_whole && it.takes(element))
+        else {
+            return Err(not_elements(len));
         };
-        if combined != Some(element)
-            || !(1..=LONGEST_ELEMENT).contains(&element)
-            || (len != element && !len.is_multiple_of(element))
-        {
-            return Err(Error::new(
-                ErrorKind::Datatype,
-                format_args!("{len} bytes are not whole elements that the operation takes"),
-            ));
-        }
         let access = Access { target: place.target, action, origin, result, bytes, len, element };
         // SAFETY: the caller lends the buffers, and the bytes lie in the part.
         unsafe {
@@ -222,7 +214,8 @@ impl Window {
                 && bytes.datatype.is_none()
                 && result.is_none_or(|it| it.datatype.is_none());
             if !is_plain || len > LONGEST_ELEMENT {
-                return self.accumulate_in_pieces(&Access { bytes: mapped(base, bytes), ..access });
+                let access = Access { bytes: mapped(base, bytes), ..access };
+                return self.accumulate_in_pieces(&access, kernel);
             }
             // The result may be the origin's buffer too.
             let (target, mut old) =
@@ -233,19 +226,19 @@ impl Window {
                 #[inline(always)]
                 || {
                     buffer::copy(target, old.as_mut_ptr().cast(), len);
-                    action.apply(self.combiners, origin.data, target, len)
+                    kernel.apply(origin.data, target, len)
                 },
             )?;
-            result
-                .into_iter()
-                .for_each(|result| buffer::copy(old.as_ptr().cast(), result.data, len));
+            if let Some(result) = result {
+                buffer::copy(old.as_ptr().cast(), result.data, len);
+            }
         }
         Ok(())
     }
 
     /// Others get their turn between the pieces.
     #[inline(never)]
-    unsafe fn accumulate_in_pieces(&self, access: &Access<'_>) -> Result<()> {
+    unsafe fn accumulate_in_pieces(&self, access: &Access<'_>, kernel: Kernel) -> Result<()> {
         let Access { target, action, origin, result, bytes, len, element } = *access;
         let (control, mut room) = (
             self.control.as_ref().expect("the parts are mapped"),
@@ -269,7 +262,7 @@ impl Window {
                     result.into_iter().for_each(|result| {
                         result.write(start, std::slice::from_raw_parts(piece, len))
                     });
-                    action.apply(self.combiners, data, piece, len);
+                    kernel.apply(data, piece, len);
                     if piece == old && action != Action::KEEP {
                         bytes.write(start, std::slice::from_raw_parts(piece, len));
                     }
@@ -394,4 +387,10 @@ fn outside(span: Range<isize>, target: Rank, len: usize) -> Error {
             "the access covers the bytes {span:?} of rank {target}'s part of the window, which has {len}"
         ),
     )
+}
+
+#[cold]
+fn not_elements(len: usize) -> Error {
+    let cause = format_args!("{len} bytes are not whole elements that the operation takes");
+    Error::new(ErrorKind::Datatype, cause)
 }
