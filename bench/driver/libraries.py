@@ -59,6 +59,9 @@ class Library:
             return plain and (has_latency or row.kind == "bandwidth")
         if self.role is Role.PEER and not shape.peers:
             return False
+        # Whatever its transport, Open MPI reaches an allocated window by shared memory.
+        if self.name == "ompi" and "allocated" in row.variants and not shape.shares_windows:
+            return False
         return self.runs_imb or shape.program is not Program.IMB
 
     def argument(self, row: Row) -> str:
@@ -108,7 +111,6 @@ def open_mpi(prefix: Path) -> Iterator[Library]:
         def launcher(shape: Shape) -> list[str]:
             binding = "core" if shape.ranks <= shape.cores else "none"
             options = ["-n", str(shape.ranks), "--oversubscribe", "--bind-to", binding]
-            options += [] if shape.shares_windows else ["--mca", "osc", "^sm"]
             return [str(prefix / "bin/mpiexec"), *options]
 
         environment = {f"OMPI_MCA_{key}": value for key, value in parameters.items()} | {
