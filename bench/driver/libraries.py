@@ -100,7 +100,8 @@ def ucx_of(prefix: Path) -> Path | None:
 
 def on_libfabric(library: Library, libfabric: Path) -> Library:
     """Puts a library of an ofi path on this libfabric, whichever one it came with."""
-    provider = library.path.removeprefix("ofi-")
+    named = library.environment.get("OMPI_MCA_opal_common_ofi_provider_include")
+    provider = named or library.path.removeprefix("ofi-")
     chosen = {"LD_PRELOAD": str(libfabric), "FI_PROVIDER": provider, "FI_TCP_IFACE": "lo"}
     environment = library.environment | chosen
     return replace(library, must_map=(*library.must_map, libfabric), environment=environment)
@@ -128,9 +129,9 @@ def open_mpi(prefix: Path) -> Iterator[Library]:
     if ucx := ucx_of(prefix):
         over_ucx = {"pml": "ucx", "pml_ucx_tls": "any", "pml_ucx_devices": "any"}
         yield from (library("ompi-ucx", path, over_ucx, ucx) for path in ("shm", "ucx"))
-    for provider in PROVIDERS:
-        over_ofi = {"pml": "cm", "mtl": "ofi", "opal_common_ofi_provider_include": provider}
-        yield library("ompi", f"ofi-{provider}", over_ofi)
+    # It refuses a provider that reaches no other host, as shm, and cannot listen on bare tcp.
+    over_ofi = {"pml": "cm", "mtl": "ofi", "opal_common_ofi_provider_include": "tcp;ofi_rxm"}
+    yield library("ompi", "ofi-tcp", over_ofi | {"btl": "self"})
 
 
 def under_hydra(name: str, path: str, prefix: Path, benchmark: Path, **settings: str) -> Library:

@@ -232,8 +232,8 @@ def scale() -> Iterator[Row]:
 
 
 def mx() -> Iterator[Row]:
-    yield pair("ucx", "latency", 8, at_most(1.05))
-    yield pair("ucx", "rate", 8)
+    yield pair("ucx", "latency", 8, at_most(1))
+    yield pair("ucx", "rate", 8, at_least(1))
     yield pair("ucx", "bandwidth", MIB)
 
 
