@@ -17,11 +17,16 @@ use std::{
     sync::{Mutex, PoisonError, RwLock},
 };
 
+use rustix::fs::{FallocateFlags, fallocate, fstatfs};
+
 use crate::{Direction, Error, Mode, Result};
 
 /// Other libraries choose a driver by these. Here every file system is reached the same way.
 const PREFIXES: [&str; 10] =
     ["ufs:", "nfs:", "lustre:", "gpfs:", "beegfs:", "panfs:", "pvfs2:", "xfs:", "daos:", "ime:"];
+
+/// A write of at least this length has its blocks allocated first, on ext4.
+const LONG_WRITE: usize = 4 << 20;
 
 /// A file's name without its prefix.
 pub(crate) fn path_of(name: &Path) -> &Path {
@@ -84,6 +89,9 @@ impl Storage {
     /// Writes all of `bytes`, in as many calls as that takes.
     pub(crate) fn write(&self, offset: u64, bytes: &[u8]) -> Result<()> {
         self.call(format_args!("write {} bytes at {offset}", bytes.len()), |file| {
+            if bytes.len() >= LONG_WRITE {
+                reserve(file, offset, bytes.len() as u64);
+            }
             file.write_all_at(bytes, offset)
         })
     }
@@ -166,6 +174,15 @@ impl Storage {
         // SAFETY: the descriptor is ours, and nothing uses it again.
         let outcome = file.map_or(Ok(()), |file| check(unsafe { libc::close(file.into_raw_fd()) }));
         outcome.map_err(|error| Error::system("close", &error))
+    }
+}
+
+/// ext4 otherwise accounts for each block as it is written, which takes a quarter of the time.
+/// Elsewhere this may cost a round trip, or turn compression off.
+fn reserve(file: &fs::File, offset: u64, len: u64) {
+    if fstatfs(file).is_ok_and(|it| it.f_type == libc::EXT4_SUPER_MAGIC) {
+        // If it fails for want of space, so does the write.
+        let _ = fallocate(file, FallocateFlags::KEEP_SIZE, offset, len);
     }
 }
 
