@@ -113,6 +113,8 @@ static void one_rank_s_failure_reaches_all(void) {
         CHECK(tells(MPI_File_read_at_all(file, 0, data, INTS, MPI_INT, IGNORE), MPI_ERR_IO, "Input/output error"));
         OK(MPI_File_iwrite_all(file, data, INTS, MPI_INT, &request));
         CHECK(tells(MPI_Wait(&request, IGNORE), MPI_ERR_QUOTA, "quota"));
+        REFUSED(MPI_ERR_QUOTA, MPI_File_write_all_begin(file, data, INTS, MPI_INT));
+        CHECK(tells(MPI_File_write_all_end(file, data, IGNORE), MPI_ERR_QUOTA, "quota"));
         OK(MPI_File_iwrite(file, data, INTS, MPI_INT, &request));
         REFUSED(rank == 1 ? MPI_ERR_QUOTA : MPI_SUCCESS, MPI_Wait(&request, IGNORE));
         disk.write_error = disk.read_error = 0;

@@ -119,6 +119,18 @@ static void positions_count_etypes_of_the_view(void) {
     free(out);
 }
 
+static void an_idle_rank_s_etype_need_not_agree(void) {
+    MPI_File file = open_as(NEW);
+    MPI_Datatype etype = rank == 0 ? MPI_INT : MPI_BYTE;
+    int stored = 0;
+    OK(MPI_File_set_view(file, 8, etype, etype, "NATIVE", MPI_INFO_NULL));
+    OK(MPI_File_write_all(file, &size, rank == 0, etype, IGNORE));
+    CHECK(read_plainly(&stored, 4, 8) == 4 && stored == size);
+    if (size > 1)
+        REFUSED(MPI_ERR_NOT_SAME, MPI_File_write_shared(file, &size, 1, etype, IGNORE));
+    OK(MPI_File_close(&file));
+}
+
 static void a_filetype_that_falls_or_repeats_is_followed(void) {
     enum { INTS = 200 };
     MPI_File file = open_as(NEW);
@@ -403,6 +415,7 @@ int main(int argc, char **argv) {
     RUN(opening_follows_the_mode);
     RUN(a_file_has_a_size_a_group_and_hints);
     RUN(positions_count_etypes_of_the_view);
+    RUN(an_idle_rank_s_etype_need_not_agree);
     RUN(a_filetype_that_falls_or_repeats_is_followed);
     RUN(one_rank_s_bad_argument_fails_a_collective_call_on_all);
     RUN(a_split_collective_ends_once_and_excludes_others);

@@ -175,6 +175,49 @@ static void a_bad_access_is_refused_and_touches_nothing(void) {
     free(data);
 }
 
+static void a_refused_get_leaves_its_buffer(void) {
+    int outside = -7, inside = -7;
+    MPI_Win_set_errhandler(window, MPI_ERRORS_RETURN);
+    MPI_Win_lock_all(0, window);
+    int code = MPI_Get(&outside, 1, MPI_INT, next, at(next, WORDS), 1, MPI_INT, window);
+    MPI_Get(&inside, 1, MPI_INT, next, at(next, 0), 1, MPI_INT, window);
+    int unlocked = MPI_Win_unlock_all(window);
+    REFUSED(MPI_ERR_RMA_RANGE, code != MPI_SUCCESS ? code : unlocked);
+    CHECK(outside == -7 && inside == 0);
+}
+
+static void a_lock_ends_a_fence_s_epoch(void) {
+    MPI_Win_set_errhandler(window, MPI_ERRORS_RETURN);
+    MPI_Win_fence(0, window);
+    MPI_Win_lock(MPI_LOCK_SHARED, next, 0, window);
+    MPI_Win_unlock(next, window);
+    REFUSED(MPI_ERR_RMA_SYNC, MPI_Put(&size, 1, MPI_INT, next, at(next, 0), 1, MPI_INT, window));
+}
+
+static void a_short_origin_still_fetches_the_whole_target(void) {
+    int before[3] = {-1, -1, -1};
+    own[0] = 10, own[2] = 12;
+    MPI_Win_fence(0, window);
+    MPI_Get_accumulate(&size, 1, MPI_INT, before, 3, MPI_INT, next, at(next, 0), 3, MPI_INT, MPI_SUM, window);
+    MPI_Win_fence(0, window);
+    CHECK(before[0] == 10 && before[1] == 0 && before[2] == 12 && own[0] == 10 + size && own[2] == 12);
+}
+
+static void an_empty_attachment_hides_nothing(void) {
+    if (flavor != DYNAMIC)
+        return;
+    MPI_Win_detach(window, own);
+    MPI_Win_attach(window, own + 2, 0);
+    MPI_Win_attach(window, own, sizeof given);
+    MPI_Win_attach(window, own + 3, 0);
+    MPI_Win_fence(0, window);
+    MPI_Put(&size, 1, MPI_INT, next, at(next, 4), 1, MPI_INT, window);
+    MPI_Win_fence(0, window);
+    CHECK(own[4] == size);
+    MPI_Win_detach(window, own + 3);
+    MPI_Win_detach(window, own + 2);
+}
+
 static void shared_parts_follow_each_other(void) {
     if (flavor != SHARED)
         return;
@@ -243,6 +286,10 @@ int main(void) {
         a_loop_on_sync_sees_a_put,
         a_call_outside_its_epoch_is_refused,
         a_bad_access_is_refused_and_touches_nothing,
+        a_refused_get_leaves_its_buffer,
+        a_lock_ends_a_fence_s_epoch,
+        a_short_origin_still_fetches_the_whole_target,
+        an_empty_attachment_hides_nothing,
         shared_parts_follow_each_other,
         a_window_has_attributes_a_name_hints_and_a_handler,
     };

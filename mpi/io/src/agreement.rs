@@ -36,6 +36,10 @@ pub(crate) async fn agree_on<T>(
     outcome
 }
 
+pub(crate) async fn is_same(team: Team<'_>, value: u64) -> Result<bool> {
+    team.allreduce(Vote::of(value), Min).await.map(|vote| vote.least == vote.greatest)
+}
+
 /// Has one rank do `action`, and gives all its outcome.
 pub(crate) async fn lead(team: Team<'_>, action: impl FnOnce() -> Result<u64>) -> Result<u64> {
     let value = agree(team, if team.leads() { action() } else { Ok(0) }).await?;

@@ -10,7 +10,7 @@ use weft_pml::{Comm, Rank};
 use crate::{
     Data, Direction, Error, Info, Mode, Result, View,
     access::Access,
-    agreement::{agree, agree_on, lead},
+    agreement::{agree, agree_on, is_same, lead},
     collective::{Placement, TwoPhase},
     error::fail,
     hints::Hints,
@@ -65,6 +65,8 @@ struct State {
     position: u64,
     hints: Hints,
     is_atomic: bool,
+    /// The standard forbids it, but only the shared pointer is then without meaning.
+    etypes_differ: bool,
 }
 
 impl File {
@@ -105,7 +107,13 @@ impl File {
             placement: Placement::new(comm)?,
             shared_pointer: SharedPointer::new(comm, position)?,
             queue: Arc::default(),
-            state: Mutex::new(State { view: View::default(), position, hints, is_atomic: false }),
+            state: Mutex::new(State {
+                view: View::default(),
+                position,
+                hints,
+                is_atomic: false,
+                etypes_differ: false,
+            }),
         })
     }
 
@@ -218,12 +226,12 @@ impl File {
             let is_sequential = self.mode.contains(Mode::SEQUENTIAL);
             let made =
                 is_sequential.then(|| self.view().byte_offset(shared)).transpose().and_then(make);
-            let size = |made: &(View, Info)| made.0.etype_size() as u64;
-            let (view, info) = agree_on(team, "the size of the etype", made, size).await?;
+            let (view, info) = agree(team, made).await?;
+            let etypes_differ = !is_same(team, view.etype_size() as u64).await?;
             self.adopt(team, &info).await?;
             self.shared_pointer.shift(shared, 0);
             let mut state = lock(&self.state);
-            (state.view, state.position) = (view, 0);
+            (state.view, state.position, state.etypes_differ) = (view, 0, etypes_differ);
             Ok(())
         })
     }
@@ -283,6 +291,9 @@ impl File {
         });
         match position {
             Position::At(_) | Position::Individual => self.mode.allows_seeking()?,
+            _ if lock(&self.state).etypes_differ => {
+                fail!(NotSame, "the shared pointer needs etypes of the same size on all ranks")
+            }
             Position::Shared => {}
             Position::Ordered => {
                 checked = Team::block_on(&self.comm, async |team| agree(team, checked).await)

@@ -14,14 +14,14 @@ use crate::{
     status::StatusSlot,
 };
 
-/// The split collective that has begun on a file, with the bytes that it has moved. All of its work
-/// is done as it begins.
+/// The split collective that has begun on a file, with its outcome. All of its work is done as it
+/// begins. One that has failed need not be ended.
 #[derive(Default)]
-pub(super) struct Split(Mutex<Option<(Direction, usize)>>);
+pub(super) struct Split(Mutex<Option<(Direction, weft_io::Result<usize>)>>);
 
 impl Split {
     pub(super) fn check_idle(&self) -> Result<()> {
-        if lock(&self.0).is_some() {
+        if matches!(*lock(&self.0), Some((_, Ok(_)))) {
             fail!(ERR_IO, "a split collective call has begun, and has not been ended");
         }
         Ok(())
@@ -84,14 +84,16 @@ impl Access {
 
     pub(crate) fn begin(self) -> Result<()> {
         let data = shared(self.open.split.check_idle().and(self.data));
-        let moved = self.open.file.access_all(self.position, data)?;
-        *lock(&self.open.split.0) = Some((self.direction, moved));
-        Ok(())
+        let moved = self.open.file.access_all(self.position, data);
+        if self.open.split.check_idle().is_ok() {
+            *lock(&self.open.split.0) = Some((self.direction, moved.clone()));
+        }
+        Ok(moved.map(drop)?)
     }
 }
 
 pub(crate) fn end(direction: Direction, handle: FileHandle, out: StatusSlot) -> Result<()> {
     let begun = lock(&object(handle)?.split.0).take_if(|begun| begun.0 == direction);
     let Some((_, moved)) = begun else { fail!(ERR_IO, "no such split collective call has begun") };
-    report(Ok(moved), out)
+    report(moved.map_err(Into::into), out)
 }

@@ -36,7 +36,7 @@ impl Representation {
         let registered = registered.iter().cloned().map(Self::Registered);
         let mut all =
             [Self::Native, Self::Internal, Self::External32].into_iter().chain(registered);
-        all.find(|known| known.name() == name)
+        all.find(|known| known.name().eq_ignore_ascii_case(name))
     }
 
     pub(super) fn name(&self) -> &str {

@@ -107,7 +107,8 @@ impl<T: Number> Window<T> {
 ///
 /// Each access names the index of its first element. One that reaches outside the part fails with
 /// [`ErrorKind::Range`], and touches nothing. Accumulates are atomic, element by element. Under a
-/// shared lock, a put that meets another access leaves each byte as one of them has it.
+/// shared lock, a put that meets another access leaves each byte as one of them has it. Threads
+/// may share an epoch for accumulates.
 pub struct Epoch<'w, T> {
     window: &'w Window<T>,
     target: Rank,
@@ -135,13 +136,13 @@ impl<T: Number> Epoch<'_, T> {
     }
 
     /// Copies `values` into the part. They are there after the next `flush` or `unlock`.
-    pub fn put(&self, index: usize, values: &[T]) -> Result<()> {
+    pub fn put(&mut self, index: usize, values: &[T]) -> Result<()> {
         // SAFETY: the slice is borrowed until it is free.
         self.access(index, values.len(), |window, place| unsafe { window.put(lent(values), place) })
     }
 
     /// Fills `values` from the part.
-    pub fn get(&self, index: usize, values: &mut [T]) -> Result<()> {
+    pub fn get(&mut self, index: usize, values: &mut [T]) -> Result<()> {
         // SAFETY: as above.
         self.access(index, values.len(), |window, place| unsafe {
             window.get(lent(&raw mut *values), place)

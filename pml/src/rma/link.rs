@@ -4,8 +4,9 @@
 //! waits for an access waits for a number. Only so many are under way, which bounds the memory.
 
 use super::{
-    Carrier, Lock, Record,
+    Carrier, Record,
     direct::Key,
+    lock::Claim,
     mail::Mail,
     message::{self, Answer, Fault, Flags, Head, LONGEST},
 };
@@ -47,7 +48,7 @@ enum Hold {
     /// There is no lock, or none is needed.
     None,
     /// The first message will ask for it.
-    Wanted(Lock),
+    Wanted(Claim),
     Asked,
     Granted,
     /// This dead holder keeps it.
@@ -112,12 +113,12 @@ impl Link {
     pub(super) fn new(
         window: Context,
         peer: PeerId,
-        lock: Option<Lock>,
+        claim: Option<Claim>,
         failure: Option<Error>,
     ) -> Self {
         let (batch, steps, retired, lent_before, fetches, waiters, fault, key, has_asked_for_key) =
             Default::default();
-        let hold = lock.map_or(Hold::None, Hold::Wanted);
+        let hold = claim.map_or(Hold::None, Hold::Wanted);
         Self {
             window,
             peer,
@@ -135,8 +136,8 @@ impl Link {
         }
     }
 
-    pub(super) fn lock(&mut self, kind: Lock) {
-        self.hold = Hold::Wanted(kind);
+    pub(super) fn lock(&mut self, claim: Claim) {
+        self.hold = Hold::Wanted(claim);
     }
 
     #[inline]
@@ -177,8 +178,8 @@ impl Link {
 
     #[inline]
     fn begin_message(&mut self, mail: &mut Mail, number: u64, mut flags: Flags) -> Vec<u8> {
-        if let Hold::Wanted(kind) = self.hold {
-            flags |= if kind == Lock::Shared { Flags::LOCK_SHARED } else { Flags::LOCK_EXCLUSIVE };
+        if let Hold::Wanted(claim) = self.hold {
+            flags |= claim.into();
             self.hold = Hold::Asked;
         }
         let mut bytes = mail.buffer();
@@ -332,6 +333,22 @@ impl Link {
         self.take_error().map_or(Ok(Turn::Done), Err)
     }
 
+    /// Waits until the lock is held or refused, and leaves any error for the next completion.
+    pub(super) fn await_lock(
+        &mut self,
+        carrier: &mut impl Carrier,
+        mail: &mut Mail,
+    ) -> Result<Turn> {
+        if matches!(self.hold, Hold::Wanted(_)) && self.failure.is_none() {
+            self.open_batch(mail);
+        }
+        self.send_batch(carrier, mail);
+        if self.hold != Hold::Asked || self.steps.is_empty() {
+            return Ok(Turn::Done);
+        }
+        self.wait(carrier.requests(), self.next_number(), false).map(Turn::After)
+    }
+
     /// Puts the unlock in the batch. Gives what to wait for, if it is too soon for that.
     fn unlock(&mut self, carrier: &mut impl Carrier, mail: &mut Mail) -> Result<Option<Turn>> {
         let is_held = matches!(self.hold, Hold::Asked | Hold::Granted) && self.failure.is_none();
@@ -371,8 +388,13 @@ impl Link {
         step.awaits_answer = false;
         let (count, mut data) = (step.fetches, answer.data);
         let is_whole = matches!(answer.fault, None | Some(Fault::OutOfRange));
-        for Fetch { data: to, whole, datatype, offset, len } in self.fetches.drain(..count) {
-            if let Some(bytes) = data.split_off(..len).filter(|_| is_whole) {
+        let fetched = self.fetches.iter().take(count).map(|fetch| fetch.len).sum();
+        let mut refused = data.get(fetched..).unwrap_or_default();
+        for (place, fetch) in (0u16..).zip(self.fetches.drain(..count)) {
+            let Fetch { data: to, whole, datatype, offset, len } = fetch;
+            let is_refused =
+                refused.strip_prefix(&place.to_le_bytes()).map(|rest| refused = rest).is_some();
+            if let Some(bytes) = data.split_off(..len).filter(|_| is_whole && !is_refused) {
                 // SAFETY: the buffer is lent until this step retires, and has room.
                 unsafe {
                     Buffer { data: to, len: whole, datatype: datatype.as_ref() }
@@ -453,8 +475,12 @@ impl Link {
         }
     }
 
+    pub(super) fn has_buffers(&self) -> bool {
+        self.lent_before > self.retired
+    }
+
     pub(super) fn is_idle(&self) -> bool {
-        self.batch.is_none() && self.lent_before <= self.retired
+        self.batch.is_none() && !self.has_buffers()
     }
 }
 

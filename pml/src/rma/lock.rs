@@ -12,7 +12,16 @@ pub enum Lock {
     Exclusive,
 }
 
-/// It is granted in the order of asking, so no one starves. Each waiter has a `T` kept for it.
+/// What an origin asks for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Claim {
+    One(Lock),
+    /// A shared lock, as part of one on every member. Those are taken in the order of the accesses,
+    /// so two origins that each waited behind a writer could wait for each other.
+    All,
+}
+
+/// It is granted in the order of asking, but [`Claim::All`] goes first. Each waiter has a `T` kept.
 pub(super) struct LockQueue<T> {
     holders: Vec<PeerId>,
     kind: Lock,
@@ -43,10 +52,14 @@ impl<T> LockQueue<T> {
     }
 
     /// Says whether `peer` has it now. If not, it waits.
-    pub(super) fn acquire(&mut self, peer: PeerId, kind: Lock, kept: impl FnOnce() -> T) -> bool {
-        let is_granted = self.waiters.is_empty() && self.try_grant(peer, kind);
+    pub(super) fn acquire(&mut self, peer: PeerId, claim: Claim, kept: impl FnOnce() -> T) -> bool {
+        let (kind, place) = match claim {
+            Claim::One(kind) => (kind, self.waiters.len()),
+            Claim::All => (Lock::Shared, 0),
+        };
+        let is_granted = place == 0 && self.try_grant(peer, kind);
         if !is_granted {
-            self.waiters.push_back((peer, kind, kept()));
+            self.waiters.insert(place, (peer, kind, kept()));
         }
         is_granted
     }
@@ -81,8 +94,11 @@ mod tests {
     #[test]
     fn a_reader_does_not_pass_a_writer_and_a_dead_holder_turns_away_only_those_that_it_blocks() {
         let ([a, b, c], mut lock) = ([0, 1, 2].map(PeerId::from_index), LockQueue::default());
-        assert!(lock.acquire(a, Lock::Shared, || ()));
-        assert!(!lock.acquire(b, Lock::Exclusive, || ()) && !lock.acquire(c, Lock::Shared, || ()));
+        assert!(lock.acquire(a, Claim::One(Lock::Shared), || ()));
+        assert!(
+            !lock.acquire(b, Claim::One(Lock::Exclusive), || ())
+                && !lock.acquire(c, Claim::One(Lock::Shared), || ())
+        );
         assert_eq!(lock.next(), None);
         lock.lose(a);
         assert_eq!([lock.next(), lock.next()], [Some((b, (), Err(a))), Some((c, (), Ok(())))]);

@@ -6,9 +6,9 @@
 //! | Message | Then |
 //! |---|---|
 //! | An ask | Records: action (1), count of runs (1), length (2), perhaps a combiner (2), an offset (8) or the runs (32 each), data |
-//! | An answer | What the records have fetched; or, to a payload, perhaps an address (8) and a key; or the rank of a dead holder (4) |
+//! | An answer | What the records have fetched, then the place among those of each that was refused (2); or, to a payload, perhaps an address (8) and a key; or the rank of a dead holder (4) |
 
-use super::{Action, Lock, Update};
+use super::{Action, Lock, Update, lock::Claim};
 use crate::{
     Context, Rank, Tag,
     datatype::Runs,
@@ -37,6 +37,17 @@ bitflags::bitflags! {
         /// The one record's bytes travel in a message of their own.
         const PAYLOAD = 1 << 4;
         const WANTS_KEY = 1 << 5;
+        const LOCK_ALL = 1 << 6;
+    }
+}
+
+impl From<Claim> for Flags {
+    fn from(claim: Claim) -> Self {
+        match claim {
+            Claim::One(Lock::Shared) => Self::LOCK_SHARED,
+            Claim::One(Lock::Exclusive) => Self::LOCK_EXCLUSIVE,
+            Claim::All => Self::LOCK_ALL,
+        }
     }
 }
 
@@ -114,9 +125,10 @@ impl<'a> Message<'a> {
 }
 
 impl Ask<'_> {
-    pub(super) fn lock(&self) -> Option<Lock> {
-        let shared = self.flags.contains(Flags::LOCK_SHARED).then_some(Lock::Shared);
-        shared.or(self.flags.contains(Flags::LOCK_EXCLUSIVE).then_some(Lock::Exclusive))
+    pub(super) fn claim(&self) -> Option<Claim> {
+        [Claim::One(Lock::Shared), Claim::One(Lock::Exclusive), Claim::All]
+            .into_iter()
+            .find(|&claim| self.flags.contains(claim.into()))
     }
 }
 

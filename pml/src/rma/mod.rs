@@ -11,6 +11,7 @@ mod lock;
 mod mail;
 mod message;
 mod origin;
+mod regions;
 mod target;
 mod update;
 
@@ -92,12 +93,11 @@ impl Windows {
     /// # Safety
     /// The memory must stay valid until it is detached, or the window is forgotten.
     pub(crate) unsafe fn attach(&mut self, window: Context, memory: Range<usize>) -> Result<()> {
-        // SAFETY: the caller's.
-        unsafe { self.targets.attach(window, memory) }
+        self.targets.regions(window)?.attach(memory)
     }
 
     pub(crate) fn detach(&mut self, window: Context, start: usize) -> Result<()> {
-        self.targets.detach(window, start)
+        self.targets.regions(window)?.detach(start)
     }
 
     /// Refuses every access from now on, and gives whether nothing uses the window's memory any more.

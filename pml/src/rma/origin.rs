@@ -3,6 +3,7 @@
 use super::{
     Action, Carrier, Lock, Record, direct,
     link::{Link, Stage, Turn},
+    lock::Claim,
     mail::{self, Mail},
     message::Answer,
 };
@@ -103,7 +104,7 @@ impl Origins {
             Link::new(
                 window,
                 peer,
-                locks_all.then_some(Lock::Shared),
+                locks_all.then_some(Claim::All),
                 carrier.failures().of(peer).cloned(),
             )
         };
@@ -216,13 +217,23 @@ impl<C: Carrier> Access<'_, C> {
     /// The lock is asked for with the first access.
     pub(crate) fn lock(&mut self, peer: PeerId, kind: Lock) -> Result<()> {
         let link = self.origins.link(self.carrier, self.window, peer)?;
-        link.check().map(|()| link.lock(kind))
+        link.check().map(|()| link.lock(Claim::One(kind)))
+    }
+
+    /// As [`Link::await_lock`], for any window that is still there.
+    pub(crate) fn await_lock(&mut self, window: Context, peer: PeerId) -> Result<Turn> {
+        let link = self.origins.find(window, peer);
+        link.map_or(Ok(Turn::Done), |link| link.await_lock(self.carrier, self.mail))
+    }
+
+    pub(crate) fn has_buffers(&mut self, peer: PeerId) -> bool {
+        self.origins.find(self.window, peer).is_some_and(|link| link.has_buffers())
     }
 
     pub(crate) fn lock_all(&mut self) -> Result<()> {
         let links = self.origins.links(self.window)?;
         links.locks_all = true;
-        links.by_peer.values_mut().for_each(|link| link.lock(Lock::Shared));
+        links.by_peer.values_mut().for_each(|link| link.lock(Claim::All));
         Ok(())
     }
 

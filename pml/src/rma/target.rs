@@ -6,6 +6,7 @@ use super::{
     lock::LockQueue,
     mail::{self, Mail},
     message::{self, Ask, Fault, Flags, Head},
+    regions::Regions,
 };
 use crate::{
     Context, Error, ErrorKind, Result,
@@ -15,13 +16,12 @@ use crate::{
     request::{Requests, Slot},
 };
 use hashbrown::HashMap;
-use std::{collections::BTreeMap, ops::Range};
 
 /// What offsets name.
 enum Memory {
     Fixed(*mut [u8]),
-    /// Offsets are addresses. The start and the end of each attached region.
-    Attached(BTreeMap<usize, usize>),
+    /// Offsets are addresses.
+    Attached(Regions),
 }
 
 // SAFETY: the memory is lent to the window, and this side only touches it under the engine's lock.
@@ -46,7 +46,7 @@ impl Memory {
                 .all(|it| span(it).is_some_and(|span| span.end <= memory.len()))
                 .then_some(memory.cast()),
             Self::Attached(regions) => {
-                let holds = |runs: &Runs| span(runs).is_some_and(|span| covers(regions, span));
+                let holds = |runs: &Runs| span(runs).is_some_and(|span| regions.cover(span));
                 let holds_each =
                     |runs: &Runs| runs.offsets().all(|offset| holds(&Runs::one(offset, runs.len)));
                 runs.iter()
@@ -55,19 +55,6 @@ impl Memory {
             }
         }
     }
-}
-
-/// Regions that touch count as one.
-fn covers(regions: &BTreeMap<usize, usize>, mut span: Range<usize>) -> bool {
-    while let Some((_, &end)) =
-        regions.range(..=span.start).next_back().filter(|&(_, &end)| end > span.start)
-    {
-        span.start = end;
-        if span.start >= span.end {
-            return true;
-        }
-    }
-    false
 }
 
 /// An ask that waits for the lock.
@@ -121,46 +108,18 @@ impl Targets {
         memory: Option<*mut [u8]>,
         combiners: Combiners,
     ) {
-        let (memory, (lock, registrations)) =
-            (memory.map_or(Memory::Attached(BTreeMap::new()), Memory::Fixed), Default::default());
+        let (memory, (lock, registrations)) = (
+            memory.map_or(Memory::Attached(Regions::default()), Memory::Fixed),
+            Default::default(),
+        );
         self.parts.insert(window, Part { memory, combiners, lock, registrations });
     }
 
-    fn regions(&mut self, window: Context) -> Result<&mut BTreeMap<usize, usize>> {
+    pub(super) fn regions(&mut self, window: Context) -> Result<&mut Regions> {
         match self.parts.get_mut(&window).map(|part| &mut part.memory) {
             Some(Memory::Attached(regions)) => Ok(regions),
             _ => Err(Error::new(ErrorKind::Argument, "the window is not dynamic")),
         }
-    }
-
-    /// # Safety
-    /// The memory must stay valid until it is detached, or `close` has succeeded.
-    pub(super) unsafe fn attach(&mut self, window: Context, memory: Range<usize>) -> Result<()> {
-        let regions = self.regions(window)?;
-        let overlaps = regions
-            .range(..memory.end)
-            .rfind(|(start, end)| start != end)
-            .is_some_and(|(_, &end)| end > memory.start);
-        if overlaps && !memory.is_empty() {
-            return Err(Error::new(
-                ErrorKind::Range,
-                format_args!(
-                    "the memory at {:#x} overlaps some that is attached already",
-                    memory.start
-                ),
-            ));
-        }
-        if !overlaps {
-            let end = regions.entry(memory.start).or_default();
-            *end = memory.end.max(*end);
-        }
-        Ok(())
-    }
-
-    pub(super) fn detach(&mut self, window: Context, start: usize) -> Result<()> {
-        let unknown =
-            || Error::new(ErrorKind::Range, format_args!("no memory is attached at {start:#x}"));
-        self.regions(window)?.remove(&start).map(drop).ok_or_else(unknown)
     }
 
     /// Refuses every access from now on, and gives whether no payload uses the memory any more.
@@ -214,7 +173,7 @@ impl Targets {
             return self.server.refuse((carrier, mail), peer, ask, None);
         };
         let keep = || Waiting { head: ask.head, flags: ask.flags, records: ask.records.to_vec() };
-        let may_begin = ask.lock().is_none_or(|kind| part.lock.acquire(peer, kind, keep));
+        let may_begin = ask.claim().is_none_or(|claim| part.lock.acquire(peer, claim, keep));
         let served =
             if may_begin { self.server.serve((carrier, mail), part, peer, ask) } else { Some(()) };
         if carrier.failures().of(peer).is_some() {
@@ -277,6 +236,7 @@ impl Server {
                 answer,
             );
         }
+        let (mut fetches, mut refused) = (0u16, Vec::new());
         while !records.is_empty() {
             let (record, data) = Record::read(&mut records, &mut self.runs)?;
             match part.memory.admit(record.runs) {
@@ -286,10 +246,15 @@ impl Server {
                 }?,
                 None => {
                     message::set_fault(&mut answer, Fault::OutOfRange);
-                    answer.resize(answer.len() + if record.fetches { record.len } else { 0 }, 0);
+                    if record.fetches {
+                        answer.resize(answer.len() + record.len, 0);
+                        refused.extend(fetches.to_le_bytes());
+                    }
                 }
             }
+            fetches = fetches.wrapping_add(record.fetches.into());
         }
+        answer.extend_from_slice(&refused);
         if ask.flags.contains(Flags::UNLOCK) {
             part.lock.release(peer);
         }

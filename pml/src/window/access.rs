@@ -155,8 +155,23 @@ impl Window {
         element: usize,
     ) -> Result<()> {
         let len = if update == Update::Keep { place.layout.len } else { origin.len };
+        // A shorter origin updates only the start, but all of the place is fetched.
+        if let Some(result) =
+            result.filter(|it| len < place.layout.len && it.len >= place.layout.len)
+        {
+            // SAFETY: the caller's.
+            unsafe { self.fetch(result, place, element) }?;
+        }
         // SAFETY: the caller's.
         unsafe { self.atomically(Action::Update(update), (origin, result), place, (len, element)) }
+    }
+
+    #[cold]
+    #[inline(never)]
+    unsafe fn fetch(&self, result: Buffer<'_>, place: Place<'_>, element: usize) -> Result<()> {
+        let buffers = (Buffer::EMPTY, Some(result));
+        // SAFETY: the caller lends the buffer.
+        unsafe { self.atomically(Action::KEEP, buffers, place, (place.layout.len, element)) }
     }
 
     /// Starts to replace the one element at `place` with `new`, if it equals `expected`. `result`

@@ -30,37 +30,58 @@ struct Block {
     tickets: Line<[AtomicU64; 2]>,
     /// One more than the rank that is accumulating into its part, or 0.
     accumulator: Line<AtomicU32>,
-    /// The locks that it holds or waits for, on any part.
-    claims: Line<AtomicU32>,
 }
 
-pub(super) struct Control(NonNull<[Block]>);
+/// A bit for each of 1,024 parts.
+type Claims = Line<[AtomicU64; 16]>;
+
+/// The members' blocks, and then for each member the parts whose locks it holds or waits for.
+pub(super) struct Control {
+    blocks: NonNull<[Block]>,
+    claims: NonNull<[Claims]>,
+}
+
+#[inline(always)]
+fn claims_each(members: usize) -> usize {
+    members.div_ceil(8 * size_of::<Claims>())
+}
 
 impl Control {
     pub(super) fn len(members: usize) -> usize {
-        members * size_of::<Block>()
+        members * (size_of::<Block>() + claims_each(members) * size_of::<Claims>())
     }
 
     /// # Safety
     /// `start` must begin `len(members)` aligned bytes, zeroed at first, that last as long as this.
     pub(super) unsafe fn new(start: NonNull<u8>, members: usize) -> Self {
-        Self(NonNull::slice_from_raw_parts(start.cast(), members))
-    }
-
-    #[inline(always)]
-    fn blocks(&self) -> &[Block] {
-        // SAFETY: whoever made it vouches for the memory, which holds only atomics.
-        unsafe { self.0.as_ref() }
+        let start = start.cast::<Block>();
+        // SAFETY: the caller's.
+        let claims = unsafe { start.add(members) }.cast();
+        Self {
+            blocks: NonNull::slice_from_raw_parts(start, members),
+            claims: NonNull::slice_from_raw_parts(claims, members * claims_each(members)),
+        }
     }
 
     #[inline(always)]
     fn block(&self, rank: Rank) -> &Block {
-        &self.blocks()[rank.0 as usize]
+        // SAFETY: whoever made it vouches for the memory, which holds only atomics.
+        &(unsafe { self.blocks.as_ref() })[rank.0 as usize]
+    }
+
+    /// The word and the bit of a member's claim on a target.
+    #[inline(always)]
+    fn claim(&self, member: Rank, target: Rank) -> (&AtomicU64, u64) {
+        // SAFETY: as above.
+        let (claims, word) = (unsafe { self.claims.as_ref() }, target.0 as usize / 64);
+        let line = &claims[member.0 as usize * claims_each(self.blocks.len()) + word / 16];
+        (&line.0[word % 16], 1 << (target.0 % 64))
     }
 
     #[inline]
     pub(super) fn lock(&self, window: &Window, target: Rank, kind: Lock) -> Result<()> {
-        self.block(window.comm.rank()).claims.0.fetch_add(1, Relaxed);
+        let (claims, bit) = self.claim(window.comm.rank(), target);
+        claims.fetch_or(bit, Relaxed);
         let [asked, released] = &self.block(target).tickets.0;
         let ticket = asked.fetch_add(weight(kind), AcqRel);
         let is_granted = || match kind {
@@ -68,20 +89,16 @@ impl Control {
             Lock::Exclusive => released.load(Acquire) == ticket,
         };
         // After a failure its ticket is never released, but the dead rank turns later ones away too.
-        let claimants = || {
-            (0..)
-                .map(Rank)
-                .zip(self.blocks())
-                .filter(|(_, block)| block.claims.0.load(Relaxed) != 0)
-                .map(|(rank, _)| rank)
-        };
+        let has_claim = |&member: &Rank| self.claim(member, target).0.load(Relaxed) & bit != 0;
+        let claimants = || (0..window.comm.size()).map(Rank).filter(has_claim);
         if is_granted() { Ok(()) } else { wait(window, is_granted, claimants) }
     }
 
     #[inline]
     pub(super) fn unlock(&self, window: &Window, target: Rank, kind: Lock) {
         self.block(target).tickets.0[1].fetch_add(weight(kind), AcqRel);
-        self.block(window.comm.rank()).claims.0.fetch_sub(1, Relaxed);
+        let (claims, bit) = self.claim(window.comm.rank(), target);
+        claims.fetch_and(!bit, Relaxed);
     }
 
     /// Runs `accumulate` while no one else accumulates into the target's part.

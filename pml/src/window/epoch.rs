@@ -76,6 +76,8 @@ impl Epochs {
             Access::LockAll(_) => EVERYONE,
             Access::Locks(_) | Access::Started(_) => MARKED,
         };
+        // Any other epoch ends the fence's.
+        state.is_fenced = allows == FENCED;
         self.allows.store(allows, Relaxed);
         std::mem::replace(&mut state.access, access)
     }
@@ -95,11 +97,16 @@ impl Epochs {
         Ok(())
     }
 
+    #[inline(always)]
+    pub(super) fn locks_all(&self) -> bool {
+        self.allows.load(Relaxed) == EVERYONE
+    }
+
     /// With no target, any lock will do.
     #[inline(always)]
     pub(super) fn check_locked(&self, target: Option<Rank>) -> Result<()> {
         match target {
-            _ if self.allows.load(Relaxed) == EVERYONE => Ok(()),
+            _ if self.locks_all() => Ok(()),
             Some(target) if self.mark(target).load(Relaxed) >= UNCHECKED => Ok(()),
             Some(target) => Err(refusal(format_args!("rank {target} is not locked"))),
             None if matches!(self.state().access, Access::Locks(_)) => Ok(()),

@@ -2,15 +2,20 @@
 
 use super::Window;
 use crate::{
-    Error, ErrorKind, Group, Lock, Mode, Rank, Result, Status, Tag,
+    Context, Error, ErrorKind, Group, Lock, Mode, Rank, Result, Status, Tag,
     buffer::Buffer,
+    process::PeerId,
     raw::{self, RequestId},
     request::Call,
     rma::{Stage, Turn},
+    runtime::Interest,
 };
-use std::sync::atomic::{
-    Ordering::{Relaxed, SeqCst},
-    fence,
+use std::{
+    cell::Cell,
+    sync::atomic::{
+        Ordering::{Relaxed, SeqCst},
+        fence,
+    },
 };
 
 /// Payloads have the tags below these.
@@ -18,6 +23,11 @@ const POSTED: Tag = Tag(2);
 const COMPLETED: Tag = Tag(3);
 /// One in so many calls that need no progress makes some, since a program may loop on them.
 const QUIET_CALLS: u32 = 256;
+
+thread_local! {
+    /// This thread's last lock, in any window, while it may not have been granted.
+    static LATE_LOCK: Cell<Option<(Context, PeerId)>> = const { Cell::new(None) };
+}
 
 /// Where accesses are to be complete.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -37,12 +47,6 @@ pub enum Locking {
     Unchecked,
 }
 
-impl Completion {
-    fn stage(self) -> Stage {
-        if self == Self::Local { Stage::Sent } else { Stage::Applied }
-    }
-}
-
 /// Passive targets.
 impl Window {
     /// Opens an epoch on `target`. The lock on a part that is not mapped is asked for with the first
@@ -50,15 +54,28 @@ impl Window {
     #[inline]
     pub fn lock(&self, target: Rank, kind: Lock, locking: Locking) -> Result<()> {
         let kind = (locking == Locking::Checked).then_some(kind);
+        self.keep_lock_order()?;
         self.part(target).and_then(|_| self.epochs.lock(target, kind))?;
         let acquired = match (kind, &self.control) {
             (None, _) => Ok(()),
             (Some(kind), Some(control)) => control.lock(self, target, kind),
             (Some(kind), None) => self
                 .engine(|access| access.lock(self.peer(target), kind))
-                .and_then(|()| self.await_lock_if_mapped(target)),
+                .and_then(|()| self.await_lock_if_mapped(target))
+                .map(|()| LATE_LOCK.set(Some(self.name(target)))),
         };
         acquired.inspect_err(|_| _ = self.epochs.unlock(target))
+    }
+
+    fn name(&self, target: Rank) -> (Context, PeerId) {
+        (self.comm.context(), self.peer(target))
+    }
+
+    /// Programs avoid deadlock by the order of their locks, so none is asked for before the last is held.
+    #[inline]
+    fn keep_lock_order(&self) -> Result<()> {
+        let Some((window, peer)) = LATE_LOCK.take() else { return Ok(()) };
+        self.perform(|access| access.await_lock(window, peer))
     }
 
     /// Loads and stores cannot wait behind a message.
@@ -96,7 +113,10 @@ impl Window {
     pub fn unlock(&self, target: Rank) -> Result<()> {
         let kind = self.part(target).and_then(|_| self.epochs.unlock(target))?;
         fence(SeqCst);
-        let Some(control) = &self.control else { return self.reach(target, Stage::Unlocked) };
+        let Some(control) = &self.control else {
+            LATE_LOCK.set(LATE_LOCK.get().filter(|&late| late != self.name(target)));
+            return self.reach(target, Stage::Unlocked);
+        };
         kind.into_iter().for_each(|kind| control.unlock(self, target, kind));
         self.tend(Some(target))
     }
@@ -104,6 +124,7 @@ impl Window {
     /// Opens an epoch with a shared lock on every member.
     pub fn lock_all(&self, locking: Locking) -> Result<()> {
         let kind = (locking == Locking::Checked).then_some(Lock::Shared);
+        self.keep_lock_order()?;
         self.epochs.lock_all(kind)?;
         let Some(kind) = kind else { return Ok(()) };
         let Some(control) = &self.control else {
@@ -155,17 +176,32 @@ impl Window {
     /// Completes the accesses to every locked target.
     pub fn flush_all(&self, completion: Completion) -> Result<()> {
         self.epochs.check_locked(None)?;
-        self.complete_all(completion).and_then(|()| self.tend(None))
+        let stage = match completion {
+            Completion::Local => Stage::Sent,
+            // That would ask every member that has ever been accessed.
+            Completion::Remote if self.epochs.locks_all() => Stage::Applied,
+            Completion::Remote => Stage::Locked,
+        };
+        self.complete_all(stage).and_then(|()| self.tend(None))
     }
 
-    fn complete_all(&self, completion: Completion) -> Result<()> {
+    fn complete_all(&self, stage: Stage) -> Result<()> {
         fence(SeqCst);
-        if self.control.is_some() { Ok(()) } else { self.reach_all(completion.stage()) }
+        if self.control.is_some() { Ok(()) } else { self.reach_all(stage) }
     }
 
-    /// Waits until the buffers of the accesses to `target` so far are free.
+    /// Waits until the buffers of the accesses to `target` so far are free, even if it fails.
     pub(crate) fn await_buffers(&self, target: Rank) -> Result<()> {
-        if self.control.is_some() { Ok(()) } else { self.reach(target, Stage::Copied) }
+        if self.control.is_some() {
+            return Ok(());
+        }
+        self.reach(target, Stage::Copied).inspect_err(|_| {
+            let (window, peer) = self.name(target);
+            self.comm.weft().runtime().wait_until(Interest::Other, |worker| {
+                (worker.access(window, |access| Ok(access.has_buffers(peer))) != Ok(true))
+                    .then_some(())
+            });
+        })
     }
 
     /// A request that ends when the buffers of the accesses to `target` so far are free.
@@ -224,7 +260,7 @@ impl Window {
 
     pub(super) fn end_fence_epoch(&self) -> Result<()> {
         // The others wait for this member, whether or not its accesses have failed.
-        self.complete_all(Completion::Remote).and(self.comm.barrier())
+        self.complete_all(Stage::Applied).and(self.comm.barrier())
     }
 
     fn members(&self, group: &Group) -> Result<Vec<Rank>> {
@@ -275,7 +311,7 @@ impl Window {
     /// Completes the accesses since [`start`](Self::start), and closes its epoch.
     pub fn complete(&self) -> Result<()> {
         let targets = self.epochs.complete()?;
-        self.complete_all(Completion::Remote).and(self.notify(&targets, COMPLETED))
+        self.complete_all(Stage::Applied).and(self.notify(&targets, COMPLETED))
     }
 
     /// Waits until every origin of [`post`](Self::post) has completed.

@@ -33,6 +33,11 @@ fn every_flavor_of_window_follows_the_standard() {
 }
 
 #[test]
+fn a_lock_that_is_asked_for_late_brings_no_deadlock() {
+    passes("window_locks.c", &[(4, Job::new(4))]);
+}
+
+#[test]
 fn requests_complete_cancel_and_restart() {
     // A transport that matches natively cannot take a send back.
     passes("requests.c", &[(2, Job::new(2).matched_by_pml())]);

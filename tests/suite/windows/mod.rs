@@ -60,13 +60,13 @@ fn an_exclusive_lock_keeps_out_readers_and_writers() {
         job.run(|weft| {
             let (window, turns) = (window(weft, 2), scaled(200) as u64);
             let read = |kind| {
-                let (epoch, mut pair) = (window.lock(HOME, kind).unwrap(), [0; 2]);
+                let (mut epoch, mut pair) = (window.lock(HOME, kind).unwrap(), [0; 2]);
                 epoch.get(0, &mut pair).unwrap();
                 assert_eq!(pair[0], pair[1]);
                 (epoch, pair[0])
             };
             for _ in 0..turns {
-                let (epoch, count) = read(Lock::Exclusive);
+                let (mut epoch, count) = read(Lock::Exclusive);
                 for index in 0..2 {
                     epoch.put(index, &[count + 1]).and_then(|()| epoch.flush()).unwrap();
                     thread::yield_now();
@@ -108,7 +108,8 @@ fn a_target_need_not_call_weft() {
         if weft.rank() == HOME {
             done.wait();
         } else {
-            let (epoch, mut back) = (window.lock(HOME, Lock::Exclusive).unwrap(), values.clone());
+            let (mut epoch, mut back) =
+                (window.lock(HOME, Lock::Exclusive).unwrap(), values.clone());
             epoch.put(0, &values).and_then(|()| epoch.flush()).unwrap();
             assert_eq!(epoch.compare_and_swap(7, 7, 70), Ok(7));
             epoch.get(0, &mut back).unwrap();
@@ -129,7 +130,7 @@ fn a_long_put_or_get_is_the_transports_own() {
         job.set(BY_MESSAGES).unattended().run(|weft| {
             let values: Vec<_> = (0..100_000).collect();
             let (window, mut back) = (window(weft, values.len()), vec![0; values.len()]);
-            let epoch = window.lock(HOME, Lock::Shared).unwrap();
+            let mut epoch = window.lock(HOME, Lock::Shared).unwrap();
             // The answer to the first brings the key.
             epoch.get(0, &mut back).unwrap();
             weft.world().barrier().unwrap();
@@ -155,7 +156,7 @@ fn an_access_that_reaches_outside_touches_nothing() {
     for job in both_ways(Job::new(2)) {
         job.run(|weft| {
             let window = window(weft, 4);
-            let (epoch, mut all) = (window.lock(HOME, Lock::Shared).unwrap(), [9; 4]);
+            let (mut epoch, mut all) = (window.lock(HOME, Lock::Shared).unwrap(), [9; 4]);
             for index in [3, 4, usize::MAX / 8, usize::MAX] {
                 for outcome in [
                     epoch.put(index, &[1, 1]),
@@ -225,7 +226,7 @@ fn a_dead_target_is_an_error() {
                 ["1", "2"].map(Flag::new).iter().for_each(Flag::wait);
                 die();
             }
-            let epoch = window.lock(HOME, Lock::Shared).unwrap();
+            let mut epoch = window.lock(HOME, Lock::Shared).unwrap();
             Flag::new(weft.rank()).raise();
             let values = vec![1; if weft.rank() == Rank(1) { 1 } else { 200_000 }];
             let put = || epoch.put(0, &values).and_then(|()| epoch.flush());
@@ -251,6 +252,28 @@ fn a_dead_holder_of_a_lock_is_an_error() {
                 assert_blames(window.lock(HOME, kind).map(drop), 2);
             }
             window.lock(Rank(1), Lock::Shared).and_then(|epoch| epoch.fetch_add(0, 1)).unwrap();
+            Flag::new(weft.rank()).raise();
+            ["0", "1"].map(Flag::new).iter().for_each(Flag::wait);
+        });
+    }
+}
+
+#[test]
+fn a_dead_holder_of_one_lock_does_not_disturb_the_wait_for_another() {
+    for job in both_ways(Job::new(3)) {
+        survive(job, |weft, window| {
+            let own = window.lock(weft.rank(), Lock::Exclusive).unwrap();
+            Flag::new(format!("held by {}", weft.rank())).raise();
+            ["held by 0", "held by 1", "held by 2"].map(Flag::new).iter().for_each(Flag::wait);
+            if weft.rank() == Rank(2) {
+                die();
+            }
+            assert_blames(window.lock(Rank(2), Lock::Shared).map(drop), 2);
+            if weft.rank() == HOME {
+                thread::sleep(Duration::from_millis(200));
+            }
+            own.unlock().unwrap();
+            window.lock(HOME, Lock::Exclusive).and_then(|epoch| epoch.unlock()).unwrap();
             Flag::new(weft.rank()).raise();
             ["0", "1"].map(Flag::new).iter().for_each(Flag::wait);
         });
