@@ -5,7 +5,7 @@
 
 static void mute_describe(void *self, WeftModuleInfo *info) {
     module_describe(self, info);
-    info->capabilities.features |= WEFT_FEATURE_CANNOT_FAIL;
+    info->capabilities.features = WEFT_FEATURE_CANNOT_FAIL;
     info->capabilities.priority = 90;
 }
 

@@ -1,9 +1,11 @@
 //! A vendor's job: making a plugin, checking it, and keeping it working on later hosts.
 
-use std::{fs, path::Path, process::Command};
+use std::{fs, path::Path, process::Command, time::Duration};
 use weft_tests::{
     Job, Outcome, Setup, artifact, compile_c, repository, run_command, scratch_dir, weft_command,
 };
+
+use crate::verbs_faults::converse_for;
 
 fn check(plugin: &Path, options: &[&str]) -> Outcome {
     run_command(weft_command().args(["plugin", "check"]).arg(plugin).args(options))
@@ -42,7 +44,12 @@ pub(crate) fn over_extras(ranks: u32) -> (Job, Option<tempfile::TempDir>) {
 #[test]
 fn the_next_transport_is_used_if_any_plugin_leaves_a_first_connection_unanswered() {
     let (job, _plugin) = over_plugin("mute", "abi/include", 2);
-    for outcome in job.set("transports=mute,tcp").run(|weft| weft.world().barrier().unwrap()) {
+    for outcome in job.set("transports=mute,tcp").launch(|| {
+        let weft = weft_pml::Weft::init().unwrap();
+        converse_for(&weft, Duration::from_secs(3));
+        weft.finalize().unwrap();
+    }) {
+        outcome.assert_success().assert_finished(2);
         outcome.assert_says("does not answer on mute").assert_says("using tcp");
     }
 }

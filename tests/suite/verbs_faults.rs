@@ -43,7 +43,7 @@ fn converse(weft: &Weft) {
 }
 
 /// Keeps both ranks talking for about that long.
-fn converse_for(weft: &Weft, time: Duration) {
+pub(crate) fn converse_for(weft: &Weft, time: Duration) {
     let (began, other) = (Instant::now(), Rank(1 - weft.rank().0));
     loop {
         let (ours, mut theirs) = ([u8::from(began.elapsed() > time)], [0u8]);
