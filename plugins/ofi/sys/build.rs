@@ -17,8 +17,10 @@ enum { FI_DATA_PROGRESS_OFFSET = offsetof(struct fi_domain_attr, data_progress) 
 struct Widths;
 
 impl ParseCallbacks for Widths {
-    fn int_macro(&self, name: &str, _value: i64) -> Option<IntKind> {
-        let is_int = name.starts_with("FI_MR_") || name == "FI_EAGAIN" || name == "FI_ECANCELED";
+    fn int_macro(&self, name: &str, value: i64) -> Option<IntKind> {
+        // libfabric 2 has flags of 64 bits among the registration modes.
+        let is_mode = name.starts_with("FI_MR_") && i32::try_from(value).is_ok();
+        let is_int = is_mode || name == "FI_EAGAIN" || name == "FI_ECANCELED";
         Some(if is_int { IntKind::I32 } else { IntKind::U64 })
     }
 }
