@@ -20,15 +20,21 @@ impl Requests {
 
     /// As `settle` for each. Those that only change state go first, in a loop that calls nothing.
     pub(crate) fn settle_each(&mut self, slots: &[Slot]) {
-        let (requests, mut rest) = (self.requests(), slots);
-        while let [slot, others @ ..] = rest
-            && let Some(request) = requests.get_mut(*slot as usize)
-            && request.holds == 0
-            && request.is_plain()
-        {
-            (request.state, rest) = (State::Complete, others);
+        let requests = self.requests();
+        for (done, &slot) in slots.iter().enumerate() {
+            match requests.get_mut(slot as usize) {
+                Some(request) if request.holds == 0 && request.is_plain() => {
+                    request.state = State::Complete
+                }
+                _ => return self.settle_in_full(&slots[done..]),
+            }
         }
-        rest.iter().for_each(|&slot| self.settle(slot));
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn settle_in_full(&mut self, slots: &[Slot]) {
+        slots.iter().for_each(|&slot| self.settle(slot));
     }
 
     /// As `hold` and then `settle`.
@@ -198,7 +204,9 @@ impl Requests {
     /// Gives a request that has no buffer its outcome.
     pub(super) fn settle_with(&mut self, slot: Slot, status: Status) {
         self.request(slot).adopt(&status);
-        self.extras(slot).error = status.error;
+        if status.error.is_some() || self[slot].extras.is_some() {
+            self.extras(slot).error = status.error;
+        }
         self.settle(slot);
     }
 

@@ -128,7 +128,7 @@ impl Windows {
     }
 
     /// Whether `progress` has more to do than to wait for a transport.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn has_work(&self, carrier: &mut impl Carrier) -> bool {
         self.mail.has_work(carrier.requests(), self.listens())
             || self.origins.has_work(carrier.requests())

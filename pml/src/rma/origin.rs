@@ -21,7 +21,8 @@ use weft_abi::raw;
 
 #[derive(Default)]
 struct Links {
-    by_peer: HashMap<PeerId, Link>,
+    /// Their keys in the one slab.
+    by_peer: HashMap<PeerId, usize>,
     /// A link that is made now needs a shared lock.
     locks_all: bool,
 }
@@ -50,6 +51,9 @@ unsafe impl Send for Transfer {}
 #[derive(Default)]
 pub(super) struct Origins {
     windows: HashMap<Context, Links>,
+    links: Slab<Link>,
+    /// The link that was last looked up: an access, its flush and its answer all want the same.
+    latest: Option<(Context, PeerId, usize)>,
     /// The links that may have a batch, which leaves at the next poll.
     batching: Vec<(Context, PeerId)>,
     payloads: Vec<(Slot, Name)>,
@@ -63,10 +67,12 @@ impl Origins {
 
     /// Forgets a window, unless a buffer of the program's is still in use.
     pub(super) fn close(&mut self, window: Context) -> bool {
-        let is_idle =
-            self.windows.get(&window).is_none_or(|links| links.by_peer.values().all(Link::is_idle));
+        let Some(Links { by_peer, .. }) = self.windows.get(&window) else { return true };
+        let is_idle = by_peer.values().all(|&key| self.links[key].is_idle());
         if is_idle {
+            by_peer.values().for_each(|&key| _ = self.links.remove(key));
             self.windows.remove(&window);
+            self.latest = None;
         }
         is_idle
     }
@@ -85,30 +91,41 @@ impl Origins {
         Access { origins: self, carrier, mail, window }
     }
 
-    #[inline]
+    #[inline(always)]
+    fn key(&mut self, window: Context, peer: PeerId) -> Option<usize> {
+        match self.latest {
+            Some(latest) if (latest.0, latest.1) == (window, peer) => Some(latest.2),
+            _ => self.look_up(window, peer),
+        }
+    }
+
+    #[inline(never)]
+    fn look_up(&mut self, window: Context, peer: PeerId) -> Option<usize> {
+        let key = *self.windows.get(&window)?.by_peer.get(&peer)?;
+        self.latest = Some((window, peer, key));
+        Some(key)
+    }
+
+    #[inline(always)]
     fn find(&mut self, window: Context, peer: PeerId) -> Option<&mut Link> {
-        self.windows.get_mut(&window)?.by_peer.get_mut(&peer)
+        self.key(window, peer).map(|key| &mut self.links[key])
     }
 
-    #[inline]
-    fn links(&mut self, window: Context) -> Result<&mut Links> {
-        self.windows
-            .get_mut(&window)
-            .ok_or_else(|| Error::new(ErrorKind::Epoch, "the window has been freed"))
-    }
-
-    #[inline]
+    /// The link, which is made if need be.
+    #[inline(always)]
     fn link(&mut self, carrier: &impl Carrier, window: Context, peer: PeerId) -> Result<&mut Link> {
-        let Links { by_peer, locks_all } = self.links(window)?;
-        let new = || {
-            Link::new(
-                window,
-                peer,
-                locks_all.then_some(Claim::All),
-                carrier.failures().of(peer).cloned(),
-            )
-        };
-        Ok(by_peer.entry(peer).or_insert_with(new))
+        let key = self.key(window, peer).map_or_else(|| self.add(carrier, window, peer), Ok)?;
+        Ok(&mut self.links[key])
+    }
+
+    #[cold]
+    fn add(&mut self, carrier: &impl Carrier, window: Context, peer: PeerId) -> Result<usize> {
+        let Links { by_peer, locks_all } = self.windows.get_mut(&window).ok_or_else(freed)?;
+        let (claim, failure) =
+            (locks_all.then_some(Claim::All), carrier.failures().of(peer).cloned());
+        let key = self.links.insert(Link::new(window, peer, claim, failure));
+        by_peer.insert(peer, key);
+        Ok(key)
     }
 
     #[inline]
@@ -200,9 +217,14 @@ impl Origins {
     }
 
     pub(super) fn lose(&mut self, carrier: &mut impl Carrier, peer: PeerId, error: &Error) {
-        let links = self.windows.values_mut().filter_map(|links| links.by_peer.get_mut(&peer));
-        links.for_each(|link| link.fail(carrier, error));
+        let keys = self.windows.values().filter_map(|links| links.by_peer.get(&peer));
+        keys.for_each(|&key| self.links[key].fail(carrier, error));
     }
+}
+
+#[cold]
+fn freed() -> Error {
+    Error::new(ErrorKind::Epoch, "the window has been freed")
 }
 
 /// One window's accesses, for one call.
@@ -231,9 +253,9 @@ impl<C: Carrier> Access<'_, C> {
     }
 
     pub(crate) fn lock_all(&mut self) -> Result<()> {
-        let links = self.origins.links(self.window)?;
+        let links = self.origins.windows.get_mut(&self.window).ok_or_else(freed)?;
         links.locks_all = true;
-        links.by_peer.values_mut().for_each(|link| link.lock(Claim::All));
+        links.by_peer.values().for_each(|&key| self.origins.links[key].lock(Claim::All));
         Ok(())
     }
 
@@ -313,8 +335,10 @@ impl<C: Carrier> Access<'_, C> {
     pub(crate) fn complete_all(&mut self, stage: Stage) -> Vec<Result<Turn>> {
         let Some(links) = self.origins.windows.get_mut(&self.window) else { return Vec::new() };
         links.locks_all &= stage != Stage::Unlocked;
-        let turns =
-            links.by_peer.values_mut().map(|link| link.complete(self.carrier, self.mail, stage));
+        let turns = links
+            .by_peer
+            .values()
+            .map(|&key| self.origins.links[key].complete(self.carrier, self.mail, stage));
         turns.filter(|turn| !matches!(turn, Ok(Turn::Done))).collect()
     }
 }

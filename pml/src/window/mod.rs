@@ -164,17 +164,18 @@ impl Window {
     }
 
     /// Says whether its action is done.
-    #[inline]
+    #[inline(always)]
     fn await_turn(&self, turn: Turn) -> Result<bool> {
         match turn {
             Turn::Done => Ok(true),
-            Turn::After(request) => {
-                raw::wait(self.comm.weft(), request)?.into_result().map(|_| true)
-            }
-            Turn::Again(request) => {
-                raw::wait(self.comm.weft(), request)?.into_result().map(|_| false)
-            }
+            Turn::After(request) => self.await_request(request).map(|()| true),
+            Turn::Again(request) => self.await_request(request).map(|()| false),
         }
+    }
+
+    #[inline(never)]
+    fn await_request(&self, request: raw::RequestId) -> Result<()> {
+        raw::wait(self.comm.weft(), request)?.into_result().map(drop)
     }
 }
 
