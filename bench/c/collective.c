@@ -52,6 +52,7 @@ static void free_buffers(const struct buffers *b) {
 double broadcast(const struct row *row) {
     struct buffers b = buffers_for(row, 1);
     fill(b.out, row->size, (uint64_t)rank);
+    repeat_broadcast(&b, ranks); /* Each root may connect other pairs. */
     double seconds = seconds_per_iteration(repeat_broadcast, &b);
     if (rank != b.root)
         check(b.in, row->size, (uint64_t)b.root);
