@@ -60,7 +60,7 @@ mod wire;
 pub use api::*;
 
 pub use collective::{Max, Min, Product, Reduction, Sum};
-pub use datatype::{Datatype, Order, Strided};
+pub use datatype::{Datatype, Order, Runs};
 pub use envelope::{Context, Mode, Rank, Tag};
 pub use error::{Error, ErrorKind, Result};
 pub use inspect::{Counters, Operation, Pending, Snapshot, Waiting};

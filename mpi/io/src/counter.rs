@@ -1,10 +1,10 @@
 //! A number that any rank of a communicator can add to.
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::Mutex;
 
 use weft_pml::{Comm, Lock, Rank, Window};
 
-use crate::{Result, error::fail};
+use crate::{Result, error::fail, lock};
 
 const HOME: Rank = Rank(0);
 
@@ -17,12 +17,8 @@ impl Counter {
         Ok(Self(Mutex::new(Some(Window::allocate(comm, usize::from(comm.rank() == HOME))?))))
     }
 
-    fn window(&self) -> MutexGuard<'_, Option<Window<u64>>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     pub(crate) fn fetch_add(&self, amount: u64) -> Result<u64> {
-        let window = self.window();
+        let window = lock(&self.0);
         let Some(window) = &*window else { fail!(Unsupported, "the file has been closed") };
         let epoch = window.lock(HOME, Lock::Shared)?;
         let before = epoch.fetch_add(0, amount)?;
@@ -32,6 +28,6 @@ impl Counter {
 
     /// Collective.
     pub(crate) fn free(&self) -> Result<()> {
-        Ok(self.window().take().map_or(Ok(()), Window::free)?)
+        Ok(lock(&self.0).take().map_or(Ok(()), Window::free)?)
     }
 }

@@ -16,8 +16,7 @@ mod walk;
 use std::{ops::Range, sync::Arc};
 
 pub use construct::Order;
-pub use locate::Strided;
-pub(crate) use runs::Runs;
+pub use runs::Runs;
 
 use crate::{Error, ErrorKind, Result};
 use bounds::Bounds;

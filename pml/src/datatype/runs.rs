@@ -6,13 +6,17 @@ use super::{
 };
 use std::ops::Range;
 
-/// `count` runs of `len` bytes each, from `offset` on and `stride` apart.
+/// Evenly spaced runs of bytes, which follow each other in the packed data.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Runs {
-    pub(crate) offset: isize,
-    pub(crate) len: usize,
-    pub(crate) count: usize,
-    pub(crate) stride: isize,
+pub struct Runs {
+    /// Where the first run starts.
+    pub offset: isize,
+    /// The bytes in each run.
+    pub len: usize,
+    /// The distance from the start of one run to that of the next.
+    pub stride: isize,
+    /// The number of runs: at least one.
+    pub count: usize,
 }
 
 impl Runs {

@@ -309,9 +309,7 @@ impl Link {
         stage: Stage,
     ) -> Result<Turn> {
         match stage {
-            Stage::Locked if matches!(self.hold, Hold::Wanted(_)) && self.failure.is_none() => {
-                _ = self.open_batch(mail)
-            }
+            Stage::Locked => self.ask_for_lock(mail),
             Stage::Unlocked => {
                 if let Some(turn) = self.unlock(carrier, mail)? {
                     return Ok(turn);
@@ -333,15 +331,21 @@ impl Link {
         self.take_error().map_or(Ok(Turn::Done), Err)
     }
 
+    /// Opens a batch to carry the lock, if no access has asked for it.
+    #[inline]
+    fn ask_for_lock(&mut self, mail: &mut Mail) {
+        if matches!(self.hold, Hold::Wanted(_)) && self.failure.is_none() {
+            self.open_batch(mail);
+        }
+    }
+
     /// Waits until the lock is held or refused, and leaves any error for the next completion.
     pub(super) fn await_lock(
         &mut self,
         carrier: &mut impl Carrier,
         mail: &mut Mail,
     ) -> Result<Turn> {
-        if matches!(self.hold, Hold::Wanted(_)) && self.failure.is_none() {
-            self.open_batch(mail);
-        }
+        self.ask_for_lock(mail);
         self.send_batch(carrier, mail);
         if self.hold != Hold::Asked || self.steps.is_empty() {
             return Ok(Turn::Done);
