@@ -69,6 +69,12 @@ pub(crate) enum Kernel {
 }
 
 impl Kernel {
+    /// Whether it works on elements of this length.
+    #[inline(always)]
+    pub(crate) fn suits(self, element: usize) -> bool {
+        !matches!(self, Self::Combine(_, it) if it.element != element)
+    }
+
     /// Whether `len` bytes are whole elements.
     #[inline(always)]
     pub(crate) fn takes(self, len: usize) -> bool {

@@ -215,7 +215,7 @@ impl Window {
         }
         let is_whole = (1..=LONGEST_ELEMENT).contains(&element)
             && (len == element || len.is_multiple_of(element));
-        let Some(kernel) = action.kernel(self.combiners).filter(|it| is_whole && it.takes(element))
+        let Some(kernel) = action.kernel(self.combiners).filter(|it| is_whole && it.suits(element))
         else {
             return Err(not_elements(len));
         };
