@@ -1,4 +1,4 @@
-//! verbs' cache of registrations, for a user with no privilege.
+//! The cache of registrations on a card, for a user with no privilege.
 
 use crate::verbs::{live_counter, one_card};
 use rustix::mm::{self, Advice, MapFlags, MremapFlags, ProtFlags};
@@ -10,7 +10,9 @@ const LEN: usize = 32 << 10;
 const NOBODY: u32 = 65534;
 
 fn as_an_ordinary_user(body: impl FnOnce(&Weft)) {
-    let job = Job::new(2).only(&["verbs"]).set("transport.verbs.zero_copy_min=32KiB");
+    let job = Job::new(2).only(&["verbs", "ofi-verbs"]);
+    let job =
+        job.set("transport.verbs.zero_copy_min=32KiB").set("transport.ofi.zero_copy_min=32KiB");
     // Each card has a cache of its own.
     for outcome in job.set(&one_card()).launch(|| {
         // SAFETY: they change only this process's ids. They fail for one that is not root.
@@ -52,7 +54,8 @@ fn a_thousand_sends_from_one_buffer_register_it_once() {
         let buffer = map(null_mut());
         (0..1000).for_each(|seed| pass_through(weft, buffer, seed));
         assert_eq!(live_counter(weft, "registrations"), 1);
-        assert_eq!(live_counter(weft, "rdma_reads"), 1000 * u64::from(weft.rank().0));
+        let reads = live_counter(weft, "rdma_reads") + live_counter(weft, "rma_reads");
+        assert_eq!(reads, 1000 * u64::from(weft.rank().0));
     });
 }
 

@@ -22,6 +22,7 @@ impl Component for Ofi {
         Param::new(c"buffer_size", PARAM_SIZE, c"16 KiB", c"In fragment mode, the room for a frame and its label. It must be the same on every rank.")
             .range((MIN_FRAGMENT + Label::LEN) as i64, 1 << 20),
         Param::new(c"receive_buffers", PARAM_INTEGER, c"128", c"The buffers that wait for frames.").range(4, 16384),
+        Param::new(c"registration_cache", PARAM_SIZE, c"1 GiB", c"The most of the program's memory that a card keeps registered between transfers."),
     ];
 
     fn open(host: Host) -> Result<Vec<Port>, String> {

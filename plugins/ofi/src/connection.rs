@@ -5,6 +5,7 @@ use crate::{
     fabric::{Code, Target},
     module::Port,
     offload::Credit,
+    regions::Regions,
     slots::{Job, Task},
 };
 use serde::{Deserialize, Serialize};
@@ -24,6 +25,8 @@ const GREETING_LIFE: Duration = Duration::from_secs(1);
 const FAREWELLS_REPEATED: u32 = 3;
 /// How long a disconnect waits for reads, which a provider cannot cancel.
 const LONGEST_READ: Duration = Duration::from_millis(500);
+const QUIET: Duration = Duration::from_millis(5);
+const LONGEST_DRAIN: Duration = Duration::from_millis(100);
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Address {
@@ -200,11 +203,28 @@ impl Port {
 
     /// Some providers close memory before the endpoint, and others after it.
     pub(crate) fn close_endpoint(&mut self) {
+        if !self.is_shut && self.nic.facts().must_be_drained() {
+            self.drain();
+        }
         self.nic.shut();
         self.slots.deregister();
-        self.regions.deregister_all();
+        self.regions = Regions::new(0);
         self.nic.shut();
         self.is_shut = true;
+    }
+
+    /// Polls until the peers have been quiet for a while.
+    fn drain(&mut self) {
+        let (start, mut heard) = (Instant::now(), Instant::now());
+        loop {
+            // The clock comes first, so that the last thing before closing is a poll.
+            let is_over = heard.elapsed() > QUIET || start.elapsed() > LONGEST_DRAIN;
+            if self.poll_quietly() {
+                heard = Instant::now();
+            } else if is_over {
+                return;
+            }
+        }
     }
 }
 

@@ -8,6 +8,7 @@ use crate::{
     regions::{Key, Regions},
     slots::{Job, Reader, Slots, Task},
 };
+use rustix::process::{Resource, getrlimit};
 use std::{
     collections::BTreeSet,
     ptr::NonNull,
@@ -27,7 +28,7 @@ const LONGEST_SLEEP: Duration = Duration::from_millis(50);
 
 weft_sdk::counters! {
     pub(crate) struct Counts {
-        frames_sent, frames_received, frames_rejected, rma_reads, registrations_failed,
+        frames_sent, frames_received, frames_rejected, rma_reads, registrations, registrations_failed,
         tagged_sends, matched_by_provider, matched_by_plugin,
     }
 }
@@ -90,7 +91,7 @@ impl Port {
         let mut port = Self {
             handshakes: Handshakes::new(host)?,
             slots,
-            regions: Regions::default(),
+            regions: Regions::new(if facts.is_in_software() { 0 } else { cache_budget(host) }),
             nic,
             endpoints: Endpoints::default(),
             contacts: PeerTable::default(),
@@ -126,11 +127,9 @@ impl Port {
         memory: NonNull<[u8]>,
         access: u32,
     ) -> Option<(usize, Key)> {
-        let [for_reading, for_peers] =
-            [raw::ACCESS_LOCAL, raw::ACCESS_REMOTE_READ].map(|it| access & it != 0);
+        let count = &mut self.counts.registrations;
         // SAFETY: the caller's.
-        let registered =
-            unsafe { self.regions.register(&mut self.nic, memory, for_reading, for_peers) };
+        let registered = unsafe { self.regions.register(&mut self.nic, memory, access, count) };
         let complain = |why| {
             self.counts.registrations_failed += 1;
             if self.counts.registrations_failed == 1 {
@@ -173,6 +172,7 @@ impl Port {
 
     fn watch(&mut self, now: Instant) {
         self.repeat_hellos(now);
+        self.regions.tidy();
         if self.liveness.check(now, &mut self.endpoints) {
             self.audit();
             self.judge_errors(now);
@@ -187,6 +187,12 @@ impl Port {
             self.shut(format!("{why}; see `ulimit -l`"));
         }
     }
+}
+
+/// The provider's own buffers need most of what may be pinned.
+fn cache_budget(host: &Host) -> usize {
+    let memlock = getrlimit(Resource::Memlock).current.map_or(usize::MAX, |limit| limit as usize);
+    host.size("registration_cache").min(memlock / 4)
 }
 
 impl Module for Port {

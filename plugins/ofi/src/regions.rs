@@ -1,10 +1,9 @@
-//! The host's registered memory, and the keys by which peers read it. The provider caches
-//! registrations itself.
+//! The host's registered memory, and the keys by which peers read it.
 
 use crate::fabric::{Local, Nic, Registration, Remote};
 use bytemuck::{Pod, Zeroable};
-use slab::Slab;
 use std::ptr::{NonNull, null_mut};
+use weft_sdk::{RegistrationCache, raw::ACCESS_REMOTE_READ};
 
 /// What a peer needs to read a region. Little-endian.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -38,12 +37,18 @@ impl Key {
     }
 }
 
-/// By handle, the registration for reading into, and the one for peers. A provider may need neither.
-#[derive(Default)]
-pub(crate) struct Regions(Slab<[Option<Registration>; 2]>);
+/// A registration and where it starts. A provider may need none for this process's own operations.
+type Pinned = Option<(usize, Registration)>;
+
+pub(crate) struct Regions(RegistrationCache<Pinned>);
 
 impl Regions {
-    /// Gives a handle and, with `for_peers`, a key that admits something.
+    /// Up to `budget` bytes stay registered between transfers.
+    pub(crate) fn new(budget: usize) -> Self {
+        Self(RegistrationCache::new(budget))
+    }
+
+    /// Gives a handle and, with `ACCESS_REMOTE_READ`, a key that admits something.
     ///
     /// # Safety
     /// The memory must stay mapped until `deregister`.
@@ -51,36 +56,40 @@ impl Regions {
         &mut self,
         nic: &mut Nic,
         memory: NonNull<[u8]>,
-        for_reading: bool,
-        for_peers: bool,
+        access: u32,
+        count: &mut u64,
     ) -> Result<(usize, Key), String> {
-        let wanted = [for_reading && nic.needs_local_registration(), for_peers];
-        let [local, remote] = [0, 1].map(|kind| {
-            // SAFETY: the caller vouches for the memory.
-            wanted[kind].then(|| unsafe { nic.register(memory, kind == 1) }).transpose()
-        });
-        let (local, remote) = (local?, remote?);
-        let key = remote.as_ref().map_or(Key::zeroed(), |it| Key {
-            start: (memory.addr().get() as u64).to_le(),
+        let (start, for_peers) = (memory.addr().get(), access & ACCESS_REMOTE_READ != 0);
+        let handle = self.0.acquire(start..start + memory.len(), access, |access| {
+            if !for_peers && !nic.needs_local_registration() {
+                return Ok(None);
+            }
+            *count += 1;
+            // SAFETY: the caller vouches for the memory. While it is only cached, nothing uses it.
+            unsafe { nic.register(memory, access) }.map(|it| Some((start, it)))
+        })?;
+        let pinned = self.0.get(handle).and_then(Option::as_ref).filter(|_| for_peers);
+        let key = pinned.map_or(Key::zeroed(), |(first, it)| Key {
+            start: (start as u64).to_le(),
             len: (memory.len() as u64).to_le(),
-            address: it.remote.address.to_le(),
+            address: (it.remote.address + (start - first) as u64).to_le(),
             key: it.remote.key.to_le(),
         });
-        Ok((self.0.insert([local, remote]), key))
+        Ok((handle, key))
     }
 
     pub(crate) fn deregister(&mut self, handle: usize) {
-        self.0.try_remove(handle);
+        self.0.release(handle);
     }
 
-    /// Ends every registration. The handles stay taken.
-    pub(crate) fn deregister_all(&mut self) {
-        self.0.iter_mut().for_each(|(_, both)| *both = [None, None]);
+    /// Unpins what the program has unmapped.
+    pub(crate) fn tidy(&mut self) {
+        self.0.tidy();
     }
 
     /// A part of the region `handle`, to read into.
     pub(crate) fn local(&self, handle: usize, data: *mut u8, len: usize) -> Option<Local> {
-        let descriptor = self.0.get(handle)?[0].as_ref().map_or(null_mut(), |it| it.descriptor);
+        let descriptor = self.0.get(handle)?.as_ref().map_or(null_mut(), |it| it.1.descriptor);
         Some(Local { data, len, descriptor })
     }
 }

@@ -92,9 +92,9 @@ impl Slots {
     fn grow(&mut self, nic: &mut Nic) -> Option<usize> {
         let (number, mut buffer) = (self.all.len(), vec![0; self.buffer_size].into_boxed_slice());
         // SAFETY: the slot drops its buffer after its registration.
-        let registration = nic
-            .needs_local_registration()
-            .then(|| unsafe { nic.register(NonNull::from(&mut *buffer), false) });
+        let registration = nic.needs_local_registration().then(|| unsafe {
+            nic.register(NonNull::from(&mut *buffer), weft_sdk::raw::ACCESS_LOCAL)
+        });
         let registration =
             registration.transpose().map_err(|why| self.shortage = Some(why)).ok()?;
         self.all.push(Slot {

@@ -6,6 +6,7 @@ use std::{env, error::Error, path::PathBuf};
 const HEADERS: &str = "
 #include <rdma/fi_cm.h>
 #include <rdma/fi_errno.h>
+#include <rdma/fi_ext.h>
 #include <rdma/fi_rma.h>
 #include <rdma/fi_tagged.h>
 // libfabric 2 has moved this field into a union.

@@ -8,7 +8,7 @@ use std::{
     ptr::{null, null_mut},
     sync::OnceLock,
 };
-use weft_ofi_sys::{fi_fabric_attr, fi_info, fid_fabric};
+use weft_ofi_sys::{fi_fabric_attr, fi_info, fid, fid_fabric};
 
 /// Some builds bring in a driver that takes these over, on hosts without its card too.
 const SIGNALS: [c_int; 6] =
@@ -23,6 +23,16 @@ type GetInfo = unsafe extern "C" fn(
     *mut *mut fi_info,
 ) -> c_int;
 
+type Open = unsafe extern "C" fn(
+    u32,
+    *const c_char,
+    *mut c_void,
+    usize,
+    u64,
+    *mut *mut fid,
+    *mut c_void,
+) -> c_int;
+
 /// The functions that belong to no object.
 pub(super) struct Functions {
     pub(super) version: extern "C" fn() -> u32,
@@ -31,6 +41,7 @@ pub(super) struct Functions {
     pub(super) freeinfo: unsafe extern "C" fn(*mut fi_info),
     pub(super) fabric:
         unsafe extern "C" fn(*mut fi_fabric_attr, *mut *mut fid_fabric, *mut c_void) -> c_int,
+    pub(super) open: Open,
     pub(super) strerror: unsafe extern "C" fn(c_int) -> *const c_char,
 }
 
@@ -57,6 +68,7 @@ fn open() -> Result<Functions, libloading::Error> {
             dupinfo: *library.get(c"fi_dupinfo")?,
             freeinfo: *library.get(c"fi_freeinfo")?,
             fabric: *library.get(c"fi_fabric")?,
+            open: *library.get(c"fi_open")?,
             strerror: *library.get(c"fi_strerror")?,
         })
     }

@@ -1,6 +1,7 @@
 //! Owning wrappers over libfabric.
 
 mod library;
+mod monitor;
 mod nic;
 mod offer;
 mod operations;

@@ -1,14 +1,15 @@
 //! An open endpoint with its queue and its address vector, and registered memory.
 
-use super::{Code, Fid, Offer, Remote, Target, checked, library, offer::Facts};
+use super::{Code, Fid, Offer, Remote, Target, checked, library, monitor::Monitor, offer::Facts};
 use std::{
     ffi::c_void,
     hash::{BuildHasher, RandomState},
     os::fd::RawFd,
     ptr::{NonNull, null_mut},
+    sync::Arc,
 };
 use weft_ofi_sys as sys;
-use weft_sdk::raw::MAX_ADDRESS;
+use weft_sdk::raw::{ACCESS_LOCAL, ACCESS_REMOTE_READ, MAX_ADDRESS};
 
 const QUEUE_DEPTH: usize = 4096;
 
@@ -21,6 +22,7 @@ pub(crate) struct Nic {
     targets: Fid<sys::fid_av>,
     domain: Fid<sys::fid_domain>,
     fabric: Fid<sys::fid_fabric>,
+    _monitor: Option<Arc<Monitor>>,
     /// Readable after `arm` once there is work, if the provider has such a descriptor.
     pub(crate) wait_fd: Option<RawFd>,
     /// A message shorter than this needs no completion.
@@ -53,6 +55,8 @@ impl Nic {
             targets,
             domain,
             fabric,
+            // A provider in software pins nothing.
+            _monitor: (!offer.facts.is_in_software()).then(Monitor::install).transpose()?,
             wait_fd: None,
             inject_below,
             lost_message: None,
@@ -177,24 +181,22 @@ impl Nic {
         self.facts().memory_rules & sys::FI_MR_LOCAL != 0
     }
 
-    /// Registers memory for peers to read, or else for this process's own operations.
+    /// Registers memory for these `ACCESS_` flags.
     ///
     /// # Safety
     /// The memory must stay mapped for as long as the registration.
     pub(crate) unsafe fn register(
         &mut self,
         memory: NonNull<[u8]>,
-        for_peers: bool,
+        access: u32,
     ) -> Result<Registration, String> {
         let (rules, key_bits) = (self.facts().memory_rules, 8 * self.facts().key_size.clamp(1, 8));
         // A key is all that keeps a stranger from the memory, so it must be hard to guess.
         self.keys.1 += 1;
         let key = self.keys.0.hash_one(self.keys.1) >> (64 - key_bits);
-        let access = if for_peers {
-            sys::FI_REMOTE_READ
-        } else {
-            sys::FI_SEND | sys::FI_RECV | sys::FI_READ
-        };
+        let grant = |wanted, rights| if access & wanted != 0 { rights } else { 0 };
+        let access = grant(ACCESS_REMOTE_READ, sys::FI_REMOTE_READ)
+            | grant(ACCESS_LOCAL, sys::FI_SEND | sys::FI_RECV | sys::FI_READ);
         let (mut region, start) = (Fid::<sys::fid_mr>::NONE, memory.cast::<c_void>().as_ptr());
         self.open_endpoint().map_err(|code| code.to_string())?;
         // SAFETY: the domain and the endpoint are open, and the caller vouches for the memory.

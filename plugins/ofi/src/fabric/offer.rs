@@ -61,6 +61,12 @@ impl Facts {
         !(self.uses_sockets() || (self.is_shared_memory() && self.version < (1 << 16 | 19)))
     }
 
+    /// As `ofi_rxm` closes a connection of a card, it posts each unread receive again on the freed
+    /// endpoint, and crashes. That holds up to libfabric 2.6.
+    pub(crate) fn must_be_drained(&self) -> bool {
+        self.provider.ends_with("ofi_rxm") && !self.uses_sockets()
+    }
+
     pub(crate) fn is_in_software(&self) -> bool {
         self.is_shared_memory() || self.uses_sockets()
     }
