@@ -10,6 +10,7 @@
 //! | Connect and reconnect by datagrams | [`Greeter`], [`Handshakes`] |
 //! | Connect and reconnect by TCP | [`net::Connector`] |
 //! | Order frames, keep strangers' out, and notice lost ones | [`Lanes`] |
+//! | Send frames over a link that loses packets | [`reliable::Link`] |
 //! | Notice a dead peer where the fabric does not | [`Liveness`] |
 //! | Let the host sleep | [`PollSet`], [`Deadlines`] |
 //! | Register a buffer once | [`RegistrationCache`] |
@@ -31,6 +32,7 @@ mod pairing;
 mod poll;
 mod process;
 mod registration;
+pub mod reliable;
 mod seal;
 mod thread;
 
@@ -51,5 +53,8 @@ pub use weft_abi::*;
 /// The parsers of foreign bytes.
 #[cfg(fuzzing)]
 pub mod fuzz {
-    pub use crate::{address::fuzz as address, greeting::fuzz as greeting, net::fuzz::*};
+    pub use crate::{
+        address::fuzz as address, greeting::fuzz as greeting, net::fuzz::*,
+        reliable::fuzz as packets,
+    };
 }
