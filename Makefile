@@ -16,7 +16,7 @@ NEEDS = verbs needs libibverbs-dev, mx libucx-dev 1.12, ofi libfabric-dev 1.17, 
 test_over = $(if $(filter weft-$(1),$(CRATES)),@echo "SKIPPED $(1): its library is missing"; \
 	[ "$$CI" != true ],CRATES='$(CRATES)' scripts/test-transport $(1))
 
-.PHONY: build demo test test-mx test-ofi test-verbs lint cross count fuzz bench install package clean help setup-build setup-test setup-lint setup-cross
+.PHONY: build demo test test-mx test-ofi test-verbs test-xdp lint cross count fuzz bench install package clean help setup-build setup-test setup-lint setup-cross
 .NOTPARALLEL:
 
 build: setup-build ## Build target/release/weft, its plugins and the MPI libraries
@@ -32,14 +32,16 @@ test: setup-test ## Run every test
 	cargo test --no-fail-fast $(CRATES)
 	$(call test_over,mx)
 	$(call test_over,ofi)
+	$(call test_over,xdp)
 	$(call test_over,verbs)
 
-test-mx test-ofi test-verbs: setup-test
+test-mx test-ofi test-verbs test-xdp: setup-test
 	cargo build --all-targets $(CRATES)
 	CRATES='$(CRATES)' scripts/test-transport $(@:test-%=%)
 test-mx: ## Run the common suite over mx, in both modes
 test-ofi: ## Run the common suite over ofi, with two providers in both modes
 test-verbs: ## Run the common suite over verbs: on a card, or else on Soft-RoCE
+test-xdp: ## Run the common suite over xdp, between network namespaces; it needs root
 
 lint: setup-lint ## Run the formatters' checks and the linters
 	scripts/lint $(CRATES)

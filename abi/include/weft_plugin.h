@@ -157,6 +157,14 @@
 // Since 1.1: it serves peers that come later, by asking the host to `introduce` each peer.
 #define WEFT_FEATURE_LATER_PEERS (1 << 15)
 
+// Since 1.1: the module repeats lost packets itself, so a frame that is done may need further
+// calls to arrive. The host goes on serving it while the program is away.
+#define WEFT_FEATURE_RETRANSMITS (1 << 16)
+
+// Since 1.1: the host may give long messages to the next transport that reaches the peer, from
+// the length at which the two's latency and bandwidth say that it is sooner done.
+#define WEFT_FEATURE_YIELDS_BULK (1 << 17)
+
 // Progress flag: look at the slow sources too, such as listeners, timers and liveness. The
 // host sets it after every sleep and several times a millisecond while it polls. It may leave
 // out the other calls to a module that has no endpoint.

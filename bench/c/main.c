@@ -19,6 +19,7 @@ static const struct kind KINDS[] = {
     {"any-source", any_source},
     {"any-tag", any_tag},
     {"unexpected", unexpected},
+    {"incast", incast},
     {"barrier", barrier},
     {"broadcast", broadcast},
     {"allreduce", allreduce},

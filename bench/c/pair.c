@@ -1,4 +1,4 @@
-/* Latency, rate and bandwidth between two ranks. */
+/* Latency, rate and bandwidth between two ranks, and from many to one. */
 #include "rows.h"
 
 enum { WINDOW = 64, MIB = 1 << 20, STRIDE = 4 };
@@ -122,4 +122,33 @@ double strided(const struct row *row) {
     free(pair.out);
     free(pair.in);
     return (double)row->size / seconds / 1e9;
+}
+
+static void send_to_first(void *state, long iterations) {
+    const struct pair *pair = state;
+    size_t size = pair->row->size;
+    MPI_Request requests[WINDOW];
+    for (long i = 0; i < iterations; i++) {
+        if (rank != 0) {
+            MPI_Send(pair->out, (int)size, MPI_BYTE, 0, 0, WORLD);
+            continue;
+        }
+        for (int from = 1; from < ranks; from++)
+            MPI_Irecv(pair->in + (size_t)from * size, (int)size, MPI_BYTE, from, 0, WORLD,
+                      &requests[from - 1]);
+        MPI_Waitall(ranks - 1, requests, MPI_STATUSES_IGNORE);
+    }
+}
+
+double incast(const struct row *row) {
+    if (ranks > WINDOW)
+        fail("there are too many senders");
+    char *memory = allocate((size_t)ranks * row->size);
+    struct pair pair = {.row = row, .out = memory, .in = memory};
+    fill(memory, row->size, (uint64_t)rank);
+    double seconds = seconds_per_iteration(send_to_first, &pair);
+    for (int from = 1; rank == 0 && from < ranks; from++)
+        check(memory + (size_t)from * row->size, row->size, (uint64_t)from);
+    free(memory);
+    return (ranks - 1) * (double)row->size * 8 / seconds / 1e6;
 }

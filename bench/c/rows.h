@@ -25,6 +25,9 @@ void compute(double seconds);
 double latency(const struct row *), rate(const struct row *), bandwidth(const struct row *),
     strided(const struct row *);
 
+/* pair.c: the megabits a second that rank 0 receives from all the others at once. */
+double incast(const struct row *);
+
 /* depth.c: microseconds a message. The row's size is the depth. */
 double posted(const struct row *), any_source(const struct row *), any_tag(const struct row *),
     unexpected(const struct row *);

@@ -6,7 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from . import libraries, plot, report, rows
+from . import libraries, link, plot, report, rows
 from .libraries import REPOSITORY, Library, Role
 from .measure import Measurer, where
 
@@ -34,12 +34,18 @@ def parse_arguments() -> argparse.Namespace:
     add("--peers", type=Path, metavar="DIR", help="use DIR/{ompi,mpich,impi} and install nothing")
     add("--weft", type=Path, action="append", metavar="DIR", help="a build; repeat to compare")
     add("--set", action="append", default=[], metavar="KEY=VALUE", help="a parameter of Weft")
+    add("--hosts", metavar="A,B", help="run `link` between this host, A, and B, by ssh")
+    add("--interface", metavar="NAME", help="the interface that joins them")
     add("--markdown", type=Path, metavar="FILE", help="write the table here too")
     add("--json", type=Path, metavar="FILE", help="write every sample here")
     add("--plots", type=Path, metavar="DIR", help="write SVG plots over message size here")
     arguments = parser.parse_intermixed_args()
     if arguments.passes < 1:
         parser.error("--passes must be at least 1")
+    if bool(arguments.hosts) != bool(arguments.interface):
+        parser.error("--hosts and --interface go together")
+    if arguments.hosts and arguments.hosts.count(",") != 1:
+        parser.error("--hosts takes two names")
     return arguments
 
 
@@ -72,7 +78,11 @@ def main() -> int:
     if not arguments.peers:
         subprocess.run([REPOSITORY / "bench/install-peers", peers], check=True)
     builds = [build.resolve() for build in arguments.weft or [REPOSITORY / "target/release"]]
-    columns = choose(libraries.find(peers, builds, arguments.set), arguments.libraries, chosen)
+    found = libraries.find(peers, builds, arguments.set)
+    if any(row.shape.path in ("link", "incast") for row in chosen):
+        real = arguments.hosts and link.Link(arguments.interface, tuple(arguments.hosts.split(",")))
+        found += list(link.find(real or link.Link(), found, peers, arguments.set))
+    columns = choose(found, arguments.libraries, chosen)
 
     measurer = Measurer(peers / "impi/bin/IMB-P2P", arguments.sample / 1e3, arguments.patience)
     results = measurer.run(chosen, columns, arguments.passes)

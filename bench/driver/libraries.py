@@ -47,11 +47,15 @@ class Library:
     must_map: tuple[Path, ...] = ()  # its MPI library comes first
     environment: dict[str, str] = field(default_factory=dict)
     runs_imb: bool = True
+    must_say: str = ""  # each rank says it, or the job is not what it should be
+    bare: str = ""  # a floor's way, where that is not its path
 
     def runs(self, row: Row) -> bool:
         shape = row.shape
         if shape.path != self.path:
             return False
+        if self.bare:
+            return row.kind == "latency" and (self.bare == "tcp" or row.size == 8)
         if self.role is Role.FLOOR:
             # Between two cores, only a word has a bare latency: that of its cache line.
             has_latency = row.kind == "latency" and (self.path == "tcp" or row.size == 8)
@@ -65,7 +69,8 @@ class Library:
         return self.runs_imb or shape.program is not Program.IMB
 
     def argument(self, row: Row) -> str:
-        return f"{self.path}-{row.argument}" if self.role is Role.FLOOR else row.argument
+        way = self.bare or self.path
+        return f"{way}-{row.argument}" if self.role is Role.FLOOR else row.argument
 
 
 def compiled(name: str, sources: tuple[str, ...], flags: list[str]) -> Path:

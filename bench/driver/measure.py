@@ -107,7 +107,7 @@ class Measurer:
         with tempfile.TemporaryDirectory() as scratch:
             command = ["taskset", "-c", cores, *self._command(library, rows, Path(scratch))]
             environment = dict(library.environment)
-            if shape.ranks == shape.cores == 2:
+            if shape.ranks == shape.cores == 2 and shape.path != "link":
                 environment["BENCH_BALL"] = f"{scratch}/ball"
                 Path(scratch, "ball").write_bytes(bytes(4096))
             before = distance_now()
@@ -177,5 +177,8 @@ def assert_identity(library: Library, shape: Shape, transcript: list[str], scrat
         raise SystemExit(f"{library.name}: the job mapped {min(strangers)}")
     if wanted - mapped:
         raise SystemExit(f"{library.name}: the job did not map {min(wanted - mapped)}")
+    if library.must_say and sum(library.must_say in line for line in transcript) < shape.ranks:
+        warnings = "\n".join(line for line in transcript if " warn " in line)
+        raise SystemExit(f"{library.name}: not every rank said {library.must_say!r}\n{warnings}")
     if not any(line.split(" (")[0].strip() == whole for line in transcript):
         raise SystemExit(f"{library.name}: the job did not have {shape.ranks} ranks")

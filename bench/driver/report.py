@@ -50,7 +50,8 @@ def verdict(row: Row, weft: float, peer: float, floor: float) -> str:
         return ""
     if target.holds(weft, peer, floor):
         return f"{target.text}: met"
-    unknown = math.isnan(weft) or (target.relative and math.isnan(peer))
+    needed = [weft, peer if target.relative else 0, floor if target.floor != "floor" else 0]
+    unknown = any(map(math.isnan, needed))
     return target.text if unknown else f"{target.text}: missed"
 
 
@@ -62,7 +63,8 @@ def table(results: Results, libraries: list[Library]) -> str:
     lines = [["row", "unit", *names, "ratio", "target"]]
     for row, cells in results.items():
         shown = {name: text_of(cell) for name, cell in cells.items()}
-        weft, floor = figure_of(cells.get("weft")), figure_of(cells.get("floor"))
+        weft = figure_of(cells.get("weft"))
+        floor = figure_of(cells.get(row.target.floor if row.target else "floor"))
         peer = best_peer(row, cells, roles)
         ratio = f"{weft / peer:#.3g}" if peer > 0 and not math.isnan(weft) else ""
         figures = [shown.get(name, "") for name in names]

@@ -6,6 +6,7 @@ from enum import Enum, auto
 from fnmatch import fnmatchcase
 
 KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
+INCAST_RATE = 400  # megabits a second
 UNITS = {"latency": "µs", "rate": "M/s", "bandwidth": "GB/s", "strided": "GB/s"}
 
 
@@ -39,6 +40,7 @@ class Target:
     text: str
     holds: Callable[[float, float, float], bool]
     relative: bool = True
+    floor: str = "floor"  # the column that stands for the floor
 
 
 @dataclass(frozen=True)
@@ -244,6 +246,27 @@ def ofi() -> Iterator[Row]:
         yield pair(path, "bandwidth", MIB)
 
 
+def link() -> Iterator[Row]:
+    shape, attached = Shape("link", patience=10), "weft-tcp-attached"
+    quick = Target("≤ 0.5×, 1.25× floor", lambda we, peer, floor: we <= min(peer / 2, 1.25 * floor))
+    no_slower = Target("≤ 1.05× attached", lambda we, _, tcp: we <= 1.05 * tcp, False, attached)
+    no_less = Target("≥ 0.95× attached", lambda we, _, tcp: we >= 0.95 * tcp, False, attached)
+    sizes = [1 << power for power in range(3, 23)]
+    rows = [
+        *(pair("link", "latency", size, quick if size == 8 else no_slower) for size in sizes),
+        Row("link/allreduce/8", shape, "allreduce", 8, "µs", target=at_most(0.5)),
+        pair("link", "rate", 8, no_less),
+        *(pair("link", "bandwidth", size, no_less) for size in sizes),
+    ]
+    yield from (replace(row, shape=shape) for row in rows)
+
+
+def incast() -> Iterator[Row]:
+    shape = Shape("incast", ranks=17, patience=60, peers=False)
+    full = Target(f"≥ 0.8 × {INCAST_RATE}", lambda weft, _, __: weft >= 0.8 * INCAST_RATE, False)
+    yield Row("incast/16/1M", shape, "incast", MIB, "Mbit/s", target=full)
+
+
 SETS = {
     rows.__name__: list(rows())
     for rows in (
@@ -261,6 +284,8 @@ SETS = {
         scale,
         mx,
         ofi,
+        link,
+        incast,
     )
 }
 

@@ -19,6 +19,7 @@ mod plugin;
 
 mod run;
 mod tune;
+mod xdp;
 
 /// Starts and examines jobs that use Weft, a messaging layer for parallel programs.
 #[derive(Parser)]
@@ -46,6 +47,9 @@ enum Command {
     Explain(explain::Args),
     /// Show what the ranks of a running job are waiting for
     Inspect(inspect::Args),
+    /// Give the xdp transport's bypass to users without privilege
+    #[command(subcommand)]
+    Xdp(xdp::Command),
     /// Print the completions for a shell
     Completions(manual::CompletionsArgs),
     /// Write the man pages
@@ -63,6 +67,7 @@ impl Command {
             Self::Tune(args) => tune::main(args),
             Self::Explain(args) => explain::main(args),
             Self::Inspect(args) => inspect::main(args),
+            Self::Xdp(command) => xdp::main(command),
             Self::Completions(args) => manual::completions(args, Cli::command()),
             Self::Manual(args) => manual::pages(args, Cli::command()),
         }

@@ -1,7 +1,7 @@
 //! Runs a closure, or a program, on several ranks over each set-up.
 
 use crate::{
-    Outcome, Setup,
+    Cluster, Outcome, Setup,
     artifacts::{artifact, build_dir, scratch_dir, weft_command_within},
     flag::FLAGS_VARIABLE,
     process::{TIME_LIMIT, run_within},
@@ -39,6 +39,7 @@ pub struct Job {
     variables: Vec<(OsString, OsString)>,
     wrapper: Vec<OsString>,
     launcher_wrapper: Vec<OsString>,
+    cluster: Option<Cluster>,
     time_limit: Duration,
 }
 
@@ -52,6 +53,7 @@ impl Job {
             variables: Vec::new(),
             wrapper: Vec::new(),
             launcher_wrapper: Vec::new(),
+            cluster: None,
             time_limit: TIME_LIMIT,
         }
     }
@@ -131,6 +133,11 @@ impl Job {
         self
     }
 
+    /// Runs it on these hosts, in place of the set-up's.
+    pub fn on(self, cluster: Cluster) -> Self {
+        Self { cluster: Some(cluster), ..self }
+    }
+
     /// Replaces the time limit of each launch.
     pub fn time_limit(mut self, limit: Duration) -> Self {
         self.time_limit = limit;
@@ -183,7 +190,8 @@ impl Job {
         if Self::is_rank() {
             return outcomes;
         }
-        for setup in &self.setups {
+        for setup in self.setups.iter().filter(|it| it.cluster.is_none() || Cluster::is_possible())
+        {
             let (mut command, flags) = (self.command(setup), scratch_dir());
             command.env(FLAGS_VARIABLE, flags.path()).arg(&program).args(arguments.clone());
             outcomes.push(run_within(&mut command, self.time_limit));
@@ -194,11 +202,17 @@ impl Job {
     /// `weft run` over `setup`, up to the program's name.
     pub fn command(&self, setup: &Setup) -> process::Command {
         artifact(setup.plugin);
-        let mut command = weft_command_within(&self.launcher_wrapper);
+        let cluster = self.cluster.or(setup.cluster);
+        let around = cluster.map_or(Vec::new(), |cluster| cluster.around(self.ranks));
+        let mut command = weft_command_within(&[&around[..], &self.launcher_wrapper].concat());
         command.args(["run", "-n", &self.ranks.to_string(), "--transports", setup.transport]);
         command.args(["--set", &format!("plugin_path=[{:?}]", build_dir())]);
         command.args(setup.settings.iter().flat_map(|setting| ["--set", setting]));
-        command.args(&self.options).args(&self.wrapper);
+        command.args(&self.options);
+        if cluster.is_some() {
+            command.arg("--beyond-loopback").arg(Cluster::on_host());
+        }
+        command.args(&self.wrapper);
         command.env(SETUPS_VARIABLE, setup.name).envs(self.variables.iter().cloned());
         command
     }

@@ -5,6 +5,7 @@
 //! `cargo test`.
 
 mod artifacts;
+mod cluster;
 mod flag;
 mod job;
 mod payload;
@@ -15,6 +16,7 @@ pub mod simulation;
 pub mod traffic;
 
 pub use artifacts::{artifact, compile_c, repository, scratch_dir, weft_command};
+pub use cluster::Cluster;
 pub use flag::Flag;
 pub use job::Job;
 pub use payload::{assert_payload, payload};

@@ -1,5 +1,6 @@
 //! The transport set-ups, and the variables that fit the suite to a machine.
 
+use crate::Cluster;
 use std::{env, io::Write, time::Duration};
 
 /// Names the set-ups to use, separated by commas.
@@ -14,33 +15,34 @@ const FULL_VARIABLE: &str = "_WEFT_TEST_FULL";
 pub struct Setup {
     /// What `_WEFT_TEST_SETUPS` and [`Job::only`](crate::Job::only) call it.
     pub name: &'static str,
-    /// The one transport that the job may use.
+    /// What the job may use, for `--transports`.
     pub transport: &'static str,
     /// The file that must provide it.
     pub plugin: &'static str,
     /// Its `--set` values.
     pub settings: &'static [&'static str],
+    /// Where its ranks run, if not on this host.
+    pub cluster: Option<Cluster>,
 }
 
 const DEFAULT_SETUPS: &str = "shm,shm-pipelined,tcp";
 
 const SETUPS: &[Setup] = &[
-    Setup { name: "shm", transport: "shm", plugin: "libweft_plugin_shm.so", settings: &[] },
-    Setup {
-        name: "shm-pipelined",
-        transport: "shm",
-        plugin: "libweft_plugin_shm.so",
-        settings: &["transport.shm.single_copy=false"],
-    },
-    Setup { name: "tcp", transport: "tcp", plugin: "libweft_plugin_tcp.so", settings: &[] },
-    Setup { name: "verbs", transport: "verbs", plugin: "libweft_plugin_verbs.so", settings: &[] },
-    Setup { name: "mx", transport: "mx", plugin: "libweft_optional_mx.so", settings: &[] },
-    Setup {
-        name: "mx-native",
-        transport: "mx",
-        plugin: "libweft_optional_mx.so",
-        settings: &[NATIVE],
-    },
+    local("shm", "shm", "libweft_plugin_shm.so", &[]),
+    local("shm-pipelined", "shm", "libweft_plugin_shm.so", &["transport.shm.single_copy=false"]),
+    local("tcp", "tcp", "libweft_plugin_tcp.so", &[]),
+    local("verbs", "verbs", "libweft_plugin_verbs.so", &[]),
+    local("mx", "mx", "libweft_optional_mx.so", &[]),
+    local("mx-native", "mx", "libweft_optional_mx.so", &[NATIVE]),
+    xdp("xdp", Cluster::SWITCH, &[]),
+    // Rank 0 is alone, so that the smallest job has pairs of both kinds.
+    xdp("xdp-crowded", Cluster { ranks_per_host: 4, vacancies: 3, ..Cluster::SWITCH }, &[]),
+    xdp(
+        "xdp-routed",
+        Cluster { options: &["--router"], ..Cluster::SERVED },
+        &["transport.xdp.interfaces=::/0"],
+    ),
+    Setup { transport: "xdp,tcp", ..xdp("xdp-tcp", Cluster::SWITCH, &[]) },
     ofi("ofi-shm", &["transport.ofi.provider=shm"]),
     ofi("ofi-shm-native", &["transport.ofi.provider=shm", NATIVE]),
     ofi("ofi-tcp", &["transport.ofi.provider=tcp"]),
@@ -51,8 +53,23 @@ const SETUPS: &[Setup] = &[
 
 const NATIVE: &str = "pml.matching=native";
 
-const fn ofi(name: &'static str, settings: &'static [&'static str]) -> Setup {
-    Setup { name, transport: "ofi", plugin: "libweft_optional_ofi.so", settings }
+type Settings = &'static [&'static str];
+
+const fn local(
+    name: &'static str,
+    transport: &'static str,
+    plugin: &'static str,
+    settings: Settings,
+) -> Setup {
+    Setup { name, transport, plugin, settings, cluster: None }
+}
+
+const fn ofi(name: &'static str, settings: Settings) -> Setup {
+    local(name, "ofi", "libweft_optional_ofi.so", settings)
+}
+
+const fn xdp(name: &'static str, cluster: Cluster, settings: Settings) -> Setup {
+    Setup { cluster: Some(cluster), ..local(name, "xdp", "libweft_optional_xdp.so", settings) }
 }
 
 impl Setup {

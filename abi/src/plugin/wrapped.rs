@@ -19,7 +19,9 @@ const PASSED_ON: u64 = raw::FEATURE_CANNOT_FAIL
     | raw::FEATURE_CONNECTS_AT_ONCE
     | raw::FEATURE_MEMORY_COPY
     | raw::FEATURE_COALESCE
-    | raw::FEATURE_LATER_PEERS;
+    | raw::FEATURE_LATER_PEERS
+    | raw::FEATURE_RETRANSMITS
+    | raw::FEATURE_YIELDS_BULK;
 
 /// An upcall of a wrapped module. [`Upcalls::pass_on`](super::Upcalls::pass_on) tells the host.
 #[derive(Clone)]

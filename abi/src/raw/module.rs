@@ -60,6 +60,12 @@ pub const FEATURE_MEMORY_COPY: u64 = 1 << 13;
 pub const FEATURE_LASTING_REGISTRATION: u64 = 1 << 14;
 /// Since 1.1: it serves peers that come later, by asking the host to `introduce` each peer.
 pub const FEATURE_LATER_PEERS: u64 = 1 << 15;
+/// Since 1.1: the module repeats lost packets itself, so a frame that is done may need further
+/// calls to arrive. The host goes on serving it while the program is away.
+pub const FEATURE_RETRANSMITS: u64 = 1 << 16;
+/// Since 1.1: the host may give long messages to the next transport that reaches the peer, from
+/// the length at which the two's latency and bandwidth say that it is sooner done.
+pub const FEATURE_YIELDS_BULK: u64 = 1 << 17;
 
 /// What a module can do. It never changes while the module is open.
 #[repr(C)]

@@ -15,6 +15,8 @@ const FEATURES: &[(u64, &str, &str)] = &[
     (raw::FEATURE_CONNECTS_AT_ONCE, "connects_at_once", "connects without waiting for the peer"),
     (raw::FEATURE_MEMORY_COPY, "memory_copy", "copies frames through memory"),
     (raw::FEATURE_LATER_PEERS, "later_peers", "can serve peers of other jobs"),
+    (raw::FEATURE_RETRANSMITS, "retransmits", "repeats lost packets itself"),
+    (raw::FEATURE_YIELDS_BULK, "yields_bulk", "leaves long messages to a wider transport"),
     (raw::FEATURE_GET, "get", "reads a peer's memory"),
     (raw::FEATURE_PUT, "put", "writes a peer's memory"),
     (raw::FEATURE_FREE_REGISTRATION, "free_registration", "registers memory at no cost"),

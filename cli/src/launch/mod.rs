@@ -43,6 +43,8 @@ pub(crate) struct Job {
     pub sources: Sources,
     /// A failed rank does not end the others, which are told of it.
     pub keep_going: bool,
+    /// The ranks may be in different network namespaces.
+    pub beyond_loopback: bool,
     pub bind: Bind,
     /// Each rank is placed on the next of these; by default, on the next of what it is bound to.
     pub map: Option<Unit>,
@@ -79,6 +81,7 @@ impl Job {
             directory: None,
             sources: Sources::from_env(),
             keep_going: false,
+            beyond_loopback: false,
             bind: Bind::default(),
             map: None,
             tag_output: false,

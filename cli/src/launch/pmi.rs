@@ -45,6 +45,7 @@ pub(super) struct Server {
     deaths: Vec<String>,
     /// How many CPUs the job may use. A rank that is bound to some of them cannot tell.
     cpus: Option<u32>,
+    beyond_loopback: bool,
     /// Some rank has entered a barrier, so the job needs all its ranks to join.
     pub(super) has_met: bool,
     /// Lines to send, each with its rank.
@@ -65,6 +66,11 @@ impl Server {
         Self { cpus, ..self }
     }
 
+    /// Tells the ranks that loopback may not reach them all.
+    pub(super) fn beyond_loopback(self, beyond_loopback: bool) -> Self {
+        Self { beyond_loopback, ..self }
+    }
+
     pub(super) fn has_joined(&self, rank: u32) -> bool {
         self.clients[rank as usize].joined
     }
@@ -83,7 +89,8 @@ impl Server {
             ("init", ..) => {
                 client.joined = true;
                 let cpus = self.cpus.map(|cpus| format!(" cpus={cpus}")).unwrap_or_default();
-                format!("response_to_init pmi_version=1 pmi_subversion=1 rc=0 weft=1{cpus}")
+                let reach = if self.beyond_loopback { " beyond_loopback=1" } else { "" };
+                format!("response_to_init pmi_version=1 pmi_subversion=1 rc=0 weft=1{cpus}{reach}")
             }
             ("weft_watch", ..) => {
                 client.watching = true;

@@ -87,6 +87,7 @@ impl<'job> Supervisor<'job> {
             guard: Guard::start(job.ranks)?,
             output: Output::start(sinks)?,
             server: Server::new(job.ranks)
+                .beyond_loopback(job.beyond_loopback)
                 .on_cpus(sched_getaffinity(None).ok().map(|it| it.count())),
             ranks: Vec::new(),
             running: 0,

@@ -30,6 +30,9 @@ pub(crate) struct Args {
     /// Let the other ranks go on when one fails
     #[arg(long)]
     keep_going: bool,
+    /// Use every interface, for ranks that the program moves into other network namespaces
+    #[arg(long)]
+    beyond_loopback: bool,
     /// Begin each line of output with its rank
     #[arg(long, overrides_with = "tag_output")]
     tag_output: bool,
@@ -87,6 +90,7 @@ pub(crate) fn main(args: Args) -> Result<ExitCode> {
         directory: args.wdir,
         sources: args.flags.sources(),
         keep_going: args.keep_going,
+        beyond_loopback: args.beyond_loopback,
         bind: args.bind.or(args.map.map(Bind::from)).unwrap_or_default(),
         map: args.map,
         tag_output: args.tag_output,

@@ -1,6 +1,6 @@
 //! How one rank reaches all the others, for `weft explain`.
 
-use crate::{Rank, Result, Route, Weft};
+use crate::{Candidate, Rank, Result, Route, Weft};
 use serde::{Deserialize, Serialize};
 use std::{fmt, io::Write};
 
@@ -68,10 +68,16 @@ impl Route {
     #[doc(hidden)]
     pub fn describe(&self, out: &mut impl fmt::Write, pair: &str) -> fmt::Result {
         let used = self.candidates.iter().filter(|it| it.lost_because.is_none());
-        let rails: Vec<_> = used.map(|it| it.module.as_str()).collect();
+        let (first, wide): (Vec<_>, Vec<_>) = used.partition(|it| it.only_above.is_none());
+        let rails = |used: &[&Candidate]| {
+            used.iter().map(|it| it.module.as_str()).collect::<Vec<_>>().join(", ")
+        };
         match self.transport() {
-            Some(transport) => writeln!(out, "{pair}: {transport} on {}", rails.join(", "))?,
+            Some(transport) => writeln!(out, "{pair}: {transport} on {}", rails(&first))?,
             None => writeln!(out, "{pair}: no transport reaches")?,
+        }
+        if let Some(Candidate { transport, only_above: Some(len), .. }) = wide.first() {
+            writeln!(out, "{pair}:   and {transport} on {}, above {len} bytes", rails(&wide))?;
         }
         for lost in &self.candidates {
             let Some(why) = &lost.lost_because else { continue };

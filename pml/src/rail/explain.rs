@@ -1,10 +1,7 @@
 //! Which way to a peer wins, and why each other one loses.
 
-use super::{Rails, reach};
-use crate::{
-    process::PeerId,
-    transport::{ModuleId, Modules},
-};
+use super::{Rails, reach, split::Split};
+use crate::{process::PeerId, transport::Modules};
 use serde::{Deserialize, Serialize};
 
 /// How this rank reaches another.
@@ -25,6 +22,9 @@ pub struct Candidate {
     pub module: String,
     /// Why it is not used, or `None` if it is.
     pub lost_because: Option<String>,
+    /// If it is used only for messages of more than so many bytes, that number.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub only_above: Option<usize>,
 }
 
 impl Route {
@@ -54,26 +54,35 @@ impl Rails {
             return Route { candidates };
         }
         let rails = self.peers.get(peer).map_or(&[][..], |rails| &rails.list);
-        let mut winner: Option<ModuleId> = None;
-        for id in modules.ids() {
+        let ids = modules.ids();
+        let mut fault = |id| {
             let is_down = rails.iter().any(|rail| rail.module == id && rail.is_out_of_order());
-            let fault =
-                reach(modules, id, peer).err().or(is_down.then(|| "its link is down".to_owned()));
+            reach(modules, id, peer).err().or(is_down.then(|| "its link is down".to_owned()))
+        };
+        let faults: Vec<_> = ids.map(|id| (id, fault(id))).collect();
+        let usable = faults.iter().filter(|(_, fault)| fault.is_none()).map(|&(id, _)| id);
+        let winner = usable.clone().next();
+        let split = winner.and_then(|winner| Split::of(modules, winner, usable));
+        for (id, fault) in faults {
             let module = &modules[id];
+            let split =
+                split.filter(|it| fault.is_none() && modules.share_a_transport(it.wide, id));
             let lost_because = fault.or_else(|| {
-                let best = &modules[*winner.get_or_insert(id)];
+                let best = &modules[winner.filter(|_| split.is_none())?];
                 let (ours, theirs) = (module.capabilities.priority, best.capabilities.priority);
                 (best.transport != module.transport).then(|| {
                     format!("{} comes first, with priority {theirs} to its {ours}", best.transport)
                 })
             });
             let (transport, module) = (module.transport.clone(), module.name.clone());
-            candidates.push(Candidate { transport, module, lost_because });
+            let only_above = split.map(|split| split.short_limit);
+            candidates.push(Candidate { transport, module, lost_because, only_above });
         }
         candidates.extend(modules.unusable().iter().map(|(name, why)| Candidate {
             transport: name.clone(),
             module: String::new(),
             lost_because: Some(why.clone()),
+            only_above: None,
         }));
         Route { candidates }
     }

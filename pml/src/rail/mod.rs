@@ -6,6 +6,7 @@
 mod explain;
 mod failover;
 mod peer;
+mod split;
 mod timers;
 mod unanswered;
 
@@ -115,8 +116,7 @@ impl Rails {
         {
             return;
         }
-        let rails = self.peers.entry(peer);
-        rails.connect_transport_of(rails.list[0].module, modules, peer);
+        self.peers.entry(peer).connect_first(modules, peer);
         self.await_answer(modules, peer, self.timers.patience());
         self.choose_lanes(modules, peer);
     }

@@ -1,6 +1,6 @@
 //! The rails to one peer.
 
-use super::Lanes;
+use super::{Lanes, split::Split};
 use crate::{
     clock,
     process::PeerId,
@@ -146,12 +146,7 @@ impl PeerRails {
         true
     }
 
-    pub(super) fn connect_transport_of(
-        &mut self,
-        module: ModuleId,
-        modules: &mut Modules,
-        peer: PeerId,
-    ) {
+    fn connect_transport_of(&mut self, module: ModuleId, modules: &mut Modules, peer: PeerId) {
         for rail in &mut self.list {
             if modules.share_a_transport(rail.module, module) && rail.link == Link::Unused {
                 rail.connect(modules, peer);
@@ -171,17 +166,31 @@ impl PeerRails {
         self.list.iter_mut().for_each(|rail| rail.link = Link::Gone);
     }
 
-    /// Puts the control lane on the best rail that is up, and the bulk lane on all of its kind.
+    /// Connects the best transport, and the one that takes its long messages.
+    pub(super) fn connect_first(&mut self, modules: &mut Modules, peer: PeerId) {
+        let best = self.list[0].module;
+        let split = Split::of(modules, best, self.list.iter().map(|rail| rail.module));
+        for module in [best].into_iter().chain(split.map(|split| split.wide)) {
+            self.connect_transport_of(module, modules, peer);
+        }
+    }
+
+    /// Puts the control lane on the best rail that is up, and the bulk lane on all of its kind, or
+    /// of the kind that it yields to.
     pub(super) fn choose_lanes(&mut self, modules: &Modules) -> Option<Lanes> {
         let up = || self.list.iter().filter(|rail| rail.is_up()).map(|rail| rail.module);
         // What is not kept cannot be moved to another rail.
         self.control = up().next().filter(|&module| self.may_fail || module == self.list[0].module);
         let control = self.control?;
-        let bulk = up().filter(|&module| modules.share_a_transport(module, control)).collect();
+        let split = Split::of(modules, control, up());
+        let wide = split.map_or(control, |split| split.wide);
+        let bulk = up().filter(|&module| modules.share_a_transport(module, wide)).collect();
         // A kept frame must fit whichever rail replays it.
         let replaying = self.list.iter().filter(|_| self.may_fail);
         let fragments = replaying.map(|rail| modules[rail.module].capabilities.max_fragment);
-        let eager_limit = fragments.fold(modules[control].capabilities.eager_limit, usize::min);
+        let own_limit =
+            split.map_or(modules[control].capabilities.eager_limit, |it| it.short_limit);
+        let eager_limit = fragments.fold(own_limit, usize::min);
         self.outage = None;
         Some(Lanes { control, bulk, may_fail: self.may_fail, eager_limit })
     }

@@ -123,6 +123,11 @@ impl Modules {
         self.in_use.iter().all(|used| self[used.id].capabilities.latency_ns > SLOW_NANOSECONDS)
     }
 
+    /// Whether a module in use may have lost packets to send again, or to ack.
+    pub(crate) fn retransmit(&self) -> bool {
+        self.in_use.iter().any(|used| self[used.id].offers(raw::FEATURE_RETRANSMITS))
+    }
+
     /// Polls the modules in use whose turn the poll `number` is. Says whether any had work.
     #[inline(always)]
     pub(crate) fn poll(&mut self, number: u32, upcalls: &mut Upcalls<impl Recipient>) -> bool {

@@ -202,6 +202,11 @@ impl Worker {
             || requests.iter().any(|request| request.state().is_in_transit())
     }
 
+    /// Whether a transport needs serving even with nothing under way.
+    pub(crate) fn must_be_attended(&self) -> bool {
+        self.modules.retransmit()
+    }
+
     /// Has the descriptors of the launcher and of `weft inspect` watched.
     pub(crate) fn watch_callers(&self, watch: impl FnMut(RawFd)) {
         let launcher = self.directory.wait_fd().filter(|_| self.liveness.launcher_lost().is_none());

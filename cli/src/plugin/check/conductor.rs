@@ -25,6 +25,7 @@ pub(super) struct Conductor {
     pub(super) plugin: PathBuf,
     pub(super) sources: Sources,
     pub(super) time_limit: u64,
+    pub(super) under: Option<PathBuf>,
 }
 
 /// A rank's process, which ends with this value.
@@ -63,10 +64,16 @@ impl Conductor {
                 }
             };
         let program = std::env::current_exe()?;
-        let start = |rank| {
-            let command = network
-                .as_ref()
-                .map_or_else(|| Command::new(&program), |it| it.command(rank % 2, &program));
+        let start = |rank: usize| {
+            let command = match (&network, &self.under) {
+                (Some(network), _) => network.command(rank % 2, &program),
+                (None, Some(wrapper)) => {
+                    let mut command = Command::new(wrapper);
+                    command.arg(&program).env("PMI_RANK", rank.to_string());
+                    command
+                }
+                (None, None) => Command::new(&program),
+            };
             self.start(command, scenario, module, rank, sender.clone())
         };
         let ranks: io::Result<Vec<_>> =
@@ -124,6 +131,7 @@ impl Conductor {
             .args(
                 [scenario, module, rank, self.time_limit as usize].map(|number| number.to_string()),
             )
+            .args(self.under.as_ref().map(|_| "--beyond-loopback"))
             .envs(self.sources.to_env())
             .stdin(OwnedFd::from(theirs))
             .spawn()?;

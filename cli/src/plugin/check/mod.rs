@@ -41,6 +41,10 @@ pub(super) struct Args {
     #[arg(long, value_name = "SECONDS", default_value_t = 20)]
     #[arg(value_parser = clap::value_parser!(u64).range(1..=86_400))]
     time_limit: u64,
+    /// Start each process through this program, which finds its number in PMI_RANK and may move
+    /// it into another network namespace
+    #[arg(long, value_name = "PROGRAM")]
+    under: Option<PathBuf>,
     #[command(flatten)]
     flags: crate::config::Flags,
 }
@@ -56,8 +60,12 @@ pub(super) fn main(args: &Args) -> anyhow::Result<ExitCode> {
     }
     path.metadata().with_context(|| format!("cannot check {}", path.display()))?;
     let sources = args.flags.sources();
-    let conductor =
-        Conductor { plugin: std::path::absolute(path)?, sources, time_limit: args.time_limit };
+    let conductor = Conductor {
+        plugin: std::path::absolute(path)?,
+        sources,
+        time_limit: args.time_limit,
+        under: args.under.clone(),
+    };
 
     let (mut passed, mut skipped, mut broken) = (0, 0, Vec::new());
     'all: for (index, scenario) in SCENARIOS.iter().enumerate() {

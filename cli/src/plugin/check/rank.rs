@@ -22,6 +22,8 @@ pub(crate) struct Args {
     module: usize,
     rank: u32,
     time_limit: u64,
+    #[arg(long)]
+    beyond_loopback: bool,
 }
 
 /// Where each process is a job of its own, the number by which the first is known to the other.
@@ -121,7 +123,7 @@ fn play(args: &Args, scenario: &Scenario, channel: &Channel, names: &mut Vec<Str
         Cast::TwoJobs => (0, 1),
         Cast::TwoHosts => (args.rank % 2, 2),
     };
-    let loopback_only = scenario.cast != Cast::TwoHosts;
+    let loopback_only = scenario.cast != Cast::TwoHosts && !args.beyond_loopback;
     let launcher =
         Conducted { channel: channel.clone(), rank, size, loopback_only, records: Vec::new() };
     let subject = Subject { loaded, directory: Arc::new(Directory::with(Box::new(launcher))) };
@@ -129,7 +131,9 @@ fn play(args: &Args, scenario: &Scenario, channel: &Channel, names: &mut Vec<Str
     let modules =
         watchdog.watch("open", || subject.open()).map_err(|why| match native_matching {
             true => Stop::Skipped(format!("it does not open for native matching: {why}")),
-            false if !loopback_only => Stop::Skipped(format!("it does not open there: {why}")),
+            false if scenario.cast == Cast::TwoHosts => {
+                Stop::Skipped(format!("it does not open there: {why}"))
+            }
             false => Stop::Unusable(format!("cannot open {}: {why}", args.plugin.display())),
         })?;
     names.extend(modules.iter().map(|module| module.name.clone()));

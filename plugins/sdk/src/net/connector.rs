@@ -13,6 +13,7 @@ use crate::{Address, Endpoints, PollSet};
 use std::{
     collections::BTreeMap,
     io,
+    net::SocketAddr,
     os::fd::{AsFd, BorrowedFd},
     sync::Arc,
     time::Instant,
@@ -63,6 +64,12 @@ impl Connector {
         .range(1, 65535),
     ];
 
+    /// Those of them that `open_untuned` reads.
+    pub const PLACES: [Param; 3] = {
+        let [interfaces, _, _, first_port, last_port] = Self::PARAMS;
+        [interfaces, first_port, last_port]
+    };
+
     /// One for each chosen interface, or for loopback alone if every rank is on this host. Make a
     /// module of each, in this order.
     pub fn open(host: &Host) -> Result<Vec<Self>, String> {
@@ -73,6 +80,15 @@ impl Connector {
             buffer: host.size("socket_buffer"),
             link_timeout: host.link_timeout(),
         };
+        Self::open_with(host, options)
+    }
+
+    /// As `open`, for streams that carry next to nothing.
+    pub fn open_untuned(host: &Host) -> Result<Vec<Self>, String> {
+        Self::open_with(host, Options { link_timeout: host.link_timeout(), ..Options::default() })
+    }
+
+    fn open_with(host: &Host, options: Options) -> Result<Vec<Self>, String> {
         let listening = listen_as_configured(host, &options)?;
         let addresses: Arc<[_]> = listening.iter().map(|it| it.address.clone()).collect();
         let open = |(index, Listening { interface, sockets, .. })| {
@@ -96,6 +112,11 @@ impl Connector {
     /// Where it listens.
     pub fn interface(&self) -> &Interface {
         &self.rail.interface
+    }
+
+    /// Its address and port on each of the interface's networks.
+    pub fn ports(&self) -> impl Iterator<Item = SocketAddr> {
+        self.rail.addresses[self.rail.index].ports.iter().map(|port| port.socket_address())
     }
 
     /// What its module publishes.

@@ -168,6 +168,7 @@ impl Runtime {
         } else if was_useful
             || task == Task::Drive
             || now < watch.listens_until
+            || engine.worker.must_be_attended()
             || engine.worker.is_busy()
         {
             let longest = if was_useful { RARELY } else { Duration::MAX };

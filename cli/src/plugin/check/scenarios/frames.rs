@@ -4,9 +4,11 @@ use crate::plugin::check::{
     rule::{Checked, Rule, Stop},
     session::Session,
 };
-use weft_abi::raw::{SEND_BULK, SEND_MORE};
+use weft_abi::raw::{FEATURE_RETRANSMITS, SEND_BULK, SEND_MORE};
 
 const LANE_FLAGS: [u32; 2] = [0, SEND_BULK];
+/// So many short frames overflow no buffer.
+const FEW: u64 = 3;
 
 /// Connects a pair, and waits until both sides are.
 pub(super) fn join(session: &mut Session) -> Checked<u32> {
@@ -85,7 +87,8 @@ pub(super) fn back_pressure(session: &mut Session) -> Checked {
     Ok(())
 }
 
-/// Rank 0 runs `send` and makes no further call, and rank 1 must get `count` more frames.
+/// Rank 0 runs `send` and makes no further call, and rank 1 must get `count` more frames. Of many,
+/// a module that retransmits may lose some, and so gets its calls.
 fn arrives_unaided(
     session: &mut Session,
     rule: Rule,
@@ -99,7 +102,10 @@ fn arrives_unaided(
         0 => send(session)?,
         _ => session.receive(rule, 0, lane, before + count)?,
     }
-    session.meet_away();
+    match session.claims(FEATURE_RETRANSMITS) && count > FEW {
+        true => session.meet()?,
+        false => session.meet_away(),
+    }
     session.settle()
 }
 

@@ -60,7 +60,7 @@ impl Pmi {
             ask(&mut connection, "init pmi_version=1 pmi_subversion=1", "response_to_init")?;
         if hello.get("weft").is_some() {
             connection.send("weft_watch")?;
-            placement.loopback_only = true;
+            placement.loopback_only = hello.get("beyond_loopback").is_none();
             placement.reports_deaths = true;
             placement.cpus = hello.number("cpus");
         }

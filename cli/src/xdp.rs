@@ -1,0 +1,48 @@
+//! `weft xdp serve`: hands AF_XDP sockets to the members of a group.
+
+use anyhow::{Context, Result, anyhow};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+use std::{
+    ffi::{CString, OsStr},
+    os::unix::{ffi::OsStrExt, net::UnixStream},
+    path::PathBuf,
+    process::ExitCode,
+};
+use weft_xdp_socket::{DEFAULT_SERVER, Server};
+
+#[derive(clap::Subcommand)]
+pub(crate) enum Command {
+    /// Serve this host's ranks until a signal comes. Whoever is served can send any Ethernet frame
+    Serve {
+        /// The group whose members are served, by name or number
+        #[arg(long)]
+        group: String,
+        /// Where to listen. Ranks look at transport.xdp.server
+        #[arg(long, value_name = "PATH", default_value = OsStr::from_bytes(DEFAULT_SERVER.to_bytes()))]
+        socket: PathBuf,
+    },
+}
+
+pub(crate) fn main(Command::Serve { group, socket }: Command) -> Result<ExitCode> {
+    let id = group_id(&group)
+        .with_context(|| format!("there is no group {group:?}: make it with `groupadd`"))?;
+    // Each rank costs some descriptors.
+    let most = getrlimit(Resource::Nofile).maximum;
+    setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most })?;
+    let (stop, signalled) = UnixStream::pair()?;
+    for signal in [SIGHUP, SIGINT, SIGTERM] {
+        signal_hook::low_level::pipe::register(signal, signalled.try_clone()?)?;
+    }
+    let mut server = Server::open(&socket, id).map_err(|why| anyhow!(why))?;
+    eprintln!("weft: serving the group {group} at {}", socket.display());
+    server.run(stop)?;
+    Ok(ExitCode::SUCCESS)
+}
+
+fn group_id(name: &str) -> Option<u32> {
+    let text = CString::new(name).ok()?;
+    // SAFETY: no other thread runs, so the entry stays as it is while it is read.
+    let entry = unsafe { libc::getgrnam(text.as_ptr()).as_ref() };
+    entry.map(|entry| entry.gr_gid).or(name.parse().ok().filter(|&id| id != u32::MAX))
+}
