@@ -1,11 +1,10 @@
 /* The floor: two processes with no library between them, each bound to a core. */
 #define _GNU_SOURCE
-#include "measure.h"
+#include "bare.h"
 
 #include <errno.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
-#include <poll.h>
 #include <sched.h>
 #include <signal.h>
 #include <stdatomic.h>
@@ -18,19 +17,13 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-enum { PAGE = 4096, LARGEST = 4 << 20 };
-
 static struct {
     _Alignas(128) atomic_long ball;
     _Alignas(128) atomic_long arrivals;
     double values[2];
 } *shared;
 
-/* At the same address in both processes. */
-static _Alignas(PAGE) char out[LARGEST], in[LARGEST];
 static pid_t other;
-static int stream;
-static enum waiting { RETRYING, POLLING, BLOCKING } waiting;
 
 void fail(const char *what) {
     fprintf(stderr, "floor: %s (%s)\n", what, strerror(errno));
@@ -69,61 +62,8 @@ static void copy_halves(void *state, long iterations) {
             fail("cannot copy between processes");
 }
 
-static void transfer(bool sending, size_t size) {
-    struct pollfd ready = {stream, sending ? POLLOUT : POLLIN, 0};
-    int flags = waiting == BLOCKING ? 0 : MSG_DONTWAIT;
-    for (size_t done = 0; done < size;) {
-        while (waiting == POLLING && (!sending || done > 0) && poll(&ready, 1, 0) == 0) {}
-        ssize_t moved = sending ? send(stream, out + done, size - done, flags)
-                                : recv(stream, in + done, size - done, flags);
-        if (moved > 0)
-            done += (size_t)moved;
-        else if (moved == 0 || errno != EAGAIN)
-            fail("the socket broke");
-    }
-}
-
-static void bounce_socket(void *state, long iterations) {
-    for (long turn = 0; turn < 2 * iterations; turn++)
-        transfer((turn & 1) == rank, *(size_t *)state);
-}
-
-static void stream_socket(void *state, long iterations) {
-    for (long i = 0; i < iterations; i++)
-        transfer(rank == 0, *(size_t *)state);
-}
-
-static double checked_seconds(size_t size, void (*repeat)(void *, long)) {
-    if (size > LARGEST)
-        fail("the size is over 4 MiB");
-    fill(out, size, size);
-    memset(in, 0, size);
-    double seconds = seconds_per_iteration(repeat, &size);
-    if (rank == 1)
-        check(in, size, size);
-    return seconds;
-}
-
 static double shm_bandwidth(const struct row *row) {
     return (double)row->size / checked_seconds(row->size, copy_halves) / 1e9;
-}
-
-/* Which way of waiting is quickest depends on the kernel and on the size. */
-static double socket_seconds(size_t size, void (*repeat)(void *, long)) {
-    double best = 0;
-    for (waiting = RETRYING; waiting <= BLOCKING; waiting++) {
-        double seconds = checked_seconds(size, repeat);
-        best = waiting == RETRYING || seconds < best ? seconds : best;
-    }
-    return best;
-}
-
-static double tcp_latency(const struct row *row) {
-    return socket_seconds(row->size, bounce_socket) / 2 * 1e6;
-}
-
-static double tcp_bandwidth(const struct row *row) {
-    return (double)row->size / socket_seconds(row->size, stream_socket) / 1e9;
 }
 
 static void connect_sockets(int ends[2]) {

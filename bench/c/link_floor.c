@@ -1,7 +1,7 @@
 /* The floors of a link between two hosts: a bare AF_XDP socket, and a bare TCP one.
  * A launcher gives PMI_RANK. BENCH_LINK is the interface, and BENCH_FIRST_HOST rank 0's name. */
 #define _GNU_SOURCE
-#include "measure.h"
+#include "bare.h"
 
 #include <errno.h>
 #include <linux/bpf.h>
@@ -18,7 +18,7 @@
 #include <unistd.h>
 
 /* The type of frame is IEEE's for experiments, so that all other traffic passes. */
-enum { ENTRIES = 256, FRAME = 2048, TYPE = 0x88b5, LARGEST = 4 << 20 };
+enum { ENTRIES = 256, FRAME = 2048, TYPE = 0x88b5 };
 
 struct ring {
     _Atomic uint32_t *producer, *consumer;
@@ -26,9 +26,8 @@ struct ring {
 };
 
 static struct ring arrived, outgoing, spare, finished;
-static char out[LARGEST], in[LARGEST];
-static _Alignas(4096) char frames[ENTRIES + 2][FRAME]; /* whole pages, with one to send from */
-static int stream, bypass = -1;
+static _Alignas(PAGE) char frames[ENTRIES + 2][FRAME]; /* whole pages, with one to send from */
+static int bypass = -1;
 
 void fail(const char *what) {
     fprintf(stderr, "link floor: %s (%s)\n", what, strerror(errno));
@@ -39,18 +38,6 @@ static int must(long result, const char *what) {
     if (result < 0)
         fail(what);
     return (int)result;
-}
-
-static void transfer(bool sending, void *bytes, size_t size) {
-    for (size_t done = 0; done < size;) {
-        char *rest = (char *)bytes + done;
-        ssize_t moved = sending ? send(stream, rest, size - done, MSG_DONTWAIT)
-                                : recv(stream, rest, size - done, MSG_DONTWAIT);
-        if (moved > 0)
-            done += (size_t)moved;
-        else if (moved == 0 || errno != EAGAIN)
-            fail("the socket broke");
-    }
 }
 
 double largest(double value) {
@@ -174,20 +161,6 @@ static void bounce_frame(void *state, long iterations) {
     }
 }
 
-static void bounce_stream(void *state, long iterations) {
-    for (long turn = 0; turn < 2 * iterations; turn++)
-        transfer((turn & 1) == rank, (turn & 1) == rank ? out : in, *(size_t *)state);
-}
-
-static double half_trip(size_t size, size_t largest_size, void (*bounce)(void *, long)) {
-    if (size > largest_size)
-        fail("the size is too large");
-    fill(out, size, size);
-    double seconds = seconds_per_iteration(bounce, &size);
-    check(in, size, size);
-    return seconds / 2 * 1e6;
-}
-
 static const char *variable(const char *name) {
     const char *value = getenv(name);
     if (!value)
@@ -198,11 +171,9 @@ static const char *variable(const char *name) {
 static double xdp_latency(const struct row *row) {
     if (bypass < 0)
         open_bypass(if_nametoindex(variable("BENCH_LINK")));
-    return half_trip(row->size, ETH_DATA_LEN, bounce_frame);
-}
-
-static double tcp_latency(const struct row *row) {
-    return half_trip(row->size, LARGEST, bounce_stream);
+    if (row->size > ETH_DATA_LEN)
+        fail("the size is over one frame");
+    return checked_seconds(row->size, bounce_frame) / 2 * 1e6;
 }
 
 int main(int argc, char **argv) {

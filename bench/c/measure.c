@@ -115,8 +115,9 @@ void run_rows(const struct kind *kinds, int argc, char **argv) {
         largest(0); /* no figure is printed before every rank has checked its data */
         double after = ball ? distance() : 0;
         if (rank == 0) {
-            printf("result %s %.6g", argv[i], figure);
-            printf(ball ? " distance %.0f %.0f\n" : "\n", before, after);
+            /* In one piece, since a launcher may mix it with other ranks' lines. */
+            printf(ball ? "result %s %.6g distance %.0f %.0f\n" : "result %s %.6g\n", argv[i],
+                   figure, before, after);
             fflush(stdout);
         }
     }

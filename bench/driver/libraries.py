@@ -96,7 +96,7 @@ def benchmark_for(prefix: Path, soname: str) -> Path:
 
 
 def floor_program() -> Path:
-    return compiled("floor", ("floor.c", "measure.c"), [])
+    return compiled("floor", ("floor.c", "bare.c", "measure.c"), [])
 
 
 def ucx_of(prefix: Path) -> Path | None:

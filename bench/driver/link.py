@@ -72,7 +72,7 @@ def weft(link: Link, on_loopback: Library, mpich: Path, settings: list[str]) -> 
         places = [f"transport.{name}.interfaces={link.interface}" for name in transports.split(",")]
         pairs = (it.split("=", 1) for it in (f"transports={transports}", *places, *more, *settings))
         environment = {f"WEFT_{key.replace('.', '_').upper()}": value for key, value in pairs} | {
-            "LD_LIBRARY_PATH": str(prefix / "lib"),
+            "LD_LIBRARY_PATH": str(prefix / "lib/weft"),
             "WEFT_PLUGIN_PATH": str(build),
             "WEFT_LOG": "info",
         }
@@ -95,7 +95,7 @@ def weft(link: Link, on_loopback: Library, mpich: Path, settings: list[str]) -> 
 
 
 def floors(link: Link, mpich: Path) -> Iterator[Library]:
-    program = compiled("link-floor", ("link_floor.c", "measure.c"), [])
+    program = compiled("link-floor", ("link_floor.c", "bare.c", "measure.c"), [])
     environment = {"BENCH_LINK": link.interface, "BENCH_FIRST_HOST": link.hosts(Shape())[0]}
     for name, kind in (("floor", "xdp"), ("floor-tcp", "tcp")):
         yield Library(name, Role.FLOOR, "link", link.hydra(mpich), program, (), environment, bare=kind)

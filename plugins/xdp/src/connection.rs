@@ -1,11 +1,6 @@
 //! The endpoint of one peer.
 
-use crate::{
-    component::MAX_FRAGMENT,
-    control::Control,
-    path::Path,
-    wire::{Outlet, Wire},
-};
+use crate::{component::MAX_FRAGMENT, control::Control, outlet::Outlet, path::Path, wire::Wire};
 use std::{
     collections::VecDeque,
     time::{Duration, Instant},
@@ -88,9 +83,10 @@ impl Connection {
     #[inline]
     pub(crate) fn transmit(&mut self, outlet: &mut Outlet<'_>, now: Instant, done: &mut Vec<u64>) {
         let Some(link) = &mut self.link else { return };
+        let mut departure = outlet.departure(&self.path, link.backlog());
         link.transmit(now, |packet, occasion| {
             self.is_path_in_doubt |= occasion == Occasion::Repeat;
-            outlet.send(&self.path, packet, occasion);
+            departure.send(packet, occasion);
         });
         while let Some(&(_, token)) = self.pending.front().filter(|(end, _)| link.has_left(*end)) {
             self.pending.pop_front();

@@ -2,7 +2,7 @@
 //! queue of the card, and through the kernel where it has none.
 //!
 //! Read `module` first. Each `connection` is a reliable link of the SDK along a `path`, whose
-//! packets pass through the interface's `wire`. A TCP stream beside it, `control`, proves the secret
+//! packets pass through the interface's `wire` and its `outlet`. A TCP stream beside it, `control`, proves the secret
 //! and tells a busy peer from a dead one.
 
 #![deny(clippy::float_arithmetic)]
@@ -12,6 +12,7 @@ mod connection;
 mod control;
 mod headers;
 mod module;
+mod outlet;
 mod path;
 mod wire;
 

@@ -2,10 +2,7 @@
 
 mod lifecycle;
 
-use crate::{
-    connection::Connection,
-    wire::{Outlet, Wire},
-};
+use crate::{connection::Connection, outlet::Outlet, wire::Wire};
 use std::time::{Duration, Instant};
 use weft_sdk::{
     Capabilities, Description, Endpoints, Failure, Fragment, Header, Host, Module, SendFlags,
@@ -17,7 +14,7 @@ use weft_sdk::{
 /// The connector's key in the poll set. A stream's is its peer.
 const CONNECTOR: u64 = u64::MAX;
 /// Frames are held for those that follow until they fill this many packets.
-const MOST_HELD: usize = 16;
+const MOST_HELD: usize = 40;
 
 weft_sdk::counters! {
     struct Counts { frames_sent, frames_received, packets_rejected, connections }

@@ -1,6 +1,9 @@
 //! One interface's packets: through the bypass where they can, and through UDP sockets otherwise.
 
-use crate::{headers, path::Path};
+use crate::{
+    headers,
+    outlet::{LONGEST_TRAIN, Outlet},
+};
 use rustix::net::{RecvFlags, recv, sockopt};
 use std::{
     io::{self, ErrorKind},
@@ -10,9 +13,8 @@ use std::{
 use weft_sdk::{
     Host, Level, PollSet,
     net::{self, Connector},
-    reliable::Occasion,
 };
-use weft_xdp_socket::{Bypass, Transmitter};
+use weft_xdp_socket::Bypass;
 
 /// The keys in the poll set, above those of peers. A UDP socket's is `FIRST_SOCKET` plus its place.
 const FIRST_SOCKET: u64 = 1 << 32;
@@ -44,50 +46,12 @@ pub(crate) struct Wire {
     is_flowing: bool,
     packets_since_sleep: u32,
     buffer: Box<[u8; 2048]>,
+    train: Vec<u8>,
     pub(crate) poll_set: PollSet,
     pub(crate) interface: String,
     /// The interface, with its bypass or the reason for none.
     pub(crate) name: String,
     pub(crate) counts: Counts,
-}
-
-/// The sending side of a wire. Dropping it sends what it has queued.
-pub(crate) struct Outlet<'a> {
-    transmitter: Option<&'a mut Transmitter>,
-    sockets: &'a [UdpSocket],
-    counts: &'a mut Counts,
-}
-
-impl Outlet<'_> {
-    /// A repeat takes the kernel's path, which finds a neighbour anew and hears of a smaller MTU.
-    #[inline]
-    pub(crate) fn send(&mut self, path: &Path, packet: &[u8], occasion: Occasion) {
-        if let (Some(transmitter), Some(headers)) = (&mut self.transmitter, &path.headers)
-            && occasion == Occasion::First
-            && packet.len() <= path.packet_size
-            && transmitter.push(|frame| headers.write(frame, packet))
-        {
-            self.counts.sent_by_bypass += 1;
-            return;
-        }
-        self.flush();
-        self.counts.sent_by_kernel += 1;
-        self.counts.packets_repeated += u64::from(occasion == Occasion::Repeat);
-        // A packet that the kernel refuses is a loss like any other.
-        let _ = self.sockets[path.socket].send_to(packet, path.to);
-    }
-
-    #[inline]
-    fn flush(&mut self) {
-        self.transmitter.iter_mut().for_each(|transmitter| transmitter.flush());
-    }
-}
-
-impl Drop for Outlet<'_> {
-    #[inline]
-    fn drop(&mut self) {
-        self.flush();
-    }
 }
 
 impl Wire {
@@ -115,6 +79,7 @@ impl Wire {
             is_flowing: false,
             packets_since_sleep: 0,
             buffer: Box::new([0; _]),
+            train: Vec::with_capacity(LONGEST_TRAIN),
             poll_set: PollSet::new().map_err(explain)?,
             interface,
             name,
@@ -147,7 +112,12 @@ impl Wire {
     #[inline]
     pub(crate) fn outlet(&mut self) -> Outlet<'_> {
         let transmitter = self.bypass.as_mut().map(|bypass| &mut bypass.transmitter);
-        Outlet { transmitter, sockets: &self.sockets, counts: &mut self.counts }
+        Outlet {
+            transmitter,
+            sockets: &self.sockets,
+            train: &mut self.train,
+            counts: &mut self.counts,
+        }
     }
 
     /// Gives `handle` some of the packets that have come, and says whether there were any.
@@ -156,10 +126,10 @@ impl Wire {
         &mut self,
         mut handle: impl FnMut(&[u8], Instant, &mut Outlet<'_>),
     ) -> bool {
-        let Self { bypass, sockets, counts, .. } = self;
+        let Self { bypass, sockets, train, counts, .. } = self;
         let (receiver, transmitter) =
             bypass.as_mut().map(|it| (&mut it.receiver, &mut it.transmitter)).unzip();
-        let (mut outlet, mut now) = (Outlet { transmitter, sockets, counts }, None);
+        let (mut outlet, mut now) = (Outlet { transmitter, sockets, train, counts }, None);
         let mut bypassed = 0;
         if let Some(receiver) = receiver {
             let mut read = |frame: &[u8]| {

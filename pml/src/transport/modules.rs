@@ -13,6 +13,9 @@ use weft_abi::raw::{self, Opaque};
 
 /// Beside a module that is ten times quicker, a module gets one poll in so many.
 const SLOW_SHARE: u32 = 16;
+/// One that only takes long messages from a quicker module gets fewer still: a microsecond is
+/// nothing to those, and much to the short ones.
+const BULK_SHARE: u32 = 128;
 /// A module with a longer latency takes a system call to poll.
 const SLOW_NANOSECONDS: u32 = 2000;
 
@@ -103,8 +106,17 @@ impl Modules {
         let latency =
             |id: ModuleId| u64::from(self.open[usize::from(id.0)].capabilities.latency_ns);
         let quickest = self.in_use.iter().map(|used| latency(used.id)).min().unwrap_or(0);
+        let yields = |id: ModuleId| self.open[usize::from(id.0)].offers(raw::FEATURE_YIELDS_BULK);
+        let yielding =
+            self.in_use.iter().filter(|used| yields(used.id)).map(|used| used.id.0).min();
         for used in &mut self.in_use {
-            used.mask = if latency(used.id) > 10 * quickest { SLOW_SHARE - 1 } else { 0 };
+            used.mask = match latency(used.id) > 10 * quickest {
+                true if !yields(used.id) && yielding.is_some_and(|it| it < used.id.0) => {
+                    BULK_SHARE - 1
+                }
+                true => SLOW_SHARE - 1,
+                false => 0,
+            };
         }
     }
 
