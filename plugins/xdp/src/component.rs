@@ -9,6 +9,8 @@ use weft_sdk::{
 };
 
 pub(crate) const MAX_FRAGMENT: usize = 96 << 10;
+/// Each packet costs a core about a microsecond, however fast the link is.
+const MOST_MBPS: u64 = 1_400;
 
 pub(crate) struct Xdp;
 
@@ -38,8 +40,7 @@ impl Component for Xdp {
 }
 
 fn capabilities(interface: &Interface, has_bypass: bool) -> Capabilities {
-    // Each packet costs a core about a microsecond, and the kernel's path twice that.
-    let (latency_ns, most_mbps) = if has_bypass { (1_000, 800) } else { (3_000, 400) };
+    let latency_ns = if has_bypass { 1_000 } else { 3_000 };
     // Rated a little below the link, so that tcp, which a card helps, gets the longest messages.
     let link_mbps = interface.speed().unwrap_or(1_250) * 9 / 10;
     Capabilities {
@@ -51,7 +52,7 @@ fn capabilities(interface: &Interface, has_bypass: bool) -> Capabilities {
         priority: 20,
         // Of two links, the faster is taken to be the quicker too.
         latency_ns: latency_ns + (100_000 / link_mbps.max(1)) as u32,
-        bandwidth_mbps: link_mbps.min(most_mbps),
+        bandwidth_mbps: link_mbps.min(MOST_MBPS),
         max_fragment: MAX_FRAGMENT,
         inline_size: 1024,
         eager_limit: MAX_FRAGMENT,

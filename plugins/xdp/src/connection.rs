@@ -8,7 +8,7 @@ use std::{
 use weft_sdk::{
     Host, Interest, Level,
     net::{self, Stream},
-    reliable::{Limits, Link, Mark, Occasion, Ticket},
+    reliable::{Limits, Link, Mark, Occasion, Pool, Ticket},
 };
 
 /// While packets are being lost, the route is looked up this often.
@@ -79,12 +79,25 @@ impl Connection {
         Ok(())
     }
 
-    /// Sends what is due, and adds the tokens of the frames that have thus left to `done`.
+    /// Sends new packets before anything else is done for them. `transmit` must follow.
     #[inline]
-    pub(crate) fn transmit(&mut self, outlet: &mut Outlet<'_>, now: Instant, done: &mut Vec<u64>) {
+    pub(crate) fn transmit_early(&mut self, mut outlet: Outlet<'_>) {
         let Some(link) = &mut self.link else { return };
         let mut departure = outlet.departure(&self.path, link.backlog());
-        link.transmit(now, |packet, occasion| {
+        link.transmit_early(|packet, occasion| departure.send(packet, occasion));
+    }
+
+    /// Sends what is due, and adds the tokens of the frames that have thus left to `done`.
+    pub(crate) fn transmit(
+        &mut self,
+        outlet: &mut Outlet<'_>,
+        pool: &mut Pool,
+        now: Instant,
+        done: &mut Vec<u64>,
+    ) {
+        let Some(link) = &mut self.link else { return };
+        let mut departure = outlet.departure(&self.path, link.backlog());
+        link.transmit(pool, now, |packet, occasion| {
             self.is_path_in_doubt |= occasion == Occasion::Repeat;
             departure.send(packet, occasion);
         });

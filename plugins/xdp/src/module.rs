@@ -44,39 +44,30 @@ struct Peers {
     interface: String,
 }
 
+#[inline]
+fn list(peers: &mut Vec<u32>, is_listed: &mut bool, peer: u32) {
+    if !std::mem::replace(is_listed, true) {
+        peers.push(peer);
+    }
+}
+
 impl Peers {
     /// Sends what is due to a peer, and has its timers looked at from now on.
-    #[inline]
-    fn transmit(&mut self, peer: u32, outlet: &mut Outlet<'_>, now: Instant) {
+    #[inline(never)]
+    fn transmit(&mut self, peer: u32, outlet: &mut Outlet<'_>) {
         let Some(connection) = self.endpoints.live(peer) else { return };
-        connection.transmit(outlet, now, &mut self.done);
-        if !std::mem::replace(&mut connection.is_timed, true) {
-            self.timed.push(peer);
-        }
+        connection.transmit(outlet, &mut self.pool, Instant::now(), &mut self.done);
+        list(&mut self.timed, &mut connection.is_timed, peer);
     }
 
-    /// Acts on a packet from anywhere. Without `upcalls`, its frames are dropped.
+    /// Acts on a packet from anywhere.
     #[inline]
-    fn hear(
-        &mut self,
-        packet: &[u8],
-        now: Instant,
-        outlet: &mut Outlet<'_>,
-        upcalls: Option<&mut Upcalls<'_>>,
-    ) {
-        let peer = Link::label_of(packet).unwrap_or(u32::MAX);
-        let arrival = match upcalls {
-            Some(upcalls) if self.endpoints.is_announced(peer) => {
-                self.receive(peer, packet, now, |header, payload| {
-                    upcalls.deliver(peer, &[Fragment::new(header, payload)])
-                })
-            }
-            Some(upcalls) => self.hear_first(peer, packet, now, upcalls),
-            None => self.receive(peer, packet, now, |_, _| {}),
-        };
-        match arrival {
-            Arrival::Accepted => self.transmit(peer, outlet, now),
-            Arrival::Rejected => self.counts.packets_rejected += 1,
+    fn hear(&mut self, packet: &[u8], outlet: &mut Outlet<'_>, upcalls: &mut Upcalls<'_>) {
+        match Link::label_of(packet).filter(|&peer| self.endpoints.is_announced(peer)) {
+            Some(peer) => self.receive(peer, packet, outlet, |header, payload| {
+                upcalls.deliver(peer, &[Fragment::new(header, payload)])
+            }),
+            None => self.hear_first(packet, outlet, Some(upcalls)),
         }
     }
 
@@ -85,48 +76,53 @@ impl Peers {
         &mut self,
         peer: u32,
         packet: &[u8],
-        now: Instant,
+        outlet: &mut Outlet<'_>,
         mut deliver: impl FnMut(&Header, &[u8]),
-    ) -> Arrival {
-        let Some(Connection { link: slot, .. }) = self.endpoints.get_mut(peer) else {
-            return Arrival::Rejected;
+    ) {
+        let Some(Connection { link: Some(link), is_timed, .. }) = self.endpoints.get_mut(peer)
+        else {
+            self.counts.packets_rejected += 1;
+            return;
         };
-        let Some(link) = slot else { return Arrival::Rejected };
         let count_and_deliver = |header: &Header, payload: &[u8]| {
             self.counts.frames_received += 1;
             deliver(header, payload);
         };
-        link.receive(&mut self.pool, packet, now, count_and_deliver).unwrap_or_else(|fault| {
-            self.endpoints.get_mut(peer).into_iter().for_each(|it| it.link = None);
-            self.endpoints.fail(peer, Failure::Broken, fault);
-            Arrival::Rejected
-        })
+        match link.receive(&mut self.pool, packet, count_and_deliver) {
+            Ok(Arrival::Routine) => list(&mut self.timed, is_timed, peer),
+            Ok(Arrival::Urgent) => self.transmit(peer, outlet),
+            Ok(Arrival::Rejected) => self.counts.packets_rejected += 1,
+            Err(fault) => {
+                self.endpoints.get_mut(peer).into_iter().for_each(|it| it.link = None);
+                self.endpoints.fail(peer, Failure::Broken, fault);
+            }
+        }
     }
 
-    /// The host hears of an endpoint once packets are known to pass both ways.
+    /// The host hears of an endpoint once packets are known to pass both ways. A module that is
+    /// closing has no `upcalls`, and drops the frames.
     #[cold]
     fn hear_first(
         &mut self,
-        peer: u32,
         packet: &[u8],
-        now: Instant,
-        upcalls: &mut Upcalls<'_>,
-    ) -> Arrival {
+        outlet: &mut Outlet<'_>,
+        upcalls: Option<&mut Upcalls<'_>>,
+    ) {
+        let (peer, mut frames) = (Link::label_of(packet).unwrap_or(u32::MAX), Vec::new());
         if self.endpoints.get(peer).is_some_and(|it| it.link.is_none()) {
             // The packet may have overtaken its sender's introduction.
-            self.listen(peer, now);
+            self.listen(peer, Instant::now());
         }
-        let mut frames = Vec::new();
-        let arrival = self
-            .receive(peer, packet, now, |header, payload| frames.push((*header, payload.to_vec())));
-        let link = self.endpoints.get(peer).and_then(|it| it.link.as_ref());
-        if link.is_some_and(Link::is_proven) || !frames.is_empty() {
-            self.endpoints.announce(peer, upcalls);
-        }
+        self.receive(peer, packet, outlet, |header, payload| {
+            frames.push((*header, payload.to_vec()))
+        });
+        let is_proven =
+            self.endpoints.get(peer).and_then(|it| it.link.as_ref()).is_some_and(Link::is_proven);
+        let Some(upcalls) = upcalls.filter(|_| is_proven || !frames.is_empty()) else { return };
+        self.endpoints.announce(peer, upcalls);
         for (header, payload) in &frames {
             upcalls.deliver(peer, &[Fragment::new(header, payload)]);
         }
-        arrival
     }
 
     #[inline]
@@ -154,18 +150,16 @@ impl Rail {
     }
 
     #[inline]
-    fn receive(&mut self, mut upcalls: Option<&mut Upcalls<'_>>) -> bool {
-        self.wire.receive(|packet, now, outlet| {
-            self.peers.hear(packet, now, outlet, upcalls.as_deref_mut())
-        })
+    fn receive(&mut self, upcalls: &mut Upcalls<'_>) -> bool {
+        self.wire.receive(|packet, outlet| self.peers.hear(packet, outlet, upcalls))
     }
 
     #[inline(never)]
     fn release_held(&mut self) {
-        let (mut outlet, now) = (self.wire.outlet(), Instant::now());
+        let mut outlet = self.wire.outlet();
         while let Some(peer) = self.peers.held.pop() {
             self.peers.endpoints.get_mut(peer).into_iter().for_each(|it| it.is_held = false);
-            self.peers.transmit(peer, &mut outlet, now);
+            self.peers.transmit(peer, &mut outlet);
         }
     }
 }
@@ -229,7 +223,7 @@ impl Module for Rail {
         payload: &[u8],
         token: u64,
     ) -> Status {
-        let Peers { endpoints, pool, timed, held, done, counts, .. } = &mut self.peers;
+        let Peers { endpoints, pool, held, counts, .. } = &mut self.peers;
         let Some(connection) = endpoints.open(peer) else { return Status::Busy };
         let Some(link) = connection.link.as_mut().filter(|link| link.has_room(flags.is_bulk()))
         else {
@@ -238,20 +232,17 @@ impl Module for Rail {
         let end = link.push(pool, header, payload);
         counts.frames_sent += 1;
         if flags.more_follows() && link.backlog() < MOST_HELD {
-            if !std::mem::replace(&mut connection.is_held, true) {
-                held.push(peer);
-            }
-        } else {
-            connection.transmit(&mut self.wire.outlet(), Instant::now(), done);
-            if !std::mem::replace(&mut connection.is_timed, true) {
-                timed.push(peer);
-            }
-            if connection.link.as_ref().is_some_and(|link| link.has_left(end)) {
-                return Status::Done;
-            }
+            list(held, &mut connection.is_held, peer);
+            connection.pending.push_back((end, token));
+            return Status::Pending;
         }
-        connection.pending.push_back((end, token));
-        Status::Pending
+        connection.transmit_early(self.wire.outlet());
+        let has_left = connection.link.as_ref().is_some_and(|link| link.has_left(end));
+        if !has_left {
+            connection.pending.push_back((end, token));
+        }
+        self.peers.transmit(peer, &mut self.wire.outlet());
+        if has_left { Status::Done } else { Status::Pending }
     }
 
     fn flush(&mut self) {
@@ -263,7 +254,7 @@ impl Module for Rail {
         if !self.peers.held.is_empty() {
             self.release_held();
         }
-        let mut worked = self.receive(Some(upcalls));
+        let mut worked = self.receive(upcalls);
         if thorough || self.peers.endpoints.needs_attention() {
             worked |= self.follow_up(upcalls);
         }
@@ -272,7 +263,7 @@ impl Module for Rail {
 
     fn arm(&mut self) -> Sleep {
         self.release_held();
-        let deadline = self.run_timers(true);
+        let deadline = self.run_timers();
         if self.peers.endpoints.owes_upcalls() || !self.peers.done.is_empty() {
             return Sleep::No;
         }

@@ -40,8 +40,8 @@ pub(crate) struct Wire {
     /// Before the sockets, whose ports it stands for.
     bypass: Option<Bypass>,
     sockets: Vec<UdpSocket>,
-    /// The places of the sockets that are read on every call, each with the time of its last packet.
-    warm: Vec<(usize, Instant)>,
+    /// The places of the sockets that are read on every call, and when each that is quiet leaves them.
+    warm: Vec<(usize, Option<Instant>)>,
     /// The last reading of the sockets found a packet.
     is_flowing: bool,
     packets_since_sleep: u32,
@@ -122,34 +122,31 @@ impl Wire {
 
     /// Gives `handle` some of the packets that have come, and says whether there were any.
     #[inline]
-    pub(crate) fn receive(
-        &mut self,
-        mut handle: impl FnMut(&[u8], Instant, &mut Outlet<'_>),
-    ) -> bool {
+    pub(crate) fn receive(&mut self, mut handle: impl FnMut(&[u8], &mut Outlet<'_>)) -> bool {
         let Self { bypass, sockets, train, counts, .. } = self;
         let (receiver, transmitter) =
             bypass.as_mut().map(|it| (&mut it.receiver, &mut it.transmitter)).unzip();
-        let (mut outlet, mut now) = (Outlet { transmitter, sockets, train, counts }, None);
+        let mut outlet = Outlet { transmitter, sockets, train, counts };
         let mut bypassed = 0;
         if let Some(receiver) = receiver {
             let mut read = |frame: &[u8]| {
                 let packet = headers::payload(frame).unwrap_or_default();
-                handle(packet, *now.get_or_insert_with(Instant::now), &mut outlet);
+                handle(packet, &mut outlet);
             };
             bypassed = (0..BATCH).take_while(|_| receiver.receive(&mut read)).count();
             outlet.counts.received_by_bypass += bypassed as u64;
         }
         // A lone packet is answered before the kernel is asked for another.
         let (most, mut any) = (if self.is_flowing { BATCH } else { 1 }, false);
-        for (place, heard) in &mut self.warm {
+        for (place, warm_until) in &mut self.warm {
             for _ in 0..most {
                 let Ok((len, _)) = recv(&sockets[*place], &mut self.buffer[..], RecvFlags::empty())
                 else {
                     break;
                 };
-                (*heard, any) = (*now.get_or_insert_with(Instant::now), true);
+                (*warm_until, any) = (None, true);
                 outlet.counts.received_by_kernel += 1;
-                handle(&self.buffer[..len], *heard, &mut outlet);
+                handle(&self.buffer[..len], &mut outlet);
             }
         }
         drop(outlet);
@@ -157,7 +154,7 @@ impl Wire {
         if bypassed > 0 && self.packets_since_sleep < PACKETS_BEFORE_LEAVING {
             self.count_towards_leaving();
         }
-        now.is_some()
+        any || bypassed > 0
     }
 
     #[cold]
@@ -190,7 +187,7 @@ impl Wire {
 
     fn warm_up(&mut self, place: usize) {
         if self.warm.iter().all(|&(other, _)| other != place) {
-            self.warm.push((place, Instant::now()));
+            self.warm.push((place, None));
         }
     }
 
@@ -203,7 +200,7 @@ impl Wire {
     pub(crate) fn cool_down(&mut self, now: Instant) {
         if let Some(bypass) = &self.bypass {
             bypass.receiver.wake();
-            self.warm.retain(|&(_, heard)| now < heard + WARM_FOR);
+            self.warm.retain_mut(|(_, until)| now < *until.get_or_insert(now + WARM_FOR));
         }
     }
 

@@ -184,6 +184,9 @@ fn send_control(
     holder: Option<Slot>,
     follows: Follows,
 ) -> Turn {
+    if matches!(control, Control::Cts { .. }) {
+        modules.expect_bulk();
+    }
     let (words, fields, count) = control.encode();
     let frame = Frame {
         words,

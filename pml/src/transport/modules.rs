@@ -13,9 +13,10 @@ use weft_abi::raw::{self, Opaque};
 
 /// Beside a module that is ten times quicker, a module gets one poll in so many.
 const SLOW_SHARE: u32 = 16;
-/// One that only takes long messages from a quicker module gets fewer still: a microsecond is
-/// nothing to those, and much to the short ones.
-const BULK_SHARE: u32 = 128;
+/// One that only takes long messages from a quicker module gets fewer still, while none is expected.
+const BULK_SHARE: u32 = 256;
+/// A long message is expected for this many thorough polls after the last sign of one.
+const BULK_POLLS: u8 = 8;
 /// A module with a longer latency takes a system call to poll.
 const SLOW_NANOSECONDS: u32 = 2000;
 
@@ -43,6 +44,9 @@ unsafe impl Send for InUse {}
 pub(crate) struct Modules {
     in_use: Vec<InUse>,
     open: Vec<Module>,
+    /// The best module in use that yields its long messages.
+    yielding: Option<ModuleId>,
+    bulk_polls_left: u8,
     /// Those that have failed as a whole.
     retired: Vec<ModuleId>,
     unusable: Vec<(String, String)>,
@@ -103,19 +107,32 @@ impl Modules {
         }
         let (handle, progress) = self[id].poller();
         self.in_use.push(InUse { handle, progress, mask: 0, id });
-        let latency =
-            |id: ModuleId| u64::from(self.open[usize::from(id.0)].capabilities.latency_ns);
+        if self[id].offers(raw::FEATURE_YIELDS_BULK) && self.yielding.is_none_or(|it| id.0 < it.0) {
+            self.yielding = Some(id);
+        }
+        self.share_polls();
+    }
+
+    /// A piece of a long message is about to come or to leave.
+    #[inline]
+    pub(crate) fn expect_bulk(&mut self) {
+        if self.yielding.is_some() && std::mem::replace(&mut self.bulk_polls_left, BULK_POLLS) == 0
+        {
+            self.share_polls();
+        }
+    }
+
+    fn share_polls(&mut self) {
+        let rated = |id: ModuleId| &self.open[usize::from(id.0)].capabilities;
+        let latency = |id| u64::from(rated(id).latency_ns);
         let quickest = self.in_use.iter().map(|used| latency(used.id)).min().unwrap_or(0);
-        let yields = |id: ModuleId| self.open[usize::from(id.0)].offers(raw::FEATURE_YIELDS_BULK);
-        let yielding =
-            self.in_use.iter().filter(|used| yields(used.id)).map(|used| used.id.0).min();
         for used in &mut self.in_use {
-            used.mask = match latency(used.id) > 10 * quickest {
-                true if !yields(used.id) && yielding.is_some_and(|it| it < used.id.0) => {
-                    BULK_SHARE - 1
-                }
-                true => SLOW_SHARE - 1,
-                false => 0,
+            let takes_bulk = rated(used.id).features & raw::FEATURE_YIELDS_BULK == 0
+                && self.yielding.is_some_and(|it| it.0 < used.id.0);
+            used.mask = match (latency(used.id) > 10 * quickest, takes_bulk) {
+                (true, false) => SLOW_SHARE - 1,
+                (true, true) if self.bulk_polls_left == 0 => BULK_SHARE - 1,
+                _ => 0,
             };
         }
     }
@@ -153,6 +170,10 @@ impl Modules {
 
     /// Has every module look at its listeners and timers too.
     pub(crate) fn poll_thoroughly(&mut self, upcalls: &mut Upcalls<impl Recipient>) -> bool {
+        if self.bulk_polls_left > 0 {
+            self.bulk_polls_left -= 1;
+            self.share_polls();
+        }
         let mut worked = false;
         for id in self.ids() {
             if !self.is_retired(id) {

@@ -4,9 +4,9 @@
 //! sends what it emits:
 //!
 //! ```text
-//! link.push(&mut pool, header, payload);            // a frame to send
-//! link.receive(&mut pool, packet, now, deliver)?;   // a packet that has come
-//! link.transmit(now, emit);                         // after either, and at `deadline`
+//! link.push(&mut pool, header, payload);      // a frame to send
+//! link.receive(&mut pool, packet, deliver)?;  // a packet that has come
+//! link.transmit(&mut pool, now, emit);        // after either, and at `deadline`
 //! ```
 //!
 //! Frames form a stream of bytes (`frames`), which is cut into numbered packets (`packet`). The
@@ -28,7 +28,7 @@ pub use pool::Pool;
 use frames::Reassembly;
 use packet::Body;
 use receiver::Receiver;
-use sender::Sender;
+use sender::{Acks, Emit, Sender};
 use std::time::{Duration, Instant};
 use weft_abi::Header;
 
@@ -58,8 +58,10 @@ pub enum Occasion {
 /// What a packet has turned out to be.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Arrival {
-    /// The peer's, and whole.
-    Accepted,
+    /// The peer's. `transmit` can wait for an answer to be pushed, up to half a millisecond.
+    Routine,
+    /// The peer's. Call `transmit` now.
+    Urgent,
     /// Damaged, or not of this link. It has changed nothing.
     Rejected,
 }
@@ -75,6 +77,8 @@ pub struct Link {
     sender: Sender,
     receiver: Receiver,
     reassembly: Reassembly,
+    /// They are applied at `transmit`, so that an answer need not wait for that.
+    heard: Option<Acks>,
 }
 
 impl Link {
@@ -87,6 +91,7 @@ impl Link {
             sender: Sender::new(packet_size, limits.longest_pause, now),
             receiver: Receiver::default(),
             reassembly: Reassembly::new(limits.longest_payload),
+            heard: None,
         }
     }
 
@@ -145,56 +150,75 @@ impl Link {
         &mut self,
         pool: &mut Pool,
         packet: &[u8],
-        now: Instant,
         mut deliver: impl FnMut(&Header, &[u8]),
     ) -> Result<Arrival, &'static str> {
         let Some((head, body)) = packet::open(packet, &self.ours) else {
             return Ok(Arrival::Rejected);
         };
-        match body {
-            Body::Ack(early) => self.sender.hear(pool, &head, Some(early), now),
-            Body::Data(bytes) => {
-                self.sender.hear(pool, &head, None, now);
-                if self.receiver.admit(pool, &head, bytes, now) {
-                    self.reassembly.absorb(pool, bytes, &mut deliver)?;
-                    while let Some(bytes) = self.receiver.take_next() {
-                        self.reassembly.absorb(pool, &bytes, &mut deliver)?;
-                        pool.packets.give(bytes);
-                    }
-                }
+        let bytes = match body {
+            Body::Data(bytes) => bytes,
+            Body::Ack(early) => {
+                self.heard = Some(Acks { head, early: Some(*early), is_fresh: true });
+                return Ok(Arrival::Urgent);
+            }
+        };
+        let is_routine = self.receiver.is_routine(&head) && !self.sender.is_held_up();
+        self.heard = Some(Acks { head, early: None, is_fresh: !is_routine });
+        if self.receiver.admit(pool, &head, bytes) {
+            self.reassembly.absorb(pool, bytes, &mut deliver)?;
+            while let Some(bytes) = self.receiver.take_next() {
+                self.reassembly.absorb(pool, &bytes, &mut deliver)?;
+                pool.packets.give(bytes);
             }
         }
-        Ok(Arrival::Accepted)
+        Ok(if is_routine { Arrival::Routine } else { Arrival::Urgent })
     }
 
     /// Emits all that is due and that the window allows.
     #[inline]
-    pub fn transmit(&mut self, now: Instant, mut emit: impl FnMut(&[u8], Occasion)) {
-        let Self { sender, receiver, theirs, .. } = self;
-        sender.transmit(now, |packet, head, occasion| {
-            packet::seal(packet, receiver.carry_ack(head), theirs);
-            emit(packet, occasion);
-        });
-        if receiver.ack_deadline().is_some_and(|due| due <= now) {
+    pub fn transmit(
+        &mut self,
+        pool: &mut Pool,
+        now: Instant,
+        mut emit: impl FnMut(&[u8], Occasion),
+    ) {
+        let Self { sender, receiver, theirs, heard, .. } = self;
+        sender.date(now);
+        heard.take().iter().for_each(|acks| sender.hear(pool, acks, now));
+        sender.advance(now, &mut sealing(receiver, theirs, &mut emit));
+        if receiver.owes_ack() {
             let (head, early) = receiver.take_ack();
             emit(&packet::ack(head, &early, theirs), Occasion::First);
         }
     }
 
-    /// Makes an ack due that waits for a packet to ride on. Call it before a long pause.
-    pub fn hasten_ack(&mut self, now: Instant) {
-        self.receiver.hasten_ack(now);
+    /// Emits what the window allows, with no wait for a clock. Call `transmit` next.
+    #[inline]
+    pub fn transmit_early(&mut self, mut emit: impl FnMut(&[u8], Occasion)) {
+        self.sender.send_allowed(&mut sealing(&mut self.receiver, &self.theirs, &mut emit));
     }
 
-    /// When `transmit` next has work, if no frame and no packet comes first.
+    /// After `transmit`: when it next has work, if no frame and no packet comes first.
     #[inline]
     pub fn deadline(&self) -> Option<Instant> {
-        self.sender.deadline().into_iter().chain(self.receiver.ack_deadline()).min()
+        self.sender.deadline()
     }
 
     /// While the peer owes an ack: since when its acks have not moved on.
     pub fn waiting_since(&self) -> Option<Instant> {
         self.sender.waiting_since()
+    }
+}
+
+#[inline]
+fn sealing(
+    receiver: &mut Receiver,
+    theirs: &Ticket,
+    emit: &mut impl FnMut(&[u8], Occasion),
+) -> impl Emit {
+    move |packet: &mut [u8], head, occasion| {
+        packet::seal(packet, receiver.carry_ack(head), theirs);
+        emit(packet, occasion);
     }
 }
 
@@ -209,11 +233,11 @@ pub fn fuzz(data: &[u8]) {
         let packet;
         (packet, rest) = after.split_at(after.len().min(len.into()));
         link.push(&mut pool, &Header { bytes: [len; _] }, packet);
-        link.transmit(now, |packet, _| assert!(packet.len() <= Ticket::SMALLEST_PACKET));
+        link.transmit(&mut pool, now, |packet, _| assert!(packet.len() <= Ticket::SMALLEST_PACKET));
         now += Duration::from_micros(u64::from(len) * 20);
         for packet in [packet.to_vec(), packet::with_checksum(packet, &ticket)] {
             let deliver = |_: &Header, payload: &[u8]| assert!(payload.len() <= 4096);
-            if link.receive(&mut pool, &packet, now, deliver).is_err() {
+            if link.receive(&mut pool, &packet, deliver).is_err() {
                 return;
             }
         }

@@ -4,13 +4,7 @@ use super::{
     Pool, WINDOW,
     packet::{Early, Head, Kind},
 };
-use std::{
-    collections::VecDeque,
-    time::{Duration, Instant},
-};
-
-/// How long an ack waits for a packet to ride on.
-const ACK_DELAY: Duration = Duration::from_micros(200);
+use std::collections::VecDeque;
 
 #[derive(Default)]
 pub(super) struct Receiver {
@@ -21,28 +15,24 @@ pub(super) struct Receiver {
     highest_stamp: u32,
     /// The same, when there last was no gap. Data has no room for the acks beyond one.
     plain_stamp: u32,
-    ack_deadline: Option<Instant>,
+    owes_ack: bool,
 }
 
 impl Receiver {
+    /// Whether the ack of this packet can wait for one to ride on.
+    #[inline]
+    pub(super) fn is_routine(&self, head: &Head) -> bool {
+        head.kind == Kind::Data && head.number == self.next && self.early.is_empty()
+    }
+
     /// Says whether a packet is the next one. An early one is kept for `take_next`.
     #[inline]
-    pub(super) fn admit(
-        &mut self,
-        pool: &mut Pool,
-        head: &Head,
-        bytes: &[u8],
-        now: Instant,
-    ) -> bool {
+    pub(super) fn admit(&mut self, pool: &mut Pool, head: &Head, bytes: &[u8]) -> bool {
         let ahead = head.number.wrapping_sub(self.next) as usize;
         if (head.stamp.wrapping_sub(self.highest_stamp) as i32) > 0 {
             self.highest_stamp = head.stamp;
         }
-        if ahead == 0 && self.early.is_empty() && head.kind == Kind::Data {
-            self.ack_deadline.get_or_insert_with(|| now + ACK_DELAY);
-        } else {
-            self.ack_deadline = Some(now);
-        }
+        self.owes_ack = true;
         match ahead {
             0 => self.advance(),
             1..WINDOW => self.keep(pool, ahead, bytes),
@@ -74,19 +64,15 @@ impl Receiver {
     }
 
     #[inline]
-    pub(super) fn ack_deadline(&self) -> Option<Instant> {
-        self.ack_deadline
-    }
-
-    pub(super) fn hasten_ack(&mut self, now: Instant) {
-        self.ack_deadline = self.ack_deadline.and(Some(now));
+    pub(super) fn owes_ack(&self) -> bool {
+        self.owes_ack
     }
 
     /// Adds the ack to a packet of data.
     #[inline]
     pub(super) fn carry_ack(&mut self, head: Head) -> Head {
         if self.early.is_empty() {
-            (self.plain_stamp, self.ack_deadline) = (self.highest_stamp, None);
+            (self.plain_stamp, self.owes_ack) = (self.highest_stamp, false);
         }
         Head { ack: self.next, echo: self.plain_stamp, ..head }
     }
@@ -97,7 +83,7 @@ impl Receiver {
         for (ahead, packet) in self.early.iter().enumerate() {
             bits[ahead / 8] |= u8::from(packet.is_some()) << (ahead % 8);
         }
-        self.ack_deadline = None;
+        self.owes_ack = false;
         (
             Head { kind: Kind::Ack, ack: self.next, echo: self.highest_stamp, ..Head::default() },
             bits,

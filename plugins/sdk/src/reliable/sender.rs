@@ -19,7 +19,11 @@ const OVERTAKEN: u64 = 3;
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum State {
     Unsent,
-    Flying { stamp: u64, since: Instant },
+    /// It gets its time at the next `advance`.
+    Flying {
+        stamp: u64,
+        since: Option<Instant>,
+    },
     Lost,
     Arrived,
 }
@@ -28,6 +32,18 @@ struct Packet {
     /// Room for the head, and then a piece of the stream.
     bytes: Vec<u8>,
     state: State,
+}
+
+/// Seals and sends a packet.
+pub(super) trait Emit: FnMut(&mut [u8], Head, Occasion) {}
+impl<F: FnMut(&mut [u8], Head, Occasion)> Emit for F {}
+
+/// What a packet of the peer's has said of ours.
+pub(super) struct Acks {
+    pub(super) head: Head,
+    pub(super) early: Option<Early>,
+    /// It has only just come, and so measures a round trip.
+    pub(super) is_fresh: bool,
 }
 
 pub(super) struct Sender {
@@ -41,6 +57,8 @@ pub(super) struct Sender {
     lost: usize,
     packet_size: usize,
     last_stamp: u64,
+    /// The latest stamps that have been given their time, and that the peer has seen.
+    dated: u64,
     echoed: u64,
     /// Packets in flight that have left since an ack was last asked for.
     unasked: usize,
@@ -52,7 +70,7 @@ pub(super) struct Sender {
     last_active: Instant,
     timeouts: u32,
     longest_pause: Duration,
-    first_since: Instant,
+    first_since: Option<Instant>,
 }
 
 impl Sender {
@@ -65,6 +83,7 @@ impl Sender {
             lost: 0,
             packet_size,
             last_stamp: 0,
+            dated: 0,
             echoed: 0,
             unasked: 0,
             window: Window::new(),
@@ -73,7 +92,7 @@ impl Sender {
             last_active: now,
             timeouts: 0,
             longest_pause,
-            first_since: now,
+            first_since: None,
         }
     }
 
@@ -102,7 +121,7 @@ impl Sender {
     }
 
     pub(super) fn waiting_since(&self) -> Option<Instant> {
-        (self.sent > 0).then_some(self.first_since)
+        self.first_since
     }
 
     /// Adds to the stream.
@@ -136,50 +155,65 @@ impl Sender {
         self.loss_deadline.or_else(|| (self.sent > 0).then(timeout))
     }
 
-    /// Gives `emit` each packet that should leave now, to seal and to send.
+    /// Whether an ack could let a packet leave.
     #[inline]
-    pub(super) fn transmit(
-        &mut self,
-        now: Instant,
-        mut emit: impl FnMut(&mut [u8], Head, Occasion),
-    ) {
-        if self.deadline().is_some_and(|due| due <= now) {
-            self.expire(now, &mut emit);
-        }
+    pub(super) fn is_held_up(&self) -> bool {
+        self.lost + self.backlog() > 0
+    }
+
+    /// Gives `emit` each packet that the window lets leave, to seal and to send.
+    #[inline]
+    pub(super) fn send_allowed(&mut self, emit: &mut impl Emit) {
         let mut index = 0;
         while self.lost > 0 && self.flying < self.window.size() {
             if self.packets[index].state == State::Lost {
-                self.send(index, now, &mut emit);
+                self.send(index, emit);
             }
             index += 1;
         }
         while self.sent < self.packets.len().min(WINDOW) && self.flying < self.window.size() {
-            if self.sent == 0 {
-                self.first_since = now;
-            }
             self.sent += 1;
-            self.send(self.sent - 1, now, &mut emit);
+            self.send(self.sent - 1, emit);
         }
     }
 
-    #[cold]
-    fn expire(&mut self, now: Instant, emit: &mut impl FnMut(&mut [u8], Head, Occasion)) {
-        if self.loss_deadline.is_some() {
-            return self.find_losses(now);
+    /// Runs the timers, and sends what is then allowed.
+    #[inline]
+    pub(super) fn advance(&mut self, now: Instant, emit: &mut impl Emit) {
+        if self.deadline().is_some_and(|due| due <= now) {
+            if self.loss_deadline.is_some() {
+                self.find_losses(now);
+            } else {
+                self.timeouts += 1;
+                self.send(0, emit);
+            }
         }
-        self.timeouts += 1;
-        self.send(0, now, emit);
+        self.send_allowed(emit);
+        self.date(now);
+    }
+
+    /// Gives this time to the packets that have left since the last call.
+    #[inline]
+    pub(super) fn date(&mut self, now: Instant) {
+        let fresh =
+            (self.last_stamp - std::mem::replace(&mut self.dated, self.last_stamp)) as usize;
+        if fresh == 0 {
+            return;
+        }
+        let undated =
+            self.packets.range_mut(..self.sent).rev().filter_map(|it| match &mut it.state {
+                State::Flying { since: since @ None, .. } => Some(since),
+                _ => None,
+            });
+        undated.take(fresh).for_each(|since| *since = Some(now));
+        self.last_active = now;
+        self.first_since.get_or_insert(now);
     }
 
     #[inline]
-    fn send(
-        &mut self,
-        index: usize,
-        now: Instant,
-        emit: &mut impl FnMut(&mut [u8], Head, Occasion),
-    ) {
-        (self.last_stamp, self.last_active) = (self.last_stamp + 1, now);
-        let before = self.change(index, State::Flying { stamp: self.last_stamp, since: now });
+    fn send(&mut self, index: usize, emit: &mut impl Emit) {
+        self.last_stamp += 1;
+        let before = self.change(index, State::Flying { stamp: self.last_stamp, since: None });
         let occasion = if before == State::Unsent { Occasion::First } else { Occasion::Repeat };
         // A few acks a window keep it moving. An exchange of single packets needs none.
         self.unasked = self.flying.min(self.unasked + 1);
@@ -212,13 +246,8 @@ impl Sender {
 
     /// Applies the acks of a packet. Those of one that has been overtaken are passed over.
     #[inline]
-    pub(super) fn hear(
-        &mut self,
-        pool: &mut Pool,
-        head: &Head,
-        early: Option<&Early>,
-        now: Instant,
-    ) {
+    pub(super) fn hear(&mut self, pool: &mut Pool, acks: &Acks, now: Instant) {
+        let Acks { head, early, is_fresh } = acks;
         let in_order = head.ack.wrapping_sub(self.first as u32) as usize;
         let age = u64::from((self.last_stamp as u32).wrapping_sub(head.echo));
         let Some(echo) = self.last_stamp.checked_sub(age).filter(|_| in_order <= self.sent) else {
@@ -226,15 +255,17 @@ impl Sender {
         };
         let (was_flying, is_news) = (self.flying, echo > self.echoed);
         self.echoed = self.echoed.max(echo);
+        let timed = is_fresh.then_some(echo);
         for _ in 0..in_order {
-            self.note_arrival(0, echo, now);
+            self.note_arrival(0, timed, now);
             self.packets.pop_front().into_iter().for_each(|packet| pool.packets.give(packet.bytes));
-            (self.first, self.sent, self.first_since) = (self.first + 1, self.sent - 1, now);
+            (self.first, self.sent) = (self.first + 1, self.sent - 1);
+            self.first_since = (self.sent > 0).then_some(now);
         }
         if let Some(early) = early {
             (1..self.sent)
                 .filter(|ahead| early[ahead / 8] >> (ahead % 8) & 1 != 0)
-                .for_each(|ahead| self.note_arrival(ahead, echo, now));
+                .for_each(|ahead| self.note_arrival(ahead, timed, now));
         }
         if self.flying < was_flying {
             self.window.grow(was_flying - self.flying, was_flying, echo);
@@ -248,9 +279,9 @@ impl Sender {
     }
 
     #[inline]
-    fn note_arrival(&mut self, index: usize, echo: u64, now: Instant) {
-        if let State::Flying { stamp, since } = self.change(index, State::Arrived)
-            && stamp == echo
+    fn note_arrival(&mut self, index: usize, timed: Option<u64>, now: Instant) {
+        if let State::Flying { stamp, since: Some(since) } = self.change(index, State::Arrived)
+            && Some(stamp) == timed
         {
             self.round_trip.add(now.saturating_duration_since(since));
         }
@@ -266,7 +297,9 @@ impl Sender {
     fn find_losses(&mut self, now: Instant) {
         self.loss_deadline = None;
         for index in 0..self.sent {
-            let State::Flying { stamp, since } = self.packets[index].state else { continue };
+            let State::Flying { stamp, since: Some(since) } = self.packets[index].state else {
+                continue;
+            };
             if stamp >= self.echoed {
                 continue;
             }

@@ -27,6 +27,8 @@ struct End {
     pushed: u64,
     received: u64,
     burst_left: u32,
+    /// When it next calls `transmit`.
+    due: Option<Instant>,
 }
 
 /// Ends `2n` and `2n + 1` are joined. Those of even number may share a throttled link.
@@ -63,7 +65,7 @@ impl Network {
         let ticket = |end: usize| Ticket::with_key(seed << 8 | end as u64, end as u32, size);
         let end = |(index, &to_send): (usize, &u64)| {
             let link = Link::new(ticket(index), ticket(index ^ 1), LIMITS, now);
-            End { link, to_send, pushed: 0, received: 0, burst_left: 0 }
+            End { link, to_send, pushed: 0, received: 0, burst_left: 0, due: None }
         };
         let (ends, (pool, flying)) =
             (frames.iter().enumerate().map(end).collect(), Default::default());
@@ -123,10 +125,15 @@ impl Network {
             end.link.push(&mut self.pool, &header, &payload);
             end.pushed += 1;
         }
-        end.link.transmit(self.now, |packet, occasion| {
+        let mut emit = |packet: &[u8], occasion| {
             self.repeats += u64::from(occasion == Occasion::Repeat);
             packets.push(packet.to_vec());
-        });
+        };
+        if end.pushed % 2 == 0 {
+            end.link.transmit_early(&mut emit);
+        }
+        end.link.transmit(&mut self.pool, self.now, emit);
+        end.due = end.link.deadline();
         packets.into_iter().for_each(|packet| self.carry(index, packet));
     }
 
@@ -135,11 +142,8 @@ impl Network {
         let (start, mut last_frame) = (self.now, self.now);
         (0..self.ends.len()).for_each(|index| self.serve(index));
         loop {
-            let timers = self
-                .ends
-                .iter()
-                .zip(0..)
-                .filter_map(|(end, index)| Some((end.link.deadline()?, index)));
+            let timers =
+                self.ends.iter().zip(0..).filter_map(|(end, index)| Some((end.due?, index)));
             let (timer, arrival) = (timers.min(), self.flying.keys().next().map(|key| key.0));
             let index = match timer.filter(|&(due, _)| arrival.is_none_or(|arrival| due < arrival))
             {
@@ -149,7 +153,7 @@ impl Network {
                 }
                 None => {
                     let Some(((now, _), (index, packet))) = self.flying.pop_first() else { break };
-                    let End { link, received, .. } = &mut self.ends[index];
+                    let End { link, received, due, .. } = &mut self.ends[index];
                     let check = |header: &Header, payload: &[u8]| {
                         let (expected, bytes) = frame(*received);
                         assert!(
@@ -158,8 +162,11 @@ impl Network {
                         );
                         (*received, last_frame) = (*received + 1, now);
                     };
-                    link.receive(&mut self.pool, &packet, now, check).unwrap();
                     self.now = now;
+                    if link.receive(&mut self.pool, &packet, check).unwrap() == Arrival::Routine {
+                        *due = due.iter().copied().chain([now + 40 * DELAY]).min();
+                        continue;
+                    }
                     index
                 }
             };
@@ -229,7 +236,7 @@ fn a_quiet_peer_is_asked_ever_less_often() {
     let (link, mut now, mut sent) = (&mut network.ends[0].link, network.now, 0);
     link.push(&mut network.pool, &frame(0).0, &[0; 5000]);
     while now < network.now + Duration::from_secs(1) {
-        link.transmit(now, |_, _| sent += 1);
+        link.transmit(&mut network.pool, now, |_, _| sent += 1);
         now = link.deadline().unwrap();
     }
     assert!((4 + 8..4 + 14).contains(&sent), "{sent}");
@@ -242,9 +249,9 @@ fn a_packet_of_another_link_changes_nothing() {
         [0, 3].map(|seed| Network::new(seed, Weather::default(), &[5, 0])).into();
     Network::serve(&mut other, 0);
     for (_, packet) in other.flying.values() {
-        let Network { ends, pool, now, .. } = &mut ours;
-        let arrival = ends[1].link.receive(pool, packet, *now, |_, _| panic!("it was delivered"));
-        assert_eq!((arrival, ends[1].link.deadline()), (Ok(Arrival::Rejected), None));
+        let Network { ends, pool, .. } = &mut ours;
+        let arrival = ends[1].link.receive(pool, packet, |_, _| panic!("it was delivered"));
+        assert_eq!(arrival, Ok(Arrival::Rejected));
     }
     ours.run();
 }
@@ -254,7 +261,7 @@ fn a_frame_over_the_limit_ends_the_link() {
     let mut network = Network::new(0, Weather::default(), &[0, 0]);
     network.ends[0].link.push(&mut network.pool, &frame(0).0, &[0; 5001]);
     network.serve(0);
-    let Network { ends, pool, now, flying, .. } = &mut network;
+    let Network { ends, pool, flying, .. } = &mut network;
     let (_, packet) = flying.values().next().unwrap();
-    assert_eq!(ends[1].link.receive(pool, packet, *now, |_, _| {}), Err("a frame is too long"));
+    assert_eq!(ends[1].link.receive(pool, packet, |_, _| {}), Err("a frame is too long"));
 }

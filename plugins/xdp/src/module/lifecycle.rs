@@ -32,12 +32,15 @@ impl Rail {
     /// The part of `progress` that a packet does not need.
     #[inline(never)]
     pub(super) fn follow_up(&mut self, upcalls: &mut Upcalls<'_>) -> bool {
-        let mut worked = self.attend() && (self.receive(Some(upcalls)), true).1;
-        self.run_timers(false);
+        let mut worked = self.attend();
+        if worked {
+            self.receive(upcalls);
+        }
+        self.run_timers();
         while let Some(peer) = self.peers.endpoints.next_failure(upcalls) {
             // Frames that arrived before a failure come first.
             self.wire.warm_all();
-            let _ = (0..LAST_READS).find(|_| !self.receive(Some(upcalls)));
+            let _ = (0..LAST_READS).find(|_| !self.receive(upcalls));
             self.peers.report_done(upcalls);
             self.peers.endpoints.report_failure(peer, upcalls);
             self.close(peer, upcalls);
@@ -60,39 +63,36 @@ impl Rail {
             match u32::try_from(key) {
                 Ok(peer) => {
                     self.peers.listen(peer, now);
-                    self.peers.transmit(peer, &mut self.wire.outlet(), now);
+                    self.peers.transmit(peer, &mut self.wire.outlet());
                 }
-                Err(_) if key == CONNECTOR => self.adopt_streams(now),
+                Err(_) if key == CONNECTOR => self.adopt_streams(),
                 Err(_) => self.wire.attend(key, &self.peers.host),
             }
         }
         any
     }
 
-    fn adopt_streams(&mut self, now: Instant) {
+    fn adopt_streams(&mut self) {
         for stream in self.connector.advance(&mut self.peers.endpoints) {
             let peer = stream.peer();
             match Connection::new(&self.peers.host, &self.wire, stream) {
                 Ok(connection) => {
                     self.peers.endpoints.get_or_insert_with(peer, || connection);
                     self.peers.counts.connections += 1;
-                    self.peers.transmit(peer, &mut self.wire.outlet(), now);
+                    self.peers.transmit(peer, &mut self.wire.outlet());
                 }
                 Err(cause) => self.peers.check(peer, Some(Err(cause))),
             }
         }
     }
 
-    /// Sends what is due, and gives the next deadline. Before a pause, every ack is due.
-    pub(super) fn run_timers(&mut self, before_pause: bool) -> Option<Instant> {
+    /// Sends what is due, and gives the next deadline.
+    pub(super) fn run_timers(&mut self) -> Option<Instant> {
         let (peers, mut outlet, now) = (&mut self.peers, self.wire.outlet(), Instant::now());
         let (mut timed, mut next) = (std::mem::take(&mut peers.timed), None);
         timed.retain(|&peer| {
             let Some(connection) = peers.endpoints.live(peer) else { return false };
-            if let Some(link) = connection.link.as_mut().filter(|_| before_pause) {
-                link.hasten_ack(now);
-            }
-            connection.transmit(&mut outlet, now, &mut peers.done);
+            connection.transmit(&mut outlet, &mut peers.pool, now, &mut peers.done);
             let (watched, deadline) =
                 (connection.watch(&peers.host, &peers.interface, now), connection.deadline());
             connection.is_timed = deadline.is_some();
@@ -122,8 +122,10 @@ impl Drop for Rail {
         let deadline = Instant::now() + LONGEST_LINGER.min(self.peers.host.link_timeout());
         loop {
             self.attend();
-            while self.receive(None) && Instant::now() < deadline {}
-            self.run_timers(true);
+            while self.wire.receive(|packet, outlet| self.peers.hear_first(packet, outlet, None))
+                && Instant::now() < deadline
+            {}
+            self.run_timers();
             let Peers { endpoints, timed, .. } = &mut self.peers;
             let is_settled =
                 timed.iter().all(|&peer| endpoints.live(peer).is_none_or(|it| it.is_settled()));

@@ -280,6 +280,7 @@ impl Sends {
         slot: Slot,
         rails: &[ModuleId],
     ) -> bool {
+        modules.expect_bulk();
         let peer = requests[slot].peer();
         let (first, is_striped) = (self.streams.entry(peer).next_rail, rails.len() > 1);
         for position in (0..rails.len()).map(|step| (first + step) % rails.len()) {
