@@ -49,3 +49,4 @@ mod verbs;
 mod verbs_cache;
 mod verbs_faults;
 mod windows;
+mod xdp;

@@ -25,7 +25,7 @@ fn seeds(count: usize) -> Range<u64> {
     }
 }
 
-fn play(weft: &Weft, program: &Program) {
+pub(crate) fn play(weft: &Weft, program: &Program) {
     let mut player = Player::new(program, weft);
     while !player.is_done() {
         if let Some(blocker) = player.step().unwrap() {

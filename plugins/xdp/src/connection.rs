@@ -24,7 +24,7 @@ pub(crate) struct Connection {
     /// It is in the module's list of those with timers, and of those that hold frames.
     pub(crate) is_timed: bool,
     pub(crate) is_held: bool,
-    /// A packet has been repeated since the route was last looked up.
+    /// Packets may have been lost since the route was last looked up.
     is_path_in_doubt: bool,
     next_look_up: Instant,
     ticket: Ticket,
@@ -68,6 +68,8 @@ impl Connection {
         interface: &str,
         now: Instant,
     ) -> Result<(), String> {
+        // A peer that asks may be sending more than our side now takes.
+        self.is_path_in_doubt |= self.link.is_some();
         if let Some((theirs, port)) = self.control.read(now)? {
             let Path { socket, from, to, .. } = self.path;
             self.path = Path::find(interface, socket, from, (to.ip(), port).into())?;

@@ -46,8 +46,11 @@ impl Claim {
         let unfed = records.map_or(Vec::new(), |_| flow::unfed_queues(ethtool));
         let (queue, is_zero_copy) = bind(card, &steering, &socket, queues, &unfed)?;
 
-        let mode = if is_zero_copy { "zero-copy" } else { "copy" };
-        let description = format!("queue {queue} in {mode} mode");
+        let description = match (is_zero_copy, unfed.contains(&queue)) {
+            (true, _) => format!("queue {queue} in zero-copy mode"),
+            (_, true) => format!("queue {queue} in copy mode, as the driver has no zero-copy"),
+            _ => format!("queue {queue} in copy mode"),
+        };
         let mut claim = Self { rules: Vec::new(), socket, steering, queue, description };
         let redirected = claim.steering.redirect(queue, ports, claim.socket.fd.as_fd());
         redirected.map_err(|error| Hindrance::of("redirect packets", error))?;

@@ -1,0 +1,65 @@
+//! What keeps a rank from the bypass. It says why, and goes on through the kernel.
+
+use super::{exchange, job, on};
+use crate::verbs::live_counter;
+use weft_pml::Weft;
+use weft_tests::{Cluster, Job, compile_c, scratch_dir};
+
+#[track_caller]
+fn goes_on_and_says(job: Job, advice: &str, check: impl FnOnce(&Weft)) {
+    for outcome in job.run(|weft| {
+        exchange(weft, 10, 5000);
+        assert_eq!(live_counter(weft, "sent_by_bypass"), 0);
+        check(weft);
+    }) {
+        outcome.assert_says("weft[0] warn xdp: no bypass on link0, ").assert_says(advice);
+        assert_eq!(outcome.stderr.lines().count(), 1, "{outcome}");
+    }
+}
+
+#[test]
+fn no_privilege() {
+    let advice =
+        "no privilege to open an AF_XDP socket: run `weft xdp serve` on this host, or give";
+    goes_on_and_says(job(2).on(Cluster::UNPRIVILEGED), advice, |_| {});
+}
+
+#[test]
+fn an_old_kernel() {
+    let old = job(2).under(&["setarch", "--uname-2.6"]);
+    goes_on_and_says(old, "the bypass needs Linux 5.9 or later, and this is 2.6.", |_| {});
+}
+
+#[test]
+fn a_small_memlock_limit() {
+    let cluster =
+        Cluster { capabilities: "+bpf,+net_admin,+net_raw,+dac_override", ..Cluster::SWITCH };
+    let limited = job(2).on(cluster).under(&["prlimit", "--memlock=65536"]);
+    goes_on_and_says(
+        limited,
+        "memlock limit of 64 KiB for all of this user's is too small: raise `ulimit -l`",
+        |_| {},
+    );
+}
+
+#[test]
+fn another_programs_hook_or_socket() {
+    let scratch = scratch_dir();
+    let squatter = scratch.path().join("squatter");
+    if !Job::is_rank() {
+        compile_c("tests/plugins/squatter.c", &squatter, [""; 0]);
+    }
+    let beside = |what| job(2).under(&[squatter.to_str().unwrap(), what]);
+    goes_on_and_says(
+        beside("hook"),
+        "another program's XDP hook, which Weft leaves alone: remove it",
+        |_| {
+            on("host1", "ip link show link0").assert_says("name squatter");
+        },
+    );
+    goes_on_and_says(
+        beside("queue"),
+        "queue 0 is busy with another program's AF_XDP socket: end that",
+        |_| {},
+    );
+}
