@@ -9,7 +9,7 @@ use weft_pml::{
     Comm, Datatype, Group, Lock, Rank, Weft,
     raw::{Buffer, Combiner, Completion, Locking, Memory, Place, Update, Window},
 };
-use weft_tests::{Job, scaled};
+use weft_tests::{Job, Setup, scaled};
 
 use crate::{impair, vendor::over_extras, verbs::live_counter};
 
@@ -232,6 +232,7 @@ fn play(world: &Comm, seed: u64) {
     let memory = match seed % 4 {
         0 => Memory::Given(std::ptr::slice_from_raw_parts_mut(data, len)),
         1 => Memory::Allocated { len, alignment },
+        2 if Setup::current().cluster.is_some() => Memory::Allocated { len, alignment },
         2 => Memory::Shared { len, alignment, is_contiguous: rng.bool() },
         _ => Memory::Dynamic,
     };
