@@ -98,7 +98,9 @@ def floors(link: Link, mpich: Path) -> Iterator[Library]:
     program = compiled("link-floor", ("link_floor.c", "bare.c", "measure.c"), [])
     environment = {"BENCH_LINK": link.interface, "BENCH_FIRST_HOST": link.hosts(Shape())[0]}
     for name, kind in (("floor", "xdp"), ("floor-tcp", "tcp")):
-        yield Library(name, Role.FLOOR, "link", link.hydra(mpich), program, (), environment, bare=kind)
+        yield Library(
+            name, Role.FLOOR, "link", link.hydra(mpich), program, (), environment, bare=kind
+        )
 
 
 def find(link: Link, local: list[Library], peers: Path, settings: list[str]) -> Iterator[Library]:
