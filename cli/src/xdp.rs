@@ -1,7 +1,10 @@
 //! `weft xdp serve`: hands AF_XDP sockets to the members of a group.
 
 use anyhow::{Context, Result, anyhow};
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use rustix::{
+    fs::Mode,
+    process::{Resource, Rlimit, getrlimit, setrlimit, umask},
+};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use std::{
     ffi::{CString, OsStr},
@@ -21,20 +24,27 @@ pub(crate) enum Command {
         /// Where to listen. Ranks look at transport.xdp.server
         #[arg(long, value_name = "PATH", default_value = OsStr::from_bytes(DEFAULT_SERVER.to_bytes()))]
         socket: PathBuf,
+        /// Let a card write straight into a rank's memory, on a queue that is out of its RSS table.
+        /// The rank sees whatever else is ever steered to that queue
+        #[arg(long)]
+        zero_copy: bool,
     },
 }
 
-pub(crate) fn main(Command::Serve { group, socket }: Command) -> Result<ExitCode> {
+pub(crate) fn main(Command::Serve { group, socket, zero_copy }: Command) -> Result<ExitCode> {
     let id = group_id(&group)
         .with_context(|| format!("there is no group {group:?}: make it with `groupadd`"))?;
     // Each rank costs some descriptors.
     let most = getrlimit(Resource::Nofile).maximum;
     setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most })?;
+    // The group must reach the socket through its folder.
+    umask(Mode::WGRP | Mode::WOTH);
     let (stop, signalled) = UnixStream::pair()?;
     for signal in [SIGHUP, SIGINT, SIGTERM] {
         signal_hook::low_level::pipe::register(signal, signalled.try_clone()?)?;
     }
     let mut server = Server::open(&socket, id).map_err(|why| anyhow!(why))?;
+    server.zero_copy = zero_copy;
     eprintln!("weft: serving the group {group} at {}", socket.display());
     server.run(stop)?;
     Ok(ExitCode::SUCCESS)

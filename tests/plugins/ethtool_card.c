@@ -65,6 +65,7 @@ static int classify(struct ethtool_rxnfc *request) {
         return errno = EINVAL, -1;
     if (request->cmd == ETHTOOL_GRXCLSRULE) {
         request->fs = rules[place];
+        request->fs.flow_type |= FLOW_EXT; /* as ixgbe does */
         return 0;
     }
     rules[place] = request->fs;

@@ -11,6 +11,8 @@ use weft_sdk::{
     reliable::{Limits, Link, Mark, Occasion, Pool, Ticket},
 };
 
+/// From so many packets on, one call that the kernel or the card cuts up is cheaper than the bypass.
+const SHORTEST_TRAIN: usize = 4;
 /// While packets are being lost, the route is looked up this often.
 const LOOK_UP_EVERY: Duration = Duration::from_millis(50);
 const LONGEST_PAUSE: Duration = Duration::from_millis(250);
@@ -19,6 +21,9 @@ pub(crate) struct Connection {
     /// There is one once the peer has introduced itself.
     pub(crate) link: Option<Link>,
     path: Path,
+    /// The end of the last train. Until that has arrived it may wait in the kernel's queue, and a
+    /// packet that overtook it by the bypass would make it look lost.
+    last_train: Mark,
     /// The frames that have not left yet, with their tokens.
     pub(crate) pending: VecDeque<(Mark, u64)>,
     /// It is in the module's list of those with timers, and of those that hold frames.
@@ -51,6 +56,7 @@ impl Connection {
         Ok(Self {
             link: None,
             path,
+            last_train: Mark::default(),
             pending: VecDeque::new(),
             is_timed: false,
             is_held: false,
@@ -81,11 +87,13 @@ impl Connection {
         Ok(())
     }
 
-    /// Sends new packets before anything else is done for them. `transmit` must follow.
+    /// Sends a few new packets before anything else is done for them. `transmit` must follow.
     #[inline]
     pub(crate) fn transmit_early(&mut self, mut outlet: Outlet<'_>) {
-        let Some(link) = &mut self.link else { return };
-        let mut departure = outlet.departure(&self.path, link.backlog());
+        let is_clear =
+            |link: &&mut Link| link.backlog() < SHORTEST_TRAIN && link.has_arrived(self.last_train);
+        let Some(link) = self.link.as_mut().filter(is_clear) else { return };
+        let mut departure = outlet.departure(&self.path, true);
         link.transmit_early(|packet, occasion| departure.send(packet, occasion));
     }
 
@@ -98,11 +106,16 @@ impl Connection {
         done: &mut Vec<u64>,
     ) {
         let Some(link) = &mut self.link else { return };
-        let mut departure = outlet.departure(&self.path, link.backlog());
+        let is_train = link.backlog() >= SHORTEST_TRAIN;
+        let mut departure =
+            outlet.departure(&self.path, !is_train && link.has_arrived(self.last_train));
         link.transmit(pool, now, |packet, occasion| {
             self.is_path_in_doubt |= occasion == Occasion::Repeat;
             departure.send(packet, occasion);
         });
+        if is_train {
+            self.last_train = link.sent();
+        }
         while let Some(&(_, token)) = self.pending.front().filter(|(end, _)| link.has_left(*end)) {
             self.pending.pop_front();
             done.push(token);

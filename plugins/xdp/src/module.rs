@@ -223,7 +223,7 @@ impl Module for Rail {
         payload: &[u8],
         token: u64,
     ) -> Status {
-        let Peers { endpoints, pool, held, counts, .. } = &mut self.peers;
+        let Peers { endpoints, pool, timed, held, done, counts, .. } = &mut self.peers;
         let Some(connection) = endpoints.open(peer) else { return Status::Busy };
         let Some(link) = connection.link.as_mut().filter(|link| link.has_room(flags.is_bulk()))
         else {
@@ -237,12 +237,13 @@ impl Module for Rail {
             return Status::Pending;
         }
         connection.transmit_early(self.wire.outlet());
-        let has_left = connection.link.as_ref().is_some_and(|link| link.has_left(end));
-        if !has_left {
-            connection.pending.push_back((end, token));
+        connection.transmit(&mut self.wire.outlet(), pool, Instant::now(), done);
+        list(timed, &mut connection.is_timed, peer);
+        if connection.link.as_ref().is_some_and(|link| link.has_left(end)) {
+            return Status::Done;
         }
-        self.peers.transmit(peer, &mut self.wire.outlet());
-        if has_left { Status::Done } else { Status::Pending }
+        connection.pending.push_back((end, token));
+        Status::Pending
     }
 
     fn flush(&mut self) {

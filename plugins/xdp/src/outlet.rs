@@ -6,8 +6,6 @@ use std::{io::IoSlice, net::UdpSocket};
 use weft_sdk::reliable::Occasion;
 use weft_xdp_socket::Transmitter;
 
-/// From so many packets on, one call that the kernel or the card cuts up is cheaper than the bypass.
-const SHORTEST_TRAIN: usize = 4;
 /// A train fits into one IP packet.
 pub(crate) const LONGEST_TRAIN: usize = 65_000;
 const MOST_SEGMENTS: usize = 64;
@@ -22,10 +20,14 @@ pub(crate) struct Outlet<'a> {
 }
 
 impl<'a> Outlet<'a> {
-    /// For the packets that are due on one path, of which so many are waiting.
+    /// For the packets that are due on one path.
     #[inline]
-    pub(crate) fn departure<'b>(&'b mut self, path: &'b Path, waiting: usize) -> Departure<'a, 'b> {
-        Departure { outlet: self, path, may_bypass: waiting < SHORTEST_TRAIN, segment: 0 }
+    pub(crate) fn departure<'b>(
+        &'b mut self,
+        path: &'b Path,
+        may_bypass: bool,
+    ) -> Departure<'a, 'b> {
+        Departure { outlet: self, path, may_bypass, segment: 0 }
     }
 
     #[inline]

@@ -217,8 +217,7 @@ impl Wire {
     }
 }
 
-/// Binds the port that TCP has if it can, and else another of the range. The server needs a port
-/// that was asked for by number.
+/// Binds the port that TCP has if it can, and else another of the range.
 fn bind(host: &Host, at: SocketAddr) -> Result<UdpSocket, String> {
     let (first, last) = match host.integer("first_port") as u16 {
         0 => (1024, u16::MAX),

@@ -186,8 +186,10 @@ impl Rails {
         Ok(())
     }
 
-    fn choose_lanes(&mut self, modules: &Modules, peer: PeerId) {
-        let lanes = self.peers.entry(peer).choose_lanes(modules);
+    fn choose_lanes(&mut self, modules: &mut Modules, peer: PeerId) {
+        let rails = self.peers.entry(peer);
+        let (before, lanes) = (rails.control, rails.choose_lanes(modules));
+        modules.move_control_lane(before, rails.control);
         self.events.push_back(Event::Lanes { peer, lanes });
         self.stop_awaiting_if_answered(modules, peer);
     }

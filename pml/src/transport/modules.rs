@@ -47,6 +47,8 @@ pub(crate) struct Modules {
     /// The best module in use that yields its long messages.
     yielding: Option<ModuleId>,
     bulk_polls_left: u8,
+    /// By module, for how many peers it carries the control lane.
+    control_lanes: Vec<u32>,
     /// Those that have failed as a whole.
     retired: Vec<ModuleId>,
     unusable: Vec<(String, String)>,
@@ -66,7 +68,12 @@ impl Modules {
             );
             return Err(Error::new(ErrorKind::Limit, message));
         }
-        Ok(Self { open: modules, unusable, ..Self::default() })
+        Ok(Self {
+            control_lanes: vec![0; modules.len()],
+            open: modules,
+            unusable,
+            ..Self::default()
+        })
     }
 
     /// Closes all but the best module that matches tags: a wildcard cannot be posted in two.
@@ -122,12 +129,19 @@ impl Modules {
         }
     }
 
+    /// A peer's control lane has left one module, if it had any, for another.
+    pub(crate) fn move_control_lane(&mut self, from: Option<ModuleId>, to: Option<ModuleId>) {
+        from.into_iter().for_each(|id| self.control_lanes[usize::from(id.0)] -= 1);
+        to.into_iter().for_each(|id| self.control_lanes[usize::from(id.0)] += 1);
+        self.share_polls();
+    }
+
     fn share_polls(&mut self) {
-        let rated = |id: ModuleId| &self.open[usize::from(id.0)].capabilities;
-        let latency = |id| u64::from(rated(id).latency_ns);
+        let latency =
+            |id: ModuleId| u64::from(self.open[usize::from(id.0)].capabilities.latency_ns);
         let quickest = self.in_use.iter().map(|used| latency(used.id)).min().unwrap_or(0);
         for used in &mut self.in_use {
-            let takes_bulk = rated(used.id).features & raw::FEATURE_YIELDS_BULK == 0
+            let takes_bulk = self.control_lanes[usize::from(used.id.0)] == 0
                 && self.yielding.is_some_and(|it| it.0 < used.id.0);
             used.mask = match (latency(used.id) > 10 * quickest, takes_bulk) {
                 (true, false) => SLOW_SHARE - 1,

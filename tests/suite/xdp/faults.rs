@@ -86,7 +86,7 @@ fn tcp_takes_over_where_udp_is_blocked_from_the_start_or_later() {
 
 #[test]
 fn without_tcp_a_blocked_or_silent_link_is_an_error() {
-    for (filter, cause) in [("meta l4proto udp", BLOCKED), ("", "")] {
+    for (filter, cause) in [("meta l4proto udp", BLOCKED), ("", "silent")] {
         job(2)
             .on(ROUTED)
             .set(SHORT_TIMEOUT)
@@ -151,5 +151,23 @@ fn a_new_ethernet_address_is_followed() {
         });
         exchange(weft, 2000, 8);
         assert!(live_counter(weft, "packets_repeated") < 1000);
+    });
+}
+
+#[test]
+fn short_packets_do_not_overtake_a_train_in_the_kernels_queue() {
+    const ROUNDS: u64 = 300;
+    let queue =
+        r#"tc -n host1 qdisc add dev link0 root tbf rate 1gbit burst 3000 limit 4mb; exec "$@""#;
+    job(2).within(&["sh", "-c", queue, "sh"]).run(|weft| {
+        for len in [30_000, 8].repeat(ROUNDS as usize) {
+            match weft.rank() {
+                Rank(0) => weft.world().send(&vec![7u8; len], Rank(1), Tag(1)).unwrap(),
+                _ => _ = weft.world().recv(&mut vec![0u8; len], Rank(0), Tag(1)).unwrap(),
+            }
+        }
+        exchange(weft, 1, 8);
+        let repeated = live_counter(weft, "packets_repeated");
+        assert!(repeated < ROUNDS, "{repeated} packets looked lost");
     });
 }

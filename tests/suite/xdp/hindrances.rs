@@ -57,9 +57,29 @@ fn another_programs_hook_or_socket() {
             on("host1", "ip link show link0").assert_says("name squatter");
         },
     );
+    let advice = "says: link0 has another process's XDP hook, which Weft leaves alone: remove it";
+    goes_on_and_says(
+        beside("hook").on(Cluster { is_served: true, ..Cluster::SWITCH }),
+        advice,
+        |_| {},
+    );
     goes_on_and_says(
         beside("queue"),
         "queue 0 is busy with another program's AF_XDP socket: end that",
         |_| {},
     );
+}
+
+#[test]
+fn a_driver_without_xdp() {
+    let replace = r#"for n in 1 2; do
+        ip -n host$n address flush link0; ip -n host$n link set link0 down
+        ip -n host$n link set link0 name below up
+        ip -n host$n link add link0 link below up type macvlan
+        ip -n host$n address add 10.1.0.$n/24 dev link0
+        until ip -n host$n link show link0 | grep -q 'state UP'; do sleep 0.01; done
+    done; exec "$@""#;
+    let advice =
+        "its driver refuses XDP, Operation not supported (os error 95): name a physical card";
+    goes_on_and_says(job(2).within(&["sh", "-c", replace, "sh"]), advice, |_| {});
 }

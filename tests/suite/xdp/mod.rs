@@ -252,3 +252,23 @@ fn the_program_stays_until_its_last_user_has_gone_even_by_a_kill() {
         outcomes.iter().for_each(|outcome| _ = outcome.assert_finished(1));
     }
 }
+
+#[test]
+fn the_queue_of_a_killed_rank_goes_to_the_next_one_on_its_port() {
+    let cluster = Cluster { options: &["--queues", "2"], ranks_per_host: 2, ..Cluster::SWITCH };
+    let outcomes =
+        job(2).on(cluster).keep_going().set("transport.xdp.first_port=7000").launch(|| {
+            let weft = Weft::init().unwrap();
+            if weft.rank() == Rank(1) {
+                kill_process(getpid(), Signal::KILL).unwrap();
+            }
+            weft.world().recv(&mut [0u8], Rank(1), Tag(0)).unwrap_err();
+            let mut binds = [7000, 7001]
+                .into_iter()
+                .cycle()
+                .flat_map(|port| UdpSocket::bind(("10.1.0.1", port)));
+            weft_xdp_socket::Bypass::open("link0", &[binds.next().unwrap()], "/run/none".as_ref())
+                .unwrap();
+        });
+    outcomes.iter().for_each(|outcome| _ = outcome.assert_finished(1));
+}

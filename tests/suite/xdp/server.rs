@@ -35,7 +35,7 @@ fn on_a_host(body: impl FnOnce()) {
 
 fn serve_command() -> Command {
     let mut command = weft_command();
-    command.args(["xdp", "serve", "--group", "0", "--socket", SOCKET]);
+    command.args(["xdp", "serve", "--group", "0", "--socket", SOCKET, "--zero-copy"]);
     command
 }
 
@@ -103,7 +103,10 @@ fn a_socket_that_does_not_prove_its_port_is_refused() {
         let tcp = std::net::TcpListener::bind("10.1.0.1:7000").unwrap();
         for (socket, fault) in [
             (OwnedFd::from(tcp).into(), "not a UDP socket"),
-            (bound("10.1.0.1:0", |_| {}), "not bound to a port by number"),
+            (
+                net::socket(AddressFamily::INET, SocketType::DGRAM, None).unwrap().into(),
+                "it is not bound",
+            ),
             (bound("0.0.0.0:7001", |_| {}), "not one of this host's"),
             (
                 bound("10.1.0.2:7002", |it| sockopt::set_ip_freebind(it, true).unwrap()),
@@ -155,6 +158,33 @@ fn a_port_is_nobody_elses_until_its_redirect_has_gone() {
 }
 
 #[test]
+fn a_client_can_neither_free_nor_share_its_port_while_it_is_served() {
+    on_a_host(|| {
+        let _server = Server::start(&mut serve_command());
+        // A port that the kernel chose is freed by a disconnect.
+        let sockets = [UdpSocket::bind("10.1.0.1:0").unwrap()];
+        let (address, _bypass) = (sockets[0].local_addr().unwrap(), ask(&sockets).unwrap());
+        let share = |socket: &dyn AsFd| {
+            sockopt::set_socket_reuseaddr(socket, true)
+                .and(sockopt::set_socket_reuseport(socket, true))
+                .unwrap()
+        };
+        let intruder = net::socket(AddressFamily::INET, SocketType::DGRAM, None).unwrap();
+        share(&intruder);
+        // What the kernel gets still goes to the client.
+        sockets[0].set_read_timeout(Some(Duration::from_secs(20))).unwrap();
+        for _ in 0..20 {
+            UdpSocket::bind("10.1.0.1:0").unwrap().send_to(&[7], address).unwrap();
+            sockets[0].recv(&mut [0]).unwrap();
+        }
+        share(&sockets[0]);
+        assert_eq!(net::bind(&intruder, &address), Err(rustix::io::Errno::ADDRINUSE));
+        net::connect_unspec(&sockets[0]).unwrap();
+        assert_eq!(net::bind(&intruder, &address), Err(rustix::io::Errno::ADDRINUSE));
+    });
+}
+
+#[test]
 fn a_flow_rule_feeds_an_unfed_queue_first_and_goes_with_its_client_or_at_the_next_start() {
     on_a_host(|| {
         compile_c("tests/plugins/ethtool_card.c", "/run/card.so", ["-shared", "-fPIC"]);
@@ -184,7 +214,13 @@ fn a_flow_rule_feeds_an_unfed_queue_first_and_goes_with_its_client_or_at_the_nex
         let mut server = start();
         assert_eq!(rules(), operators);
 
-        let _third = ask(&ports(7002)).unwrap();
+        drop(first);
+        let [.., last] = &[7002, 7003, 7004, 7005].map(|port| ask(&ports(port)).unwrap());
+        assert!(
+            last.description.ends_with("with no flow rule for fd01::1: its table is full"),
+            "{}",
+            last.description
+        );
         kill_process(Pid::from_child(&server.0), Signal::TERM).unwrap();
         assert!(server.0.wait().unwrap().success());
         assert_eq!(rules(), operators);

@@ -1,12 +1,11 @@
 //! An open endpoint with its queue and its address vector, and registered memory.
 
-use super::{Code, Fid, Offer, Remote, Target, checked, library, monitor::Monitor, offer::Facts};
+use super::{Code, Fid, Offer, Remote, Target, checked, library, monitor, offer::Facts};
 use std::{
     ffi::c_void,
     hash::{BuildHasher, RandomState},
     os::fd::RawFd,
     ptr::{NonNull, null_mut},
-    sync::Arc,
 };
 use weft_ofi_sys as sys;
 use weft_sdk::raw::{ACCESS_LOCAL, ACCESS_REMOTE_READ, MAX_ADDRESS};
@@ -22,7 +21,6 @@ pub(crate) struct Nic {
     targets: Fid<sys::fid_av>,
     domain: Fid<sys::fid_domain>,
     fabric: Fid<sys::fid_fabric>,
-    _monitor: Option<Arc<Monitor>>,
     /// Readable after `arm` once there is work, if the provider has such a descriptor.
     pub(crate) wait_fd: Option<RawFd>,
     /// A message shorter than this needs no completion.
@@ -55,8 +53,6 @@ impl Nic {
             targets,
             domain,
             fabric,
-            // A provider in software pins nothing.
-            _monitor: (!offer.facts.is_in_software()).then(Monitor::install).transpose()?,
             wait_fd: None,
             inject_below,
             lost_message: None,
@@ -70,6 +66,10 @@ impl Nic {
 
     fn set_up(&mut self, ranks: u32) -> Result<(), String> {
         let (library, info) = (library::load()?, self.offer.info.0);
+        // A provider in software pins nothing.
+        if !self.facts().is_in_software() {
+            monitor::install()?;
+        }
         // SAFETY: each object is used only once it has opened, and a provider fills its tables.
         unsafe {
             checked(

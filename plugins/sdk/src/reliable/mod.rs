@@ -66,8 +66,8 @@ pub enum Arrival {
     Rejected,
 }
 
-/// The place of a frame's end in the stream.
-#[derive(Clone, Copy)]
+/// A place in the stream.
+#[derive(Clone, Copy, Default)]
 pub struct Mark(u64);
 
 /// One end of a connection.
@@ -104,7 +104,7 @@ impl Link {
     /// Whether packets have passed in both directions.
     #[inline]
     pub fn is_proven(&self) -> bool {
-        self.sender.has_been_acked()
+        self.sender.first() > 0
     }
 
     /// The longest packet that it makes.
@@ -140,7 +140,19 @@ impl Link {
     /// Whether all of a frame has been sent once.
     #[inline]
     pub fn has_left(&self, frame: Mark) -> bool {
-        self.sender.end() - self.backlog() as u64 >= frame.0
+        self.sent().0 >= frame.0
+    }
+
+    /// The end of what has been sent once.
+    #[inline]
+    pub fn sent(&self) -> Mark {
+        Mark(self.sender.end() - self.backlog() as u64)
+    }
+
+    /// Whether the peer has acked all before `mark`.
+    #[inline]
+    pub fn has_arrived(&self, mark: Mark) -> bool {
+        self.sender.first() >= mark.0
     }
 
     /// Takes a packet, and delivers the frames that it completes. An error is the peer's fault, and

@@ -19,6 +19,12 @@ pub(super) struct Receiver {
 }
 
 impl Receiver {
+    /// As if so many packets had passed.
+    #[cfg(test)]
+    pub(super) fn skip(&mut self, count: u32) {
+        (self.next, self.highest_stamp, self.plain_stamp) = (count, count, count);
+    }
+
     /// Whether the ack of this packet can wait for one to ride on.
     #[inline]
     pub(super) fn is_routine(&self, head: &Head) -> bool {

@@ -104,9 +104,16 @@ impl Sender {
         self.packet_size = size;
     }
 
+    /// The number of the oldest packet that is not acked.
     #[inline]
-    pub(super) fn has_been_acked(&self) -> bool {
-        self.first > 0
+    pub(super) fn first(&self) -> u64 {
+        self.first
+    }
+
+    /// As if so many packets had passed.
+    #[cfg(test)]
+    pub(super) fn skip(&mut self, count: u64) {
+        (self.first, self.last_stamp, self.dated, self.echoed) = (count, count, count, count);
     }
 
     #[inline]
@@ -218,7 +225,7 @@ impl Sender {
         // A few acks a window keep it moving. An exchange of single packets needs none.
         self.unasked = self.flying.min(self.unasked + 1);
         let is_urgent = occasion == Occasion::Repeat
-            || !self.has_been_acked()
+            || self.first == 0
             || self.unasked >= (self.window.size() / 4).max(4)
             || self.flying >= self.window.size();
         if is_urgent {

@@ -64,7 +64,11 @@ impl Network {
         let (now, size) = (Instant::now(), [1472, 1232, 300][seed as usize % 3]);
         let ticket = |end: usize| Ticket::with_key(seed << 8 | end as u64, end as u32, size);
         let end = |(index, &to_send): (usize, &u64)| {
-            let link = Link::new(ticket(index), ticket(index ^ 1), LIMITS, now);
+            let mut link = Link::new(ticket(index), ticket(index ^ 1), LIMITS, now);
+            // In some runs the numbers wrap.
+            let skipped = if seed % 4 == 1 { u32::MAX - 20 } else { 0 };
+            link.sender.skip(skipped.into());
+            link.receiver.skip(skipped);
             End { link, to_send, pushed: 0, received: 0, burst_left: 0, due: None }
         };
         let (ends, (pool, flying)) =

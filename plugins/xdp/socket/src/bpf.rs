@@ -23,6 +23,8 @@ pub(crate) const MAP_TYPE_ARRAY: u32 = 2;
 pub(crate) const MAP_TYPE_XSKMAP: u32 = 17;
 const PROG_TYPE_XDP: u32 = 6;
 const ATTACH_TYPE_XDP: u32 = 37;
+/// In the driver. The kernel's generic hook slows all traffic, and sees trains of packets uncut.
+const XDP_DRIVER_MODE: u32 = 1 << 2;
 /// The program copes with packets of several buffers, so a driver takes it at any MTU.
 const XDP_HAS_FRAGS: u32 = 1 << 5;
 
@@ -146,8 +148,10 @@ pub(crate) fn describe_program(id: u32) -> Result<(Name, [u32; 2])> {
 
 /// Attaches a program until the last descriptor of this link is closed. It replaces no other.
 pub(crate) fn attach(program: &OwnedFd, interface: u32) -> Result<OwnedFd> {
-    // SAFETY: they are the program, its target, the kind of hook, and no flag.
-    unsafe { open(LINK_CREATE, [program.as_raw_fd() as u32, interface, ATTACH_TYPE_XDP, 0]) }
+    // SAFETY: they are the program, its target, the kind of hook, and its flags.
+    unsafe {
+        open(LINK_CREATE, [program.as_raw_fd() as u32, interface, ATTACH_TYPE_XDP, XDP_DRIVER_MODE])
+    }
 }
 
 /// Another descriptor of the link that holds this program.

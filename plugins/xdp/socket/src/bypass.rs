@@ -2,7 +2,7 @@
 
 use crate::{
     Card, Hindrance, Receiver, Transmitter,
-    claim::Claim,
+    claim::{Claim, Request},
     handover::{self, Grant},
     require_linux, rings,
     socket::Socket,
@@ -13,6 +13,7 @@ use std::{
     os::fd::{AsFd, BorrowedFd, OwnedFd},
     path::Path,
     sync::Arc,
+    time::Instant,
 };
 
 /// An AF_XDP socket that gets the packets of some UDP sockets. Drop it before those.
@@ -32,8 +33,8 @@ enum Tenure {
 }
 
 impl Bypass {
-    /// One for at most [`MOST_PORTS`](crate::MOST_PORTS) sockets on the interface `name`, each bound
-    /// by its port's number. It comes from the server, or is made here if none listens.
+    /// One for at most [`MOST_PORTS`](crate::MOST_PORTS) sockets on the interface `name`.
+    /// It comes from the server, or is made here if none listens.
     pub fn open(name: &str, sockets: &[UdpSocket], server: &Path) -> Result<Self, Hindrance> {
         let card = Card::named(name)?;
         card.check_kind()?;
@@ -54,7 +55,10 @@ impl Bypass {
         let socket = Socket::new()?;
         let (receiver, transmitter) = map(&socket)?;
         let ports: Vec<_> = sockets.iter().flat_map(UdpSocket::local_addr).collect();
-        let claim = Claim::new(&card, Arc::new(Steering::on(name)?), socket, &ports, None)?;
+        let steering = Arc::new(Steering::on(name)?);
+        let request =
+            Request { ports: &ports, since: Instant::now(), records: None, zero_copy: false };
+        let claim = Claim::new(&card, steering, socket, &request)?;
         let description = claim.description.clone();
         Ok(Self { receiver, transmitter, description, tenure: Tenure::Own { _claim: claim } })
     }

@@ -31,41 +31,33 @@ pub(crate) struct Claim {
     pub(crate) description: String,
 }
 
+pub(crate) struct Request<'a> {
+    pub(crate) ports: &'a [SocketAddr],
+    pub(crate) since: Instant,
+    /// Flow rules are set only with a folder for their records, which someone will clear.
+    pub(crate) records: Option<&'a Path>,
+    pub(crate) zero_copy: bool,
+}
+
 impl Claim {
-    /// Flow rules are set only with a folder for their `records`, which someone will clear.
     pub(crate) fn new(
         card: &Card,
         steering: Arc<Steering>,
         socket: Socket,
-        ports: &[SocketAddr],
-        records: Option<&Path>,
+        request: &Request<'_>,
     ) -> Result<Self, Hindrance> {
         let ethtool = Ethtool(&card.name);
         let queues = ethtool.receive_queues().min(MOST_QUEUES);
-        let records = records.filter(|_| queues > 1 && ethtool.takes_rules());
+        let records = request.records.filter(|_| queues > 1 && ethtool.takes_rules());
         let unfed = records.map_or(Vec::new(), |_| flow::unfed_queues(ethtool));
-        let (queue, is_zero_copy) = bind(card, &steering, &socket, queues, &unfed)?;
+        let (queue, mode) = bind(card, &steering, &socket, request, queues, &unfed)?;
 
-        let description = match (is_zero_copy, unfed.contains(&queue)) {
-            (true, _) => format!("queue {queue} in zero-copy mode"),
-            (_, true) => format!("queue {queue} in copy mode, as the driver has no zero-copy"),
-            _ => format!("queue {queue} in copy mode"),
-        };
+        let description = format!("queue {queue} in {mode}");
         let mut claim = Self { rules: Vec::new(), socket, steering, queue, description };
-        let redirected = claim.steering.redirect(queue, ports, claim.socket.fd.as_fd());
+        let redirected = claim.steering.redirect(queue, request.ports, claim.socket.fd.as_fd());
         redirected.map_err(|error| Hindrance::of("redirect packets", error))?;
-        let set_rules = |records| {
-            ports.iter().map(|&to| FlowRule::set(records, &card.name, queue, to)).collect()
-        };
-        match records.map(set_rules) {
-            Some(Ok(rules)) => claim.rules = rules,
-            Some(Err(error)) => {
-                return Err(format!(
-                    "the card refuses a flow rule, {error}: see `ethtool -n {}`",
-                    card.name
-                )
-                .into());
-            }
+        match records {
+            Some(records) => request.ports.iter().for_each(|&to| claim.add_rule(records, card, to)),
             None if queues > 1 => {
                 claim.description +=
                     ", with no flow rule: packets on its other queues take the kernel's path"
@@ -73,6 +65,16 @@ impl Claim {
             None => {}
         }
         Ok(claim)
+    }
+
+    /// Some cards take none for IPv6, and a table may be full.
+    fn add_rule(&mut self, records: &Path, card: &Card, to: SocketAddr) {
+        match FlowRule::set(records, &card.name, self.queue, to) {
+            Ok(rule) => self.rules.push(rule),
+            Err(error) => {
+                self.description += &format!(", with no flow rule for {}: {error}", to.ip())
+            }
+        }
     }
 }
 
@@ -87,32 +89,36 @@ fn bind(
     card: &Card,
     steering: &Steering,
     socket: &Socket,
+    request: &Request<'_>,
     queues: u32,
     unfed: &[u32],
-) -> Result<(u32, bool), Hindrance> {
+) -> Result<(u32, &'static str), Hindrance> {
     let mut choices: Vec<_> = (0..queues).collect();
     choices.sort_by_key(|queue| !unfed.contains(queue));
-    let (name, deadline) = (&card.name, Instant::now() + LONGEST_WAIT);
     loop {
-        choices.retain(|&queue| !steering.is_in_use(queue));
         for &queue in &choices {
-            if unfed.contains(&queue) && socket.bind(card.index, queue, true).is_ok() {
-                return Ok((queue, true));
+            let may_skip_copy = request.zero_copy && unfed.contains(&queue);
+            if may_skip_copy && socket.bind(card.index, queue, true).is_ok() {
+                return Ok((queue, "zero-copy mode"));
             }
             match socket.bind(card.index, queue, false) {
-                Ok(()) => return Ok((queue, false)),
+                Ok(()) if may_skip_copy => {
+                    return Ok((queue, "copy mode, as the driver has no zero-copy"));
+                }
+                Ok(()) => return Ok((queue, "copy mode")),
                 Err(Errno::BUSY) => {}
                 Err(error) => return Err(Hindrance::of(&format!("bind to queue {queue}"), error)),
             }
         }
-        let advice = format!("add queues with `ethtool -L {name}`");
+        choices.retain(|&queue| !steering.is_in_use(queue, request.ports));
+        let advice = format!("add queues with `ethtool -L {}`", card.name);
         match choices.first() {
             None => {
                 return Err(Hindrance::ordinary(format!(
                     "other ranks have all {queues} of its queues: {advice}"
                 )));
             }
-            Some(queue) if Instant::now() > deadline => {
+            Some(queue) if request.since.elapsed() > LONGEST_WAIT => {
                 return Err(format!(
                     "queue {queue} is busy with another program's AF_XDP socket: end that, or {advice}"
                 )

@@ -20,6 +20,7 @@ const GCHANNELS: u32 = 0x3c;
 const FLAG_NTUPLE: u32 = 1 << 27;
 const UDP_V4_FLOW: u32 = 2;
 const UDP_V6_FLOW: u32 = 6;
+const FLOW_EXTENSIONS: u32 = 0xc000_0000;
 const FLOW_RSS: u32 = 0x2000_0000;
 /// In the size of the table of rules: the driver can choose a rule's place.
 const CHOOSES_PLACES: u64 = 1 << 31;
@@ -67,9 +68,11 @@ impl Rule {
         rule
     }
 
-    /// Drivers differ in the masks that they report.
-    pub(crate) fn is_like(&self, other: &Self) -> bool {
-        (self.kind, self.values, self.queue) == (other.kind, other.values, other.queue)
+    /// Whether this is `ours` as a driver reports it, with flags and fields of its own.
+    pub(crate) fn is_report_of(&self, ours: &Self) -> bool {
+        let values = self.values.iter().zip(ours.mask).map(|(value, mask)| value & mask);
+        (self.kind & !FLOW_EXTENSIONS, self.queue) == (ours.kind, ours.queue)
+            && values.eq(ours.values)
     }
 
     /// It feeds the queues of another RSS table than the main one.

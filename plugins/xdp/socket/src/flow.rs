@@ -10,16 +10,25 @@ use std::{
     path::{Path, PathBuf},
 };
 
-/// The queues that no packet reaches without a new rule. There are none unless that is certain.
+/// The queues that no packet reaches without a new rule. There are none if the card does not say.
 pub(crate) fn unfed_queues(card: Ethtool<'_>) -> Vec<u32> {
     let (Ok(table), Ok(rules)) = (card.rss_table(), card.rules()) else { return Vec::new() };
-    if table.is_empty() || rules.iter().any(Rule::spreads) {
+    if table.is_empty() || rules.iter().any(Rule::spreads) || follows_threads(card.0) {
         return Vec::new();
     }
     let is_fed =
         |queue: &u32| table.contains(queue) || rules.iter().any(|it| it.queue == u64::from(*queue));
     // The first also gets whatever cannot be hashed.
     (1..card.receive_queues()).filter(|queue| !is_fed(queue)).collect()
+}
+
+/// Whether the kernel may steer any flow to any queue, by accelerated RFS. No list shows those rules.
+fn follows_threads(card: &str) -> bool {
+    let queues =
+        fs::read_dir(format!("/sys/class/net/{card}/queues")).into_iter().flatten().flatten();
+    queues
+        .flat_map(|queue| fs::read_to_string(queue.path().join("rps_flow_cnt")))
+        .any(|flows| flows.trim() != "0")
 }
 
 /// A rule, until this is dropped.
@@ -55,10 +64,17 @@ impl FlowRule {
 impl Drop for FlowRule {
     fn drop(&mut self) {
         let card = Ethtool(&self.card);
-        // A card that lists no rules has gone, or has dropped them all.
-        let mut ours =
-            card.rules().unwrap_or_default().into_iter().filter(|it| it.is_like(&self.rule));
-        let deleted = ours.try_for_each(|rule| card.delete(rule));
+        let listed = card.rules().or_else(|error| match error.raw_os_error() {
+            // The card has gone, or has dropped all its rules.
+            Some(libc::ENODEV | libc::EOPNOTSUPP) => Ok(Vec::new()),
+            _ => Err(error),
+        });
+        let deleted = listed.and_then(|rules| {
+            rules
+                .into_iter()
+                .filter(|it| it.is_report_of(&self.rule))
+                .try_for_each(|it| card.delete(it))
+        });
         if let Err(error) = deleted.and_then(|()| fs::remove_file(&self.record)) {
             log::warn!("cannot clear the flow rule of {}: {error}", self.record.display());
         }

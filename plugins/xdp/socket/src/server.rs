@@ -3,9 +3,11 @@
 use crate::{
     Card, Hindrance, MOST_PORTS,
     bpf::{self, Map},
-    claim::Claim,
+    claim::{Claim, Request},
     flow::FlowRule,
-    handover, proof, require_linux,
+    handover,
+    proof::ProvenPort,
+    require_linux,
     socket::Socket,
     steering::Steering,
 };
@@ -16,6 +18,7 @@ use rustix::{
 };
 use std::{
     collections::BTreeMap,
+    ffi::OsString,
     fs::{self, File, Permissions},
     io,
     os::{
@@ -41,12 +44,14 @@ pub struct Server {
     /// On `records`. It keeps a second server away.
     _lock: File,
     programs: BTreeMap<u32, Weak<Steering>>,
+    /// Whether a card may write into a rank's memory, on a queue that nothing else is known to feed.
+    pub zero_copy: bool,
 }
 
 struct Client {
     /// Before the ports, which nobody else may get while their packets are redirected.
     claim: Option<Claim>,
-    ports: Vec<OwnedFd>,
+    ports: Vec<ProvenPort>,
     connection: OwnedFd,
     since: Instant,
 }
@@ -68,7 +73,7 @@ impl Server {
     }
 
     fn listen(path: &Path, group: u32) -> io::Result<Self> {
-        let records = path.with_extension("rules");
+        let records = PathBuf::from(OsString::from_iter([path.as_os_str(), ".rules".as_ref()]));
         fs::create_dir_all(&records)?;
         let lock = File::open(&records)?;
         lock.try_lock().map_err(|_| io::Error::other("another server does"))?;
@@ -84,7 +89,15 @@ impl Server {
         net::listen(&listener, 1024)?;
         rustix::io::ioctl_fionbio(&listener, true)?;
         let (clients, programs) = Default::default();
-        Ok(Self { clients, listener, path: path.to_owned(), records, _lock: lock, programs })
+        Ok(Self {
+            clients,
+            listener,
+            path: path.to_owned(),
+            records,
+            _lock: lock,
+            programs,
+            zero_copy: false,
+        })
     }
 
     /// Serves until `stop` is readable.
@@ -103,17 +116,18 @@ impl Server {
                 return Ok(());
             }
             self.serve(&ready[2..]);
-            if ready[1] {
-                self.accept();
-            }
+            // All at once, so that their waits for a busy queue run side by side.
+            let _ = (unserved..MOST_UNSERVED).find(|_| !self.accept());
         }
     }
 
-    fn accept(&mut self) {
+    /// Says whether there was a caller.
+    fn accept(&mut self) -> bool {
         match net::accept_with(&self.listener, SocketFlags::CLOEXEC | SocketFlags::NONBLOCK) {
             Ok(connection) => {
                 let since = Instant::now();
                 self.clients.push(Client { claim: None, ports: Vec::new(), connection, since });
+                return true;
             }
             Err(Errno::AGAIN | Errno::CONNABORTED) => {}
             Err(error) => {
@@ -121,6 +135,7 @@ impl Server {
                 std::thread::sleep(Duration::from_millis(100));
             }
         }
+        false
     }
 
     /// Those that have gone come first, so that their queues are free for those that ask.
@@ -135,9 +150,11 @@ impl Server {
             }
         }
         for mut client in asking {
-            let Ok((request, ports)) = handover::receive(&client.connection) else { continue };
-            client.ports = ports;
-            let verdict = self.grant(&request, &client.ports);
+            let Ok((request, sockets)) = handover::receive(&client.connection) else { continue };
+            let verdict = prove(&request, &sockets).map_err(Hindrance::from).and_then(|ports| {
+                client.ports = ports;
+                self.grant(&client)
+            });
             let shown = verdict.as_ref().map(|claim| (&claim.socket, &*claim.description));
             if let Ok(caller) = sockopt::socket_peercred(&client.connection) {
                 let text = shown.map_or_else(|hindrance| &*hindrance.text, |(_, text)| text);
@@ -149,25 +166,34 @@ impl Server {
         }
     }
 
-    fn grant(&mut self, request: &[u8], sockets: &[OwnedFd]) -> Result<Claim, Hindrance> {
-        if request != [handover::VERSION] || !(1..=MOST_PORTS).contains(&sockets.len()) {
-            return Err("the request is not of this version of Weft: run the same in both"
-                .to_owned()
-                .into());
-        }
-        let proven: io::Result<(Vec<_>, Vec<_>)> =
-            sockets.iter().map(|socket| proof::port_of(socket, &self.listener)).collect();
-        let (names, ports) = proven.map_err(|error| format!("a socket proves no port: {error}"))?;
-        if names.iter().any(|name| *name != names[0]) {
-            return Err("the sockets are of several interfaces".to_owned().into());
-        }
-        let card = Card::named(&names[0])?;
+    fn grant(&mut self, client: &Client) -> Result<Claim, Hindrance> {
+        let card = Card::named(&client.ports[0].interface)?;
         card.check_kind()?;
         let socket = Socket::new()?;
         let known = self.programs.get(&card.index).and_then(Weak::upgrade);
         let steering = known.map_or_else(|| Steering::on(&card.name).map(Arc::new), Ok)?;
         self.programs.insert(card.index, Arc::downgrade(&steering));
-        Claim::new(&card, steering, socket, &ports, Some(&self.records))
+        let ports: Vec<_> = client.ports.iter().map(|port| port.address).collect();
+        let (records, zero_copy) = (Some(&*self.records), self.zero_copy);
+        Claim::new(
+            &card,
+            steering,
+            socket,
+            &Request { ports: &ports, since: client.since, records, zero_copy },
+        )
+    }
+}
+
+/// At least one port, and all of one interface.
+fn prove(request: &[u8], sockets: &[OwnedFd]) -> Result<Vec<ProvenPort>, String> {
+    if request != [handover::VERSION] || !(1..=MOST_PORTS).contains(&sockets.len()) {
+        return Err("the request is not of this version of Weft: run the same in both".to_owned());
+    }
+    let ports: io::Result<Vec<_>> = sockets.iter().map(ProvenPort::of).collect();
+    let ports = ports.map_err(|error| format!("a socket proves no port: {error}"))?;
+    match ports.iter().all(|port| port.interface == ports[0].interface) {
+        true => Ok(ports),
+        false => Err("the sockets are of several interfaces".to_owned()),
     }
 }
 

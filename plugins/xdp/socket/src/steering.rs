@@ -57,11 +57,14 @@ impl Steering {
         match bpf::attach(&program, card.index) {
             Ok(link) => Ok(Some(Self { _link: link, owners, sockets })),
             Err(Errno::BUSY | Errno::EXIST) => Ok(None),
-            Err(error @ (Errno::RANGE | Errno::INVAL | Errno::OPNOTSUPP)) => Err(format!(
-                "the driver refuses XDP at an MTU of {}, {error}: lower the MTU, or see `dmesg`",
-                card.mtu
-            )
-            .into()),
+            Err(error @ (Errno::RANGE | Errno::INVAL | Errno::OPNOTSUPP)) => {
+                let or = if card.mtu > 1500 { ", or a lower MTU" } else { "" };
+                Err(format!(
+                    "its driver refuses XDP, {error}: name a physical card in \
+                     transport.xdp.interfaces, and try a newer driver{or}"
+                )
+                .into())
+            }
             Err(error) => Err(Hindrance::of("attach an XDP program", error)),
         }
     }
@@ -80,8 +83,8 @@ impl Steering {
             Err(Errno::NOENT) => Ok(None),
             Err(Errno::EXIST) => Err(taken(&card.name)),
             Err(Errno::PERM) => Err(format!(
-                "{} has an XDP program, and sharing even Weft's own takes CAP_SYS_ADMIN: run \
-                 `weft xdp serve` on this host",
+                "{} has another process's XDP hook, which Weft leaves alone: remove it or, if it \
+                 is Weft's, have `weft xdp serve` serve every rank",
                 card.name
             )
             .into()),
@@ -109,10 +112,10 @@ impl Steering {
         let _ = (self.sockets.remove(queue), self.owners.set(queue, Owner::zeroed()));
     }
 
-    /// Whether the queue belongs to a port that is still open.
-    pub(crate) fn is_in_use(&self, queue: u32) -> bool {
+    /// Whether the queue belongs to a port that is still open, and is not one of `ours` by now.
+    pub(crate) fn is_in_use(&self, queue: u32, ours: &[SocketAddr]) -> bool {
         let port = self.owners.get(queue).ok().and_then(|owner| owner[0].address());
-        port.is_some_and(|it| {
+        port.filter(|it| !ours.contains(it)).is_some_and(|it| {
             UdpSocket::bind(it).is_err_and(|it| it.kind() == ErrorKind::AddrInUse)
         })
     }
