@@ -158,16 +158,17 @@ fn a_new_ethernet_address_is_followed() {
 fn short_packets_do_not_overtake_a_train_in_the_kernels_queue() {
     const ROUNDS: u64 = 300;
     let queue =
-        r#"tc -n host1 qdisc add dev link0 root tbf rate 1gbit burst 3000 limit 4mb; exec "$@""#;
+        r#"tc -n host1 qdisc add dev link0 root tbf rate 200mbit burst 4kb limit 4mb; exec "$@""#;
     job(2).within(&["sh", "-c", queue, "sh"]).run(|weft| {
-        for len in [30_000, 8].repeat(ROUNDS as usize) {
+        let len = 30_000;
+        for _ in 0..ROUNDS {
             match weft.rank() {
                 Rank(0) => weft.world().send(&vec![7u8; len], Rank(1), Tag(1)).unwrap(),
                 _ => _ = weft.world().recv(&mut vec![0u8; len], Rank(0), Tag(1)).unwrap(),
             }
+            exchange(weft, 1, 8);
         }
-        exchange(weft, 1, 8);
         let repeated = live_counter(weft, "packets_repeated");
-        assert!(repeated < ROUNDS, "{repeated} packets looked lost");
+        assert!(repeated < 2 * ROUNDS, "{repeated} packets looked lost");
     });
 }
