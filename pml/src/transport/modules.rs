@@ -14,7 +14,7 @@ use weft_abi::raw::{self, Opaque};
 /// Beside a module that is ten times quicker, a module gets one poll in so many.
 const SLOW_SHARE: u32 = 16;
 /// One that only takes long messages from a quicker module gets fewer still, while none is expected.
-const BULK_SHARE: u32 = 256;
+const BULK_SHARE: u32 = 4096;
 /// A long message is expected for this many thorough polls after the last sign of one.
 const BULK_POLLS: u8 = 8;
 /// A module with a longer latency takes a system call to poll.
