@@ -412,10 +412,6 @@ impl Channel {
         (self.next_in + self.replay.acked()).saturating_add_signed(self.progress_offset)
     }
 
-    pub(crate) fn count_bulk_frame(&mut self) {
-        self.progress_offset += 1;
-    }
-
     /// The number of message `index` in the frame that was admitted last.
     #[inline(always)]
     pub(crate) fn last_number(&self, index: usize) -> MessageNumber {

@@ -21,12 +21,19 @@ pub(crate) struct Channels {
     with_work: VecDeque<PeerId>,
     credit: CreditPool,
     roster: Roster,
+    has_had_bulk: bool,
 }
 
 impl Channels {
     pub(crate) fn new(roster: Roster, unexpected_limit: usize) -> Self {
         let credit = CreditPool::new(unexpected_limit, roster.len());
-        Self { table: PeerMap::default(), with_work: VecDeque::new(), credit, roster }
+        Self {
+            table: PeerMap::default(),
+            with_work: VecDeque::new(),
+            credit,
+            roster,
+            has_had_bulk: false,
+        }
     }
 
     #[inline(always)]
@@ -135,6 +142,16 @@ impl Channels {
         if bytes != 0 {
             self.enqueue_control(peer, Control::Credit { bytes });
         }
+    }
+
+    pub(crate) fn count_bulk_frame(&mut self, peer: PeerId) {
+        self.open(peer).progress_offset += 1;
+        self.has_had_bulk = true;
+    }
+
+    /// Whether a bulk frame has come since the last call.
+    pub(crate) fn take_news_of_bulk(&mut self) -> bool {
+        std::mem::take(&mut self.has_had_bulk)
     }
 
     /// The part of `pml.unexpected_limit` that is in use.

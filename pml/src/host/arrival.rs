@@ -138,7 +138,7 @@ impl Host {
                 self.close(peer, "it has lost contact with this rank and given it up")
             }
             Frame::Data { receive, offset, data } => {
-                channels.open(peer).count_bulk_frame();
+                channels.count_bulk_frame(peer);
                 receives.receive_data(requests, channels, peer, receive, offset, data)?
             }
             Frame::Offer { receive, offset, len, serial, region } => {
@@ -261,7 +261,7 @@ impl Host {
         status: u32,
     ) {
         if status == raw::STATUS_DONE {
-            self.channels.open(peer).count_bulk_frame();
+            self.channels.count_bulk_frame(peer);
         }
         self.receives.placed(requests, &mut self.channels, peer, header, len, status);
     }

@@ -73,6 +73,9 @@ impl Worker {
         if self.is_closed() {
             return false;
         }
+        if self.protocol.host().is_some_and(|(host, _)| host.channels_mut().take_news_of_bulk()) {
+            self.modules.expect_bulk();
+        }
         let worked = self.modules.poll_thoroughly(&mut self.protocol) | self.do_pending_work();
         if now >= self.schedule.next_callers || self.is_finalizing || self.directory.has_events() {
             self.schedule.next_callers = now + CALLERS_EVERY;
