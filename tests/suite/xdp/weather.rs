@@ -12,15 +12,21 @@ use rustix::{
 use std::{
     fs::File,
     os::fd::{AsFd, AsRawFd, OwnedFd},
+    sync::atomic::{AtomicU64, Ordering::Relaxed},
     thread,
 };
-use weft_pml::Rank;
+use weft_pml::{Rank, Sum, Weft};
 use weft_tests::{Flag, program::Program, repeats, traffic::thresholds};
 
 /// The header that tells of a packet's unfinished checksum.
 const OFFLOAD_HEADER: usize = 10;
 const PACKET_VNET_HDR: i32 = 15;
 const PACKET_IGNORE_OUTGOING: i32 = 23;
+
+/// Faults each way: enough that some strike data, and not only acks.
+const ENOUGH_FAULTS: u64 = 20;
+/// The faults so far, by the port that the frame came from. Only rank 0 has any.
+static FAULTS: [AtomicU64; 2] = [const { AtomicU64::new(0) }; 2];
 
 /// The chances are in thousandths.
 #[derive(Clone, Copy, Debug, Default)]
@@ -82,6 +88,9 @@ fn carry(weather: Weather) -> ! {
                 weather.corruption,
             ]
             .map(|chance| random.u32(..1000) < chance);
+            if loss || bursts || duplication || reordering || corruption {
+                FAULTS[from].fetch_add(1, Relaxed);
+            }
             burst = if bursts { random.u32(1..=8) } else { burst.saturating_sub(1) };
             if corruption {
                 frame[random.usize(OFFLOAD_HEADER + 14..len)] ^= 1 << random.u32(..8);
@@ -95,6 +104,13 @@ fn carry(weather: Weather) -> ! {
             }
         }
     }
+}
+
+fn has_suffered_enough(weft: &Weft) -> bool {
+    let mut faults = [0; 2];
+    let own = FAULTS.each_ref().map(|count| count.load(Relaxed));
+    weft.world().allreduce(&own, &mut faults, Sum).unwrap();
+    faults.iter().all(|&count| count >= ENOUGH_FAULTS)
 }
 
 #[test]
@@ -120,7 +136,9 @@ fn random_programs_fit_the_model_in_any_weather() {
             Flag::new("carrying").wait();
             let mut sizes = thresholds();
             sizes.retain(|&size| size <= 128 << 10);
-            (0..repeats(15, 300)).for_each(|seed| play(weft, &Program::random(seed, 2, &sizes)));
+            (0..)
+                .take_while(|&seed| seed < repeats(15, 300) || !has_suffered_enough(weft))
+                .for_each(|seed| play(weft, &Program::random(seed, 2, &sizes)));
             let [repeated, rejected] =
                 ["packets_repeated", "packets_rejected"].map(|name| live_counter(weft, name));
             assert!(
