@@ -186,7 +186,9 @@ impl Modules {
     pub(crate) fn poll_thoroughly(&mut self, upcalls: &mut Upcalls<impl Recipient>) -> bool {
         if self.bulk_polls_left > 0 {
             self.bulk_polls_left -= 1;
-            self.share_polls();
+            if self.bulk_polls_left == 0 {
+                self.share_polls();
+            }
         }
         let mut worked = false;
         for id in self.ids() {
