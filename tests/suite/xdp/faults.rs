@@ -1,6 +1,6 @@
 //! Links that change or fail under a running job.
 
-use super::{connect_both, exchange, job, on, with_tcp};
+use super::{connect_both, drop_in_the_middle, exchange, job, on, with_tcp};
 use crate::verbs::live_counter;
 use weft_pml::{Rank, Tag, Weft};
 use weft_tests::{Cluster, Flag};
@@ -8,12 +8,6 @@ use weft_tests::{Cluster, Flag};
 const SHORT_TIMEOUT: &str = "pml.peer_timeout=3s";
 const ROUTED: Cluster = Cluster { options: &["--router"], ..Cluster::SWITCH };
 const BLOCKED: &str = "does not: open those ports in the firewalls, and see that every link";
-
-/// Has the router drop what fits an nftables `filter`.
-fn drop_at_router(filter: &str) {
-    let chain = "chain forward { type filter hook forward priority 0;";
-    on("middle", &format!("nft 'table inet fault {{ {chain} {filter} drop; }}; }}'"));
-}
 
 /// Runs `change` once, while both ranks wait.
 fn meanwhile(weft: &Weft, name: &str, change: impl FnOnce()) {
@@ -68,7 +62,7 @@ fn tcp_takes_over_where_udp_is_blocked_from_the_start_or_later() {
             if !is_blocked_at_first {
                 connect_both(weft);
             }
-            meanwhile(weft, "block", || drop_at_router("meta l4proto udp"));
+            meanwhile(weft, "block", || drop_in_the_middle("inet", "meta l4proto udp"));
             exchange(weft, 10, 8);
             exchange(weft, 2, 1 << 20);
             // Long enough for the first attempt to be given up.
@@ -93,7 +87,7 @@ fn without_tcp_a_blocked_or_silent_link_is_an_error() {
             .run(|weft| {
                 let (world, peer) = (weft.world(), Rank(1 - weft.rank().0));
                 exchange(weft, 3, 8);
-                meanwhile(weft, "block", || drop_at_router(filter));
+                meanwhile(weft, "block", || drop_in_the_middle("inet", filter));
                 // One rank has a packet out, and the other is idle.
                 let sent = (peer == Rank(1)).then(|| world.send(&[0u8], peer, Tag(1)));
                 let error = sent
@@ -116,7 +110,7 @@ fn a_lost_message_is_sent_again_while_its_sender_computes() {
         exchange(weft, 3, 8);
         // Long enough for the service thread to find nothing under way.
         std::thread::sleep(std::time::Duration::from_millis(50));
-        meanwhile(weft, "block", || drop_at_router("meta l4proto udp"));
+        meanwhile(weft, "block", || drop_in_the_middle("inet", "meta l4proto udp"));
         if weft.rank() == Rank(0) {
             world.send(&[7u8], Rank(1), Tag(1)).unwrap();
             on("middle", "nft flush ruleset");
@@ -141,11 +135,7 @@ fn a_new_ethernet_address_is_followed() {
                 .nth(2)
                 .unwrap()
                 .to_owned();
-            let chain = "chain forward { type filter hook forward priority 0;";
-            on(
-                "middle",
-                &format!("nft 'table bridge fault {{ {chain} ether daddr {old} drop; }}; }}'"),
-            );
+            drop_in_the_middle("bridge", &format!("ether daddr {old}"));
             on("host2", "ip link set link0 address 02:00:00:00:00:77");
             on("host1", "ip neighbour flush all");
         });

@@ -1,6 +1,6 @@
 //! What keeps a rank from the bypass. It says why, and goes on through the kernel.
 
-use super::{exchange, job, on};
+use super::{CAPABLE, SERVED_ROOT, exchange, job, on};
 use crate::verbs::live_counter;
 use weft_pml::Weft;
 use weft_tests::{Cluster, Job, compile_c, scratch_dir};
@@ -32,9 +32,7 @@ fn an_old_kernel() {
 
 #[test]
 fn a_small_memlock_limit() {
-    let cluster =
-        Cluster { capabilities: "+bpf,+net_admin,+net_raw,+dac_override", ..Cluster::SWITCH };
-    let limited = job(2).on(cluster).under(&["prlimit", "--memlock=65536"]);
+    let limited = job(2).on(CAPABLE).under(&["prlimit", "--memlock=65536"]);
     goes_on_and_says(
         limited,
         "memlock limit of 64 KiB for all of this user's is too small: raise `ulimit -l`",
@@ -58,11 +56,7 @@ fn another_programs_hook_or_socket() {
         },
     );
     let advice = "says: link0 has another process's XDP hook, which Weft leaves alone: remove it";
-    goes_on_and_says(
-        beside("hook").on(Cluster { is_served: true, ..Cluster::SWITCH }),
-        advice,
-        |_| {},
-    );
+    goes_on_and_says(beside("hook").on(SERVED_ROOT), advice, |_| {});
     goes_on_and_says(
         beside("queue"),
         "queue 0 is busy with another program's AF_XDP socket: end that",

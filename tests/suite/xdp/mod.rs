@@ -7,15 +7,24 @@ mod server;
 mod weather;
 
 use crate::{programs::play_random_programs, tcp::swap, verbs::live_counter};
-use rustix::process::{Signal, getpid, kill_process};
+use rustix::{
+    process::{Signal, getpid, kill_process},
+    thread::{LinkNameSpaceType, move_into_link_name_space},
+};
 use std::{
-    fs,
+    fs::{self, File},
     net::{SocketAddr, UdpSocket},
+    os::fd::AsFd,
     process::Command,
     time::Duration,
 };
 use weft_pml::{Rank, Tag, Weft};
 use weft_tests::{Cluster, Flag, Job, Outcome, Setup, artifact, run_command};
+
+/// Ranks that are not root, with the fewest capabilities that let them set themselves up.
+const CAPABLE: Cluster =
+    Cluster { capabilities: "+bpf,+net_admin,+net_raw,+dac_override", ..Cluster::SWITCH };
+const SERVED_ROOT: Cluster = Cluster { is_served: true, ..Cluster::SWITCH };
 
 fn job(ranks: u32) -> Job {
     Job::new(ranks).only(&["xdp"])
@@ -32,6 +41,19 @@ fn on(namespace: &str, command: &str) -> Outcome {
         run_command(enter.arg(format!("--net=/run/netns/{namespace}")).args(["sh", "-c", command]));
     outcome.assert_success();
     outcome
+}
+
+/// Moves this thread into one of the namespaces.
+fn enter(namespace: &str) {
+    let file = File::open(format!("/run/netns/{namespace}")).unwrap();
+    move_into_link_name_space(file.as_fd(), Some(LinkNameSpaceType::Network)).unwrap();
+}
+
+/// Has the middle drop what fits a `filter`. nftables' `family` is `bridge` for a switch, and `inet`
+/// for a router.
+fn drop_in_the_middle(family: &str, filter: &str) {
+    let chain = "chain forward { type filter hook forward priority 0;";
+    on("middle", &format!("nft 'table {family} fault {{ {chain} {filter} drop; }}; }}'"));
 }
 
 fn is_attached(host: &str) -> bool {
@@ -59,14 +81,9 @@ fn connect_both(weft: &Weft) {
 #[test]
 fn short_messages_pass_the_kernel_by_in_either_family_and_through_a_router() {
     let routed = Cluster { options: &["--router"], ..Cluster::SERVED };
-    let fewest_capabilities =
-        Cluster { capabilities: "+bpf,+net_admin,+net_raw,+dac_override", ..Cluster::SWITCH };
-    for (cluster, family) in [
-        (Cluster::SWITCH, "::/0"),
-        (routed, "0.0.0.0/0"),
-        (routed, "::/0"),
-        (fewest_capabilities, "0.0.0.0/0"),
-    ] {
+    for (cluster, family) in
+        [(Cluster::SWITCH, "::/0"), (routed, "0.0.0.0/0"), (routed, "::/0"), (CAPABLE, "0.0.0.0/0")]
+    {
         let job = job(2).on(cluster);
         for outcome in job.set(&format!("transport.xdp.interfaces={family}")).run(|weft| {
             exchange(weft, 1000, 101);
@@ -231,7 +248,7 @@ fn other_traffic_passes_untouched_and_stray_packets_change_nothing() {
 
 #[test]
 fn the_program_stays_until_its_last_user_has_gone_even_by_a_kill() {
-    for base in [Cluster::SWITCH, Cluster { is_served: true, ..Cluster::SWITCH }] {
+    for base in [Cluster::SWITCH, SERVED_ROOT] {
         let cluster = Cluster { options: &["--queues", "2"], ranks_per_host: 2, ..base };
         let outcomes = job(3).on(cluster).keep_going().launch(|| {
             let weft = Weft::init().unwrap();

@@ -1,14 +1,13 @@
 //! `weft xdp serve`.
 
-use super::{exchange, is_attached, job, on};
+use super::{SERVED_ROOT, enter, exchange, is_attached, job, on};
 use crate::verbs::live_counter;
 use rustix::{
     net::{self, AddressFamily, SocketType, sockopt},
     process::{Pid, Signal, kill_process},
-    thread::{LinkNameSpaceType, move_into_link_name_space},
 };
 use std::{
-    fs::{self, File},
+    fs,
     io::{BufRead, BufReader},
     net::{SocketAddr, UdpSocket},
     os::fd::{AsFd, OwnedFd},
@@ -71,8 +70,7 @@ fn bound(at: &str, prepare: impl FnOnce(&OwnedFd)) -> UdpSocket {
 /// Runs `work` in the namespace of host 2.
 fn elsewhere<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
     let moved = move || {
-        let other = File::open("/run/netns/host2").unwrap();
-        move_into_link_name_space(other.as_fd(), Some(LinkNameSpaceType::Network)).unwrap();
+        enter("host2");
         work()
     };
     thread::spawn(moved).join().unwrap()
@@ -230,8 +228,7 @@ fn a_flow_rule_feeds_an_unfed_queue_first_and_goes_with_its_client_or_at_the_nex
 
 #[test]
 fn a_job_outlives_its_server() {
-    let cluster = Cluster { is_served: true, ..Cluster::SWITCH };
-    for outcome in job(2).on(cluster).run(|weft| {
+    for outcome in job(2).on(SERVED_ROOT).run(|weft| {
         exchange(weft, 100, 8);
         if weft.rank() == Rank(0) {
             on("host1", "kill -KILL $(cat /run/host1.pid)");

@@ -2,16 +2,14 @@
 //!
 //! The switch drops UDP, and a thread of rank 0 carries it across instead.
 
-use super::{job, on};
+use super::{drop_in_the_middle, enter, job};
 use crate::{programs::play, verbs::live_counter};
 use rustix::{
     event::{PollFd, PollFlags, Timespec, poll},
     net::{self, AddressFamily, SocketType, sockopt},
-    thread::{LinkNameSpaceType, move_into_link_name_space},
 };
 use std::{
-    fs::File,
-    os::fd::{AsFd, AsRawFd, OwnedFd},
+    os::fd::{AsRawFd, OwnedFd},
     sync::atomic::{AtomicU64, Ordering::Relaxed},
     thread,
 };
@@ -62,8 +60,7 @@ fn tap(port: &std::ffi::CStr) -> OwnedFd {
 }
 
 fn carry(weather: Weather) -> ! {
-    let middle = File::open("/run/netns/middle").unwrap();
-    move_into_link_name_space(middle.as_fd(), Some(LinkNameSpaceType::Network)).unwrap();
+    enter("middle");
     let (taps, mut random) = ([c"port1", c"port2"].map(tap), fastrand::Rng::with_seed(1));
     let (mut late, mut burst, mut room) = (Vec::<(usize, Vec<u8>)>::new(), 0u32, vec![0; 1 << 17]);
     let send = |(from, frame): &(usize, Vec<u8>)| _ = rustix::io::write(&taps[1 - from], frame);
@@ -126,11 +123,7 @@ fn random_programs_fit_the_model_in_any_weather() {
     ] {
         for outcome in job(2).set("transport.xdp.interfaces=0.0.0.0/0").run(|weft| {
             if weft.rank() == Rank(0) {
-                let chain = "chain forward { type filter hook forward priority 0;";
-                on(
-                    "middle",
-                    &format!("nft 'table bridge fault {{ {chain} ip protocol udp drop; }}; }}'"),
-                );
+                drop_in_the_middle("bridge", "ip protocol udp");
                 thread::spawn(move || carry(weather));
             }
             Flag::new("carrying").wait();

@@ -11,8 +11,7 @@ const IFLA_XDP_PROG_ID: u16 = 4;
 const FIXED: usize = 16;
 
 /// A network interface, at one moment.
-#[derive(Clone)]
-pub struct Card {
+pub(crate) struct Card {
     pub(crate) name: String,
     pub(crate) index: u32,
     pub(crate) mtu: u32,
@@ -25,7 +24,7 @@ pub struct Card {
 
 impl Card {
     /// The interface of this name.
-    pub fn named(name: &str) -> Result<Self, String> {
+    pub(crate) fn named(name: &str) -> Result<Self, String> {
         let key = [name.as_bytes(), &[0]].concat();
         let answer = netlink::ask(libc::RTM_GETLINK, &[0; FIXED], &[(IFLA_IFNAME, &key)])
             .map_err(|error| format!("cannot ask the kernel about {name}: {error}"))?;

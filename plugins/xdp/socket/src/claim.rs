@@ -49,7 +49,7 @@ impl Claim {
         let ethtool = Ethtool(&card.name);
         let queues = ethtool.receive_queues().min(MOST_QUEUES);
         let records = request.records.filter(|_| queues > 1 && ethtool.takes_rules());
-        let unfed = records.map_or(Vec::new(), |_| flow::unfed_queues(ethtool));
+        let unfed = records.map_or(Vec::new(), |_| flow::unfed_queues(ethtool, queues));
         let (queue, mode) = bind(card, &steering, &socket, request, queues, &unfed)?;
 
         let description = format!("queue {queue} in {mode}");

@@ -1,12 +1,9 @@
 //! A card's queues, its RSS table and its flow rules, as `ethtool` sees them.
 
+use crate::octets;
 use bytemuck::{Pod, Zeroable};
 use rustix::net::{AddressFamily, SocketFlags, SocketType, socket_with};
-use std::{
-    io,
-    net::{IpAddr, SocketAddr},
-    os::fd::AsRawFd,
-};
+use std::{io, net::SocketAddr, os::fd::AsRawFd};
 
 const GFLAGS: u32 = 0x25;
 const GRXCLSRLCNT: u32 = 0x2e;
@@ -53,10 +50,8 @@ struct Request {
 impl Rule {
     /// For the UDP packets to one port.
     pub(crate) fn new(to: SocketAddr, queue: u32) -> Self {
-        let (kind, address) = match to.ip() {
-            IpAddr::V4(ip) => (UDP_V4_FLOW, ip.octets().to_vec()),
-            IpAddr::V6(ip) => (UDP_V6_FLOW, ip.octets().to_vec()),
-        };
+        let (kind, address) =
+            (if to.is_ipv4() { UDP_V4_FLOW } else { UDP_V6_FLOW }, octets(to.ip()));
         let mut rule = Self { kind, queue: queue.into(), ..Self::zeroed() };
         // Both addresses come first and then both ports, the source's before the destination's.
         for (start, value) in

@@ -11,7 +11,7 @@ use std::{
 };
 
 /// The queues that no packet reaches without a new rule. There are none if the card does not say.
-pub(crate) fn unfed_queues(card: Ethtool<'_>) -> Vec<u32> {
+pub(crate) fn unfed_queues(card: Ethtool<'_>, queues: u32) -> Vec<u32> {
     let (Ok(table), Ok(rules)) = (card.rss_table(), card.rules()) else { return Vec::new() };
     if table.is_empty() || rules.iter().any(Rule::spreads) || follows_threads(card.0) {
         return Vec::new();
@@ -19,7 +19,7 @@ pub(crate) fn unfed_queues(card: Ethtool<'_>) -> Vec<u32> {
     let is_fed =
         |queue: &u32| table.contains(queue) || rules.iter().any(|it| it.queue == u64::from(*queue));
     // The first also gets whatever cannot be hashed.
-    (1..card.receive_queues()).filter(|queue| !is_fed(queue)).collect()
+    (1..queues).filter(|queue| !is_fed(queue)).collect()
 }
 
 /// Whether the kernel may steer any flow to any queue, by accelerated RFS. No list shows those rules.

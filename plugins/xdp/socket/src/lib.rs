@@ -25,10 +25,12 @@ mod socket;
 mod steering;
 
 pub use bypass::Bypass;
-pub use card::Card;
 pub use rings::{Receiver, Transmitter};
 pub use route::Route;
 pub use server::Server;
+
+use card::Card;
+use std::net::IpAddr;
 
 /// Where the server listens unless it is told otherwise.
 pub const DEFAULT_SERVER: &std::ffi::CStr = c"/run/weft-xdp/socket";
@@ -78,4 +80,11 @@ fn require_linux(least: [u32; 2], what: &str) -> Result<(), String> {
     }
     let [major, minor] = least;
     Err(format!("{what} needs Linux {major}.{minor} or later, and this is {release}: upgrade it"))
+}
+
+fn octets(ip: IpAddr) -> Vec<u8> {
+    match ip {
+        IpAddr::V4(ip) => ip.octets().into(),
+        IpAddr::V6(ip) => ip.octets().into(),
+    }
 }

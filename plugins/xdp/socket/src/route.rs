@@ -3,6 +3,7 @@
 use crate::{
     Card,
     netlink::{self, find, find_number},
+    octets,
 };
 use libc::{NDA_DST, NDA_LLADDR, RTA_DST, RTA_GATEWAY, RTA_METRICS, RTA_OIF, RTA_SRC};
 use std::net::IpAddr;
@@ -55,11 +56,4 @@ fn neighbour(card: &Card, address: &[u8]) -> Option<[u8; 6]> {
 
 fn family(address: &[u8]) -> u8 {
     (if address.len() == 4 { libc::AF_INET } else { libc::AF_INET6 }) as u8
-}
-
-fn octets(ip: IpAddr) -> Vec<u8> {
-    match ip {
-        IpAddr::V4(ip) => ip.octets().into(),
-        IpAddr::V6(ip) => ip.octets().into(),
-    }
 }

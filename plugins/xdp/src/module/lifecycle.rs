@@ -12,19 +12,16 @@ const LONGEST_LINGER: Duration = Duration::from_secs(1);
 
 impl Peers {
     pub(super) fn listen(&mut self, peer: u32, now: Instant) {
-        let heard = self.endpoints.live(peer).map(|it| it.listen(&self.host, &self.interface, now));
-        self.check(peer, heard);
+        let Some(connection) = self.endpoints.live(peer) else { return };
+        if let Err(cause) = connection.listen(&self.host, &self.interface, now) {
+            self.fail(peer, cause);
+        }
     }
 
-    fn check(&mut self, peer: u32, result: Option<Result<(), String>>) {
-        if let Some(Err(cause)) = result {
-            let was_up = self.endpoints.is_announced(peer);
-            self.endpoints.fail(
-                peer,
-                if was_up { Failure::Broken } else { Failure::Unreachable },
-                cause,
-            );
-        }
+    fn fail(&mut self, peer: u32, cause: String) {
+        let was_up = self.endpoints.is_announced(peer);
+        let failure = if was_up { Failure::Broken } else { Failure::Unreachable };
+        self.endpoints.fail(peer, failure, cause);
     }
 }
 
@@ -81,7 +78,7 @@ impl Rail {
                     self.peers.counts.connections += 1;
                     self.peers.transmit(peer, &mut self.wire.outlet());
                 }
-                Err(cause) => self.peers.check(peer, Some(Err(cause))),
+                Err(cause) => self.peers.fail(peer, cause),
             }
         }
     }
@@ -97,7 +94,9 @@ impl Rail {
                 (connection.watch(&peers.host, &peers.interface, now), connection.deadline());
             connection.is_timed = deadline.is_some();
             next = next.into_iter().chain(deadline).min();
-            peers.check(peer, Some(watched));
+            if let Err(cause) = watched {
+                peers.fail(peer, cause);
+            }
             deadline.is_some()
         });
         peers.timed = timed;
