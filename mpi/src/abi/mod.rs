@@ -7,7 +7,8 @@ mod encoding;
 #[cfg(not(standard_abi))]
 pub(crate) use encoding::prepare_bindings;
 pub(crate) use encoding::{
-    CStatus, MPICH_HABITS, RawHandle, UNWEIGHTED, VERSION, WEIGHTS_EMPTY, is_dup_fn,
+    CStatus, MPICH_HABITS, PVAR_ALL_HANDLES, RawHandle, UNWEIGHTED, VERSION, WEIGHTS_EMPTY,
+    is_dup_fn,
 };
 
 /// `mpi.h`'s constants, without `MPI_` (`MPI_2INT` is `TWO_INT`). `CLASSES` lists the error classes, and `DATATYPES`

@@ -15,6 +15,7 @@ pub(crate) const MPICH_HABITS: bool = true;
 /// Addresses in the first page, where no array can be.
 pub(crate) const UNWEIGHTED: usize = 8;
 pub(crate) const WEIGHTS_EMPTY: usize = 16;
+pub(crate) const PVAR_ALL_HANDLES: usize = 8;
 
 /// `MPI_Status`. The length in bytes and the cancelled flag share the first two words.
 #[derive(Clone, Copy, Default)]
@@ -53,7 +54,7 @@ static MPI_UNWEIGHTED: usize = UNWEIGHTED;
 #[unsafe(no_mangle)]
 static MPI_WEIGHTS_EMPTY: usize = WEIGHTS_EMPTY;
 #[unsafe(no_mangle)]
-static MPI_T_PVAR_ALL_HANDLES: usize = 8;
+static MPI_T_PVAR_ALL_HANDLES: usize = PVAR_ALL_HANDLES;
 
 // MPICH's Fortran library writes these, so they must not be read-only.
 #[unsafe(no_mangle)]

@@ -10,6 +10,8 @@ pub(crate) const VERSION: (i32, i32) = (ABI_VERSION, ABI_SUBVERSION);
 
 pub(crate) const MPICH_HABITS: bool = false;
 
+pub(crate) const PVAR_ALL_HANDLES: usize = super::constants::T_PVAR_ALL_HANDLES;
+
 /// `MPI_Status`, aligned as its `int`s are.
 #[derive(Clone, Copy, Default)]
 #[repr(C, packed(4))]
