@@ -1,166 +1,88 @@
-"""Runs each program on MPICH and on Weft, and prints a table of how their results compare.
+"""Runs each program on the MPI that it was built for and on Weft, and prints a table of the results.
 
-Usage: compare.py HOME BUILD [PROGRAM...], where scripts/applications has filled HOME.
+Usage: compare.py mpich|openmpi HOME BUILD PROGRAM..., where scripts/applications has filled HOME.
 """
 
+import itertools
 import os
+import re
 import shutil
 import subprocess
 import sys
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
 from pathlib import Path
 
-import contents
+import for_mpich
+import for_openmpi
+from program import HERE, Failure, Program
 
-HERE = Path(__file__).resolve().parent
-RANKS = (2, 3)
+RANKS = ("2", "3")
 TRANSPORTS = ("shm", "tcp")
-SECONDS = 300
 # Every rank is on this host.
 COMMON = {"UCX_TLS": "self,sm", "FI_PROVIDER": "tcp", "FI_TCP_IFACE": "lo", "OMP_NUM_THREADS": "1"}
+TRACING = ["LD_DEBUG=libs", "LD_DEBUG_OUTPUT=loader"]
 
 
-@dataclass(frozen=True)
-class Program:
-    name: str
-    title: str
-    command: list[str]
-    read: Callable[[Path], contents.Contents]
-    same: str  # what the table says if all is well; it may name what `read` found
-    mpich: Path
-    environment: dict[str, str] = field(default_factory=dict)
+def install(build: Path, prefix: Path) -> Path:
+    """Gives the folder in which Weft's libraries have the names that programs ask for."""
+    shutil.rmtree(prefix, ignore_errors=True)
+    subprocess.run([HERE.parents[1] / "scripts/install", build, prefix], check=True)
+    return prefix / "lib/weft"
 
 
-class Failure(Exception):
-    """A run failed, or its result is not MPICH's."""
+def settings(transport: str) -> list[str]:
+    return [
+        f"WEFT_TRANSPORTS={transport}",
+        f"WEFT_PML_SHARE_WINDOWS={transport == 'shm'}",
+        "WEFT_TRANSPORT_TCP_INTERFACES=lo",
+    ]
 
 
-def conda_programs(conda: Path) -> Iterator[Program]:
-    def version(package: str) -> str:
-        return next(conda.glob(f"conda-meta/{package}-[0-9]*.json")).name.split("-")[-2]
+def ran_on_weft(directory: Path, ranks: int, transport: str) -> bool:
+    """By the loader's traces: every rank started Weft's transport, and none Open MPI's core."""
+    traces = [file.read_text() for file in directory.glob("loader.*")]
 
-    for name, title, package, form, read, same in (
-        ("h5py", "h5py {}", "h5py", "HDF5", contents.h5py_file, "The same datasets"),
-        (
-            "netcdf4",
-            "netCDF4 {}, through HDF5",
-            "netcdf4",
-            "NETCDF4",
-            contents.netcdf4_file,
-            "The same variables",
-        ),
-        (
-            "netcdf3",
-            "netCDF4 {}, through PnetCDF",
-            "netcdf4",
-            "NETCDF3_64BIT_DATA",
-            contents.netcdf3_file,
-            "The same bytes",
-        ),
-        (
-            "adios2",
-            "ADIOS2 {}, with its defaults",
-            "adios2",
-            "BP",
-            contents.adios_file,
-            "The same arrays",
-        ),
-        (
-            "fenicsx",
-            "FEniCSx {}, writing XDMF",
-            "fenics-dolfinx",
-            "XDMF",
-            contents.xdmf_files,
-            "The same XML and datasets",
-        ),
-    ):
-        command = [sys.executable, str(HERE / "write.py"), form]
-        title = f"conda-forge's {title.format(version(package))}"
-        yield Program(name, title, command, read, f"{same} as on MPICH {version('mpich')}", conda)
+    def starts(library: str) -> int:
+        return sum(bool(re.search(f"calling init: .*/{library}", trace)) for trace in traces)
+
+    return starts(f"libweft_plugin_{transport}") == ranks and starts("libopen-pal") == 0
 
 
-def nwchem(home: Path) -> Program:
-    debian, mpich = home / "debian", home / "mpich"
-    # Debian has its own names for MPICH's libraries.
-    for theirs, usual in (("libmpich", "libmpi"), ("libmpichfort", "libmpifort")):
-        link = debian / f"{theirs}.so.12"
-        link.unlink(missing_ok=True)
-        link.symlink_to(mpich / f"lib/{usual}.so.12")
-    folders = [debian, mpich / "lib", *{file.parent for file in debian.glob("usr/**/lib*.so.*")}]
-    environment = {
-        "LD_LIBRARY_PATH": ":".join(map(str, folders)),
-        "NWCHEM_BASIS_LIBRARY": f"{debian}/usr/share/nwchem/libraries/",
-    }
-    version = (debian / "nwchem-mpich.version").read_text().split("-")[0]
-    return Program(
-        "nwchem",
-        f"Debian's NWChem {version}, an SCF of water",
-        [str(debian / "usr/bin/nwchem.mpich"), str(HERE / "water.nw")],
-        contents.nwchem_energy,
-        "The same energy as on MPICH 5, {energy} hartree",
-        mpich,
-        environment,
-    )
-
-
-def run(program: Program, launcher: list[str], directory: Path) -> contents.Contents:
-    shutil.rmtree(directory, ignore_errors=True)
-    directory.mkdir(parents=True)
-    search = {"PATH": f"{program.mpich / 'bin'}:{os.environ['PATH']}"}
-    environment = os.environ | search | program.environment
-    with (directory / "log").open("w") as log:
-        command = ["timeout", str(SECONDS), *launcher, *program.command]
-        ended = subprocess.run(
-            command,
-            cwd=directory,
-            env=environment,
-            stdin=subprocess.DEVNULL,
-            stdout=log,
-            stderr=log,
-            check=False,
-        )
-    if ended.returncode != 0 or not (found := program.read(directory)):
-        raise Failure(f"Fails: see {directory}/log")
-    return found
-
-
-def compare(program: Program, build: Path, runs: Path) -> str:
-    for ranks in map(str, RANKS):
-        mpiexec = [str(program.mpich / "bin/mpiexec.hydra"), "-n", ranks]
-        expected = run(program, mpiexec, runs / f"mpich-{ranks}")
-        for transport in TRANSPORTS:
-            directory = runs / f"weft-{transport}-{ranks}"
-            weft = [str(build / "weft"), "run", "-n", ranks, "--transports", transport]
-            weft += ["--set", f"pml.share_windows={str(transport == 'shm').lower()}"]
-            # The loader's trace shows that the job did run on Weft.
-            tracing = ["env", "LD_DEBUG=libs", "LD_DEBUG_OUTPUT=loader"]
-            found = run(program, [*weft, *tracing], directory)
-            plugin = f"libweft_plugin_{transport}.so"
-            if sum(plugin in file.read_text() for file in directory.glob("loader.*")) != int(ranks):
+def compare(program: Program, build: Path, libraries: Path | None, runs: Path) -> str:
+    """With Weft's `libraries`, it also runs on Weft under its own library's launcher."""
+    for ranks in RANKS:
+        expected = program.run([*program.mpiexec, "-n", ranks], runs / f"expected-{ranks}")
+        launchers = {"weft": [str(build / "weft"), "run", "-n", ranks, "env"]}
+        if libraries:
+            search = f"LD_LIBRARY_PATH={libraries}:{program.environment['LD_LIBRARY_PATH']}"
+            launchers["mpirun"] = [*program.mpiexec, "-n", ranks, "env", search]
+        for name, transport in itertools.product(launchers, TRANSPORTS):
+            directory = runs / f"{name}-{transport}-{ranks}"
+            found = program.run([*launchers[name], *settings(transport), *TRACING], directory)
+            if not ran_on_weft(directory, int(ranks), transport):
                 raise Failure(f"Did not run on Weft: see {directory}")
-            if found != expected:
-                raise Failure(f"Differs from MPICH: see {directory}")
+            if differences := program.differences(found, expected):
+                raise Failure(f"Differs in {', '.join(differences)}: see {directory}")
     return program.same.format_map(expected)
 
 
-def main(home: Path, build: Path, names: list[str]) -> int:
-    programs = {
-        program.name: program for program in (*conda_programs(home / "conda"), nwchem(home))
-    }
-    if unknown := set(names) - programs.keys():
-        sys.exit(f"no program is called {min(unknown)!r}; there are {', '.join(programs)}")
-    failed = False
-    print("| Program | Ranks | Result, over shm and tcp |\n|---|---|---|")
-    for name in names or programs:
+def main(library: str, home: Path, build: Path, names: list[str]) -> int:
+    runs, heading = home / "runs", "Result, over shm and tcp"
+    if library == "mpich":
+        programs, libraries = for_mpich.programs(home), None
+    else:
+        programs, libraries = for_openmpi.programs(home), install(build, runs / "weft")
+        heading += ", under `weft run` and Open MPI's `mpirun`"
+    by_name, failed = {program.name: program for program in programs}, False
+    print(f"| Program | Ranks | {heading} |\n|---|---|---|")
+    for name in names:
         try:
-            result = compare(programs[name], build, home / "runs" / name)
+            result = compare(by_name[name], build, libraries, runs / name)
         except Failure as failure:
             result, failed = str(failure), True
-        print(f"| {programs[name].title} | {', '.join(map(str, RANKS))} | {result} |", flush=True)
+        print(f"| {by_name[name].title} | {', '.join(RANKS)} | {result} |", flush=True)
     return failed
 
 
 if __name__ == "__main__":
     os.environ.update(COMMON)
-    sys.exit(main(Path(sys.argv[1]), Path(sys.argv[2]), sys.argv[3:]))
+    sys.exit(main(sys.argv[1], Path(sys.argv[2]), Path(sys.argv[3]), sys.argv[4:]))
