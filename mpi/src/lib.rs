@@ -28,6 +28,7 @@ mod request;
 mod runtime;
 mod session;
 mod status;
+mod tool;
 
 mod topology;
 

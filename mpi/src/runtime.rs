@@ -78,7 +78,7 @@ fn start() -> Result<&'static Weft> {
     }
     if WEFT.get().is_none() {
         output::unbuffer();
-        let weft = Weft::init()?;
+        let weft = crate::tool::start_weft()?;
         datatype::define_predefined()?;
         group::define_empty();
         #[cfg(not(standard_abi))]

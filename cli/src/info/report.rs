@@ -102,9 +102,6 @@ impl Report {
         let directory = Arc::new(directory);
         let transports =
             loaded.plugins.iter().map(|plugin| Transport::open(plugin, loaded, &directory));
-        let components =
-            loaded.plugins.iter().filter_map(|it| it.component.as_ref()?.as_ref().ok());
-        let settings = loaded.parameters.iter().chain(components.flat_map(|it| it.parameters()));
         let unchecked = (loaded.unchecked.iter()).map(|(name, origin)| {
             format!("{origin}: the settings of {name:?} have no effect here")
         });
@@ -122,7 +119,7 @@ impl Report {
                 .chain(crate::cards::advice(loaded))
                 .collect(),
             transports: transports.collect::<anyhow::Result<_>>()?,
-            parameters: settings.map(Parameter::new).collect(),
+            parameters: loaded.all_parameters().map(Parameter::new).collect(),
         })
     }
 }

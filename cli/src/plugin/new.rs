@@ -24,6 +24,8 @@ const RUST_FILES: Files = &[
     ("weft/LICENSE", include_str!("../../../LICENSE")),
     ("weft/abi/Cargo.toml", include_str!("../../../abi/Cargo.toml")),
     ("weft/plugins/sdk/Cargo.toml", include_str!("../../../plugins/sdk/Cargo.toml")),
+    ("weft/valgrind/Cargo.toml", include_str!("../../../valgrind/Cargo.toml")),
+    ("weft/valgrind/src/lib.rs", include_str!("../../../valgrind/src/lib.rs")),
 ];
 
 const RUST_SOURCES: [(&str, Dir<'_>); 2] = [
@@ -31,14 +33,14 @@ const RUST_SOURCES: [(&str, Dir<'_>); 2] = [
     ("weft/plugins/sdk/src", include_dir!("$CARGO_MANIFEST_DIR/../plugins/sdk/src")),
 ];
 
-/// Weft's own manifest, from which the two crates take their versions, with just those as members.
+/// Weft's own manifest, from which the three crates take their versions, with just those as members.
 fn sdk_workspace() -> anyhow::Result<String> {
     let mut manifest: toml::Table = include_str!("../../../Cargo.toml").parse()?;
     manifest.remove("profile");
     let workspace = manifest.get_mut("workspace").and_then(toml::Value::as_table_mut);
     let workspace = workspace.context("Weft's manifest is a workspace's")?;
     workspace.remove("default-members");
-    workspace.insert("members".into(), vec!["abi", "plugins/sdk"].into());
+    workspace.insert("members".into(), vec!["abi", "plugins/sdk", "valgrind"].into());
     Ok(manifest.to_string())
 }
 

@@ -88,6 +88,8 @@ impl Storage {
 
     /// Writes all of `bytes`, in as many calls as that takes.
     pub(crate) fn write(&self, offset: u64, bytes: &[u8]) -> Result<()> {
+        // Or memcheck reports the padding of the program's structs.
+        weft_valgrind::mark_defined(bytes.as_ptr(), bytes.len());
         self.call(format_args!("write {} bytes at {offset}", bytes.len()), |file| {
             if bytes.len() >= LONG_WRITE {
                 reserve(file, offset, bytes.len() as u64);

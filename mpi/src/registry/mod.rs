@@ -50,11 +50,13 @@ struct Vacancies<H: 'static, T: 'static> {
     used: u32,
     freed: VecDeque<u32>,
     entries: &'static Pool<Named<H, T>>,
+    /// Only so that a leak checker finds them.
+    retired: Vec<&'static Entry<Named<H, T>>>,
 }
 
 impl<H: Handle, T: Send + Sync> Default for Vacancies<H, T> {
     fn default() -> Self {
-        Self { used: 0, freed: VecDeque::new(), entries: Pool::new() }
+        Self { used: 0, freed: VecDeque::new(), entries: Pool::new(), retired: Vec::new() }
     }
 }
 
@@ -172,6 +174,7 @@ impl<H: Handle, T: Send + Sync> Registry<H, T> {
 
     /// Makes a predefined handle invalid. Its object stays, as another thread may be reporting an error with it.
     pub(crate) fn retire(&self, handle: H) {
+        lock(&self.vacancies).get_or_insert_default().retired.extend(self.entry(handle.bits()));
         self.slot(handle.bits()).store(ptr::null_mut(), Ordering::Release);
     }
 

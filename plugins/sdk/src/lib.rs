@@ -44,7 +44,7 @@ pub use lanes::{Audit, Label, Lane, Lanes};
 pub use liveness::{Liveness, Whereabouts};
 pub use pairing::{Pair, pair_rails};
 pub use poll::{Deadlines, Interest, PollSet, Watched};
-pub use process::has_exited;
+pub use process::{has_exited, open_process};
 pub use registration::RegistrationCache;
 pub use seal::Seal;
 pub use thread::spawn_quietly;

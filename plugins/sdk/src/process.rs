@@ -2,14 +2,24 @@
 
 use rustix::{
     event::{PollFd, PollFlags, Timespec, poll},
+    fd::OwnedFd,
     io::Errno,
     process::{Pid, PidfdFlags, pidfd_open, test_kill_process},
 };
 
+/// A descriptor that becomes readable when the process `pid` ends.
+pub fn open_process(pid: Pid) -> Result<OwnedFd, Errno> {
+    // Older versions lack the call, and print a warning each time.
+    if weft_valgrind::is_running() {
+        return Err(Errno::NOSYS);
+    }
+    pidfd_open(pid, PidfdFlags::empty())
+}
+
 /// Whether the process `pid` has ended, even if its parent has not reaped it.
 pub fn has_exited(pid: u32) -> bool {
     let Some(pid) = i32::try_from(pid).ok().and_then(Pid::from_raw) else { return false };
-    let Ok(process) = pidfd_open(pid, PidfdFlags::empty()) else {
+    let Ok(process) = open_process(pid) else {
         // It is gone, descriptors have run out, or the kernel is older than 5.3.
         return test_kill_process(pid) == Err(Errno::SRCH);
     };

@@ -4,7 +4,7 @@ use crate::{limit, poller::Poller};
 use rustix::{
     event::{PollFd, PollFlags, Timespec, poll},
     fd::{AsRawFd, OwnedFd},
-    process::{Pid, PidfdFlags, pidfd_open},
+    process::Pid,
 };
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -32,7 +32,7 @@ pub(crate) struct Process {
 impl Process {
     /// Makes `poller` report the end of `rank`'s process, if it can.
     pub(crate) fn watch(pid: i32, rank: u32, poller: &Poller) -> Self {
-        let pidfd = Pid::from_raw(pid).and_then(|pid| pidfd_open(pid, PidfdFlags::empty()).ok());
+        let pidfd = Pid::from_raw(pid).and_then(|pid| weft_sdk::open_process(pid).ok());
         // Rings cannot do without descriptors, so the upper half is left to them and the program.
         let pidfd = pidfd.filter(|pidfd| (pidfd.as_raw_fd() as u64) < limit::descriptors() / 2);
         let pidfd = pidfd.filter(|pidfd| poller.add(pidfd, rank.into()).is_ok());

@@ -14,11 +14,15 @@ use crate::{
     wire,
     worker::Worker,
 };
-use std::{path::PathBuf, sync::Arc};
+use std::{
+    path::PathBuf,
+    sync::Arc,
+    thread::{self, Thread},
+};
 use weft_abi::raw::{
     Descriptor, FEATURE_TAGGED_BOUNDED, FEATURE_TAGGED_CANCEL_SEND, FEATURE_TAGGED_PARTIAL,
 };
-use weft_conf::Sources;
+use weft_conf::{Setting, Sources};
 
 /// This process's part in a job. Clones share it, and any thread may use it.
 ///
@@ -41,6 +45,9 @@ struct Shared {
     /// Those of the world, and of this rank's own communicator.
     predefined_tags: [Arc<Tags>; 2],
     heap: Heap,
+    parameters: Vec<Setting>,
+    /// Rust keeps only a pointer into the middle of it, which a leak checker takes for lost.
+    _first_thread: Thread,
 }
 
 /// What holds in this job. Everything does, unless the transport matches natively.
@@ -103,15 +110,27 @@ impl Builder {
         joined
     }
 
+    /// Every parameter, with the value that [`init`](Self::init) would find now. It loads the
+    /// selected plugins, and opens none.
+    #[doc(hidden)]
+    pub fn parameters(&self) -> Result<Vec<Setting>> {
+        Runtime::prepare();
+        let _masked = Masked::new();
+        Ok(loader::load(&self.sources(), &self.transports)?.all_parameters().cloned().collect())
+    }
+
+    fn sources(&self) -> Sources {
+        let sources = self.files.iter().fold(Sources::from_env(), Sources::file);
+        self.settings.iter().fold(sources, Sources::set)
+    }
+
     fn join(self) -> Result<Weft> {
         crate::exhaustion::check_descriptors()?;
+        let sources = self.sources();
         let directory = Arc::new(
             self.launcher.map_or_else(Directory::join, |launcher| Ok(Directory::with(launcher)))?,
         );
         weft_conf::init_logging(Some(directory.rank()));
-        let sources =
-            self.files.into_iter().fold(Sources::from_env(), |sources, file| sources.file(file));
-        let sources = self.settings.iter().fold(sources, |sources, setting| sources.set(setting));
         let loaded = loader::load(&sources, &self.transports)?;
         let transports = transport::open(&loaded, &directory)?;
         let settings = &loaded.settings;
@@ -150,10 +169,13 @@ impl Builder {
             max_tag,
             limits,
             is_oversubscribed,
-            shares_windows: settings.share_windows,
+            // Memcheck would not see a neighbour's stores.
+            shares_windows: settings.share_windows && !weft_valgrind::is_memcheck(),
             contexts,
             predefined_tags,
             heap,
+            parameters: loaded.all_parameters().cloned().collect(),
+            _first_thread: thread::current(),
         };
         let weft = Weft { runtime, shared: Arc::new(shared) };
         if settings.explain {
@@ -202,6 +224,12 @@ impl Weft {
     /// Which guarantees hold in this job.
     pub fn limits(&self) -> Limits {
         self.shared.limits
+    }
+
+    /// Every parameter, with the value that it had when this rank joined its job.
+    #[doc(hidden)]
+    pub fn parameters(&self) -> &[Setting] {
+        &self.shared.parameters
     }
 
     /// Equal for ranks that can share memory.

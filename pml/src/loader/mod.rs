@@ -39,6 +39,14 @@ pub struct Loaded {
     pub warnings: Vec<String>,
 }
 
+impl Loaded {
+    /// The parameters that belong to no transport, then those of each that is loaded.
+    pub fn all_parameters(&self) -> impl Iterator<Item = &Setting> {
+        let components = self.plugins.iter().filter_map(|it| it.component.as_ref()?.as_ref().ok());
+        self.parameters.iter().chain(components.flat_map(Component::parameters))
+    }
+}
+
 /// A transport that was found.
 pub struct Plugin {
     /// The name that selects it.

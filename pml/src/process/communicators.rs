@@ -2,7 +2,8 @@
 
 use super::{Group, PeerId};
 use crate::Context;
-use hashbrown::{HashMap, HashSet};
+use hashbrown::HashSet;
+use std::collections::BTreeMap;
 
 /// Who takes part in a communicator.
 pub(crate) struct Members {
@@ -27,7 +28,7 @@ impl Members {
 
 #[derive(Default)]
 pub(crate) struct Communicators {
-    members: HashMap<Context, Members>,
+    members: BTreeMap<Context, Members>,
     /// Those that are gone, though receives on them may still be posted, each with its holders.
     freed: Vec<(Context, u32)>,
     sweep_at: usize,

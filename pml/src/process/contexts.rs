@@ -10,9 +10,8 @@
 
 use super::{Directory, PeerId};
 use crate::{Context, Error, ErrorKind, Result};
-use hashbrown::HashMap;
 use std::{
-    collections::VecDeque,
+    collections::{BTreeMap, VecDeque},
     sync::{Mutex, MutexGuard, PoisonError},
 };
 
@@ -32,7 +31,7 @@ pub(crate) struct Contexts {
 struct Ledger {
     next_count: u64,
     /// How many holders of a context are done with it, while others are not.
-    released: HashMap<Context, u64>,
+    released: BTreeMap<Context, u64>,
     free: VecDeque<Context>,
 }
 
@@ -43,7 +42,7 @@ impl Contexts {
         let job = if match_bits.is_some() { 0 } else { u64::from(directory.job_number()) << bits };
         let rank_bits = directory.size().next_power_of_two().ilog2();
         // The first two are the world's and each rank's own, which never leave the job.
-        let ledger = Ledger { next_count: 2, released: HashMap::new(), free: VecDeque::new() };
+        let ledger = Ledger { next_count: 2, released: BTreeMap::new(), free: VecDeque::new() };
         let capacity = 1 << (bits - Context::DERIVED_BITS - rank_bits);
         Self { job, rank: directory.rank(), rank_bits, capacity, ledger: Mutex::new(ledger) }
     }

@@ -2,10 +2,10 @@
 
 use super::{BufferPlace, RequestId};
 use crate::{Error, ErrorKind, Result, Weft, exhaustion::no_memory, request::SendMemory};
-use hashbrown::HashMap;
 use rustix::param::page_size;
 use std::{
     alloc::{self, Layout},
+    collections::BTreeMap,
     ptr::NonNull,
     sync::{Mutex, MutexGuard, PoisonError},
 };
@@ -81,10 +81,10 @@ pub fn flush_buffer_at(weft: &Weft, place: BufferPlace) -> Result<RequestId> {
 
 /// The plain memory that [`allocate`] has given out, by address.
 #[derive(Default)]
-pub(crate) struct Heap(Mutex<HashMap<usize, Layout>>);
+pub(crate) struct Heap(Mutex<BTreeMap<usize, Layout>>);
 
 impl Heap {
-    fn layouts(&self) -> MutexGuard<'_, HashMap<usize, Layout>> {
+    fn layouts(&self) -> MutexGuard<'_, BTreeMap<usize, Layout>> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

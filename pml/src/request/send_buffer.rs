@@ -4,15 +4,14 @@ use super::{Flags, Requests, Slot, State};
 use crate::{
     Error, ErrorKind, Result, Status, buffer::Buffer, exhaustion::no_memory, process::Addressed,
 };
-use hashbrown::{HashMap, hash_map::Entry};
 use std::{
-    collections::{BTreeMap, BTreeSet, VecDeque},
+    collections::{BTreeMap, BTreeSet, VecDeque, btree_map::Entry},
     ops::Range,
     sync::atomic::{AtomicU64, Ordering::Relaxed},
 };
 
 /// A place where a buffer for buffered sends may be attached.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct BufferPlace(u64);
 
 impl BufferPlace {
@@ -132,7 +131,7 @@ impl Attached {
 }
 
 #[derive(Default)]
-pub(super) struct SendBuffers(HashMap<BufferPlace, Attached>);
+pub(super) struct SendBuffers(BTreeMap<BufferPlace, Attached>);
 
 impl Requests {
     pub(crate) fn attach_buffer(

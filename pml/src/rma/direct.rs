@@ -60,7 +60,10 @@ impl Registrations {
         memory: *mut [u8],
         answer: &mut Vec<u8>,
     ) {
-        let Some(id) = carrier.only_rail(peer) else { return };
+        // Memcheck would not know which bytes the peer has written.
+        let Some(id) = carrier.only_rail(peer).filter(|_| !weft_valgrind::is_memcheck()) else {
+            return;
+        };
         let module = carrier.module(id);
         let user = match module.offers(raw::FEATURE_LASTING_REGISTRATION) {
             true => raw::EVERY_PEER,

@@ -3,6 +3,7 @@
 mod capabilities;
 mod host;
 mod masking;
+mod memcheck;
 mod module;
 mod modules;
 mod port;

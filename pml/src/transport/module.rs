@@ -4,6 +4,7 @@ use super::{
     capabilities,
     host::HostTable,
     masking::StandIn,
+    memcheck::Annotator,
     port::{InPlace, Port, TagPort},
 };
 use std::{os::fd::RawFd, ptr::NonNull, sync::Arc};
@@ -21,9 +22,9 @@ pub struct Module {
     port: Port,
     in_place: Arc<InPlace>,
     progress: Progress,
-    /// The plugin's, or the stand-in's.
+    /// The plugin's, or a stand-in's.
     table: NonNull<raw::ComponentV1_0>,
-    _stand_in: Option<Arc<StandIn>>,
+    _stand_ins: (Option<Arc<StandIn>>, Option<Arc<Annotator>>),
     /// What it can do, with the user's overrides.
     pub capabilities: Capabilities,
     /// The name of its transport.
@@ -105,7 +106,11 @@ impl Module {
         let may_trap = info.capabilities.features & raw::FEATURE_INTEGER_ONLY == 0;
         #[allow(clippy::arc_with_non_send_sync, reason = "unlike a box, it may be pointed into")]
         let stand_in = may_trap.then(|| Arc::new(StandIn::new(handle, table)));
-        let (handle, calls) = stand_in.as_deref().map_or((handle, table), StandIn::calls);
+        #[allow(clippy::arc_with_non_send_sync, reason = "as above")]
+        let annotator = weft_valgrind::is_memcheck()
+            .then(|| Arc::new(Annotator::new(StandIn::new(handle, table))));
+        let masked = stand_in.as_deref().map_or((handle, table), StandIn::calls);
+        let (handle, calls) = annotator.as_deref().map_or(masked, Annotator::calls);
         let (reserve, commit) =
             (calls.ops.reserve.expect(CHECKED), calls.ops.commit.expect(CHECKED));
         #[allow(clippy::arc_with_non_send_sync, reason = "as above")]
@@ -116,7 +121,7 @@ impl Module {
             in_place,
             progress: calls.ops.progress.expect(CHECKED),
             table: calls.into(),
-            _stand_in: stand_in,
+            _stand_ins: (stand_in, annotator),
             capabilities: info.capabilities.spelt_out(),
             transport: transport.to_owned(),
             name,

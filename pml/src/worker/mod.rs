@@ -15,7 +15,7 @@ mod windows;
 pub(crate) use operations::Claimed;
 
 use crate::{
-    Context, Error, Result, Route,
+    Context, Counters, Error, Result, Route,
     host::Host,
     inspect,
     loader::Settings,
@@ -45,6 +45,8 @@ pub(crate) struct Worker {
     is_finalizing: bool,
     /// What a snapshot says.
     is_program_away: bool,
+    /// What the modules had counted when they were closed.
+    last_counters: Vec<Counters>,
 }
 
 impl Worker {
@@ -70,6 +72,7 @@ impl Worker {
             directory: directory.clone(),
             is_finalizing: false,
             is_program_away: false,
+            last_counters: Vec::new(),
         })
     }
 
@@ -154,6 +157,7 @@ impl Worker {
     pub(crate) fn close(&mut self, death: Option<Error>) -> Result<()> {
         let outcome =
             self.liveness.take_first_death().or(death).or(self.requests().take_unseen_error());
+        self.last_counters = self.counters();
         self.modules.close();
         self.inspector = None;
         self.protocol.close();

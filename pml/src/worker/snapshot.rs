@@ -61,14 +61,6 @@ impl Worker {
                     bytes,
                 },
             ));
-        let counters = self.modules.ids().map(|id| {
-            let module = &mut self.modules[id];
-            Counters {
-                values: module.counters(),
-                transport: module.transport.clone(),
-                module: module.name.clone(),
-            }
-        });
         Snapshot {
             rank: self.directory.rank(),
             size: self.directory.size(),
@@ -80,8 +72,23 @@ impl Worker {
             unexpected_count,
             unexpected_bytes: host.map_or(0, |host| host.channels().unexpected_bytes()),
             failures: self.protocol.failures.iter().map(|(_, error)| error.to_string()).collect(),
-            counters: counters.collect(),
+            counters: self.counters(),
         }
+    }
+
+    pub(super) fn counters(&mut self) -> Vec<Counters> {
+        if self.is_closed() {
+            return self.last_counters.clone();
+        }
+        let counters = self.modules.ids().map(|id| {
+            let module = &mut self.modules[id];
+            Counters {
+                values: module.counters(),
+                transport: module.transport.clone(),
+                module: module.name.clone(),
+            }
+        });
+        counters.collect()
     }
 
     pub(crate) fn set_program_away(&mut self, is_away: bool) {

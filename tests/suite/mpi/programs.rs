@@ -82,6 +82,12 @@ fn bad_input_reaches_the_error_handler_and_the_default_one_ends_the_job() {
 }
 
 #[test]
+fn tools_set_parameters_and_read_counters() {
+    let job = Job::new(2).only(&["shm", "tcp"]).set("pml.spin=7us");
+    passes("tools.c", &[(2, job)]);
+}
+
+#[test]
 fn an_error_handler_may_throw() {
     passes("exceptions.cc", &[(2, Job::new(2).once())]);
 }
@@ -117,7 +123,7 @@ fn each_missing_function_is_logged_once() {
     for abi in ABIS {
         let program = compile("tests/mpi/unsupported.c", abi);
         for outcome in Job::new(1).once().launch_program(&program, [""; 0]) {
-            for name in ["T_init_thread", "Open_port"] {
+            for name in ["Open_port", "Close_port"] {
                 let line = format!("MPI_{name}: Weft does not support this function");
                 let times = outcome.assert_success().stderr.matches(&line).count();
                 assert_eq!(times, 1, "{name}\n{outcome}");

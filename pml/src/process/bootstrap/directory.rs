@@ -12,8 +12,8 @@ use crate::{
     process::{PeerId, Roster},
     traps::Masked,
 };
-use hashbrown::HashMap;
 use std::{
+    collections::BTreeMap,
     io::Write,
     os::fd::RawFd,
     sync::{
@@ -32,9 +32,9 @@ pub struct Directory {
     identity: OnceLock<Identity>,
     launcher: Mutex<Box<dyn Launcher>>,
     /// Only ever added to, so that `record` can lend its entries.
-    records: Mutex<HashMap<u32, Arc<AddressRecord>>>,
+    records: Mutex<BTreeMap<u32, Arc<AddressRecord>>>,
     /// The peers that are no ranks of this job.
-    later: Mutex<HashMap<u32, Introduction>>,
+    later: Mutex<BTreeMap<u32, Introduction>>,
 }
 
 impl Directory {
