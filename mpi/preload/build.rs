@@ -6,6 +6,7 @@ fn main() -> io::Result<()> {
     let (soname, library) = match env!("CARGO_PKG_NAME") {
         "weft-preload-mpi" => ("libmpi.so.12", "libweft_mpi.so"),
         "weft-preload-mpich" => ("libmpich.so.12", "libweft_mpi.so"),
+        "weft-preload-ompi" => ("libmpi.so.40", "libweft_mpi_ompi.so"),
         _ => ("libmpi_abi.so.1", "libweft_mpi_abi.so"),
     };
     // The linker records a dependency by its soname, and the real library's is the stand-in's own.

@@ -12,7 +12,10 @@ use std::{
 };
 
 use crate::{
-    abi::constants::{ERR_ARG, ERR_COUNT, ERR_VALUE_TOO_LARGE, IN_PLACE, UNDEFINED},
+    abi::{
+        Raw,
+        constants::{ERR_ARG, ERR_COUNT, ERR_VALUE_TOO_LARGE, IN_PLACE, UNDEFINED},
+    },
     error::{Result, fail},
 };
 
@@ -52,18 +55,53 @@ impl Address {
     }
 
     /// For a parameter that is declared `void *` and receives a `T`.
-    pub(crate) fn out<T: Copy>(self, name: &'static str) -> Result<Out<T>> {
-        Out::new(self.0.cast(), name)
+    pub(crate) fn out<T: Passed>(self, name: &'static str) -> Result<Out<T>> {
+        Out::of_handle(self.0.cast(), name)
     }
 }
 
+/// A value that a program may hold in another form than the library does, as it does a handle.
+pub(crate) trait Passed: Copy {
+    type InC: Copy;
+
+    fn from_c(value: Self::InC) -> Self;
+    fn to_c(self) -> Self::InC;
+}
+
+macro_rules! passed_as_they_are {
+    ($($type:ty),*) => {$(
+        impl Passed for $type {
+            type InC = Self;
+
+            #[inline(always)]
+            fn from_c(value: Self) -> Self {
+                value
+            }
+
+            #[inline(always)]
+            fn to_c(self) -> Self {
+                self
+            }
+        }
+    )*};
+}
+
+passed_as_they_are!(i32, i64, usize, *mut u8, Address);
+
 /// A pointer to one value that the call reads or sets. Never null.
 #[derive(Clone, Copy)]
-pub(crate) struct Out<T>(NonNull<T>);
+pub(crate) struct Out<T: Passed>(NonNull<Raw<T>>);
 
-impl<T: Copy> Out<T> {
+impl<T: Passed<InC = T>> Out<T> {
     #[inline(always)]
     pub(crate) fn new(pointer: *mut T, name: &'static str) -> Result<Self> {
+        Self::of_handle(pointer.cast(), name)
+    }
+}
+
+impl<T: Passed> Out<T> {
+    #[inline(always)]
+    pub(crate) fn of_handle(pointer: *mut Raw<T>, name: &'static str) -> Result<Self> {
         match NonNull::new(pointer) {
             Some(pointer) => Ok(Self(pointer)),
             None => fail!(ERR_ARG, "the pointer `{name}` is null"),
@@ -73,17 +111,17 @@ impl<T: Copy> Out<T> {
     #[inline(always)]
     pub(crate) fn get(self) -> T {
         // SAFETY: the caller's promise.
-        unsafe { self.0.read_unaligned() }
+        unsafe { self.0.read_unaligned() }.get()
     }
 
     #[inline(always)]
     pub(crate) fn set(self, value: impl Into<T>) {
         // SAFETY: the caller's promise.
-        unsafe { self.0.write_unaligned(value.into()) }
+        unsafe { self.0.write_unaligned(Raw::new(value.into())) }
     }
 
     #[inline(always)]
-    pub(crate) fn place<'call>(mut self) -> &'call mut T {
+    pub(crate) fn place<'call>(mut self) -> &'call mut Raw<T> {
         // SAFETY: the caller's promise.
         unsafe { self.0.as_mut() }
     }

@@ -6,7 +6,9 @@ use std::sync::{
 };
 
 use crate::{
-    abi::{self, CommHandle, DatatypeHandle, Handle, KeyvalHandle, RawHandle, constants::*},
+    abi::{
+        self, CommHandle, DatatypeHandle, Handle, KeyvalHandle, MPICH_HABITS, Raw, constants::*,
+    },
     argument::{Address, Callback, Out},
     comm, datatype,
     error::{Error, Result, code, fail},
@@ -17,19 +19,11 @@ use crate::{
 /// The language of a caller whose values are pointers. MPICH's Fortran library passes others, for integers.
 pub(crate) const C: i32 = 0;
 
-type CopyFn = unsafe extern "C" fn(RawHandle, i32, Address, usize, *mut usize, *mut i32) -> i32;
-type DeleteFn = unsafe extern "C" fn(RawHandle, i32, usize, Address) -> i32;
-type CopyProxy = unsafe extern "C" fn(
-    Callback,
-    RawHandle,
-    i32,
-    Address,
-    i32,
-    usize,
-    *mut usize,
-    *mut i32,
-) -> i32;
-type DeleteProxy = unsafe extern "C" fn(Callback, RawHandle, i32, i32, usize, Address) -> i32;
+type CopyFn<H> = unsafe extern "C" fn(Raw<H>, i32, Address, usize, *mut usize, *mut i32) -> i32;
+type DeleteFn<H> = unsafe extern "C" fn(Raw<H>, i32, usize, Address) -> i32;
+type CopyProxy<H> =
+    unsafe extern "C" fn(Callback, Raw<H>, i32, Address, i32, usize, *mut usize, *mut i32) -> i32;
+type DeleteProxy<H> = unsafe extern "C" fn(Callback, Raw<H>, i32, i32, usize, Address) -> i32;
 
 struct Keyval {
     /// The [`Handle::KIND`] of the objects that it is for.
@@ -80,7 +74,7 @@ impl Attribute {
     /// Asks the key's callback for the value that a duplicate of `owner` gets, if any.
     fn copy<H: Handle>(&self, owner: H) -> Result<Option<Arc<Self>>> {
         let Keyval { copy, state, proxies, .. } = &*keyval::<H>(self.key)?;
-        let (owner, key) = (owner.bits() as RawHandle, self.key);
+        let (owner, key) = (Raw::new(owner), self.key);
         if abi::is_dup_fn(*copy) {
             return Attribute::new(key, self.language, self.word).map(Some);
         }
@@ -88,8 +82,8 @@ impl Attribute {
         // SAFETY: the types that the callbacks and proxies are declared with.
         let code = unsafe {
             match (
-                copy.cast::<CopyFn>(),
-                proxies.get().and_then(|proxies| proxies.0.cast::<CopyProxy>()),
+                copy.cast::<CopyFn<H>>(),
+                proxies.get().and_then(|proxies| proxies.0.cast::<CopyProxy<H>>()),
             ) {
                 (None, _) => SUCCESS,
                 (_, Some(proxy)) => {
@@ -105,12 +99,12 @@ impl Attribute {
 
     fn delete<H: Handle>(&self, owner: H) -> Result<()> {
         let Keyval { delete, state, proxies, .. } = &*keyval::<H>(self.key)?;
-        let owner = owner.bits() as RawHandle;
+        let owner = Raw::new(owner);
         // SAFETY: the types that the callbacks and proxies are declared with.
         let code = unsafe {
             match (
-                delete.cast::<DeleteFn>(),
-                proxies.get().and_then(|proxies| proxies.1.cast::<DeleteProxy>()),
+                delete.cast::<DeleteFn<H>>(),
+                proxies.get().and_then(|proxies| proxies.1.cast::<DeleteProxy<H>>()),
             ) {
                 (None, _) => SUCCESS,
                 (_, Some(proxy)) => {
@@ -180,7 +174,7 @@ impl Value {
 
 /// In MPICH's ABI, Fortran's name for each predefined key is C's plus one.
 pub(crate) fn is_key(predefined: i32, key: i32) -> bool {
-    predefined == key || (cfg!(not(standard_abi)) && predefined + 1 == key)
+    predefined == key || (MPICH_HABITS && predefined + 1 == key)
 }
 
 /// A handle whose objects have attributes.

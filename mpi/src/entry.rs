@@ -7,7 +7,7 @@ use std::{
 
 use crate::{
     abi::{
-        Handle, MPICH_HABITS,
+        Handle, MPICH_HABITS, Raw,
         constants::{ERR_INTERN, SUCCESS},
     },
     argument::Out,
@@ -35,13 +35,13 @@ fn internal(panic: Box<dyn Any + Send>) -> Error {
 
 /// Sets the result of a constructor that has failed.
 #[cold]
-fn leave_null<H: Handle>(result: *mut H) {
-    if MPICH_HABITS && let Ok(result) = Out::new(result, "result") {
+fn leave_null<H: Handle>(result: *mut Raw<H>) {
+    if MPICH_HABITS && let Ok(result) = Out::of_handle(result, "result") {
         result.set(H::NULL);
     }
 }
 
-// A body that this ABI does not export is kept, so that both libraries use the same code.
+// A body that this ABI does not export is kept, so that all libraries use the same code.
 #[allow(
     non_snake_case,
     unused_variables,

@@ -1,6 +1,6 @@
 //! Weft's MPI library: handles, argument checks and error handlers over the PML's public API.
 //!
-//! This source is built twice, once for each ABI, and `abi` holds all that differs. The exported functions are
+//! This source is built once for each ABI, and `abi` holds all that differs. The exported functions are
 //! generated from `mpi/table`, whose rows name the Rust functions here. Read `entry` and `argument` first.
 
 #[cfg(not(target_pointer_width = "64"))]

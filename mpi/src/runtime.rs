@@ -81,7 +81,7 @@ fn start() -> Result<&'static Weft> {
         let weft = crate::tool::start_weft()?;
         datatype::define_predefined()?;
         group::define_empty();
-        #[cfg(not(standard_abi))]
+        #[cfg(abi = "mpich")]
         crate::abi::prepare_bindings();
         WEFT.get_or_init(|| weft);
         lock(&LIFE).process = std::process::id();

@@ -1,4 +1,4 @@
-// Runs on MPICH's library of MPI:: classes.
+// Runs on MPICH's or Open MPI's library of MPI:: classes.
 #include "check.h"
 
 using MPI::COMM_WORLD;
@@ -92,8 +92,10 @@ int main() {
     RUN(a_status_describes_its_message);
     RUN(the_types_of_cxx_reduce);
     RUN(an_operation_gets_its_operands_in_order);
+#ifndef OPEN_MPI // Its library needs its internals for these.
     RUN(attributes_are_copied_and_deleted);
     RUN(a_handler_hears_of_errors);
     RUN(errors_can_be_exceptions);
+#endif
     MPI::Finalize();
 }

@@ -120,7 +120,9 @@ static void half_precision_rounds_to_the_nearest_even(void) {
     REDUCES(uint32_t, MPI_COMPLEX4, MPI_PROD, 0x40003c00, 0x44004200, 0x4900c500); /* (1 + 2i)(3 + 4i) */
 #ifndef MPI_ABI_VERSION
     REDUCES(uint16_t, MPIX_C_FLOAT16, MPI_MAX, 0xc000, 0x3c00, 0x3c00);
+#ifdef MPIX_BFLOAT16
     REDUCES(uint16_t, MPIX_BFLOAT16, MPI_SUM, 0x4381, 0x3f80, 0x4382); /* 258 + 1, a tie */
+#endif
 #endif
 }
 

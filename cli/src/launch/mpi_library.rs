@@ -1,13 +1,10 @@
-//! Makes an MPI binary load Weft's library in place of the one that it was built with.
+//! Makes a rank load Weft's MPI library in place of the one that it was built with.
 //!
-//! `LD_LIBRARY_PATH` is enough for most. It loses to a `DT_RPATH`, and to a program that opens a
-//! library by its path, so those get a preload. Preloading always would have to guess the ABI.
-//!
-//! What is preloaded is a stand-in (`mpi/preload`), since the library itself would come ahead of
-//! a profiler that the program links.
+//! `LD_LIBRARY_PATH` is sure to win for a program that links MPI itself and has no `DT_RPATH`. What
+//! any other will load cannot be known beforehand, so it gets the audit module (`mpi/audit`), which
+//! answers each request as the loader makes it.
 
-use super::{Job, profilers, spawn::find_program};
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, ensure};
 use object::{
     Endianness, ReadCache, StringTable,
     elf::{DT_NEEDED, DT_RPATH, DT_RUNPATH, DT_STRSZ, DT_STRTAB, FileHeader64, PT_LOAD},
@@ -16,188 +13,124 @@ use object::{
 use std::{
     env,
     ffi::{OsStr, OsString},
-    fs::{self, File},
-    io::Read,
+    fs::File,
     os::unix::{ffi::OsStrExt, fs::symlink},
     path::{Path, PathBuf},
 };
+use weft_mpi_table::{Abi, Library};
 
-/// Which of Weft's MPI libraries is loaded in place of the program's own.
+/// How a rank comes to load Weft's MPI library where the search path is not enough.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
 pub(crate) enum Preload {
-    /// Decide from the program's file
+    /// Whichever library it asks for
     #[default]
     Auto,
     /// MPICH's ABI (libmpi.so.12)
     Mpich,
     /// The MPI 5.0 standard ABI (libmpi_abi.so.1)
     Abi,
-    /// Neither
+    /// Open MPI's ABI (libmpi.so.40)
+    Openmpi,
+    /// Set the search path only, and let a rank run on another MPI
     None,
 }
 
-struct Library {
-    file: &'static str,
-    /// What binaries ask for.
-    names: &'static [&'static str],
-    /// One for each name.
-    stand_ins: &'static [&'static str],
-}
+const AUDIT_MODULE: &str = "libweft_mpi_audit.so";
+/// Hides from Valgrind a fault of glibc's that any audit module brings out.
+const SUPPRESSIONS: &str = "weft_audit.supp";
+/// With an audit module, the loader sizes static thread-local storage before it has seen the
+/// program's libraries. Some, such as jemalloc, need more than it then leaves.
+const SPARE_STATIC_TLS: &str = "glibc.rtld.optional_static_tls=8192";
+/// An Open MPI that no loader sees, such as a static one, would run as jobs of one rank. Asked for
+/// this component, it fails and prints the name.
+const STOP_OPEN_MPI: (&str, &str) = ("OMPI_MCA_pml", "weft_run_cannot_start_Open_MPI_itself");
 
-const MPICH: Library = Library {
-    file: "libweft_mpi.so",
-    names: &["libmpi.so.12", "libmpich.so.12"],
-    stand_ins: &["libweft_preload_mpi.so", "libweft_preload_mpich.so"],
-};
-const STANDARD: Library = Library {
-    file: "libweft_mpi_abi.so",
-    names: &["libmpi_abi.so.1"],
-    stand_ins: &["libweft_preload_mpi_abi.so"],
-};
-const OPEN_MPI: &str = "libmpi.so.40";
-
-/// How many words of a command line or a script may name the real program behind a wrapper.
-const WORDS_EXAMINED: usize = 256;
-const SCRIPT_EXAMINED: u64 = 16 << 10;
-
-pub(super) fn environment(job: &Job, program: &Path) -> Result<Vec<(OsString, OsString)>> {
+/// The variables that make `program` load Weft's library, on top of those `given` to its ranks.
+pub(crate) fn environment(
+    preload: Preload,
+    program: &Path,
+    given: &[(OsString, OsString)],
+) -> Result<Vec<(OsString, OsString)>> {
     let earlier = |name: &str| {
-        let given = job.env.iter().rfind(|pair| pair.0 == name).map(|pair| pair.1.clone());
+        let given = given.iter().rfind(|pair| pair.0 == name).map(|pair| pair.1.clone());
         given.or_else(|| env::var_os(name)).filter(|value| !value.is_empty())
     };
-    let (wanted, must_preload) = match job.preload {
-        Preload::Auto => judge(program, &job.args, &earlier("LD_PRELOAD").unwrap_or_default())?,
-        Preload::Mpich => (Some(&MPICH), true),
-        Preload::Abi => (Some(&STANDARD), true),
-        Preload::None => (None, false),
+    let list = |name: &str, items: Vec<OsString>| (name.into(), items.join(OsStr::new(":")));
+    let prepend =
+        |name: &str, item: OsString| list(name, [item].into_iter().chain(earlier(name)).collect());
+    let (needed, has_rpath) = dependencies(program).unwrap_or_default();
+    let linked: Vec<_> = needed.into_iter().filter(|name| Library::stands_for(name)).collect();
+    let links_mpi = !linked.is_empty();
+    let chosen = match preload {
+        Preload::Mpich => Some(Abi::Mpich),
+        Preload::Abi => Some(Abi::Standard),
+        Preload::Openmpi => Some(Abi::OpenMpi),
+        Preload::Auto | Preload::None => None,
     };
-    let Some(folder) = folder() else {
+
+    let mut variables = Vec::new();
+    if preload != Preload::None {
+        variables.push((STOP_OPEN_MPI.0.into(), STOP_OPEN_MPI.1.into()));
+    }
+    let Some(folder) = library_folder() else {
         ensure!(
-            wanted.is_none(),
+            chosen.is_none() && !(links_mpi && preload == Preload::Auto),
             "{} needs an MPI library, and this `weft` has none beside it or in ../lib/weft: \
              install with `make install` or from the package",
-            job.program.display()
+            program.display()
         );
-        return Ok(Vec::new());
+        return Ok(variables);
     };
-    let linked = [MPICH, STANDARD].map(|library| link(&folder, &library)) == [true; 2];
-    let list = |name: &str, items: Vec<OsString>| (name.into(), items.join(OsStr::new(":")));
-    let search_path = [folder.clone().into()].into_iter().chain(earlier("LD_LIBRARY_PATH"));
-    let mut variables = vec![list("LD_LIBRARY_PATH", search_path.collect())];
-    if must_preload || (wanted.is_some() && !linked) {
+    // The loader would go on without such a file, and run the other MPI.
+    let present = |file: &str| {
+        let path = folder.join(file);
+        ensure!(path.exists(), "{} is missing: build or install all of Weft", path.display());
+        Ok(path.into_os_string())
+    };
+    add_names(&folder);
+    variables.push(prepend("LD_LIBRARY_PATH", folder.clone().into()));
+    let path_wins = links_mpi && !has_rpath && linked.iter().all(|name| folder.join(name).exists());
+    let has_space = folder.as_os_str().as_bytes().contains(&b' ');
+    if let Some(abi) = chosen {
         // LD_PRELOAD splits at spaces, but a bare name is found on the search path.
-        let has_space = folder.as_os_str().as_bytes().contains(&b' ');
         let mut preloads = Vec::from_iter(earlier("LD_PRELOAD"));
-        for profiler in hidden_profilers(program, &job.args, earlier("LD_LIBRARY_PATH")) {
-            ensure!(
-                !profiler.as_os_str().as_bytes().iter().any(|byte| b": ".contains(byte)),
-                "the profiler {} must be preloaded, but its path has a space or a colon: \
-                 link the program itself with it",
-                profiler.display()
-            );
-            preloads.push(profiler.into());
-        }
-        for file in wanted.unwrap_or(&MPICH).stand_ins {
-            let path = folder.join(file);
-            // The loader would go on without it, and run the other MPI.
-            ensure!(path.exists(), "{} is missing: build or install all of Weft", path.display());
-            preloads.push(if has_space { file.into() } else { path.into() });
+        for file in abi.stand_ins() {
+            preloads.push(present(file).map(|path| if has_space { file.into() } else { path })?);
         }
         variables.push(list("LD_PRELOAD", preloads));
+    } else if preload == Preload::Auto && !path_wins {
+        let module = present(AUDIT_MODULE)?;
+        // A job inside a job has it already, and the loader takes only so many.
+        let audits = earlier("LD_AUDIT").unwrap_or_default();
+        if !env::split_paths(&audits).any(|path| path == module) {
+            variables.push(prepend("LD_AUDIT", module));
+            variables.push(prepend("GLIBC_TUNABLES", SPARE_STATIC_TLS.into()));
+            // Valgrind splits its options at spaces.
+            let mut options = OsString::from(if has_space { "--run-libc-freeres=no" } else { "" });
+            if !has_space {
+                options.extend(["--suppressions=".into(), present(SUPPRESSIONS)?]);
+            }
+            options.extend([" ".into(), earlier("VALGRIND_OPTS").unwrap_or_default()]);
+            variables.push(("VALGRIND_OPTS".into(), options));
+        }
     }
     Ok(variables)
 }
 
-fn folder() -> Option<PathBuf> {
+/// Where the MPI libraries are: beside this program in a build, or in an installed tree's `lib/weft`.
+pub(crate) fn library_folder() -> Option<PathBuf> {
     let executable = env::current_exe().ok()?;
     let beside = executable.parent()?;
     let installed = beside.parent().map(|prefix| prefix.join("lib/weft"));
-    [beside.to_owned()].into_iter().chain(installed).find(|folder| folder.join(MPICH.file).exists())
+    let has_mpi = |folder: &PathBuf| folder.join(Abi::Mpich.libraries()[0].file).exists();
+    [beside.to_owned()].into_iter().chain(installed).find(has_mpi)
 }
 
-/// Gives `library` its names, which an installed tree has and Cargo's output lacks.
-fn link(folder: &Path, library: &Library) -> bool {
-    let is_there = |name: &Path| {
-        let _ = symlink(library.file, name);
-        name.is_symlink() || name.exists()
-    };
-    !folder.join(library.file).exists()
-        || library.names.iter().all(|name| is_there(&folder.join(name)))
-}
-
-/// The library that the job is seen to need, and whether only a preload is sure to win.
-fn judge(
-    program: &Path,
-    args: &[OsString],
-    preloaded: &OsStr,
-) -> Result<(Option<&'static Library>, bool)> {
-    let mut loads_unseen = false;
-    for path in candidates(program, args) {
-        let Some((needed, has_rpath)) = dependencies(&path) else { continue };
-        if let Some(library) = library_among(&needed) {
-            return Ok((Some(library), has_rpath));
-        }
-        if path == program && needed.iter().any(|name| name == OPEN_MPI) {
-            bail!(
-                "{} was built for Open MPI ({OPEN_MPI}), whose ABI Weft does not have: \
-                 build it with Weft's or MPICH's mpicc",
-                path.display()
-            );
-        }
-        let name = path.file_name().unwrap_or_default().as_bytes();
-        loads_unseen |= has_rpath || name.starts_with(b"python") || name.starts_with(b"julia");
+/// Gives the libraries their names, which an installed tree has and Cargo's output lacks.
+fn add_names(folder: &Path) {
+    for (_, library) in Library::all().filter(|(_, library)| folder.join(library.file).exists()) {
+        library.names.iter().for_each(|name| _ = symlink(library.file, folder.join(name)));
     }
-    // A profiler that the user preloads may be all that links an MPI library.
-    let preloaded = preloaded.as_bytes().split(|byte| b": ".contains(byte));
-    let linked = preloaded
-        .filter_map(|path| dependencies(Path::new(OsStr::from_bytes(path))))
-        .find_map(|(needed, has_rpath)| Some((library_among(&needed)?, has_rpath)));
-    Ok(match linked {
-        Some((library, has_rpath)) => (Some(library), has_rpath || loads_unseen),
-        None => (None, loads_unseen),
-    })
-}
-
-/// The profilers that only a library of the program's links.
-fn hidden_profilers(
-    program: &Path,
-    args: &[OsString],
-    search_path: Option<OsString>,
-) -> Vec<PathBuf> {
-    let names = [MPICH.names, STANDARD.names].concat();
-    let with_rpath = candidates(program, args).find_map(|path| {
-        dependencies(&path).filter(|&(_, has_rpath)| has_rpath).map(|(needed, _)| (path, needed))
-    });
-    with_rpath.map_or_else(Vec::new, |(path, needed)| {
-        profilers::to_preload(&path, &needed, &names, search_path)
-    })
-}
-
-fn library_among(needed: &[String]) -> Option<&'static Library> {
-    let is_needed = |name: &&str| needed.iter().any(|needed| needed == name);
-    [&STANDARD, &MPICH].into_iter().find(|library| library.names.iter().any(is_needed))
-}
-
-/// The program, then the programs that its arguments name, then those that their scripts name.
-fn candidates(program: &Path, args: &[OsString]) -> impl Iterator<Item = PathBuf> {
-    let programs_in = |text: &[u8]| -> Vec<PathBuf> {
-        text.split(|byte| b" \t\r\n;&|()\"'!".contains(byte))
-            .filter(|word| !word.is_empty())
-            .take(WORDS_EXAMINED)
-            .filter_map(|word| find_program(OsStr::from_bytes(word)).ok())
-            .collect()
-    };
-    let line = args.join(OsStr::new(" "));
-    let scripts = [program.to_owned()].into_iter().chain(args.first().map(PathBuf::from));
-    let texts = [line.into_encoded_bytes()].into_iter().chain(scripts.filter_map(script));
-    [program.to_owned()].into_iter().chain(texts.flat_map(move |text| programs_in(&text)))
-}
-
-fn script(path: PathBuf) -> Option<Vec<u8>> {
-    fs::metadata(&path).ok().filter(fs::Metadata::is_file)?;
-    let mut text = Vec::new();
-    File::open(path).ok()?.take(SCRIPT_EXAMINED).read_to_end(&mut text).ok()?;
-    text.starts_with(b"#!").then_some(text)
 }
 
 /// The libraries that a 64-bit ELF file needs, and whether it has a `DT_RPATH` in force.
@@ -225,7 +158,7 @@ fn dependencies(path: &Path) -> Option<(Vec<String>, bool)> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use std::mem::offset_of;
+    use std::{fs, mem::offset_of};
 
     fn needed_by(bytes: &[u8]) -> Option<Vec<String>> {
         let file = tempfile::NamedTempFile::new().unwrap();

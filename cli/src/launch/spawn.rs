@@ -45,7 +45,7 @@ impl<'job> Spawner<'job> {
             env.push((GFORTRAN_UNBUFFERED.into(), "y".into()));
         }
         env.extend(job.env.iter().cloned());
-        env.extend(mpi_library::environment(job, &program)?);
+        env.extend(mpi_library::environment(job.preload, &program, &job.env)?);
         env.push((LAUNCHER_VARIABLE.into(), std::process::id().to_string().into()));
         for name in ["PMI_SIZE", "MPI_LOCALNRANKS"] {
             env.push((name.into(), job.ranks.to_string().into()));
@@ -93,7 +93,7 @@ impl<'job> Spawner<'job> {
 }
 
 /// Looks as a shell does, and then in the working directory, as other MPI launchers do.
-pub(super) fn find_program(name: &OsStr) -> Result<PathBuf> {
+fn find_program(name: &OsStr) -> Result<PathBuf> {
     let runnable = |path: &PathBuf| path.is_file() && access(path, Access::EXEC_OK).is_ok();
     let (local, shown) = (Path::new(".").join(name), name.display());
     let is_bare = !name.as_bytes().contains(&b'/');

@@ -1,7 +1,7 @@
 //! The launcher's loop: it waits for PMI commands, exits, signals and deadlines.
 
 use super::{
-    Failure, Interrupted, Job, Outcome,
+    Failure, Interrupted, Job, Outcome, Preload,
     guard::Guard,
     output::{Output, Sink},
     pmi::{Notice, Server},
@@ -71,7 +71,6 @@ struct Supervisor<'job> {
     /// The job's time limit or, once it is ending, the end of the grace.
     deadline: Option<Instant>,
     interrupted: Option<Signal>,
-    warned_of_foreign_mpi: bool,
     outcome: Outcome,
 }
 
@@ -95,7 +94,6 @@ impl<'job> Supervisor<'job> {
             sent: Vec::new(),
             deadline: job.timeout.and_then(|timeout| Instant::now().checked_add(timeout)),
             interrupted: None,
-            warned_of_foreign_mpi: false,
             outcome: Outcome::default(),
         })
     }
@@ -165,14 +163,13 @@ impl<'job> Supervisor<'job> {
                     self.ranks[number as usize].iter().for_each(|rank| rank.signal(Signal::KILL));
                     self.fail(Failure::new(number, cause));
                 }
-                Notice::Foreign if std::mem::replace(&mut self.warned_of_foreign_mpi, true) => {}
-                Notice::Foreign => self.output.say(
-                    None,
-                    format_args!(
-                        "warning: rank {number} runs another MPI library, not Weft's: \
-                         try `--preload mpich` or `--preload abi`"
-                    ),
-                ),
+                Notice::Foreign if self.job.preload == Preload::None => {}
+                Notice::Foreign => {
+                    let cause = "runs on another MPI library, which Weft's could not replace: \
+                                 link MPI dynamically, or allow that with `--preload none`";
+                    self.record(Failure::new(number, cause));
+                    self.end(Signal::TERM);
+                }
             }
         }
     }

@@ -4,13 +4,10 @@ use std::sync::atomic::{AtomicI32, AtomicPtr, AtomicUsize, Ordering};
 
 use crate::argument::Callback;
 
-pub(crate) type RawHandle = u32;
+pub(crate) type Word = u32;
 
 /// What `MPI_Abi_get_version` says of a library that is not in the standard ABI.
 pub(crate) const VERSION: (i32, i32) = (-1, -1);
-
-/// Whether to do what MPICH does beyond the standard, because binaries that were built for it rely on that.
-pub(crate) const MPICH_HABITS: bool = true;
 
 /// Addresses in the first page, where no array can be.
 pub(crate) const UNWEIGHTED: usize = 8;

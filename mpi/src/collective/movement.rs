@@ -7,7 +7,7 @@ use weft_pml::{
 
 use super::{Form, alias, role};
 use crate::{
-    abi::{CommHandle, DatatypeHandle, constants::*},
+    abi::{CommHandle, DatatypeHandle, Raw, constants::*},
     argument::{Address, Array, Counts},
     comm, datatype,
     error::{Result, fail},
@@ -45,7 +45,7 @@ pub(crate) enum Many {
     /// Counts, and displacements in elements.
     Varying(Address, Counts, Counts, DatatypeHandle),
     /// Counts, displacements in bytes, and datatypes.
-    Mixed(Address, Counts, Counts, Array<DatatypeHandle>),
+    Mixed(Address, Counts, Counts, Array<Raw<DatatypeHandle>>),
 }
 
 impl Many {
@@ -101,11 +101,11 @@ impl Many {
                     .zip(offsets.to_vec(peers)?)
                     .zip(handles.slice(peers)?);
                 // Programs leave the type of an empty block unset.
-                let block = |((count, offset), &handle)| {
+                let block = |((count, offset), handle): (_, &Raw<_>)| {
                     if count == 0 {
                         Ok(UNUSED)
                     } else {
-                        holds.keep(datatype::get(handle)?).block(data, offset, count)
+                        holds.keep(datatype::get(handle.get())?).block(data, offset, count)
                     }
                 };
                 blocks.map(block).collect()

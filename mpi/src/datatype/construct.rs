@@ -10,7 +10,7 @@ use super::{
     get,
 };
 use crate::{
-    abi::{DatatypeHandle, constants::*},
+    abi::{DatatypeHandle, Raw, constants::*},
     argument::{Array, Counts, Out, length},
     error::{Result, fail},
     registry::Holds,
@@ -122,13 +122,14 @@ pub(crate) fn structure(
     count: i64,
     blocks: Counts,
     displacements: Counts,
-    types: Array<DatatypeHandle>,
+    types: Array<Raw<DatatypeHandle>>,
     out: New,
     large: bool,
 ) -> Result<()> {
     let len = length(count)?;
     let (blocks, displacements, types) =
         (blocks.to_vec(len)?, displacements.to_vec(len)?, types.slice(len)?);
+    let types: &Vec<_> = &types.iter().map(|handle| handle.get()).collect();
     let (holds, mut fields, mut parts) = (Holds::default(), Vec::new(), Vec::new());
     for ((&at, count), &handle) in displacements.iter().zip(lengths(&blocks)?).zip(types) {
         let field = holds.keep(get(handle)?);
@@ -136,7 +137,7 @@ pub(crate) fn structure(
         parts.push((count, field.recipe.clone()));
     }
     let layout = Datatype::structure(&fields)?;
-    #[cfg(not(standard_abi))]
+    #[cfg(not(abi = "standard"))]
     let layout = with_markers(layout, &displacements, types)?;
     let arguments =
         Arguments::new(large).counts(&[count]).counts(&blocks).addresses(&displacements);
@@ -144,7 +145,7 @@ pub(crate) fn structure(
 }
 
 /// Applies the fields of types `MPI_LB` and `MPI_UB`, with which MPI-1 set bounds.
-#[cfg(not(standard_abi))]
+#[cfg(not(abi = "standard"))]
 pub(super) fn with_markers(
     layout: Datatype,
     displacements: &[i64],

@@ -9,7 +9,7 @@ use super::{
     predefined::{Kind, Scalar},
 };
 use crate::{
-    abi::{DatatypeHandle, constants::*},
+    abi::{DatatypeHandle, Raw, constants::*},
     argument::{ArrayMut, Out},
     error::{Result, fail},
 };
@@ -184,7 +184,7 @@ pub(crate) fn contents(
     integers: ArrayMut<i32>,
     addresses: ArrayMut<i64>,
     counts: Option<ArrayMut<i64>>,
-    datatypes: ArrayMut<DatatypeHandle>,
+    datatypes: ArrayMut<Raw<DatatypeHandle>>,
 ) -> Result<()> {
     let recipe = if counts.is_some() { get(handle)?.recipe.clone() } else { small(handle)? };
     let needed = recipe.envelope();
@@ -203,7 +203,7 @@ pub(crate) fn contents(
         counts.slice(needed[2])?.copy_from_slice(&recipe.arguments.counts);
     }
     for (out, (_, input)) in datatypes.slice(needed[3])?.iter_mut().zip(recipe.inputs()) {
-        *out = input.handle()?;
+        *out = Raw::new(input.handle()?);
     }
     Ok(())
 }

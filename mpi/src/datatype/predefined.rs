@@ -115,7 +115,7 @@ fn scalar(name: &str) -> Option<Scalar> {
 }
 
 /// Each pair type, with the types of its value and of its index.
-const PAIRS: [(DatatypeHandle, DatatypeHandle, DatatypeHandle); 9] = [
+const PAIRS: &[(DatatypeHandle, DatatypeHandle, DatatypeHandle)] = &[
     (FLOAT_INT, FLOAT, INT),
     (DOUBLE_INT, DOUBLE, INT),
     (LONG_INT, LONG, INT),
@@ -125,6 +125,10 @@ const PAIRS: [(DatatypeHandle, DatatypeHandle, DatatypeHandle); 9] = [
     (TWO_REAL, REAL, REAL),
     (TWO_DOUBLE_PRECISION, DOUBLE_PRECISION, DOUBLE_PRECISION),
     (TWO_INTEGER, INTEGER, INTEGER),
+    #[cfg(abi = "ompi")]
+    (TWO_COMPLEX, COMPLEX, COMPLEX),
+    #[cfg(abi = "ompi")]
+    (TWO_DOUBLE_COMPLEX, DOUBLE_COMPLEX, DOUBLE_COMPLEX),
 ];
 
 /// Called once, when the library starts.
@@ -138,7 +142,7 @@ pub(crate) fn define_predefined() -> Result<()> {
             define(handle, Recipe::scalar(scalar, layout));
         }
     }
-    for (handle, value, index) in PAIRS {
+    for &(handle, value, index) in PAIRS {
         let (value, index) = (get(value)?, get(index)?);
         let offset = value.layout.size().next_multiple_of(index.layout.size());
         let layout =

@@ -55,7 +55,7 @@ fn structure(recipe: &Recipe, given: &[i64], parts: &[Datatype]) -> Result<Datat
     let fields = displacements.iter().zip(&recipe.parts).zip(parts);
     let fields: Vec<_> = fields.map(|((&at, field), part)| (at as isize, field.0, part)).collect();
     let layout = Datatype::structure(&fields)?;
-    #[cfg(not(standard_abi))]
+    #[cfg(not(abi = "standard"))]
     let layout = {
         let named = |part: &Recipe| part.permanent.get().copied().unwrap_or(DATATYPE_NULL);
         let types: Vec<_> = recipe.parts.iter().map(|(_, part)| named(part)).collect();

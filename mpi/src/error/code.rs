@@ -3,13 +3,17 @@
 use std::{collections::BTreeMap, sync::Mutex};
 
 use crate::{
-    abi::constants::{CLASSES, ERR_ARG, ERR_IN_STATUS, ERR_LASTCODE, MAX_ERROR_STRING, SUCCESS},
+    abi::{
+        OMPI_HABITS,
+        constants::{CLASSES, ERR_ARG, ERR_IN_STATUS, ERR_LASTCODE, MAX_ERROR_STRING, SUCCESS},
+    },
     argument::{Out, Text, TextOut},
     error::{Result, fail},
     registry::lock,
 };
 
-/// A code with a cause is `1 | serial:6 | class:7`, which is below `MPI_ERR_LASTCODE` in both ABIs.
+/// A code with a cause is `1 | serial:6 | class:7`, which is below `MPI_ERR_LASTCODE` except in Open MPI's ABI.
+/// There it is the bare class, since programs compare it with one, and its text names the class's latest cause.
 const HAS_CAUSE: i32 = 1 << 13;
 const CLASS_BITS: u32 = 7;
 const REMEMBERED: usize = 64;
@@ -37,7 +41,8 @@ pub(super) fn record(class: i32, cause: String) -> i32 {
     }
     let mut recent = lock(&RECENT);
     let serial = recent.next;
-    let code = HAS_CAUSE | (serial as i32) << CLASS_BITS | class;
+    let code = if OMPI_HABITS { class } else { HAS_CAUSE | (serial as i32) << CLASS_BITS | class };
+    recent.causes.iter_mut().filter(|old| old.0 == code).for_each(|old| old.0 = SUCCESS);
     recent.causes[serial] = (code, cause);
     recent.next = (serial + 1) % REMEMBERED;
     code
@@ -47,8 +52,8 @@ fn class_of(code: i32) -> Result<i32> {
     if let Some((class, _)) = lock(&ADDED).get(&code) {
         return Ok(*class);
     }
-    let class =
-        if (HAS_CAUSE..2 * HAS_CAUSE).contains(&code) { code % (1 << CLASS_BITS) } else { code };
+    let has_cause = !OMPI_HABITS && (HAS_CAUSE..2 * HAS_CAUSE).contains(&code);
+    let class = if has_cause { code % (1 << CLASS_BITS) } else { code };
     match standard(class) {
         Some(_) => Ok(class),
         None => fail!(ERR_ARG, "{code} is not an error code"),

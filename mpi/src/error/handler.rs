@@ -4,7 +4,7 @@ use std::sync::OnceLock;
 
 use super::{Error, Result, Scope, code, fail};
 use crate::{
-    abi::{ErrhandlerHandle, Handle, constants::*},
+    abi::{ErrhandlerHandle, Handle, Raw, constants::*},
     argument::{Address, Callback, Out},
     comm, file,
     registry::{Counted, Registry},
@@ -32,7 +32,7 @@ struct Function {
     proxy: OnceLock<Callback>,
 }
 
-type Proxy<H> = unsafe extern "C-unwind" fn(i32, *mut H, *mut i32, Callback);
+type Proxy<H> = unsafe extern "C-unwind" fn(i32, *mut Raw<H>, *mut i32, Callback);
 
 impl Drop for Function {
     fn drop(&mut self) {
@@ -80,7 +80,7 @@ impl Handler {
         out.give(std::mem::ManuallyDrop::new(self).0)
     }
 
-    fn call<H: Handle>(&self, mut object: H, mut code: i32, last_words: impl FnOnce() -> String) {
+    fn call<H: Handle>(&self, object: H, mut code: i32, last_words: impl FnOnce() -> String) {
         if self.is_fatal() {
             runtime::abort(1, &last_words());
         }
@@ -88,19 +88,19 @@ impl Handler {
             return;
         }
         let Ok(function) = FUNCTIONS.get(self.0) else { return };
-        let function = &function.object;
+        let (function, mut object) = (&function.object, Raw::new(object));
         // SAFETY: the types that handlers are declared with; `new` checked the kind of object.
         unsafe {
             if let Some(proxy) = function.proxy.get().and_then(|proxy| proxy.cast::<Proxy<H>>()) {
                 proxy(function.target as i32, &raw mut object, &raw mut code, function.call);
             } else if let Some((state, _)) = function.closure {
                 if let Some(call) =
-                    function.call.cast::<unsafe extern "C-unwind" fn(H, i32, Address)>()
+                    function.call.cast::<unsafe extern "C-unwind" fn(Raw<H>, i32, Address)>()
                 {
                     call(object, code, state);
                 }
             } else if let Some(call) =
-                function.call.cast::<unsafe extern "C-unwind" fn(*mut H, *mut i32, ...)>()
+                function.call.cast::<unsafe extern "C-unwind" fn(*mut Raw<H>, *mut i32, ...)>()
             {
                 call(&raw mut object, &raw mut code);
             }

@@ -19,3 +19,11 @@ pub(crate) fn raise(function: &'static str, scope: Scope) -> i32 {
     }
     handler::raise(function, scope, Error::new(ERR_UNSUPPORTED_OPERATION, CAUSE))
 }
+
+/// Ends the job for Open MPI's C++ library, which expects no error from the internals that it calls.
+pub(crate) fn in_cxx(what: &str) {
+    crate::runtime::abort(
+        1,
+        &format!("Open MPI's C++ classes cannot {what} on Weft: use the C functions"),
+    );
+}

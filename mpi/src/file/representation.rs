@@ -6,7 +6,7 @@ use weft_io::Direction;
 use weft_pml::Datatype;
 
 use crate::{
-    abi::{DatatypeHandle, constants::*},
+    abi::{DatatypeHandle, Raw, constants::*},
     argument::{Address, Callback, Text},
     datatype::stored::{Description, Value},
     error::{Result, fail},
@@ -83,8 +83,9 @@ pub(super) struct Registered {
     extents: Mutex<Vec<(DatatypeHandle, usize)>>,
 }
 
-type Conversion<N> = unsafe extern "C" fn(Address, DatatypeHandle, N, *mut u8, i64, Address) -> i32;
-type Extent = unsafe extern "C" fn(DatatypeHandle, *mut i64, Address) -> i32;
+type Conversion<N> =
+    unsafe extern "C" fn(Address, Raw<DatatypeHandle>, N, *mut u8, i64, Address) -> i32;
+type Extent = unsafe extern "C" fn(Raw<DatatypeHandle>, *mut i64, Address) -> i32;
 
 impl Registered {
     fn extent(&self, handle: DatatypeHandle) -> Result<usize> {
@@ -94,7 +95,9 @@ impl Registered {
         let mut extent = 0;
         // SAFETY: the type that the callback was declared with, and the state that came with it.
         let code = unsafe {
-            self.extent.cast::<Extent>().map(|ask| ask(handle, &raw mut extent, self.state))
+            self.extent
+                .cast::<Extent>()
+                .map(|ask| ask(Raw::new(handle), &raw mut extent, self.state))
         };
         self.check("extent", code.unwrap_or(ERR_ARG))?;
         if extent <= 0 {
@@ -142,10 +145,10 @@ impl Registered {
         let code = unsafe {
             match self.is_large {
                 true => function.cast::<Conversion<i64>>().map(|convert| {
-                    convert(data, datatype, count as i64, stored, position, self.state)
+                    convert(data, Raw::new(datatype), count as i64, stored, position, self.state)
                 }),
                 false => function.cast::<Conversion<i32>>().map(|convert| {
-                    convert(data, datatype, count as i32, stored, position, self.state)
+                    convert(data, Raw::new(datatype), count as i32, stored, position, self.state)
                 }),
             }
         };

@@ -5,27 +5,29 @@ pub(crate) mod packed;
 mod predefined;
 pub(crate) mod wide;
 
-use std::sync::OnceLock;
+use std::{mem::transmute, sync::OnceLock};
 
 use weft_pml::raw::Operation;
 
 use crate::{
-    abi::{DatatypeHandle, OpHandle, constants::*},
+    abi::{DatatypeHandle, OpHandle, Raw, constants::*},
     argument::{Address, Callback, Out},
     datatype::{self, Retained, Type},
     error::{Result, fail},
     registry::Registry,
 };
 
-type IntFunction = extern "C" fn(*const u8, *mut u8, &mut i32, &mut DatatypeHandle);
-type Proxy = extern "C" fn(*const u8, *mut u8, i32, DatatypeHandle, IntFunction);
+type IntFunction = extern "C" fn(*const u8, *mut u8, &mut i32, &mut Raw<DatatypeHandle>);
+type Proxy = extern "C" fn(*const u8, *mut u8, i32, Raw<DatatypeHandle>, IntFunction);
+/// What Open MPI's C++ library makes an operation from. Its last argument is the program's function.
+type Intercept = extern "C" fn(*const u8, *mut u8, &mut i32, &mut Raw<DatatypeHandle>, Callback);
 
 /// The signatures that a program's function may have.
 #[derive(Clone, Copy)]
 enum Function {
     Int(IntFunction),
-    Count(extern "C" fn(*const u8, *mut u8, &mut i64, &mut DatatypeHandle)),
-    WithState(extern "C" fn(*const u8, *mut u8, i64, DatatypeHandle, Address)),
+    Count(extern "C" fn(*const u8, *mut u8, &mut i64, &mut Raw<DatatypeHandle>)),
+    WithState(extern "C" fn(*const u8, *mut u8, i64, Raw<DatatypeHandle>, Address)),
 }
 
 /// An operation that a program made. Pending collectives keep it after its handle is freed.
@@ -36,6 +38,8 @@ struct Custom {
     destructor: Option<extern "C" fn(Address)>,
     /// What calls `function` for the C++ library of MPICH before 4.3.
     proxy: OnceLock<Proxy>,
+    /// What `function` calls, if it is an [`Intercept`].
+    intercepted: OnceLock<Callback>,
 }
 
 impl Drop for Custom {
@@ -55,6 +59,7 @@ impl Custom {
         handle: DatatypeHandle,
         extent: isize,
     ) {
+        let handle = Raw::new(handle);
         match self.function {
             Function::Int(function) => {
                 for first in (0..count).step_by(i32::MAX as usize) {
@@ -62,9 +67,14 @@ impl Custom {
                         (first as isize * extent, (count - first).min(i32::MAX as usize) as i32);
                     let (left, right) =
                         (left.wrapping_offset(offset), right.wrapping_offset(offset));
-                    match self.proxy.get() {
-                        Some(proxy) => proxy(left, right, len, handle, function),
-                        None => function(left, right, &mut len, &mut { handle }),
+                    match (self.proxy.get(), self.intercepted.get()) {
+                        (Some(proxy), _) => proxy(left, right, len, handle, function),
+                        (_, Some(&inner)) => {
+                            // SAFETY: a function that has been given another to call is one.
+                            let outer = unsafe { transmute::<IntFunction, Intercept>(function) };
+                            outer(left, right, &mut len, &mut { handle }, inner);
+                        }
+                        _ => function(left, right, &mut len, &mut { handle }),
                     }
                 }
             }
@@ -129,6 +139,7 @@ fn give(
         state,
         destructor,
         proxy: OnceLock::new(),
+        intercepted: OnceLock::new(),
     })?)
 }
 
@@ -159,6 +170,13 @@ pub(crate) fn set_proxy(op: OpHandle, proxy: Callback) {
     // SAFETY: the type that MPICH's C++ library gives it.
     if let (Ok(custom), Some(proxy)) = (CUSTOM.get(op), unsafe { proxy.cast() }) {
         custom.proxy.get_or_init(|| proxy);
+    }
+}
+
+/// `ompi_op_set_cxx_callback`, which has none either.
+pub(crate) fn set_cxx_function(op: OpHandle, function: Callback) {
+    if let Ok(custom) = CUSTOM.get(op) {
+        custom.intercepted.get_or_init(|| function);
     }
 }
 

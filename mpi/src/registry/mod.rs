@@ -1,7 +1,7 @@
 //! From handles to objects, by one indexed load.
 //!
 //! A handle's low bits are an index into a static array, whose pages cost nothing until they are touched. Predefined
-//! handles of both ABIs have small indexes that do not collide, so they need no case of their own. The handle of a
+//! handles of every ABI have small indexes that do not collide, so they need no case of their own. The handle of a
 //! program's object is `11 | kind:4 | generation:6 | index:20`.
 //!
 //! Objects are lent as [`Ref`]s, so freeing a handle never pulls one from under a call.

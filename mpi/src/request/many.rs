@@ -7,7 +7,7 @@ use weft_pml::{
 
 use super::{show, state, wait_for};
 use crate::{
-    abi::{MPICH_HABITS, RequestHandle, constants::*},
+    abi::{MPICH_HABITS, Raw, RequestHandle, constants::*},
     argument::{Array, ArrayMut, Out, length},
     error::{Error, Result},
     runtime,
@@ -16,28 +16,31 @@ use crate::{
 
 /// The requests of one call, and what the call does with those that have ended.
 pub(crate) enum Requests<'call> {
-    Wait(&'call mut [RequestHandle]),
-    Test(&'call mut [RequestHandle]),
+    Wait(&'call mut [Raw<RequestHandle>]),
+    Test(&'call mut [Raw<RequestHandle>]),
     /// Shows their statuses, and leaves them as they are.
-    Look(&'call [RequestHandle]),
+    Look(&'call [Raw<RequestHandle>]),
 }
 
 #[inline(always)]
 pub(crate) fn waiting<'call>(
     count: i32,
-    handles: ArrayMut<RequestHandle>,
+    handles: ArrayMut<Raw<RequestHandle>>,
 ) -> Result<Requests<'call>> {
     Ok(Requests::Wait(handles.slice(length(count)?)?))
 }
 
 pub(crate) fn testing<'call>(
     count: i32,
-    handles: ArrayMut<RequestHandle>,
+    handles: ArrayMut<Raw<RequestHandle>>,
 ) -> Result<Requests<'call>> {
     Ok(Requests::Test(handles.slice(length(count)?)?))
 }
 
-pub(crate) fn looking<'call>(count: i32, handles: Array<RequestHandle>) -> Result<Requests<'call>> {
+pub(crate) fn looking<'call>(
+    count: i32,
+    handles: Array<Raw<RequestHandle>>,
+) -> Result<Requests<'call>> {
     Ok(Requests::Look(handles.slice(length(count)?)?))
 }
 
@@ -51,7 +54,7 @@ struct Census {
 
 impl Requests<'_> {
     #[inline(always)]
-    fn handles(&self) -> &[RequestHandle] {
+    fn handles(&self) -> &[Raw<RequestHandle>] {
         match self {
             Self::Wait(handles) | Self::Test(handles) => handles,
             Self::Look(handles) => handles,
@@ -61,8 +64,8 @@ impl Requests<'_> {
     /// Also finds a stale handle before anything has changed.
     fn census(&self, weft: &Weft) -> Result<Census> {
         let mut census = Census::default();
-        for (index, &handle) in self.handles().iter().enumerate() {
-            match state(weft, handle)? {
+        for (index, handle) in self.handles().iter().enumerate() {
+            match state(weft, handle.get())? {
                 State::Active => census.active += 1,
                 State::Complete => {
                     census.complete += 1;
@@ -84,7 +87,8 @@ impl Requests<'_> {
         let live = self
             .handles()
             .iter()
-            .filter(|&&handle| !matches!(state(weft, handle), Ok(State::Inactive)));
+            .map(|handle| handle.get())
+            .filter(|&handle| !matches!(state(weft, handle), Ok(State::Inactive)));
         raw::wait_for_any(weft, &live.map(|handle| handle.id()).collect::<Result<Vec<_>>>()?)?;
         self.census(weft)
     }
@@ -93,7 +97,7 @@ impl Requests<'_> {
     fn collect(&mut self, weft: &Weft, index: usize, out: StatusSlot) -> Result<()> {
         match self {
             Self::Wait(handles) | Self::Test(handles) => wait_for(weft, &mut handles[index], out),
-            Self::Look(handles) => show(weft, handles[index], out),
+            Self::Look(handles) => show(weft, handles[index].get(), out),
         }
     }
 
@@ -118,9 +122,10 @@ impl Requests<'_> {
     #[inline(always)]
     pub(crate) fn wait_all(mut self, out: StatusSlot) -> Result<()> {
         let weft = runtime::weft()?;
-        let live = self.handles().iter().filter(|&&handle| handle != REQUEST_NULL);
+        let live =
+            self.handles().iter().map(|it| it.significant()).filter(|&it| it != REQUEST_NULL);
         // SAFETY: the iterator only reads handles.
-        unsafe { raw::check(weft, live.map(|&handle| handle.into())) }?;
+        unsafe { raw::check(weft, live.map(Into::into)) }?;
         let (mut next, mut first_failure) = (0, None);
         loop {
             if first_failure.is_none() {
@@ -143,7 +148,7 @@ impl Requests<'_> {
     #[inline(always)]
     fn collect_complete(&mut self, weft: &Weft, first: usize, out: StatusSlot) -> usize {
         let Self::Wait(handles) = self else { return 0 };
-        let ids = handles[first..].iter().map(|&handle| handle.into());
+        let ids = handles[first..].iter().map(|handle| handle.significant().into());
         let fill = |position, status: &Status| {
             let out = out.at(position);
             out.fill(status, status.delivered);
@@ -156,7 +161,7 @@ impl Requests<'_> {
                 true => raw::take_complete(weft, ids, |_, _| {}),
             }
         };
-        handles[first..][..taken].fill(REQUEST_NULL);
+        handles[first..][..taken].fill(Raw::new(REQUEST_NULL));
         taken
     }
 
@@ -201,7 +206,7 @@ impl Requests<'_> {
         let indices = indices.slice(complete)?;
         let handles = self.handles().iter().enumerate();
         let ended =
-            handles.filter(|(_, handle)| matches!(state(weft, **handle), Ok(State::Complete)));
+            handles.filter(|(_, handle)| matches!(state(weft, handle.get()), Ok(State::Complete)));
         // Another thread's cancel may have reopened a request since the census.
         let found =
             indices.iter_mut().zip(ended).map(|(slot, (index, _))| *slot = index as i32).count();

@@ -11,7 +11,7 @@ use weft_pml::{
 };
 
 use crate::{
-    abi::{Handle, RequestHandle, constants::*},
+    abi::{Handle, Raw, RequestHandle, constants::*},
     argument::{ArrayMut, Out, length},
     error::{Error, Result, Scope, fail},
     file,
@@ -130,20 +130,21 @@ fn discard(key: RequestHandle) -> Result<()> {
 
 /// Ends a request that the PML has released or made inactive.
 #[inline(always)]
-fn retire(status: Status, handle: &mut RequestHandle, out: StatusSlot) -> Result<()> {
+fn retire(status: Status, handle: &mut Raw<RequestHandle>, out: StatusSlot) -> Result<()> {
     if !status.persistent {
-        *handle = REQUEST_NULL;
+        *handle = Raw::new(REQUEST_NULL);
     }
     conclude(status, true, out)
 }
 
 #[inline(always)]
-fn wait_for(weft: &Weft, handle: &mut RequestHandle, out: StatusSlot) -> Result<()> {
-    if *handle == REQUEST_NULL {
+fn wait_for(weft: &Weft, handle: &mut Raw<RequestHandle>, out: StatusSlot) -> Result<()> {
+    let request = handle.significant();
+    if request == REQUEST_NULL {
         out.set_empty();
         return Ok(());
     }
-    retire(raw::wait(weft, handle.id()?)?, handle, out)
+    retire(raw::wait(weft, request.id()?)?, handle, out)
 }
 
 #[inline(always)]
@@ -192,14 +193,14 @@ pub(crate) fn start(handle: Out<RequestHandle>) -> Result<()> {
     Ok(raw::start(runtime::weft()?, handle.get().id()?)?)
 }
 
-pub(crate) fn start_all(count: i32, handles: ArrayMut<RequestHandle>) -> Result<()> {
+pub(crate) fn start_all(count: i32, handles: ArrayMut<Raw<RequestHandle>>) -> Result<()> {
     let (weft, handles) = (runtime::weft()?, handles.slice(length(count)?)?);
     for (index, handle) in handles.iter().enumerate() {
-        if raw::state(weft, handle.id()?)? != State::Inactive {
+        if raw::state(weft, handle.get().id()?)? != State::Inactive {
             fail!(ERR_REQUEST, "request {index} is still active, or is not persistent");
         }
     }
-    handles.iter().try_for_each(|handle| Ok(raw::start(weft, handle.id()?)?))
+    handles.iter().try_for_each(|handle| Ok(raw::start(weft, handle.get().id()?)?))
 }
 
 pub(crate) fn cancel(handle: Out<RequestHandle>) -> Result<()> {

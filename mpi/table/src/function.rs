@@ -41,7 +41,8 @@ pub(crate) struct Function {
     pub(crate) returns: Option<&'static str>,
     pub(crate) implementation: Option<&'static str>,
     pub(crate) large: bool,
-    pub(crate) mpich_only: bool,
+    /// Empty if it is in all.
+    pub(crate) only_in: Vec<Abi>,
     pub(crate) private: bool,
 }
 
@@ -52,19 +53,35 @@ pub(crate) struct Parameter {
     pub(crate) base: &'static str,
     /// The base type in the `_c` form, if it differs.
     pub(crate) large_base: Option<&'static str>,
+    /// The call never ignores this handle.
+    pub(crate) significant: bool,
     pub(crate) stars: &'static str,
     pub(crate) brackets: &'static str,
 }
 
 impl Function {
     pub(crate) fn is_in(&self, abi: Abi) -> bool {
-        abi == Abi::Mpich || !self.mpich_only
+        self.only_in.is_empty() || self.only_in.contains(&abi)
     }
 
-    /// Its own name, and the profiling interface's.
-    pub(crate) fn symbols(&self) -> Vec<String> {
-        let profiled = (!self.private).then(|| format!("P{}", self.name));
-        [self.name.clone()].into_iter().chain(profiled).collect()
+    /// Its names in `abi`, with the profiling interface's.
+    pub(crate) fn symbols(&self, abi: Abi) -> Vec<String> {
+        // Open MPI 4 had the persistent collectives as an extension.
+        let was_extension = abi == Abi::OpenMpi && self.is_persistent_collective() && !self.large;
+        let extension = was_extension.then(|| self.name.replace("MPI_", "MPIX_"));
+        let prefixes: &[_] = if self.private { &[""] } else { &["", "P"] };
+        let names = [self.name.clone()].into_iter().chain(extension);
+        names
+            .flat_map(|name| prefixes.iter().map(move |prefix| format!("{prefix}{name}")))
+            .collect()
+    }
+
+    fn is_persistent_collective(&self) -> bool {
+        self.is_collective() && self.name.contains("_init")
+    }
+
+    pub(crate) fn is_collective(&self) -> bool {
+        self.implementation.is_some_and(|it| it.starts_with("collective::"))
     }
 
     pub(crate) fn is_file_io(&self) -> bool {
@@ -97,8 +114,8 @@ impl Function {
             returns: Some(returns.trim()).filter(|text| !text.is_empty()),
             implementation,
             large: false,
-            mpich_only: !section.is_empty(),
-            private: section == "private",
+            only_in: Abi::ALL.into_iter().filter(|abi| section.contains(abi.name())).collect(),
+            private: section.contains("private"),
         })
     }
 
@@ -115,13 +132,19 @@ impl Function {
 }
 
 impl Parameter {
+    pub(crate) fn is_handle_value(&self) -> bool {
+        is_handle(self.base) && self.stars.is_empty() && self.brackets.is_empty()
+    }
+
     fn parse(text: &'static str) -> Option<Self> {
         let (types, declarator) = text.trim_start_matches("const ").split_once(' ')?;
+        let (significant, types) = (types.ends_with('!'), types.trim_end_matches('!'));
         let (base, large_base) =
             types.split_once('|').map_or((types, None), |(small, large)| (small, Some(large)));
         let (stars, rest) = declarator.split_at(declarator.find(|c| c != '*')?);
         let (name, brackets) = rest.split_at(rest.find('[').unwrap_or(rest.len()));
-        Some(Self { name, constant: text.starts_with("const "), base, large_base, stars, brackets })
+        let constant = text.starts_with("const ");
+        Some(Self { name, constant, base, large_base, significant, stars, brackets })
     }
 }
 
@@ -147,6 +170,6 @@ pub(crate) fn functions() -> impl Iterator<Item = Function> {
 pub fn symbols(abi: Abi) -> Vec<String> {
     functions()
         .filter(|function| function.is_in(abi))
-        .flat_map(|function| function.symbols())
+        .flat_map(|function| function.symbols(abi))
         .collect()
 }

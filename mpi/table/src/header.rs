@@ -10,23 +10,36 @@ pub fn header(abi: Abi) -> String {
     let handle = |kind| match abi {
         Abi::Mpich => format!("typedef int MPI_{kind};\n"),
         Abi::Standard => format!("typedef struct MPI_ABI_{kind} *MPI_{kind};\n"),
+        Abi::OpenMpi => format!("typedef struct weft_{kind} *MPI_{kind};\n"),
     };
     let types = match abi {
         Abi::Mpich => include_str!("../header/mpich.h.in"),
         Abi::Standard => include_str!("../header/standard.h.in"),
+        Abi::OpenMpi => include_str!("../header/ompi.h.in"),
     };
-    // MPICH's extensions are exported for binaries that already use them, not offered to new programs.
-    let declared =
-        functions().filter(|function| function.is_in(abi) && function.name.starts_with("MPI_"));
+    // Extensions are exported for binaries that already use them, not offered to new programs.
+    let constants = constants(abi);
+    let is_named = |name: &str| constants.iter().any(|it| it.value.strip_prefix('&') == Some(name));
+    let declared = functions()
+        .filter(|it| it.is_in(abi) && (it.name.starts_with("MPI_") || is_named(&it.name)));
     include_str!("../header/mpi.h.in")
         .replace("@SONAME@", abi.soname())
         .replace("@TYPES@", &(HANDLES.map(handle).concat() + types))
-        .replace("@CONSTANTS@", &constants(abi).iter().map(definition).collect::<String>())
-        .replace("@FUNCTIONS@", &declared.map(|function| prototypes(&function)).collect::<String>())
+        .replace("@CONSTANTS@", &constants.iter().map(definition).collect::<String>())
+        .replace(
+            "@FUNCTIONS@",
+            &declared.map(|function| prototypes(&function, abi)).collect::<String>(),
+        )
 }
 
 fn definition(constant: &Constant) -> String {
     let Constant { name, value, .. } = constant;
+    if let Some(object) = constant.object {
+        let kind = c_type(constant.kind);
+        return format!(
+            "extern struct weft_object {object};\n#define {name} (({kind})(void *)&{object})\n"
+        );
+    }
     match c_type(constant.kind) {
         kind if *value == "extern" => format!("extern {kind} const {name};\n"),
         kind if kind == "int" && !value.starts_with('-') => format!("#define {name} {value}\n"),
@@ -35,14 +48,15 @@ fn definition(constant: &Constant) -> String {
     }
 }
 
-fn prototypes(function: &Function) -> String {
+fn prototypes(function: &Function, abi: Abi) -> String {
     let mut list: Vec<_> = function.parameters.iter().map(declaration).collect();
     if function.variadic {
         list.push("...".into());
     }
     let list = if list.is_empty() { "void".into() } else { list.join(", ") };
     let returns = c_type(function.returns.unwrap_or("int"));
-    function.symbols().iter().map(|symbol| format!("{returns} {symbol}({list});\n")).collect()
+    let symbols = function.symbols(abi).into_iter().filter(|symbol| !symbol.contains("MPIX_"));
+    symbols.map(|symbol| format!("{returns} {symbol}({list});\n")).collect()
 }
 
 fn declaration(parameter: &Parameter) -> String {

@@ -12,7 +12,9 @@
 //!   those up to `comm`; a bare path is called with all of them. `large` is true in the `_c` form.
 //! - A row without `=` is exported, and raises `MPI_ERR_UNSUPPORTED_OPERATION`.
 //! - A type after the parameters marks a function that returns a value, not an error code.
-//! - Rows after `[mpich]` are in MPICH's ABI only. So are rows after `[private]`, which have no `PMPI_` name either.
+//! - Rows after a section such as `[mpich ompi]` are in those ABIs only. With `private`, they have no `PMPI_` name.
+//! - `logical` and `ordinal` are `int` in C. In Fortran the one is `LOGICAL`, and the other counts from 1.
+//! - `Comm!` marks a handle on the hot path that the call never ignores, so that it may be read with no check.
 //!
 //! | C | What the expression sees (the library's `argument` module) |
 //! |---|---|
@@ -22,7 +24,7 @@
 //! | `void *` | `Address` |
 //! | `T *` | `Out<T>`, already checked for null |
 //! | `int\|Count *` | `OutCount` |
-//! | `const T []`, `T []` | `Array<T>`, `ArrayMut<T>` |
+//! | `const T []`, `T []` | `Array<T>`, `ArrayMut<T>`; of handles, `Array<Raw<H>>` |
 //! | `const int\|Count []` | `Counts` |
 //! | `const char *`, `char *` | `Text`, `TextOut` |
 //! | `Status *` | `StatusSlot` |
@@ -31,32 +33,15 @@
 mod constant;
 mod function;
 mod header;
+mod library;
 mod page;
 pub mod rust;
 
 pub use constant::{Constant, constants};
 pub use function::symbols;
 pub use header::header;
+pub use library::{Abi, Library};
 pub use page::page;
-
-/// A binary interface of MPI.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Abi {
-    /// MPICH's, shared by Intel MPI, MVAPICH and Cray MPICH.
-    Mpich,
-    /// That of the MPI 5.0 standard.
-    Standard,
-}
-
-impl Abi {
-    /// The name by which programs ask for the library.
-    pub fn soname(self) -> &'static str {
-        match self {
-            Self::Mpich => "libmpi.so.12",
-            Self::Standard => "libmpi_abi.so.1",
-        }
-    }
-}
 
 /// The rows of a table file, each with the name of its `[section]`.
 fn rows(file: &'static str) -> impl Iterator<Item = (&'static str, &'static str)> {
@@ -75,7 +60,9 @@ fn rows(file: &'static str) -> impl Iterator<Item = (&'static str, &'static str)
 
 /// Puts back the `MPI_` that the table leaves off type names.
 fn c_type(name: &str) -> String {
-    if name.starts_with(char::is_uppercase) && !name.starts_with("MPIX_") {
+    if matches!(name, "logical" | "ordinal") {
+        "int".into()
+    } else if name.starts_with(char::is_uppercase) && !name.starts_with("MPIX_") {
         format!("MPI_{name}")
     } else {
         name.into()

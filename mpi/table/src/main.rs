@@ -8,10 +8,13 @@ fn main() -> ExitCode {
     match std::env::args().nth(1).as_deref() {
         Some("mpich-header") => print!("{}", header(Abi::Mpich)),
         Some("standard-header") => print!("{}", header(Abi::Standard)),
+        Some("ompi-header") => print!("{}", header(Abi::OpenMpi)),
         Some("page") => print!("{}", page()),
         Some("version") => println!("{}", env!("CARGO_PKG_VERSION")),
         _ => {
-            eprintln!("usage: weft-mpi-table mpich-header | standard-header | page | version");
+            eprintln!(
+                "usage: weft-mpi-table mpich-header | standard-header | ompi-header | page | version"
+            );
             return ExitCode::FAILURE;
         }
     }

@@ -8,7 +8,7 @@ Generated from `mpi/table` by `cargo run -p weft-mpi-table page > docs/mpi-funct
 
 Every function here is exported, also under its `PMPI_` name. An unsupported one logs its name and raises
 `MPI_ERR_UNSUPPORTED_OPERATION`. `[_c]` marks a large-count form, and † a function that only
-`libmpi.so.12` has. [mpi.md](mpi.md) has the limits of those that work.
+MPICH's or Open MPI's ABI has. [mpi.md](mpi.md) has the limits of those that work.
 ";
 
 /// The text of `docs/mpi-functions.md`.
@@ -39,7 +39,7 @@ fn names(area: &Area, supported: bool) -> Vec<String> {
                 "`{}{}`{}",
                 function.name,
                 if large { "[_c]" } else { "" },
-                if function.mpich_only { "†" } else { "" }
+                if !function.only_in.is_empty() { "†" } else { "" }
             )
         })
         .collect()

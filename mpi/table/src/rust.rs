@@ -1,7 +1,7 @@
 //! Generates the library's constants and entry points.
 
 use crate::{
-    Abi, Constant,
+    Abi, Constant, HANDLES,
     function::{Function, Parameter, functions},
     is_handle,
 };
@@ -19,10 +19,16 @@ pub fn constants(abi: Abi) -> String {
         let (kind, value) = match kind {
             "int" => ("i32".into(), value.into()),
             "Offset" => ("i64".into(), value.into()),
+            _ if constant.object.is_some() => {
+                (format!("{kind}Handle"), format!("{kind}Handle({})", object_bits(constant)))
+            }
             _ if is_handle(kind) => (format!("{kind}Handle"), format!("{kind}Handle({value})")),
             _ => ("usize".into(), format!("{value}_isize as usize")),
         };
         code += &format!("pub(crate) const {}: {kind} = {value};\n", short(constant));
+    }
+    if abi == Abi::OpenMpi {
+        code += &objects(&all);
     }
     let classes = all.iter().filter(|constant| !constant.text.is_empty());
     let classes: String = classes
@@ -37,6 +43,32 @@ pub fn constants(abi: Abi) -> String {
     code + &format!("pub(crate) const DATATYPES: &[(DatatypeHandle, &str)] = &[{datatypes}];\n")
 }
 
+/// A handle's number in Fortran, below a byte that is its kind's own.
+fn object_bits(constant: &Constant) -> String {
+    let kind = HANDLES.iter().position(|&kind| kind == constant.kind).unwrap_or(HANDLES.len());
+    let number: usize = constant.value.parse().expect("a handle's number is decimal");
+    format!("{:#x}", (kind + 1) << 8 | number)
+}
+
+/// Open MPI's exported objects, the list `OBJECTS` of their bits, and `object`, which gives an address or else 0.
+fn objects(constants: &[Constant]) -> String {
+    let mut named: Vec<_> = constants.iter().filter_map(|it| Some((it.object?, it))).collect();
+    named.dedup_by_key(|(name, _)| *name);
+    let (mut code, mut list, mut arms) = (String::new(), String::new(), String::new());
+    for (name, constant) in named {
+        let (bits, words) = (object_bits(constant), constant.object_size() / 4);
+        code += &format!(
+            "#[unsafe(no_mangle)]\nstatic mut {name}: chosen::Object<{words}> = chosen::Object::new({bits});\n"
+        );
+        list += &format!("{bits},");
+        arms += &format!("{bits} => (&raw mut {name}).expose_provenance(),\n");
+    }
+    code += &format!("pub(super) const OBJECTS: &[u32] = &[{list}];\n");
+    code + &format!(
+        "#[inline]\npub(super) fn object(bits: u32) -> usize {{ match bits {{ {arms} _ => 0 }} }}\n"
+    )
+}
+
 /// Every function: its body once, and for each of its names in `abi` an exported jump to that body.
 ///
 /// They may unwind, since a program's error handler may throw a C++ exception.
@@ -49,14 +81,20 @@ fn entry_point(function: &Function, abi: Abi) -> String {
     let declared: Vec<_> =
         function.parameters.iter().map(|p| format!("{}: {}", p.name, passed_type(p))).collect();
     let returns = function.returns.map_or("i32".into(), value_type);
+    let by_value = function.parameters.iter().filter(|it| it.is_handle_value());
+    let handles: String = by_value
+        .map(|Parameter { name, significant, .. }| {
+            format!("let {name} = {name}.{}(); ", if *significant { "significant" } else { "get" })
+        })
+        .collect();
     let signature = format!("({}) -> {returns}", declared.join(", "));
     let mut code = format!(
-        "#[inline(never)]\nextern \"C-unwind\" fn shared_{name}{signature} {{ {} }}\n",
+        "#[inline(never)]\nextern \"C-unwind\" fn shared_{name}{signature} {{ {handles}{} }}\n",
         body(function)
     );
     if function.is_in(abi) {
         let arguments = names(&function.parameters);
-        for symbol in function.symbols() {
+        for symbol in function.symbols(abi) {
             code += &format!(
                 "#[unsafe(no_mangle)]\nextern \"C-unwind\" fn {symbol}{signature} {{ shared_{name}({arguments}) }}\n"
             );
@@ -77,8 +115,8 @@ fn body(function: &Function) -> String {
         return format!("{nulls}unsupported::raise({name:?}, {scope})");
     };
     let expression = expand(implementation, &function.parameters);
-    if function.returns.is_some() {
-        return expression;
+    if let Some(returns) = function.returns {
+        return if is_handle(returns) { format!("Raw::new({expression})") } else { expression };
     }
     let words: Vec<_> =
         expression.split(|c: char| !(c.is_alphanumeric() || c == '_' || c == ':')).collect();
@@ -97,12 +135,8 @@ fn scope(function: &Function) -> String {
     if function.name.starts_with("MPI_T_") {
         return "Scope::Caller".into();
     }
-    let by_value = |kind| {
-        function
-            .parameters
-            .iter()
-            .find(|p| p.base == kind && p.stars.is_empty() && p.brackets.is_empty())
-    };
+    let by_value =
+        |kind| function.parameters.iter().find(|p| p.base == kind && p.is_handle_value());
     if function.is_file_io() {
         return format!("Scope::File({})", by_value("File").map_or("FILE_NULL", |file| file.name));
     }
@@ -134,11 +168,12 @@ fn names(parameters: &[Parameter]) -> String {
 
 fn value_type(base: &str) -> String {
     match base {
-        "int" | "Fint" | "MPIX_Stream" | "MPIX_Grequest_class" | "T_cb_safety" => "i32".into(),
+        "int" | "logical" | "ordinal" | "Fint" => "i32".into(),
+        "MPIX_Stream" | "MPIX_Grequest_class" | "T_cb_safety" => "i32".into(),
         "Aint" | "Count" | "Offset" => "i64".into(),
         "double" => "f64".into(),
         "void" => "()".into(),
-        _ if is_handle(base) => format!("{base}Handle"),
+        _ if is_handle(base) => format!("Raw<{base}Handle>"),
         _ => "usize".into(),
     }
 }
@@ -166,6 +201,7 @@ fn passed_type(parameter: &Parameter) -> String {
 fn conversion(parameter: &Parameter) -> Option<String> {
     let name = parameter.name;
     let value = match (passed_type(parameter).starts_with("*mut"), parameter.large_base.is_some()) {
+        (true, _) if is_handle(parameter.base) => format!("Out::of_handle({name}, {name:?})?"),
         (true, true) => format!("OutCount::from(Out::new({name}, {name:?})?)"),
         (true, false) => format!("Out::new({name}, {name:?})?"),
         (false, true) if parameter.brackets.is_empty() => format!("i64::from({name})"),

@@ -4,7 +4,8 @@ use super::Tree;
 use weft_tests::{repository, run_command, skip};
 
 /// The launchers listen on every interface, so they get a network with nothing but loopback.
-const ISOLATE: [&str; 5] = ["-rn", "sh", "-c", "/sbin/ip link set lo up && exec \"$@\"", "sh"];
+pub(super) const ISOLATE: [&str; 5] =
+    ["-rn", "sh", "-c", "/sbin/ip link set lo up && exec \"$@\"", "sh"];
 
 fn runs_and_aborts_under(launcher: &str, options: &str) {
     let launcher = repository().join("target/peers").join(launcher);

@@ -1,4 +1,4 @@
-//! An installed tree, and how MPI binaries come to load its library.
+//! An installed tree.
 
 use super::Tree;
 use std::fs;
@@ -29,40 +29,5 @@ fn a_moved_tree_builds_and_runs_programs() {
         .assert_says(plugin.to_str().unwrap());
     for page in ["share/man/man1/weft-run.1", "share/bash-completion/completions/weft"] {
         assert!(fs::read_to_string(tree.path(page)).unwrap().contains("transports"), "{page}");
-    }
-}
-
-#[test]
-fn binaries_built_for_another_mpi_get_wefts() {
-    let tree = Tree::new();
-    // Empty libraries stand for the other MPI: a program that loads one fails.
-    let other = tree.path("other");
-    fs::create_dir(&other).unwrap();
-    for name in ["libmpi.so.12", "libmpi_abi.so.1"] {
-        let mut compiler = tree.command("cc");
-        compiler.args(["-shared", "-xc", "/dev/null", "-o"]).arg(other.join(name));
-        run_command(&mut compiler).assert_success();
-    }
-    let weft_run = || {
-        let mut command = tree.command(tree.path("bin/weft"));
-        command.args(["run", "-n", "2"]);
-        command
-    };
-    for tags in ["enable", "disable"] {
-        let search = format!("-Wl,--{tags}-new-dtags,-rpath,{}", other.display());
-        for name in ["mpi", "mpi_abi"] {
-            let flags = [
-                format!("-I{}", tree.path("include/weft").join(name).display()),
-                format!("-L{}", tree.path("lib/weft").display()),
-                format!("-l{name}"),
-                search.clone(),
-            ];
-            let job = tree.compile("cc", "job.c", &flags);
-            run_command(&mut tree.command(&job)).assert_failure();
-            tree.assert_ran(&run_command(weft_run().arg(&job)), 2);
-            let script = format!("true; {}", job.display());
-            tree.assert_ran(&run_command(weft_run().args(["sh", "-c", &script])), 2);
-        }
-        run_command(weft_run().arg(tree.compile("cc", "opener.c", &[search]))).assert_success();
     }
 }

@@ -6,6 +6,7 @@ mod installed;
 mod joining;
 mod lifetime;
 mod mock;
+mod mpi_library;
 mod streams;
 
 use std::{

@@ -5,7 +5,10 @@ use std::{collections::HashSet, fs, path::Path, process::Command};
 use weft_mpi_table::{Abi, constants, header, page, symbols};
 use weft_tests::{artifact, compile_c, repository, run_command, scratch_dir};
 
-use super::{ABIS, peer};
+use super::{open_mpi, peer};
+
+/// Those that MPICH has.
+const ABIS: [Abi; 2] = [Abi::Mpich, Abi::Standard];
 
 const LAYOUT: [&str; 8] = [
     "sizeof(MPI_Status)",
@@ -46,23 +49,28 @@ fn evaluate(header: &Path, expressions: &[&str]) -> Vec<String> {
 }
 
 /// Compares the constants that the peer's header has, and returns the names of the others.
-fn compare_constants(prefix: &Path, abi: Abi, excused: &[&str]) -> Vec<&'static str> {
-    let theirs = peer_header(prefix, abi);
-    let text = fs::read_to_string(&theirs).unwrap();
+fn compare_constants(theirs: &Path, abi: Abi, excused: &[&str]) -> Vec<&'static str> {
+    let text = fs::read_to_string(theirs).unwrap();
     let words: HashSet<_> = text.split(|c: char| !c.is_alphanumeric() && c != '_').collect();
     let names = constants(abi)
         .into_iter()
-        .filter(|constant| constant.is_number())
+        .filter(|constant| constant.is_number() && constant.object.is_none())
         .map(|constant| constant.name);
     let (mut shared, missing): (Vec<_>, _) =
         names.filter(|name| !excused.contains(name)).partition(|name| words.contains(name));
-    assert!(shared.len() > 300, "{} has only {} of the constants", theirs.display(), shared.len());
+    let least = if abi == Abi::OpenMpi { 200 } else { 300 };
+    assert!(
+        shared.len() > least,
+        "{} has only {} of the constants",
+        theirs.display(),
+        shared.len()
+    );
     shared.extend(LAYOUT);
 
     let directory = scratch_dir();
     let ours = directory.path().join("mpi.h");
     fs::write(&ours, header(abi)).unwrap();
-    let pairs = evaluate(&ours, &shared).into_iter().zip(evaluate(&theirs, &shared));
+    let pairs = evaluate(&ours, &shared).into_iter().zip(evaluate(theirs, &shared));
     let differences: Vec<_> = pairs.filter(|(ours, theirs)| ours != theirs).collect();
     assert!(differences.is_empty(), "ours, then {}: {differences:#?}", theirs.display());
     missing
@@ -72,7 +80,7 @@ fn compare_constants(prefix: &Path, abi: Abi, excused: &[&str]) -> Vec<&'static 
 fn every_constant_and_layout_is_mpich_s() {
     let Some(prefix) = peer("mpich") else { return };
     for abi in ABIS {
-        assert_eq!(compare_constants(&prefix, abi, &[]), [""; 0]);
+        assert_eq!(compare_constants(&peer_header(&prefix, abi), abi, &[]), [""; 0]);
     }
 }
 
@@ -89,14 +97,32 @@ fn constants_and_layouts_are_intel_mpi_s() {
         "MPI_BSEND_OVERHEAD",
         "MPIX_BFLOAT16",
     ];
-    compare_constants(&prefix, Abi::Mpich, &lacking);
+    compare_constants(&peer_header(&prefix, Abi::Mpich), Abi::Mpich, &lacking);
     // Its header for the standard ABI has these in another order than MPICH's, which we follow.
     let reordered = [
         ["MPI_SEEK_CUR", "MPI_SEEK_END", "MPI_SEEK_SET"].as_slice(),
         &["MPI_APPNUM", "MPI_LASTUSEDCODE", "MPI_UNIVERSE_SIZE"],
         &["MPI_ERRORS_ABORT", "MPI_ERRORS_RETURN"],
     ];
-    compare_constants(&prefix, Abi::Standard, &reordered.concat());
+    compare_constants(&peer_header(&prefix, Abi::Standard), Abi::Standard, &reordered.concat());
+}
+
+#[test]
+fn constants_and_layouts_are_open_mpi_s() {
+    // Its header refuses these, which the standard has removed.
+    let removed = [
+        "MPI_COMBINER_HVECTOR_INTEGER",
+        "MPI_COMBINER_HINDEXED_INTEGER",
+        "MPI_COMBINER_STRUCT_INTEGER",
+    ];
+    // It writes this offset as an `int`, so only the value is compared.
+    let offset = ["MPI_DISPLACEMENT_CURRENT", "(MPI_Offset)MPI_DISPLACEMENT_CURRENT"];
+    let value = constants(Abi::OpenMpi).into_iter().find(|it| it.name == offset[0]).unwrap().value;
+    for [headers, _] in open_mpi::versions() {
+        let header = headers.join("mpi.h");
+        compare_constants(&header, Abi::OpenMpi, &[&removed, &offset[..1]].concat());
+        assert!(evaluate(&header, &offset[1..])[0].contains(&format!("= {value} in 8")));
+    }
 }
 
 #[test]
@@ -142,9 +168,7 @@ fn the_libraries_export_all_that_programs_and_mpich_s_bindings_can_need() {
         let prefixes = ["MPI_", "MPIX_", "MPII_", "MPIR_fortran", "MPIR_F08", "MPIR_Dup_fn"];
         needed.retain(|name| match (abi, name.trim_start_matches('P')) {
             (Abi::Mpich, name) => prefixes.iter().any(|prefix| name.starts_with(prefix)),
-            (Abi::Standard, name) => {
-                name.starts_with("MPI_") && declared.contains(&format!(" {name}("))
-            }
+            (_, name) => name.starts_with("MPI_") && declared.contains(&format!(" {name}(")),
         });
         assert!(needed.len() > 1000, "only {} of the peer's symbols were found", needed.len());
         needed.extend(symbols(abi));

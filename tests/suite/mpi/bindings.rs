@@ -1,43 +1,15 @@
 //! Fortran and C++ programs run on Weft through the binding libraries of the distribution's MPICH.
 
-use std::{
-    fs,
-    path::{Path, PathBuf},
-    process::Command,
-};
+use std::{path::Path, process::Command};
 
-use weft_tests::{Job, repository, run_command, scratch_dir, skip};
+use weft_tests::{Job, repository, run_command, scratch_dir};
 
-use super::{exclusively, has, prefix};
-
-/// Unpacked and not installed, so that no other MPI gets onto a search path.
-const UNPACK: &str = r#"
-    [ -d debian-mpich ] && exit
-    rm -rf debian-mpich.part && mkdir debian-mpich.part && cd debian-mpich.part || exit
-    apt-get download -qq -o APT::Sandbox::User="$(id -un)" libmpich12 libmpich-dev || exit
-    for package in *.deb; do dpkg -x "$package" . || exit; done
-    cd .. && mv debian-mpich.part debian-mpich
-"#;
-
-/// The folders of MPICH's headers and of its libraries. Without them, the calling test is skipped.
-fn mpich() -> Option<[PathBuf; 2]> {
-    let peers = repository().join("target/peers");
-    fs::create_dir_all(&peers).unwrap();
-    // Not `run_command`: a download may take longer than a test may.
-    let output = exclusively("debian-mpich", || {
-        Command::new("sh").args(["-c", UNPACK]).current_dir(&peers).output().unwrap()
-    });
-    if !output.status.success() {
-        skip(&format!("apt gave no MPICH: {}", String::from_utf8_lossy(&output.stderr)));
-        return None;
-    }
-    let (root, triple) =
-        (peers.join("debian-mpich/usr"), format!("{}-linux-gnu", std::env::consts::ARCH));
-    Some([root.join("include").join(&triple).join("mpich"), root.join("lib").join(triple)])
-}
+use super::{debian::Debian, has, prefix};
 
 fn passes(compiler: &str, flags: &[&str], source: &str, binding: &str) {
-    let Some([headers, libraries]) = has(compiler).then(mpich).flatten() else { return };
+    let Some(Debian { headers, libraries }) = has(compiler).then(Debian::mpich).flatten() else {
+        return;
+    };
     let directory = scratch_dir();
     let flag = |name: &str, path: &Path| format!("{name}{}", path.display());
     let mut build = Command::new(compiler);

@@ -56,7 +56,7 @@ fn pkg_config_gives_the_flags_of_each_abi() {
     // pkgconf does not escape a space inside a `-Wl,` flag.
     let prefix = directory.path().join("prefix");
     std::os::unix::fs::symlink(super::prefix(), &prefix).unwrap();
-    for package in ["weft-mpi", "weft-mpi-abi"] {
+    for package in ["weft-mpi", "weft-mpi-abi", "weft-mpi-ompi"] {
         let mut build = Command::new("sh");
         build.args([
             "-c",

@@ -3,9 +3,11 @@
 mod abi;
 mod bindings;
 mod build_systems;
+mod debian;
 mod files;
 mod intel_benchmarks;
 mod last_words;
+mod open_mpi;
 mod profilers;
 mod programs;
 
@@ -18,7 +20,7 @@ use std::{
 use weft_mpi_table::Abi;
 use weft_tests::{artifact, repository, run_command, skip};
 
-pub(crate) const ABIS: [Abi; 2] = [Abi::Mpich, Abi::Standard];
+pub(crate) const ABIS: [Abi; 3] = Abi::ALL;
 
 /// Runs `make` while no other test process does, for set-up that they share.
 fn exclusively<T>(name: &str, make: impl FnOnce() -> T) -> T {
@@ -46,7 +48,7 @@ fn prefix() -> &'static Path {
 /// Compiles `source`, which is relative to the repository, with the `mpicc` or `mpicxx` of `abi`.
 pub(crate) fn compile(source: &str, abi: Abi) -> PathBuf {
     let language = if source.ends_with(".cc") { "cxx" } else { "cc" };
-    let wrapper = format!("bin/mpi{language}{}", if abi == Abi::Mpich { "" } else { "_abi" });
+    let wrapper = format!("bin/mpi{language}{}", ["", "_abi", "_ompi"][abi as usize]);
     let program =
         prefix().join(format!("{}-{abi:?}", Path::new(source).file_stem().unwrap().display()));
     let mut compiler = Command::new(prefix().join(wrapper));

@@ -1,4 +1,4 @@
-//! A profiler hears of MPI calls also when Weft's library has to be preloaded.
+//! A profiler hears of MPI calls also when Weft's library has to replace another.
 
 use std::{fs, path::PathBuf, process::Command};
 
@@ -6,9 +6,13 @@ use weft_tests::{Job, Outcome, Setup, compile_c, run_command, scratch_dir};
 
 use super::prefix;
 
-/// Each name that programs know a library by, with the name of Weft's library of that ABI.
-const NAMES: [(&str, &str); 3] =
-    [("libmpi.so.12", "mpi"), ("libmpich.so.12", "mpi"), ("libmpi_abi.so.1", "mpi_abi")];
+/// Each name that programs know a library by, with the names of Weft's library of that ABI and of its stand-in.
+const NAMES: [(&str, &str, &str); 4] = [
+    ("libmpi.so.12", "mpi", "mpi"),
+    ("libmpich.so.12", "mpi", "mpich"),
+    ("libmpi_abi.so.1", "mpi_abi", "mpi_abi"),
+    ("libmpi.so.40", "mpi_ompi", "ompi"),
+];
 
 /// A folder with a profiler and another MPI library, which only a `DT_RPATH` leads to.
 struct Site {
@@ -67,7 +71,7 @@ fn weft_run() -> Command {
 
 #[test]
 fn a_profiler_that_is_linked_ahead_of_mpi_stays_ahead() {
-    for (name, abi) in NAMES {
+    for (name, abi, stand_in) in NAMES {
         let site = Site::new(name, abi);
         let program = site.program(&[site.profiler().to_str().unwrap()]);
         assert_profiled(&run_command(weft_run().arg(&program)), 2);
@@ -76,7 +80,7 @@ fn a_profiler_that_is_linked_ahead_of_mpi_stays_ahead() {
         // As under another launcher. The prefix has a space, at which LD_PRELOAD would split.
         let mut alone = Command::new(program);
         alone.env("WEFT_TRANSPORTS", "shm").current_dir(prefix().join("lib/weft"));
-        let stand_in = format!("./libweft_preload_{}.so", &name[3..name.find('.').unwrap()]);
+        let stand_in = format!("./libweft_preload_{stand_in}.so");
         assert_profiled(&run_command(alone.env("LD_PRELOAD", stand_in)), 1);
     }
 }

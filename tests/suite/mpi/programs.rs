@@ -1,4 +1,4 @@
-//! Our own C and C++ programs, in both ABIs. Their cases are in tests/mpi.
+//! Our own C and C++ programs, in every ABI. Their cases are in tests/mpi.
 
 use weft_mpi_table::Abi;
 use weft_tests::Job;
