@@ -8,11 +8,11 @@ use super::{
     check_initialized,
     handles::Handles,
     parameters,
-    pointer::{self, required, set_optional, set_text},
+    pointer::{self, required, set_datatype, set_optional, set_text},
     value::{self, Format},
 };
 use crate::{
-    abi::{DatatypeHandle, constants::*},
+    abi::{DatatypeHandle, Raw, constants::*},
     argument::{Address, Text, TextOut},
     error::{Result, fail},
     registry::lock,
@@ -65,7 +65,7 @@ pub(crate) fn info(
     name: TextOut,
     name_len: *mut i32,
     verbosity: *mut i32,
-    datatype: *mut DatatypeHandle,
+    datatype: *mut Raw<DatatypeHandle>,
     enumeration: *mut usize,
     description: TextOut,
     description_len: *mut i32,
@@ -79,7 +79,7 @@ pub(crate) fn info(
     set_text(name, name_len, &param.key);
     set_text(description, description_len, &value::describe(&param));
     set_optional(verbosity, T_VERBOSITY_USER_BASIC);
-    set_optional(datatype, format.datatype());
+    set_datatype(datatype, format.datatype());
     set_optional(enumeration, if has_words { FIRST_ENUM + index as usize } else { T_ENUM_NULL });
     set_optional(binding, T_BIND_NO_OBJECT);
     set_optional(scope, if is_job_wide { T_SCOPE_ALL_EQ } else { T_SCOPE_LOCAL });

@@ -1,19 +1,29 @@
 //! The conventions of `MPI_T` for pointers, strings and indexes.
 
 use crate::{
-    abi::constants::{T_ERR_INVALID_INDEX, T_ERR_INVALID_NAME},
-    argument::{Out, TextOut},
+    abi::{
+        DatatypeHandle, Raw,
+        constants::{T_ERR_INVALID_INDEX, T_ERR_INVALID_NAME},
+    },
+    argument::{Out, Passed, TextOut},
     error::{Error, Result},
 };
 
-pub(super) fn required<T: Copy>(pointer: *mut T) -> Result<Out<T>> {
+pub(super) fn required<T: Passed<InC = T>>(pointer: *mut T) -> Result<Out<T>> {
     Out::new(pointer, "result")
 }
 
 /// Sets a result, unless the program has passed null for it.
-pub(super) fn set_optional<T: Copy>(pointer: *mut T, value: T) {
+pub(super) fn set_optional<T: Passed<InC = T>>(pointer: *mut T, value: T) {
     if let Ok(out) = required(pointer) {
         out.set(value);
+    }
+}
+
+/// As [`set_optional`].
+pub(super) fn set_datatype(pointer: *mut Raw<DatatypeHandle>, datatype: DatatypeHandle) {
+    if let Ok(out) = Out::of_handle(pointer, "datatype") {
+        out.set(datatype);
     }
 }
 

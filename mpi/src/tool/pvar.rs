@@ -8,10 +8,10 @@ use weft_pml::Snapshot;
 
 use super::{
     check_initialized,
-    pointer::{self, required, set_optional, set_text},
+    pointer::{self, required, set_datatype, set_optional, set_text},
 };
 use crate::{
-    abi::{DatatypeHandle, constants::*},
+    abi::{DatatypeHandle, Raw, constants::*},
     argument::{Text, TextOut},
     error::Result,
     registry::lock,
@@ -37,11 +37,11 @@ pub(super) struct Variable {
     name: String,
     description: String,
     class: i32,
-    value: u64,
+    value: usize,
 }
 
 impl Variable {
-    fn of_transport(transport: &str, counter: &str, value: u64) -> Self {
+    fn of_transport(transport: &str, counter: &str, value: usize) -> Self {
         let class = if LEVELS.iter().any(|level| counter.ends_with(level)) {
             T_PVAR_CLASS_LEVEL
         } else if counter.contains("bytes") {
@@ -54,7 +54,7 @@ impl Variable {
         Self { name: format!("transport.{transport}.{counter}"), description, class, value }
     }
 
-    pub(super) fn value(&self) -> u64 {
+    pub(super) fn value(&self) -> usize {
         self.value
     }
 
@@ -73,11 +73,11 @@ pub(super) fn sample() -> Result<Vec<Variable>> {
         name: name.into(),
         description: description.into(),
         class: T_PVAR_CLASS_LEVEL,
-        value: snapshot.as_ref().map_or(0, length) as u64,
+        value: snapshot.as_ref().map_or(0, length),
     });
     let counters = snapshot.iter().flat_map(|snapshot| &snapshot.counters).flat_map(|module| {
         let values = module.values.iter();
-        values.map(|(name, value)| Variable::of_transport(&module.transport, name, *value))
+        values.map(|(name, value)| Variable::of_transport(&module.transport, name, *value as usize))
     });
     let mut variables = lock(&VARIABLES);
     variables.iter_mut().for_each(|variable| variable.value = 0);
@@ -112,7 +112,7 @@ pub(crate) fn info(
     name_len: *mut i32,
     verbosity: *mut i32,
     class: *mut i32,
-    datatype: *mut DatatypeHandle,
+    datatype: *mut Raw<DatatypeHandle>,
     enumeration: *mut usize,
     description: TextOut,
     description_len: *mut i32,
@@ -127,7 +127,7 @@ pub(crate) fn info(
     set_text(description, description_len, &variable.description);
     set_optional(verbosity, T_VERBOSITY_USER_BASIC);
     set_optional(class, variable.class);
-    set_optional(datatype, UNSIGNED_LONG_LONG);
+    set_datatype(datatype, UNSIGNED_LONG_LONG);
     set_optional(enumeration, T_ENUM_NULL);
     set_optional(binding, T_BIND_NO_OBJECT);
     set_optional(is_read_only, variable.is_level().into());

@@ -21,26 +21,26 @@ static SESSIONS: Mutex<Handles<Handles<Meter>>> = Mutex::new(Handles::new(T_ERR_
 struct Meter {
     index: usize,
     /// What it had counted when it was last started, stopped or set.
-    sum: u64,
+    sum: usize,
     /// The variable's value at that moment, if it runs.
-    running_from: Option<u64>,
+    running_from: Option<usize>,
 }
 
 impl Meter {
-    fn read(&self, now: u64) -> u64 {
+    fn read(&self, now: usize) -> usize {
         self.sum.wrapping_add(self.running_from.map_or(0, |then| now.saturating_sub(then)))
     }
 
-    fn set(&mut self, sum: u64, now: u64) {
+    fn set(&mut self, sum: usize, now: usize) {
         // Another thread may have brought a later sample first.
         (self.sum, self.running_from) = (sum, self.running_from.map(|then| then.max(now)));
     }
 
-    fn start(&mut self, now: u64) {
+    fn start(&mut self, now: usize) {
         self.running_from.get_or_insert(now);
     }
 
-    fn stop(&mut self, now: u64) {
+    fn stop(&mut self, now: usize) {
         (self.sum, self.running_from) = (self.read(now), None);
     }
 }
@@ -61,7 +61,7 @@ fn change(
     session: usize,
     handle: usize,
     refusal: i32,
-    action: impl FnOnce(&mut Meter, u64) -> Result<()>,
+    action: impl FnOnce(&mut Meter, usize) -> Result<()>,
 ) -> Result<()> {
     with_meter(session, handle, |meter, variable| {
         if variable.is_level() {
@@ -76,7 +76,7 @@ fn change_any(
     session: usize,
     handle: usize,
     refusal: i32,
-    action: fn(&mut Meter, u64),
+    action: fn(&mut Meter, usize),
 ) -> Result<()> {
     if handle != PVAR_ALL_HANDLES {
         return change(session, handle, refusal, |meter, now| {
@@ -145,13 +145,13 @@ pub(crate) fn reset(session: usize, handle: usize) -> Result<()> {
 pub(crate) fn read(session: usize, handle: usize, buffer: Address) -> Result<()> {
     with_meter(session, handle, |meter, variable| {
         let now = variable.value();
-        buffer.out::<u64>("buf")?.give(if variable.is_level() { now } else { meter.read(now) })
+        buffer.out::<usize>("buf")?.give(if variable.is_level() { now } else { meter.read(now) })
     })
 }
 
 pub(crate) fn read_and_reset(session: usize, handle: usize, buffer: Address) -> Result<()> {
     change(session, handle, T_ERR_PVAR_NO_WRITE, |meter, now| {
-        buffer.out::<u64>("buf")?.set(meter.read(now));
+        buffer.out::<usize>("buf")?.set(meter.read(now));
         meter.set(0, now);
         Ok(())
     })
