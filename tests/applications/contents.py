@@ -55,13 +55,12 @@ def nwchem_energy(directory: Path) -> Contents:
 
 
 def hpcc_checks(directory: Path) -> Contents:
-    """The lines of its summary that are no timings. Nothing, unless it has passed."""
-    summary = dict(
-        re.findall(r"^(\w+)=(\S+)$", (directory / "hpccoutf.txt").read_text(), re.MULTILINE)
-    )
-    checks = re.compile(r"CommWorldProcs|HPL_.norm.|PTRANS_residual|MPI.*_(Errors|maxErr)")
+    """The lines of its summary that every run repeats. Nothing, unless it has passed."""
+    report = (directory / "hpccoutf.txt").read_text()
+    summary = dict(re.findall(r"^(\w+)=(\S+)$", report, re.MULTILINE))
+    checks = re.compile(r"CommWorldProcs|HPL_.norm.|MPI.*_(Errors|maxErr)")
     found: Contents = {name: value for name, value in summary.items() if checks.fullmatch(name)}
-    return found if summary.get("Success") == "1" else {}
+    return found if summary.get("Success") == "1" and "FAILED" not in report else {}
 
 
 def lammps_state(directory: Path) -> Contents:
