@@ -29,6 +29,7 @@ mod mx;
 mod mx_deaths;
 mod ofi;
 mod operating;
+mod packaging;
 mod parts;
 mod probe;
 mod programs;

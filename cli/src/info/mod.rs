@@ -1,5 +1,7 @@
 //! `weft info`: what this host has, and how it is configured.
 
+mod mpi;
+mod options;
 mod report;
 mod text;
 

@@ -1,5 +1,7 @@
 //! The facts that `weft info` prints. These structs are its JSON format.
 
+use super::{mpi::Mpi, options::Options};
+use crate::launch::mpi_library::library_folder;
 use serde::Serialize;
 use std::{path::Path, sync::Arc};
 use weft_abi::raw;
@@ -41,6 +43,8 @@ pub(super) struct Report {
     format: u32,
     pub(super) version: &'static str,
     pub(super) abi: String,
+    pub(super) build: Options,
+    pub(super) mpi: Mpi,
     pub(super) files: Vec<String>,
     pub(super) plugin_folders: Vec<String>,
     pub(super) warnings: Vec<String>,
@@ -109,6 +113,8 @@ impl Report {
             format: FORMAT,
             version: env!("CARGO_PKG_VERSION"),
             abi: format!("{}.{}", raw::ABI_MAJOR, raw::ABI_MINOR),
+            build: Options::find(loaded),
+            mpi: library_folder().map(|it| Mpi::find(&it)).unwrap_or_default(),
             files: loaded.files.iter().map(shown).collect(),
             plugin_folders: loaded.folders.iter().map(shown).collect(),
             warnings: loaded

@@ -1,6 +1,10 @@
 //! `weft info` for people.
 
-use super::report::{Module, Report, Transport};
+use super::{
+    mpi::Mpi,
+    options::Options,
+    report::{Module, Report, Transport},
+};
 use std::io::{Result, Write};
 use weft_conf::{format_duration, format_size};
 
@@ -12,6 +16,9 @@ pub(super) fn write(out: &mut impl Write, report: &Report) -> Result<()> {
     for warning in &report.warnings {
         writeln!(out, "Note: {warning}")?;
     }
+
+    write_build(out, &report.build)?;
+    write_mpi(out, &report.mpi)?;
 
     writeln!(out, "\nTransports")?;
     report.transports.iter().try_for_each(|transport| write_transport(out, transport))?;
@@ -25,6 +32,31 @@ pub(super) fn write(out: &mut impl Write, report: &Report) -> Result<()> {
         writeln!(out, "      {}", it.help)?;
     }
     Ok(())
+}
+
+fn write_build(out: &mut impl Write, build: &Options) -> Result<()> {
+    writeln!(out, "\nBuild\n  {}, for {}", build.profile, build.architecture)?;
+    build.compilers.iter().try_for_each(|compiler| writeln!(out, "  {compiler}"))?;
+    writeln!(out, "  with {}", build.transports.join(", "))?;
+    if !build.transports_left_out.is_empty() {
+        writeln!(out, "  without {}", build.transports_left_out.join(", "))?;
+    }
+    Ok(())
+}
+
+fn write_mpi(out: &mut impl Write, mpi: &Mpi) -> Result<()> {
+    writeln!(out, "\nMPI")?;
+    if mpi.abis.is_empty() {
+        return writeln!(out, "  no library is installed beside this command");
+    }
+    for abi in &mpi.abis {
+        let level = abi.level.as_ref().map_or("unusable".into(), |level| format!("MPI {level}"));
+        let names = abi.loaded_as.join(", ");
+        writeln!(out, "  {level} in the {} ABI, as {names}  ({})", abi.name, abi.file)?;
+        abi.unusable.iter().try_for_each(|why| writeln!(out, "    {why}"))?;
+    }
+    writeln!(out, "  bindings: {}", mpi.bindings.join(", "))?;
+    mpi.fortran_compiler.iter().try_for_each(|it| writeln!(out, "  Fortran modules for {it}"))
 }
 
 fn write_transport(out: &mut impl Write, transport: &Transport) -> Result<()> {
