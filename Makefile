@@ -63,6 +63,7 @@ install: $(if $(and $(SUDO_USER),$(wildcard $(RELEASE)/weft)),,build) ## Install
 
 package: build ## Make a .deb and a tarball in target/packages
 	$(if $(LEFT_OUT),$(error The packages hold every transport, and this build lacks: $(LEFT_OUT). $(NEEDS)))
+	@[ -e $(RELEASE)/fortran/mpi_f08.mod ] || { echo "The packages hold the Fortran modules, which need gfortran." >&2; exit 1; }
 	scripts/package $(RELEASE) target/packages
 
 clean: ## Remove all that was built or downloaded

@@ -24,6 +24,12 @@ pub(crate) fn report(function: Text, code: i32) -> Result<()> {
     fail!(code, "the Fortran binding of {function} failed")
 }
 
+/// `weft_refuse_section`, by which Weft's own does.
+pub(crate) fn refuse(function: Text, class: i32, cause: Text) -> Result<()> {
+    let (function, cause) = (function.get()?, cause.get()?);
+    fail!(class, "{function}: {cause}")
+}
+
 static PROPERTIES: OnceLock<Pairs> = OnceLock::new();
 
 /// The bytes of `.true.` and `.false.` for each size of `LOGICAL`.

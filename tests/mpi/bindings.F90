@@ -1,4 +1,5 @@
-! Runs on MPICH's Fortran library, through mpif.h, or `mpi` (-DMODULE), or `mpi_f08` (-DF08).
+! Runs on Weft's Fortran bindings and on those of MPICH and Open MPI, through mpif.h (-DHEADER), `mpi` (-DMODULE) or
+! `mpi_f08` (-DF08). -DMPICH leaves out what MPICH 4.0 lacks or gets wrong; -DWEFT adds what the others lack.
 #ifdef F08
 #define HANDLE(kind) type(kind)
 #define STATUS_TYPE type(MPI_Status)
@@ -247,6 +248,146 @@ contains
     CHECK(FIELD(status, MPI_TAG) == 6 .and. n == 4 .and. frees == 6 .and. cancels == 6)
   end subroutine
 
+  subroutine indices_count_from_one
+    HANDLE(MPI_Request) :: requests(3)
+    STATUS_TYPE :: status
+    integer, asynchronous :: got(3)
+    integer :: which, n, indices(3)
+    logical :: done
+    requests = MPI_REQUEST_NULL
+    call MPI_Irecv(got(2), 1, MPI_INTEGER, rank, 2, MPI_COMM_WORLD, requests(2), e)
+    call MPI_Irecv(got(3), 1, MPI_INTEGER, rank, 3, MPI_COMM_WORLD, requests(3), e)
+    call MPI_Send(rank, 1, MPI_INTEGER, rank, 3, MPI_COMM_WORLD, e)
+    call MPI_Waitany(3, requests, which, status, e)
+    CHECK(which == 3 .and. requests(3) == MPI_REQUEST_NULL .and. requests(2) /= MPI_REQUEST_NULL)
+    call MPI_Send(rank, 1, MPI_INTEGER, rank, 2, MPI_COMM_WORLD, e)
+    call MPI_Waitsome(3, requests, n, indices, MPI_STATUSES_IGNORE, e)
+    CHECK(n == 1 .and. indices(1) == 2)
+    call MPI_Testany(3, requests, which, done, status, e)
+#ifndef MPICH
+    CHECK(done .and. which == MPI_UNDEFINED)
+#endif
+  end subroutine
+
+  subroutine strings_are_padded_with_blanks
+    HANDLE(MPI_Info) :: info
+    character(MPI_MAX_OBJECT_NAME) :: name
+    character(12) :: value
+    integer :: n
+    logical :: found
+    call MPI_Comm_set_name(MPI_COMM_WORLD, 'all of us   ', e)
+    name = repeat('x', len(name))
+    call MPI_Comm_get_name(MPI_COMM_WORLD, name, n, e)
+    CHECK(name == 'all of us' .and. n == 9)
+    call MPI_Info_create(info, e)
+    call MPI_Info_set(info, 'colour  ', 'dark red ', e)
+    call MPI_Info_get(info, 'colour', len(value), value, found, e)
+    CHECK(found .and. value == 'dark red')
+#ifdef WEFT
+    call MPI_Info_get(info, 'size', len(value), value, found, e)
+    CHECK(.not. found .and. value == 'dark red')
+    n = 4
+    call MPI_Info_get_string(info, '  colour', n, value, found, e)
+    CHECK(found .and. value == 'dark' .and. n == 8)
+#endif
+    call MPI_Info_free(info, e)
+    CHECK(info == MPI_INFO_NULL)
+  end subroutine
+
+  subroutine arrays_of_datatypes_go_both_ways
+    HANDLE(MPI_Datatype) :: pair, parts(2), types(ranks)
+    HANDLE(MPI_Comm) :: ring
+    integer :: numbers(3), ones(ranks), sent(ranks), got(ranks), i
+    WORD :: offsets(2)
+    logical :: periods(1)
+    offsets = [0, 4]
+    call MPI_Type_create_struct(2, [1, 1], offsets, [MPI_INTEGER, MPI_REAL], pair, e)
+    call MPI_Type_get_contents(pair, 3, 2, 2, numbers, offsets, parts, e)
+    CHECK(parts(1) == MPI_INTEGER .and. parts(2) == MPI_REAL .and. offsets(2) == 4)
+    call MPI_Type_free(pair, e)
+    types = MPI_INTEGER
+    ones = 1
+    sent = rank
+    call MPI_Alltoallw(sent, ones, [(4 * i, i = 0, ranks - 1)], types, got, ones, [(4 * i, i = 0, ranks - 1)], &
+                       types, MPI_COMM_WORLD, e)
+    CHECK(all(got == [(i, i = 0, ranks - 1)]))
+    call MPI_Cart_create(MPI_COMM_WORLD, 1, [ranks], [.true.], .false., ring, e)
+    call MPI_Cart_get(ring, 1, numbers, periods, ones, e)
+    CHECK(periods(1) .and. ones(1) == rank)
+    call MPI_Neighbor_alltoallw(sent, [1, 1], offsets, types, got, [1, 1], offsets, types, ring, e)
+    CHECK(got(1) == previous .and. got(2) == next)
+    call MPI_Comm_free(ring, e)
+  end subroutine
+
+  subroutine windows_and_files_have_handles_too
+    use iso_c_binding
+    HANDLE(MPI_Win) :: window
+    HANDLE(MPI_File) :: file
+    integer, pointer, volatile :: cell
+    integer :: all_ranks(ranks), i
+    WORD :: word
+    logical :: found
+#if defined(F08) || defined(MODULE) && !defined(MPICH)
+    type(c_ptr) :: base
+#else
+    WORD :: base
+#endif
+    call MPI_Win_allocate(4_MPI_ADDRESS_KIND, 4, MPI_INFO_NULL, MPI_COMM_WORLD, base, window, e)
+    call c_f_pointer(transfer(base, c_null_ptr), cell)
+    call MPI_Win_fence(0, window, e)
+    call MPI_Put(rank, 1, MPI_INTEGER, next, 0_MPI_ADDRESS_KIND, 1, MPI_INTEGER, window, e)
+    call MPI_Win_fence(0, window, e)
+    call MPI_Win_get_attr(window, MPI_WIN_SIZE, word, found, e)
+    CHECK(cell == previous .and. found .and. word == 4)
+    call MPI_Win_free(window, e)
+    call MPI_File_open(MPI_COMM_WORLD, 'ranks.bin  ', MPI_MODE_CREATE + MPI_MODE_RDWR + MPI_MODE_DELETE_ON_CLOSE, &
+                       MPI_INFO_NULL, file, e)
+    call MPI_File_write_ordered(file, rank, 1, MPI_INTEGER, MPI_STATUS_IGNORE, e)
+    call MPI_Barrier(MPI_COMM_WORLD, e)
+    call MPI_File_read_at(file, 0_MPI_OFFSET_KIND, all_ranks, ranks, MPI_INTEGER, MPI_STATUS_IGNORE, e)
+    call MPI_File_close(file, e)
+    CHECK(all(all_ranks == [(i, i = 0, ranks - 1)]) .and. file == MPI_FILE_NULL)
+  end subroutine
+
+  subroutine a_detached_buffer_and_its_neighbours_are_left_alone
+    character(1000), save :: room
+    integer :: n
+#ifdef F08
+    type(c_ptr) :: detached
+#else
+    integer :: detached(2) = 7
+#endif
+    call MPI_Buffer_attach(room, len(room), e)
+    call MPI_Buffer_detach(detached, n, e)
+    CHECK(n == len(room))
+#if !defined(F08) && !defined(MPICH)
+    CHECK(all(detached == 7))
+#endif
+  end subroutine
+
+  subroutine functions_give_values
+    integer :: n
+    CHECK(MPI_Wtime() > 0 .and. MPI_Wtick() < 1)
+#ifndef MPICH
+    CHECK(MPI_Aint_add(wide, wide) == 2 * wide)
+#endif
+#if defined(F08) || defined(MODULE)
+    call MPI_Sizeof([(1d0, 2d0), (3d0, 4d0)], n, e)
+    CHECK(n == 16)
+#endif
+  end subroutine
+
+#ifdef HEADER
+  subroutine mpi_1_s_addresses_are_default_integers
+    integer :: strided, extents(2)
+    extents = -1
+    call MPI_Type_hindexed(2, [1, 1], [4, 12], MPI_INTEGER, strided, e)
+    call MPI_Type_extent(strided, extents(1), e)
+    CHECK(all(extents == [12, -1]))
+    call MPI_Type_free(strided, e)
+  end subroutine
+#endif
+
 #ifdef F08
   subroutine an_array_section_travels_in_place
     integer :: grid(4, 3)
@@ -274,6 +415,15 @@ program bindings
   call attributes_are_integers
   call a_handler_hears_of_errors
   call a_generalized_request_calls_back
+  call indices_count_from_one
+  call strings_are_padded_with_blanks
+  call arrays_of_datatypes_go_both_ways
+  call windows_and_files_have_handles_too
+  call a_detached_buffer_and_its_neighbours_are_left_alone
+  call functions_give_values
+#ifdef HEADER
+  call mpi_1_s_addresses_are_default_integers
+#endif
 #ifdef F08
   call an_array_section_travels_in_place
 #else

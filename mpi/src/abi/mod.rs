@@ -11,12 +11,10 @@ mod public_status;
 
 #[cfg(abi = "ompi")]
 use chosen as encoding;
-#[allow(unused_imports)]
-pub(crate) use chosen::PVAR_ALL_HANDLES;
 use chosen::Word;
 #[cfg(abi = "mpich")]
 pub(crate) use chosen::prepare_bindings;
-pub(crate) use chosen::{CStatus, UNWEIGHTED, VERSION, WEIGHTS_EMPTY, is_dup_fn};
+pub(crate) use chosen::{CStatus, PVAR_ALL_HANDLES, UNWEIGHTED, VERSION, WEIGHTS_EMPTY, is_dup_fn};
 #[cfg(not(abi = "ompi"))]
 use integers as encoding;
 

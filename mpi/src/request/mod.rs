@@ -2,6 +2,7 @@
 
 pub(crate) mod generalized;
 pub(crate) mod many;
+pub(crate) mod watched;
 
 use std::sync::Arc;
 
@@ -53,6 +54,7 @@ pub(crate) enum Special {
     Generalized(Generalized),
     Partitioned(Arc<Partitioned>),
     File(Arc<file::request::Outcome>),
+    Watched(watched::Watched),
 }
 
 static SPECIALS: Registry<RequestHandle, Special> = Registry::new();
@@ -113,10 +115,15 @@ fn conclude(status: Status, released: bool, out: StatusSlot) -> Result<()> {
 #[inline(never)]
 fn conclude_special(status: Status, released: bool, out: StatusSlot) -> Result<()> {
     let key = RequestHandle::from_bits(status.attachment as u32);
+    let released = released && !status.persistent;
     let queried = match &*SPECIALS.get(key)? {
         Special::Generalized(request) => request.query(out),
         Special::File(outcome) => report(status, out).and(outcome.check()),
-        Special::Partitioned(_) => return report(status, out),
+        Special::Partitioned(_) => report(status, out),
+        Special::Watched(watched) => {
+            watched.end();
+            report(status, out)
+        }
     };
     if released { queried.and(discard(key)) } else { queried }
 }
@@ -124,7 +131,7 @@ fn conclude_special(status: Status, released: bool, out: StatusSlot) -> Result<(
 fn discard(key: RequestHandle) -> Result<()> {
     match &*SPECIALS.remove(key)? {
         Special::Generalized(request) => request.free(),
-        Special::Partitioned(_) | Special::File(_) => Ok(()),
+        Special::Partitioned(_) | Special::File(_) | Special::Watched(_) => Ok(()),
     }
 }
 
@@ -190,7 +197,7 @@ pub(crate) fn is_complete(handle: RequestHandle) -> i32 {
 }
 
 pub(crate) fn start(handle: Out<RequestHandle>) -> Result<()> {
-    Ok(raw::start(runtime::weft()?, handle.get().id()?)?)
+    Ok(raw::start(runtime::weft()?, watched::prepare(handle.get().id()?)?)?)
 }
 
 pub(crate) fn start_all(count: i32, handles: ArrayMut<Raw<RequestHandle>>) -> Result<()> {
@@ -200,13 +207,15 @@ pub(crate) fn start_all(count: i32, handles: ArrayMut<Raw<RequestHandle>>) -> Re
             fail!(ERR_REQUEST, "request {index} is still active, or is not persistent");
         }
     }
-    handles.iter().try_for_each(|handle| Ok(raw::start(weft, handle.get().id()?)?))
+    handles
+        .iter()
+        .try_for_each(|handle| Ok(raw::start(weft, watched::prepare(handle.get().id()?)?)?))
 }
 
 pub(crate) fn cancel(handle: Out<RequestHandle>) -> Result<()> {
     let (weft, id) = (runtime::weft()?, handle.get().id()?);
     match special(id)?.as_deref() {
-        None | Some(Special::File(_)) => Ok(raw::cancel(weft, id)?),
+        None | Some(Special::File(_) | Special::Watched(_)) => Ok(raw::cancel(weft, id)?),
         Some(Special::Generalized(request)) => request.cancel(),
         Some(Special::Partitioned(_)) => {
             fail!(ERR_REQUEST, "a partitioned request cannot be cancelled")

@@ -53,6 +53,8 @@ pub(crate) struct Parameter {
     pub(crate) base: &'static str,
     /// The base type in the `_c` form, if it differs.
     pub(crate) large_base: Option<&'static str>,
+    /// In the `_c` form, the base type in the other, if it differs.
+    pub(crate) small_base: Option<&'static str>,
     /// The call never ignores this handle.
     pub(crate) significant: bool,
     pub(crate) stars: &'static str,
@@ -89,14 +91,19 @@ impl Function {
             || self.name.starts_with("MPI_Register_datarep")
     }
 
+    /// Whether its first pointer to a handle is to one that exists.
+    pub(crate) fn takes_a_handle(&self) -> bool {
+        ["_free", "_commit", "_disconnect", "_finalize", "_close", "_Mrecv", "_Imrecv"]
+            .iter()
+            .any(|verb| self.name.contains(verb))
+    }
+
     /// The parameters through which it returns new objects, and which MPICH makes null when it fails.
     pub(crate) fn new_handles(&self) -> impl Iterator<Item = &Parameter> {
-        const TAKE_A_HANDLE: [&str; 7] =
-            ["_free", "_commit", "_disconnect", "_finalize", "_close", "_Mrecv", "_Imrecv"];
         let is_result = |p: &&Parameter| is_handle(p.base) && (p.stars, p.brackets) == ("*", "");
         let results = self.parameters.iter().filter(is_result);
         // A transfer's request is left alone.
-        let constructs = !TAKE_A_HANDLE.iter().any(|verb| self.name.contains(verb))
+        let constructs = !self.takes_a_handle()
             && (results.clone().any(|p| p.base != "Request") || self.name == "MPI_Grequest_start");
         results.filter(move |_| constructs)
     }
@@ -123,6 +130,7 @@ impl Function {
         self.parameters.iter().any(|parameter| parameter.large_base.is_some()).then(|| {
             let widen = |old: &Parameter| Parameter {
                 base: old.large_base.unwrap_or(old.base),
+                small_base: old.large_base.and(Some(old.base)),
                 ..old.clone()
             };
             let parameters = self.parameters.iter().map(widen).collect();
@@ -133,7 +141,11 @@ impl Function {
 
 impl Parameter {
     pub(crate) fn is_handle_value(&self) -> bool {
-        is_handle(self.base) && self.stars.is_empty() && self.brackets.is_empty()
+        is_handle(self.base) && self.is_value()
+    }
+
+    pub(crate) fn is_value(&self) -> bool {
+        self.stars.is_empty() && self.brackets.is_empty()
     }
 
     fn parse(text: &'static str) -> Option<Self> {
@@ -144,7 +156,16 @@ impl Parameter {
         let (stars, rest) = declarator.split_at(declarator.find(|c| c != '*')?);
         let (name, brackets) = rest.split_at(rest.find('[').unwrap_or(rest.len()));
         let constant = text.starts_with("const ");
-        Some(Self { name, constant, base, large_base, significant, stars, brackets })
+        Some(Self {
+            name,
+            constant,
+            base,
+            large_base,
+            small_base: None,
+            significant,
+            stars,
+            brackets,
+        })
     }
 }
 

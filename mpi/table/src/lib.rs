@@ -1,5 +1,5 @@
 //! The table of MPI's functions and constants, and what is generated from it: the library's entry points
-//! ([`rust`]), `mpi.h` for each ABI ([`header`]) and the page that lists what works ([`page`]).
+//! ([`rust`]), `mpi.h` for each ABI ([`header`]), the bindings in [`fortran`] and the page that lists what works ([`page`]).
 //!
 //! # A function's row
 //!
@@ -31,6 +31,7 @@
 //! | a function | `Callback` |
 
 mod constant;
+pub mod fortran;
 mod function;
 mod header;
 mod library;

@@ -19,7 +19,8 @@ fn passes(compiler: &str, flags: &[&str], source: &str, binding: &str) {
     build.args([libraries.join(binding), prefix().join("lib/weft/libmpich.so.12")]);
     build.arg(flag("-Wl,-rpath-link,", &prefix().join("lib/weft")));
     run_command(build.args(["-o", "program"])).assert_success();
-    for outcome in Job::new(3).once().launch_program(directory.path().join("program"), [""; 0]) {
+    let job = Job::new(3).once().option(&format!("--wdir={}", directory.path().display()));
+    for outcome in job.launch_program(directory.path().join("program"), [""; 0]) {
         outcome.assert_success().assert_says("3 ranks on Weft");
     }
 }
@@ -27,7 +28,7 @@ fn passes(compiler: &str, flags: &[&str], source: &str, binding: &str) {
 #[test]
 fn each_of_mpich_s_fortran_interfaces_works() {
     for interface in ["-DHEADER", "-DMODULE", "-DF08"] {
-        let flags = [interface, "-ffree-line-length-none", "-fallow-argument-mismatch"];
+        let flags = [interface, "-DMPICH", "-ffree-line-length-none", "-fallow-argument-mismatch"];
         passes("gfortran", &flags, "bindings.F90", "libmpichfort.so.12");
     }
 }

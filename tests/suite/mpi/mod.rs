@@ -5,6 +5,7 @@ mod bindings;
 mod build_systems;
 mod debian;
 mod files;
+mod fortran;
 mod intel_benchmarks;
 mod last_words;
 mod open_mpi;

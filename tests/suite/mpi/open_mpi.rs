@@ -30,6 +30,7 @@ fn passes(compiler: &str, source: &str, flags: &[&str], [headers, libraries]: &[
     build.args(["-Wl,--disable-new-dtags,--allow-shlib-undefined", "-o", "program"]);
     run_command(build.args(flags).arg("-l:libmpi.so.40")).assert_success();
     let job = Job::new(3).once().env("LD_LIBRARY_PATH", libraries);
+    let job = job.option(&format!("--wdir={}", directory.path().display()));
     for outcome in job.launch_program(directory.path().join("program"), [""; 0]) {
         outcome.assert_success().assert_says("3 ranks on Weft");
     }
@@ -52,8 +53,44 @@ fn open_mpi_s_cxx_classes_work() {
     }
 }
 
+#[test]
+fn each_of_open_mpi_s_fortran_interfaces_works() {
+    let Some(Debian { headers, libraries }) = has("gfortran").then(Debian::open_mpi).flatten()
+    else {
+        return;
+    };
+    let linked =
+        ["usempif08", "usempi_ignore_tkr", "mpifh"].map(|it| format!("-l:libmpi_{it}.so.40"));
+    let version = [headers, libraries];
+    for interface in ["-DHEADER", "-DMODULE", "-DF08"] {
+        let mut flags =
+            vec![interface, "-O2", "-ffree-line-length-none", "-fallow-argument-mismatch"];
+        flags.extend(linked.iter().map(String::as_str));
+        passes("gfortran", "bindings.F90", &flags, &version);
+    }
+}
+
+#[test]
+fn every_procedure_of_open_mpi_s_fortran_libraries_is_there() {
+    let Some(Debian { libraries, .. }) = Debian::open_mpi() else { return };
+    let ours = sizes(&artifact("libweft_mpifh.so"));
+    for name in ["mpifh", "usempi_ignore_tkr", "usempif08"] {
+        let mut theirs: Vec<_> =
+            sizes(&libraries.join(format!("libmpi_{name}.so.40"))).into_keys().collect();
+        theirs.retain(|name| {
+            let is_called = name.trim_start_matches('p').starts_with("mpi") && name.ends_with('_');
+            is_called && !name.ends_with("__") && !name.starts_with("mpi_fortran_")
+                || name.contains("_callbacks_MOD_")
+                || name.contains("_MOD_ompi_")
+        });
+        assert!(theirs.len() > 300, "only {} were found in {name}", theirs.len());
+        theirs.retain(|name| !ours.contains_key(name));
+        assert_eq!(theirs, [""; 0]);
+    }
+}
+
 /// The size of each symbol that `library` defines.
-fn sizes(library: &Path) -> HashMap<String, usize> {
+pub(super) fn sizes(library: &Path) -> HashMap<String, usize> {
     let mut nm = Command::new("nm");
     let listing = run_command(nm.args(["-D", "--format=posix", "--defined-only"]).arg(library));
     let rows = listing.assert_success().stdout.lines().map(|line| {

@@ -17,6 +17,15 @@ fn passes(program: &str, jobs: &[(u32, Job)]) {
 }
 
 #[test]
+fn the_readme_s_example_runs() {
+    for outcome in
+        Job::new(4).once().launch_program(compile("examples/ring.c", Abi::Mpich), [""; 0])
+    {
+        outcome.assert_success().assert_says("rank 0 of 4 got 3");
+    }
+}
+
+#[test]
 fn every_kind_of_transfer_delivers() {
     passes("transfers.c", &[(1, Job::new(1).once()), (3, Job::new(3))]);
 }
