@@ -77,12 +77,8 @@ fn run_job(args: &Args) -> Result<Vec<Routes>> {
     let sources = args.flags.sources();
     // Here, a bad configuration gives one error and not one for each rank.
     advise(&tools::load(&sources, &[])?)?;
-    let job = Job {
-        args: ["explain", "--as-rank", "--worker", "--json"].map(Into::into).into(),
-        sources,
-        capture: true,
-        ..Job::new(args.ranks, std::env::current_exe()?)
-    };
+    let worker = Job::of_weft(args.ranks, &["explain", "--as-rank", "--worker", "--json"])?;
+    let job = Job { sources, capture: true, ..worker };
     let outcome = job.run()?;
     stderr().write_all(&outcome.stderr)?;
     ensure!(outcome.failures.is_empty(), "a job with this configuration does not start");

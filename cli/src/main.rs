@@ -31,8 +31,8 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Start a job on this machine
-    Run(run::Args),
+    /// Start a job
+    Run(Box<run::Args>),
     /// List the transports, their devices, and every parameter with its origin
     Info(info::Args),
     /// Check or convert configuration files
@@ -54,12 +54,15 @@ enum Command {
     Completions(manual::CompletionsArgs),
     /// Write the man pages
     Manual(manual::ManualArgs),
+    /// Become a rank of a job that was handed over to the site's launcher
+    #[command(hide = true)]
+    Rank,
 }
 
 impl Command {
     fn execute(self) -> anyhow::Result<ExitCode> {
         match self {
-            Self::Run(args) => run::main(args),
+            Self::Run(args) => run::main(*args),
             Self::Info(args) => info::main(args),
             Self::Config(args) => config::main(args),
             Self::Plugin(args) => plugin::main(args),
@@ -70,14 +73,18 @@ impl Command {
             Self::Xdp(command) => xdp::main(command),
             Self::Completions(args) => manual::completions(args, Cli::command()),
             Self::Manual(args) => manual::pages(args, Cli::command()),
+            Self::Rank => match launch::become_rank()? {},
         }
     }
 }
 
 fn main() -> ExitCode {
     weft_conf::init_logging(None);
-    let line = run::mpiexec::command_line();
-    line.and_then(|line| Cli::parse_from(line).command.execute()).unwrap_or_else(|error| {
+    let result = match run::mpiexec::name() {
+        Some(name) => run::mpiexec::main(name),
+        None => Cli::parse().command.execute(),
+    };
+    result.unwrap_or_else(|error| {
         // A reader such as `head` has seen enough: end as SIGPIPE would, without a word.
         if error
             .downcast_ref::<io::Error>()

@@ -13,12 +13,17 @@ const MAX_FILE: u64 = 1 << 20;
 /// Reads a configuration file of at most 1 MiB, with LF line ends and no byte order mark. Bytes
 /// that are not UTF-8 become U+FFFD, which is harmless in a comment and refused in a value.
 pub fn read_text(path: &Path) -> Result<String> {
+    // Every rank reads the file for itself, and would wait for ever on a pipe.
+    if fs::metadata(path).is_ok_and(|it| !it.is_file()) && path != Path::new("/dev/null") {
+        return Err(Origin::File(path.to_owned()).error("cannot read it: it is not a regular file"));
+    }
+    read_stream(path)
+}
+
+/// As [`read_text`], for a file that is read only once, and so may be a pipe.
+pub fn read_stream(path: &Path) -> Result<String> {
     let origin = Origin::File(path.to_owned());
     let unreadable = |error| origin.error(format_args!("cannot read it: {error}"));
-    // Every rank reads the file for itself, and would wait for ever on a pipe.
-    if !fs::metadata(path).map_err(unreadable)?.is_file() && path != Path::new("/dev/null") {
-        return Err(origin.error("cannot read it: it is not a regular file"));
-    }
     let mut bytes = Vec::new();
     let file = fs::File::open(path).map_err(unreadable)?;
     file.take(MAX_FILE + 1).read_to_end(&mut bytes).map_err(unreadable)?;

@@ -1,7 +1,7 @@
 //! Gives each parameter its value, and accounts for every name that was written.
 
 use crate::{
-    Error, Origin, Param, Result, Value, misspelling_of,
+    Error, Origin, Param, Result, Value, launcher, misspelling_of,
     names::{nearest, variable_for},
     param::Written,
     suggest, variables,
@@ -142,18 +142,22 @@ impl Layers {
 
     /// The `WEFT_*` variables that look like nothing `declared`, such as `WEFT_HOME`.
     pub fn foreign_variables(&self, declared: &[&Param]) -> Vec<String> {
+        let own = launcher::params();
+        let declared = &[declared, &own.each_ref()].concat();
         let foreign = self.assignments.iter().filter(|given| given.is_foreign(declared));
         foreign.map(|given| given.name.clone()).collect()
     }
 
-    /// Refuses every name that is neither `declared` nor a foreign variable, except in the section
-    /// of a transport that has declared nothing: one that is not loaded, or that is not among this
-    /// host's `transports`. Gives those transports, each with the first place that sets something.
+    /// Refuses every name that is not `declared`, the launcher's or a foreign variable, except in
+    /// the section of a transport that has declared nothing: one that is not loaded, or that is not
+    /// among this host's `transports`. Gives those, each with the first place that sets something.
     pub fn check_names(
         &self,
         declared: &[&Param],
         transports: &[&str],
     ) -> Result<Vec<(String, Origin)>> {
+        let own = launcher::params();
+        let declared = &[declared, &own.each_ref()].concat();
         let mut unchecked = std::collections::BTreeMap::new();
         for given in &self.assignments {
             if declared.iter().any(|param| given.name == given.spelling(&param.key))

@@ -16,6 +16,7 @@ mod file;
 #[cfg(fuzzing)]
 pub mod fuzz;
 mod hosts;
+pub mod launcher;
 mod layers;
 mod logging;
 mod names;
@@ -25,7 +26,7 @@ mod sources;
 mod units;
 mod variables;
 
-pub use file::read_text;
+pub use file::{read_stream, read_text};
 pub use layers::{Layers, Setting};
 pub use logging::{has_own_logger, init_logging};
 pub use names::{OWN_TRANSPORTS, fold, misspelling_of, suggest};

@@ -178,13 +178,15 @@ fn import_converts_what_it_can_and_lists_the_rest() {
         --mca btl_tcp_port_range_v4 100\r\n\
         btl_vader_single_copy_mechanism = none\r\n\
         btl_tcp_eager_limit = 1G\r\n\
-        rmaps_base_mapping_policy = core\r\n";
+        coll_tuned_priority = 9\r\n\
+        rmaps_base_mapping_policy = socket:PE=2\r\n";
     let outcome = with_file(&["config", "import"], mca);
-    outcome.assert_success().assert_says("2 of 7 settings were not converted");
+    outcome.assert_success().assert_says("2 of 8 settings were not converted");
     outcome.assert_says(
         "line 7: btl_tcp_eager_limit = 1G: \"transport.tcp.eager_limit\" takes at most",
     );
-    outcome.assert_says("line 8: rmaps_base_mapping_policy = core: Weft has no such setting");
+    outcome.assert_says("line 8: coll_tuned_priority = 9: Weft has no such setting");
+    outcome.assert_says("[run]\nmap = \"socket:PE=2\"");
     let report = info(&outcome.stdout);
     for (key, value) in [
         ("transports", json!(["shm", "tcp"])),

@@ -6,10 +6,7 @@ use std::{
     io::Read,
     os::{
         linux::net::SocketAddrExt,
-        unix::{
-            net::{SocketAddr, UnixStream},
-            process::CommandExt,
-        },
+        unix::net::{SocketAddr, UnixStream},
     },
     process, thread,
     time::{Duration, Instant},
@@ -112,21 +109,6 @@ fn a_real_job_explains_its_routes_when_asked() {
         outcome
             .assert_says("rank 1 to ranks 0,2-3: tcp on lo")
             .assert_says("rank 3 to ranks 0-2: tcp");
-    }
-}
-
-#[test]
-fn a_second_program_is_refused_and_a_colon_after_two_dashes_is_an_argument() {
-    for (name, first) in [("weft", &["run"][..]), ("mpiexec", &[])] {
-        let run =
-            |line: &str| run_command(weft_command().arg0(name).args(first).args(line.split(' ')));
-        for line in ["-n 1 echo a : -n 1 echo b", "echo a : echo b", "echo -- : echo b"] {
-            let outcome = run(line);
-            outcome.assert_failure().assert_says("a job runs one program");
-            assert_eq!(outcome.stdout, "");
-        }
-        assert_eq!(run("-n 1 -- echo a : -- b").assert_success().stdout, "a : -- b\n");
-        assert_eq!(run("-n 1 echo a:b ::").assert_success().stdout, "a:b ::\n");
     }
 }
 

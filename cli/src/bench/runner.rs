@@ -126,8 +126,7 @@ fn run_undisturbed(contender: &Contender, plan: &Plan, bar: &ProgressBar) -> Res
 }
 
 fn run_once(contender: &Contender, plan: &Plan, bar: &ProgressBar) -> Result<Vec<Vec<f64>>> {
-    let mut job = Job::new(2, std::env::current_exe()?);
-    job.args = vec!["bench".into(), "worker".into(), serde_json::to_string(plan)?.into()];
+    let mut job = Job::of_weft(2, &["bench", "worker", &serde_json::to_string(plan)?])?;
     job.sources = contender.sources.clone();
     job.capture = true;
     job.timeout = Some(plan.time.saturating_mul(4 * plan.cases.len() as u32).saturating_add(SLACK));

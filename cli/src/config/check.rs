@@ -1,6 +1,6 @@
 //! `weft config check`.
 
-use super::{mapping::INTERFACES, trial};
+use super::{RunSettings, mapping::INTERFACES, trial};
 use anyhow::{Result, bail, ensure};
 use std::{
     cmp::Reverse,
@@ -36,6 +36,7 @@ pub(super) fn main(args: Args) -> Result<ExitCode> {
     if let Some(error) = loaded.plugins.iter().find_map(Plugin::fatal_fault) {
         return Err(error.into());
     }
+    RunSettings::read(&sources)?;
     let mut notes = Vec::new();
     if !loaded.foreign_variables.is_empty() {
         let names = loaded.foreign_variables.join(", ");

@@ -1,6 +1,7 @@
 //! `weft config import`: from Open MPI's `mca-params.conf`.
 
 use super::{
+    RunSettings,
     mapping::{Converted, INTERFACES, caveat, convert},
     mca::parse,
     trial,
@@ -40,7 +41,8 @@ pub(super) fn main(args: Args) -> anyhow::Result<ExitCode> {
                     entry.or_insert((value, Vec::new())).1.push(name);
                 }
             }
-            Err(why) => unmapped.push(format!("{source}: {}", why.replace(char::is_control, " "))),
+            Err(why) => unmapped
+                .push(format!("{source}: {}", why.to_string().replace(char::is_control, " "))),
         }
     }
 
@@ -70,9 +72,11 @@ pub(super) fn main(args: Args) -> anyhow::Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-/// Refuses a value that this host's plugin would refuse, such as too large an eager limit.
+/// Refuses a value that the launcher or this host's plugin would refuse, such as too large an eager limit.
 fn accepted_here(settings: Vec<(String, Value)>) -> Converted {
-    for (key, value) in settings.iter().filter(|(key, _)| key.starts_with("transport.")) {
+    for (key, value) in
+        settings.iter().filter(|(key, _)| key.starts_with("transport.") || key.starts_with("run."))
+    {
         let set = format!("{key}={value}");
         try_setting(key, &set).map_err(|error| {
             let message = error.to_string();
@@ -83,7 +87,9 @@ fn accepted_here(settings: Vec<(String, Value)>) -> Converted {
 }
 
 fn try_setting(key: &str, set: &str) -> anyhow::Result<()> {
-    let loaded = tools::load(&Sources::new().set(set), &[])?;
+    let sources = Sources::new().set(set);
+    RunSettings::read(&sources)?;
+    let loaded = tools::load(&sources, &[])?;
     // Whether a port is free or a card is there says nothing of the hosts that the file is for.
     if key == INTERFACES || key.ends_with(".eager_limit") {
         for plugin in loaded.plugins.iter().filter(|it| key.split('.').nth(1) == Some(&it.name)) {

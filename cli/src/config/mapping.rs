@@ -1,18 +1,44 @@
 //! Says what each of Open MPI's settings is in Weft.
 
 use super::mca::{Components, Mca, boolean, items, number};
-use weft_conf::{Kind, Param, Value, fold};
+use std::fmt;
+use weft_conf::{Kind, Param, Value, fold, launcher};
 
 pub(super) const INTERFACES: &str = "transport.tcp.interfaces";
 
 /// The keys that one setting becomes, or why it cannot be converted. It becomes none if Weft does
 /// as it says anyway.
-pub(super) type Converted = Result<Vec<(String, Value)>, String>;
+pub(super) type Converted = Result<Vec<(String, Value)>, Unconverted>;
+
+/// Why a setting becomes no key.
+#[derive(Debug)]
+pub(super) enum Unconverted {
+    /// A job may go on without it.
+    Idle(&'static str),
+    /// Its value is malformed, or a job without it would not run as was asked.
+    Refused(String),
+}
+
+impl<Text: Into<String>> From<Text> for Unconverted {
+    fn from(why: Text) -> Self {
+        Self::Refused(why.into())
+    }
+}
+
+impl fmt::Display for Unconverted {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Idle(why) => why,
+            Self::Refused(why) => why,
+        })
+    }
+}
 
 pub(super) fn convert(name: &str, value: &str, mca: &Mca) -> Converted {
     let one = |key: &str, kind, text: &str| Ok(vec![typed(key, kind, text)?]);
     let numeric = |key: &str, kind| one(key, kind, &number(value)?.to_string());
     let flag = |key: &str, on: bool| Ok(vec![(key.to_owned(), Value::Bool(on))]);
+    let idle = |why| Err(Unconverted::Idle(why));
     match name {
         _ if name.starts_with("-x ") => Err("set this variable in the job's environment".into()),
         // An empty value asks for the default.
@@ -24,11 +50,11 @@ pub(super) fn convert(name: &str, value: &str, mca: &Mca) -> Converted {
         // The `mtl` line says it all.
         "pml" if is_over_libfabric(mca) => Ok(Vec::new()),
         "mtl" if is_over_libfabric(mca) => one("transports", Kind::List, "shm,ofi"),
-        "btl" if is_over_libfabric(mca) => Err("the chosen mtl uses no btl".into()),
+        "btl" if is_over_libfabric(mca) => idle("the chosen mtl uses no btl"),
         "opal_common_ofi_provider_include"
             if get(mca, "mtl_ofi_provider_include").is_some_and(|it| it != value) =>
         {
-            Err("mtl_ofi_provider_include is set too, and was taken".into())
+            idle("mtl_ofi_provider_include is set too, and was taken")
         }
         "mtl_ofi_provider_include" | "opal_common_ofi_provider_include" => {
             match Vec::from_iter(items(value))[..] {
@@ -38,14 +64,14 @@ pub(super) fn convert(name: &str, value: &str, mca: &Mca) -> Converted {
         }
         "pml" if Components::parse(value)?.allows("ob1") => one("pml.matching", Kind::Text, "pml"),
         "pml" => Err("of these, Weft has UCX as the transport mx, and libfabric as ofi".into()),
-        "btl" if is_native(mca) => Err("the chosen pml uses no btl".into()),
+        "btl" if is_native(mca) => idle("the chosen pml uses no btl"),
         "btl" => transports(&Components::parse(value)?),
         "mtl" if is_native(mca) || Components::parse(value)?.excludes => Ok(Vec::new()),
         "mtl" if !components(mca, "pml").allows("cm") => Ok(Vec::new()),
         "mtl" => Err("Weft has no such transport; verbs, mx or ofi may drive the same card".into()),
         "osc" | "coll" | "oob" if Components::parse(value)?.excludes => Ok(Vec::new()),
         "btl_tcp_if_exclude" if get(mca, "btl_tcp_if_include").is_some() => {
-            Err("btl_tcp_if_include is set too, and was taken".into())
+            idle("btl_tcp_if_include is set too, and was taken")
         }
         "btl_tcp_disable_family" if disabled_family(value).is_none() => {
             Err("Open MPI takes 4 or 6".into())
@@ -63,14 +89,14 @@ pub(super) fn convert(name: &str, value: &str, mca: &Mca) -> Converted {
             match (ports(mca, "v4")?, ports(mca, "v6")?) {
                 (v4, v6) if v4.is_empty() => Ok(v6),
                 (v4, v6) if v4 == v6 => Ok(Vec::new()),
-                _ => Err("Weft has one range of ports, and IPv4's was taken".into()),
+                _ => idle("Weft has one range of ports, and IPv4's was taken"),
             }
         }
         "btl_tcp_progress_thread" if boolean(value)? => flag("pml.progress_thread", true),
         // That is Open MPI's default, and says nothing against progress on every transport.
         "btl_tcp_progress_thread" => Ok(Vec::new()),
         "mpi_yield_when_idle" if boolean(value)? => one("pml.spin", Kind::Duration, "0"),
-        "mpi_yield_when_idle" => Err("Weft yields after pml.spin: set that".into()),
+        "mpi_yield_when_idle" => idle("Weft yields after pml.spin: set that"),
         "btl_tcp_eager_limit" => numeric("transport.tcp.eager_limit", Kind::Size),
         "btl_sm_eager_limit" => numeric("transport.shm.eager_limit", Kind::Size),
         "btl_openib_eager_limit" => numeric("transport.verbs.eager_limit", Kind::Size),
@@ -92,23 +118,31 @@ pub(super) fn convert(name: &str, value: &str, mca: &Mca) -> Converted {
         }
         "btl_openib_gid_index" => numeric("transport.verbs.gid_index", Kind::Integer),
         "btl_openib_ib_service_level" => numeric("transport.verbs.service_level", Kind::Integer),
-        _ => Err(advice(name).into()),
+        "hwloc_base_binding_policy" | "hwloc_default_binding_policy" => {
+            one(launcher::BIND, Kind::Text, value)
+        }
+        "rmaps_base_mapping_policy" | "rmaps_default_mapping_policy" => {
+            one(launcher::MAP, Kind::Text, value)
+        }
+        "rmaps_base_oversubscribe" if boolean(value)? => Ok(Vec::new()),
+        _ => Err(advice(name)),
     }
 }
 
 /// What to do about a setting that has no counterpart.
-fn advice(name: &str) -> &'static str {
+fn advice(name: &str) -> Unconverted {
     match name {
-        "btl_openib_if_exclude" => "name the others in transport.verbs.devices",
-        "btl_openib_pkey" => "give the key's index as transport.verbs.partition_index",
-        "btl_openib_mtu" => "give the size in bytes as transport.verbs.mtu",
-        "hwloc_base_binding_policy" => "Weft has no such setting; see `weft run --bind`",
-        "rmaps_base_mapping_policy" => "Weft has no such setting; see `weft run --map`",
-        _ if name.ends_with("_exclusivity") => "Weft's scale differs; set the transport's priority",
-        _ if name.starts_with("ompi_mca_") || name.starts_with("export ") => {
-            "this is a variable; in a file, write its name without OMPI_MCA_"
+        "btl_openib_if_exclude" => "name the others in transport.verbs.devices".into(),
+        "btl_openib_pkey" => "give the key's index as transport.verbs.partition_index".into(),
+        "btl_openib_mtu" => "give the size in bytes as transport.verbs.mtu".into(),
+        "mca_base_env_list" => "set these variables in the job's environment".into(),
+        _ if name.ends_with("_exclusivity") => {
+            Unconverted::Idle("Weft's scale differs; set the transport's priority")
         }
-        _ => "Weft has no such setting",
+        _ if name.starts_with("ompi_mca_") || name.starts_with("export ") => {
+            "this is a variable; in a file, write its name without OMPI_MCA_".into()
+        }
+        _ => Unconverted::Idle("Weft has no such setting"),
     }
 }
 
@@ -167,7 +201,7 @@ fn transports(btl: &Components) -> Converted {
             // Weft always reaches itself, and never uses what it does not have.
             "self" => continue,
             _ if btl.excludes => continue,
-            other => return Err(format!("Weft has no transport like {other:?}")),
+            other => return Err(format!("Weft has no transport like {other:?}").into()),
         };
         let name = format!("{}{name}", if btl.excludes { "^" } else { "" });
         if !names.contains(&name) {

@@ -76,7 +76,7 @@ fn next_word<'a>(line: &mut &'a str) -> Option<&'a str> {
 }
 
 /// `vader` is the old name of `sm`.
-fn setting_name(name: &str) -> String {
+pub(super) fn setting_name(name: &str) -> String {
     fold(name).replace("btl_vader_", "btl_sm_")
 }
 

@@ -4,7 +4,12 @@ mod check;
 mod import;
 mod mapping;
 mod mca;
+mod mca_flags;
+mod run_settings;
 mod trial;
+
+pub(crate) use mca_flags::McaFlags;
+pub(crate) use run_settings::RunSettings;
 
 use std::{path::PathBuf, process::ExitCode};
 use weft_conf::Sources;
@@ -31,7 +36,7 @@ pub(crate) fn main(args: Args) -> anyhow::Result<ExitCode> {
 }
 
 /// The flags that add to the configuration.
-#[derive(clap::Args)]
+#[derive(clap::Args, Default)]
 pub(crate) struct Flags {
     /// Read this file, after the system's and the user's
     #[arg(long, value_name = "FILE")]
@@ -46,7 +51,13 @@ pub(crate) struct Flags {
 
 impl Flags {
     pub(crate) fn sources(&self) -> Sources {
+        self.sources_above(&[])
+    }
+
+    /// With further settings, as `KEY=VALUE`, which beat files and variables but not the flags.
+    pub(crate) fn sources_above(&self, settings: &[String]) -> Sources {
         let sources = self.config.iter().fold(Sources::from_env(), Sources::file);
+        let sources = settings.iter().fold(sources, Sources::set);
         let transports = self.transports.iter().map(|list| format!("transports={list}"));
         transports.chain(self.set.iter().cloned()).fold(sources, Sources::set)
     }

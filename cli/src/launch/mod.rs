@@ -1,28 +1,38 @@
 //! Runs a job on this machine: starts its ranks, serves them PMI-1, and sees to their end.
 //!
 //! Read [`Job`] first. Each rank leads a process group of its own, and has `PMI_RANK` and
-//! [`LAUNCHER_VARIABLE`] in its environment, as have the programs that it starts.
+//! [`LAUNCHER_VARIABLE`] in its environment, as have the programs that it starts. A job whose
+//! [`Layout`] has other hosts goes to the site's launcher, through [`hand_over`].
 
 mod binding;
 mod failure;
 mod guard;
+mod handover;
+mod hosts;
 mod input;
 pub(crate) mod mpi_library;
 mod output;
 mod pmi;
+mod program;
 mod rank;
 mod signals;
 mod spawn;
+mod streams;
 mod supervisor;
 
-pub(crate) use binding::{Bind, Unit};
+pub(crate) use binding::{Bind, Binding, Map};
 pub(crate) use failure::{Failure, Interrupted};
+pub(crate) use handover::{Launcher, Preferences, become_rank, ensure_not_handed_over, hand_over};
+pub(crate) use hosts::{Hosts, Layout, Spread};
 pub(crate) use mpi_library::Preload;
+pub(crate) use program::{Program, is_runnable};
+pub(crate) use streams::{Input, Pattern, Streams};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use output::Sink;
+use program::Executable;
 use rustix::io::Errno;
-use std::{ffi::OsString, io::Write, path::PathBuf, time::Duration};
+use std::{ffi::OsString, io::Write, time::Duration};
 use weft_conf::Sources;
 
 /// Holds the launcher's process id.
@@ -32,29 +42,24 @@ pub(crate) const MAX_RANKS: u32 = 16_384;
 
 /// What to run, and how.
 pub(crate) struct Job {
-    pub ranks: u32,
-    pub program: OsString,
-    pub args: Vec<OsString>,
-    /// Added to the ranks' environment.
-    pub env: Vec<(OsString, OsString)>,
-    pub directory: Option<PathBuf>,
+    /// Each takes the next ranks, and its place here is their `MPI_APPNUM`.
+    pub programs: Vec<Program>,
     /// Handed down to the ranks, unchecked.
     pub sources: Sources,
     /// A failed rank does not end the others, which are told of it.
     pub keep_going: bool,
     /// The ranks may be in different network namespaces.
     pub beyond_loopback: bool,
-    pub bind: Bind,
-    /// Each rank is placed on the next of these; by default, on the next of what it is bound to.
-    pub map: Option<Unit>,
-    /// Each line of a rank's output begins with its number.
-    pub tag_output: bool,
+    pub binding: Binding,
+    pub streams: Streams,
+    /// Scripts find their rank in Open MPI's variables, as well as in Hydra's.
+    pub sets_open_mpi_variables: bool,
     pub preload: Preload,
     /// The job is ended after this long.
     pub timeout: Option<Duration>,
     /// The time between asking ranks to end and killing them.
     pub grace: Duration,
-    /// Output goes into the [`Outcome`], and rank 0 gets no input.
+    /// Output goes into the [`Outcome`], and no rank gets input.
     pub capture: bool,
 }
 
@@ -71,19 +76,21 @@ pub(crate) struct Outcome {
 }
 
 impl Job {
-    pub(crate) fn new(ranks: u32, program: impl Into<OsString>) -> Self {
+    /// So many ranks of the `weft` command itself.
+    pub(crate) fn of_weft(ranks: u32, args: &[&str]) -> Result<Self> {
+        let (name, args) = (std::env::current_exe()?.into(), args.iter().map(OsString::from));
+        Ok(Self::new(vec![Program { ranks, name, args: args.collect(), ..Program::default() }]))
+    }
+
+    pub(crate) fn new(programs: Vec<Program>) -> Self {
         Self {
-            ranks,
-            program: program.into(),
-            args: Vec::new(),
-            env: Vec::new(),
-            directory: None,
+            programs,
             sources: Sources::from_env(),
             keep_going: false,
             beyond_loopback: false,
-            bind: Bind::default(),
-            map: None,
-            tag_output: false,
+            binding: Binding::default(),
+            streams: Streams::default(),
+            sets_open_mpi_variables: false,
             preload: Preload::default(),
             timeout: None,
             grace: Duration::from_secs(2),
@@ -98,19 +105,31 @@ impl Job {
 
     /// As [`run`](Self::run), with the ranks' standard output written to `stdout` as it comes.
     pub(crate) fn run_into(&self, stdout: Option<Box<dyn Write + Send>>) -> Result<Outcome> {
-        anyhow::ensure!(
-            (1..=MAX_RANKS).contains(&self.ranks),
-            "a job has 1 to {MAX_RANKS} ranks, not {}",
-            self.ranks
-        );
+        self.check()?;
         let sink = |own| if self.capture { Ok(Sink::capture()) } else { Sink::stream(own) };
         let stdout = match stdout {
             Some(writer) => Sink::writer(writer),
             None => sink(rustix::stdio::stdout())?,
         };
-        let mut sinks = [stdout, sink(rustix::stdio::stderr())?];
-        sinks.iter_mut().for_each(|sink| sink.tags_lines = self.tag_output);
+        let sinks = [stdout, sink(rustix::stdio::stderr())?];
         supervisor::run(self, sinks).map_err(name_the_limit)
+    }
+
+    fn ranks(&self) -> u32 {
+        self.programs.iter().fold(0, |sum, program| sum.saturating_add(program.ranks))
+    }
+
+    fn check(&self) -> Result<()> {
+        let ranks = self.ranks();
+        ensure!((1..=MAX_RANKS).contains(&ranks), "a job has 1 to {MAX_RANKS} ranks, not {ranks}");
+        if let Input::Rank(rank) = self.streams.input {
+            ensure!(rank < ranks, "the input is for rank {rank}, but the last is {}", ranks - 1);
+        }
+        Ok(())
+    }
+
+    fn executables(&self) -> Result<Vec<Executable>> {
+        self.programs.iter().map(|program| Executable::new(program, self)).collect()
     }
 }
 

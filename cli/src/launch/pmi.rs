@@ -20,6 +20,8 @@ pub(super) enum Notice {
 
 #[derive(Default)]
 struct Client {
+    /// Which of the job's programs it runs.
+    appnum: usize,
     joined: bool,
     watching: bool,
     in_barrier: bool,
@@ -60,6 +62,13 @@ impl Server {
             awaited: ranks as usize,
             ..Self::default()
         }
+    }
+
+    /// Numbers the programs, given how many ranks each has.
+    pub(super) fn of_programs(mut self, ranks: impl Iterator<Item = u32>) -> Self {
+        let appnums = ranks.enumerate().flat_map(|(appnum, ranks)| (0..ranks).map(move |_| appnum));
+        self.clients.iter_mut().zip(appnums).for_each(|(client, appnum)| client.appnum = appnum);
+        self
     }
 
     pub(super) fn on_cpus(self, cpus: Option<u32>) -> Self {
@@ -103,7 +112,7 @@ impl Server {
             ("get_my_kvsname", ..) => {
                 format!("my_kvsname rc=0 kvsname=weft_{}", std::process::id())
             }
-            ("get_appnum", ..) => "appnum rc=0 appnum=0".into(),
+            ("get_appnum", ..) => format!("appnum rc=0 appnum={}", client.appnum),
             ("get_universe_size", ..) => format!("universe_size rc=0 size={size}"),
             ("put", _, Some(value)) if value.len() > MAX_VALUE => {
                 "put_result rc=-1 msg=value_too_long".into()

@@ -1,77 +1,99 @@
-//! Starts one rank's process.
+//! Starts the process of each rank.
 
-use super::{Job, LAUNCHER_VARIABLE, binding, input, mpi_library, signals};
+use super::{
+    Input, Job, LAUNCHER_VARIABLE,
+    binding::Plan,
+    hosts::this_host,
+    output::Source,
+    program::{Executable, Position},
+    signals,
+    streams::Writer,
+};
 use anyhow::{Context, Result, bail};
 use rustix::{
-    fs::{Access, access},
     io::{Errno, FdFlags, fcntl_setfd},
     process::{self, Resource, Rlimit, Signal},
-    thread::{CpuSet, sched_setaffinity},
+    stdio,
+    thread::sched_setaffinity,
 };
 use std::{
-    env,
-    ffi::{OsStr, OsString},
     os::{
-        fd::AsRawFd,
-        unix::{ffi::OsStrExt, net::UnixStream, process::CommandExt},
+        fd::{AsRawFd, OwnedFd},
+        unix::{net::UnixStream, process::CommandExt},
     },
-    path::{Path, PathBuf},
-    process::{Child, Command, Stdio},
+    process::{Child, Stdio},
 };
 
 /// The launcher's descriptors for each rank: PMI, two pipes and a pidfd.
 const DESCRIPTORS_PER_RANK: u64 = 4;
 const SPARE_DESCRIPTORS: u64 = 32;
-/// Set as Hydra sets it, so that a Fortran rank that is killed has lost none of its output.
-const GFORTRAN_UNBUFFERED: &str = "GFORTRAN_UNBUFFERED_PRECONNECTED";
 
 /// What all ranks of a job are started from.
 pub(super) struct Spawner<'job> {
     job: &'job Job,
-    program: PathBuf,
-    env: Vec<(OsString, OsString)>,
-    cpus: Vec<CpuSet>,
+    executables: Vec<Executable>,
+    plan: Plan,
+    host: String,
+}
+
+/// A rank that has just started.
+pub(super) struct Started {
+    pub(super) child: Child,
+    /// The launcher's end of its PMI socket.
+    pub(super) socket: UnixStream,
+    pub(super) output: [Source; 2],
 }
 
 impl<'job> Spawner<'job> {
     pub(super) fn new(job: &'job Job) -> Result<Self> {
-        let program = std::path::absolute(find_program(&job.program)?)?;
-        if let Some(directory) = job.directory.as_ref().filter(|directory| !directory.is_dir()) {
-            bail!("cannot run in {}: no such directory", directory.display());
-        }
-        raise_descriptor_limit(job.ranks.into())?;
-        let mut env = job.sources.to_env();
-        if env::var_os(GFORTRAN_UNBUFFERED).is_none() {
-            env.push((GFORTRAN_UNBUFFERED.into(), "y".into()));
-        }
-        env.extend(job.env.iter().cloned());
-        env.extend(mpi_library::environment(job.preload, &program, &job.env)?);
-        env.push((LAUNCHER_VARIABLE.into(), std::process::id().to_string().into()));
-        for name in ["PMI_SIZE", "MPI_LOCALNRANKS"] {
-            env.push((name.into(), job.ranks.to_string().into()));
-        }
-        Ok(Self { job, program, env, cpus: binding::plan(job.bind, job.map, job.ranks) })
+        let executables = job.executables()?;
+        executables.iter().try_for_each(Executable::check_directory)?;
+        let streams = &job.streams;
+        let more =
+            streams.files.iter().flatten().count() + usize::from(streams.input == Input::All);
+        raise_descriptor_limit(job.ranks().into(), DESCRIPTORS_PER_RANK + more as u64)?;
+        let plan = job.binding.plan(job.ranks())?;
+        let spawner = Self { job, executables, plan, host: this_host() };
+        (0..job.ranks()).try_for_each(|rank| streams.create_shared_files(spawner.writer(rank)))?;
+        Ok(spawner)
     }
 
-    /// Returns the process, whose output is piped, and the launcher's end of its PMI socket.
-    pub(super) fn spawn(&self, rank: u32) -> Result<(Child, UnixStream)> {
-        let (ours, theirs) = UnixStream::pair()?;
-        let takes_input = rank == 0 && !self.job.capture;
-        let mut command = Command::new(&self.program);
+    /// How many CPUs the job may use.
+    pub(super) fn usable_cpus(&self) -> Option<u32> {
+        self.plan.usable_cpus()
+    }
+
+    /// What to tell the user of the ranks' CPUs.
+    pub(super) fn reports(&self) -> impl Iterator<Item = String> {
+        (0..self.job.ranks()).filter_map(|rank| self.plan.report(rank, rank, &self.host))
+    }
+
+    fn writer(&self, rank: u32) -> Writer<'_> {
+        Writer { rank, ranks: self.job.ranks(), host: &self.host, host_number: 0 }
+    }
+
+    pub(super) fn spawn(&self, rank: u32, input: Stdio) -> Result<Started> {
+        let executable = Executable::of_rank(&self.executables, rank).expect("a rank of the job");
+        self.start(executable, rank, input)
+            .with_context(|| format!("cannot start {} as rank {rank}", executable.name.display()))
+    }
+
+    fn start(&self, executable: &Executable, rank: u32, input: Stdio) -> Result<Started> {
+        let (streams, writer) = (&self.job.streams, self.writer(rank));
+        let files = [streams.open(0, writer)?, streams.open(1, writer)?];
+        let (socket, theirs) = UnixStream::pair()?;
+        let ranks = self.job.ranks();
+        let position = Position { rank, ranks, local_rank: rank, local_ranks: ranks };
+        let mut command = executable.command();
         command
-            .arg0(&self.job.program)
-            .args(&self.job.args)
-            .envs(self.env.iter().map(|(name, value)| (name, value)))
-            .envs(["PMI_RANK", "MPI_LOCALRANKID"].map(|name| (name, rank.to_string())))
+            .envs(position.variables(self.job.sets_open_mpi_variables))
+            .env(LAUNCHER_VARIABLE, std::process::id().to_string())
             .env("PMI_FD", theirs.as_raw_fd().to_string())
-            .stdin(if takes_input { input::for_first_rank()? } else { Stdio::null() })
+            .stdin(input)
             .stdout(Stdio::piped())
             .stderr(Stdio::piped())
             .process_group(0);
-        if let Some(directory) = &self.job.directory {
-            command.current_dir(directory);
-        }
-        let (launcher, cpus) = (process::getpid(), self.cpus.get(rank as usize).copied());
+        let (launcher, cpus, merges) = (process::getpid(), self.plan.cpus(rank), streams.merges);
         let prepare = move || {
             process::set_parent_process_death_signal(Some(Signal::KILL))?;
             if process::getppid() != Some(launcher) {
@@ -81,39 +103,33 @@ impl<'job> Spawner<'job> {
             if let Some(cpus) = &cpus {
                 sched_setaffinity(None, cpus)?;
             }
+            if merges {
+                stdio::dup2_stderr(stdio::stdout())?;
+            }
             Ok(fcntl_setfd(&theirs, FdFlags::empty())?)
         };
         // SAFETY: `prepare` only makes system calls.
         let child = unsafe { command.pre_exec(prepare) }.spawn();
-        if child.as_ref().is_err_and(|error| error.kind() == std::io::ErrorKind::NotFound) {
-            bail!("its interpreter does not exist (does the `#!` line end in CRLF?)");
-        }
-        Ok((child?, ours))
-    }
-}
+        let mut child = child.map_err(|error| executable.explain(error))?;
 
-/// Looks as a shell does, and then in the working directory, as other MPI launchers do.
-fn find_program(name: &OsStr) -> Result<PathBuf> {
-    let runnable = |path: &PathBuf| path.is_file() && access(path, Access::EXEC_OK).is_ok();
-    let (local, shown) = (Path::new(".").join(name), name.display());
-    let is_bare = !name.as_bytes().contains(&b'/');
-    let search_path = env::var_os("PATH").filter(|_| is_bare);
-    let on_path = search_path.iter().flat_map(env::split_paths).map(|folder| folder.join(name));
-    match on_path.chain([local.clone()]).find(runnable) {
-        Some(path) => Ok(path),
-        None if local.is_dir() => bail!("cannot run {shown}: it is a directory"),
-        None if local.exists() => bail!("cannot run {shown}: it is not executable"),
-        None if is_bare => bail!("cannot run {shown}: no such program on PATH"),
-        None => bail!("cannot run {shown}: no such file"),
+        let tag = streams.tag.as_ref().map(|tag| tag.expand(writer)).unwrap_or_default();
+        let source = |pipe: OwnedFd, file: Option<_>| {
+            let is_shown = file.is_none() || streams.copies;
+            Source { pipe, tag: tag.clone(), file, is_shown }
+        };
+        let (stdout, stderr) = child.stdout.take().zip(child.stderr.take()).expect("piped");
+        let [for_stdout, for_stderr] = files;
+        let output = [source(stdout.into(), for_stdout), source(stderr.into(), for_stderr)];
+        Ok(Started { child, socket, output })
     }
 }
 
 /// Ranks inherit the new limit, which leaves each room for several connections to every peer.
-fn raise_descriptor_limit(ranks: u64) -> Result<()> {
+fn raise_descriptor_limit(ranks: u64, per_rank: u64) -> Result<()> {
     let Rlimit { current, maximum } = process::getrlimit(Resource::Nofile);
     let ceiling = maximum.unwrap_or(u64::MAX);
     let inherited = std::fs::read_dir("/proc/self/fd").map_or(0, Iterator::count) as u64;
-    let needed = inherited + SPARE_DESCRIPTORS + DESCRIPTORS_PER_RANK * ranks;
+    let needed = inherited + SPARE_DESCRIPTORS + per_rank * ranks;
     if needed > ceiling {
         bail!(
             "{ranks} ranks need {needed} open files, and the limit is {ceiling}: raise `ulimit -Hn`"

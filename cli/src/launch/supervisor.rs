@@ -1,13 +1,14 @@
 //! The launcher's loop: it waits for PMI commands, exits, signals and deadlines.
 
 use super::{
-    Failure, Interrupted, Job, Outcome, Preload,
+    Failure, Input, Interrupted, Job, Outcome, Preload,
     guard::Guard,
+    input,
     output::{Output, Sink},
     pmi::{Notice, Server},
     rank::{Rank, SOCKET},
     signals::{ENDING, Signals},
-    spawn::Spawner,
+    spawn::{Spawner, Started},
 };
 use anyhow::{Context, Result};
 use rustix::{
@@ -15,7 +16,6 @@ use rustix::{
     event::{Timespec, epoll},
     io::Errno,
     process::{Pid, Signal, getpid, kill_process},
-    thread::sched_getaffinity,
 };
 use std::{
     io,
@@ -29,7 +29,8 @@ const FAILURES_SHOWN: usize = 4;
 
 pub(super) fn run(job: &Job, sinks: [Sink; 2]) -> Result<Outcome> {
     let spawner = Spawner::new(job)?;
-    let mut supervisor = Supervisor::new(job, sinks).context("cannot set up the launcher")?;
+    let mut supervisor =
+        Supervisor::new(job, spawner.usable_cpus(), sinks).context("cannot set up the launcher")?;
     let result = supervisor.start_ranks(&spawner).and_then(|()| Ok(supervisor.supervise()?));
     let Supervisor { ranks, epoll, guard, signals, output, interrupted, mut outcome, .. } =
         supervisor;
@@ -75,7 +76,7 @@ struct Supervisor<'job> {
 }
 
 impl<'job> Supervisor<'job> {
-    fn new(job: &'job Job, sinks: [Sink; 2]) -> io::Result<Self> {
+    fn new(job: &'job Job, cpus: Option<u32>, sinks: [Sink; 2]) -> io::Result<Self> {
         let signals = Signals::catch()?;
         let epoll = epoll::create(epoll::CreateFlags::CLOEXEC)?;
         epoll::add(&epoll, &signals, epoll::EventData::new_u64(SIGNALS), epoll::EventFlags::IN)?;
@@ -83,11 +84,12 @@ impl<'job> Supervisor<'job> {
             job,
             epoll,
             signals,
-            guard: Guard::start(job.ranks)?,
+            guard: Guard::start(job.ranks())?,
             output: Output::start(sinks)?,
-            server: Server::new(job.ranks)
+            server: Server::new(job.ranks())
+                .of_programs(job.programs.iter().map(|program| program.ranks))
                 .beyond_loopback(job.beyond_loopback)
-                .on_cpus(sched_getaffinity(None).ok().map(|it| it.count())),
+                .on_cpus(cpus),
             ranks: Vec::new(),
             running: 0,
             absent: Vec::new(),
@@ -99,13 +101,14 @@ impl<'job> Supervisor<'job> {
     }
 
     fn start_ranks(&mut self, spawner: &Spawner) -> Result<()> {
-        for number in 0..self.job.ranks {
-            let (mut child, socket) = spawner.spawn(number).with_context(|| {
-                format!("cannot start {} as rank {number}", self.job.program.display())
-            })?;
+        spawner.reports().for_each(|report| self.output.say(None, report));
+        let input = if self.job.capture { Input::None } else { self.job.streams.input };
+        let inputs =
+            input::for_ranks(input, self.job.ranks()).context("cannot pass the input on")?;
+        for (number, input) in (0..).zip(inputs) {
+            let Started { child, socket, output } = spawner.spawn(number, input)?;
             self.guard.note(number, Some(Pid::from_child(&child)));
-            let (stdout, stderr) = child.stdout.take().zip(child.stderr.take()).expect("piped");
-            self.output.add([stdout.into(), stderr.into()]);
+            self.output.add(output);
             let rank = Rank::watch(&self.epoll, number, child, socket)
                 .with_context(|| format!("cannot watch rank {number} (this needs Linux 5.3)"))?;
             self.ranks.push(Some(rank));

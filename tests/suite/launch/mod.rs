@@ -1,15 +1,21 @@
 //! Starting and ending jobs: `weft run`, other launchers, and the installed tree.
 
+mod binding;
 mod finalize;
 mod foreign;
+mod handover;
+mod hosts;
 mod installed;
 mod joining;
 mod lifetime;
 mod mock;
 mod mpi_library;
+mod mpiexec;
+mod programs;
 mod streams;
 
 use std::{
+    os::unix::process::CommandExt,
     path::PathBuf,
     process::Command,
     sync::atomic::{AtomicU32, Ordering},
@@ -21,6 +27,24 @@ fn weft_run(options: &str) -> Command {
     let mut command = weft_command();
     command.arg("run").args(options.split_whitespace());
     command
+}
+
+/// `mpiexec OPTIONS`, outside any batch job that the tests themselves run in.
+fn mpiexec(options: &str) -> Command {
+    let mut command = weft_command();
+    for name in ["SLURM_JOB_ID", "PBS_NODEFILE", "LSB_DJOB_HOSTFILE"] {
+        command.env_remove(name);
+    }
+    command.arg0("mpiexec").args(options.split_whitespace());
+    command
+}
+
+/// The lines that a job printed, which come from its ranks in any order.
+#[track_caller]
+fn sorted_lines(outcome: &Outcome) -> Vec<&str> {
+    let mut lines: Vec<_> = outcome.assert_success().stdout.lines().collect();
+    lines.sort_unstable();
+    lines
 }
 
 fn run_script(options: &str, script: &str) -> Outcome {
@@ -100,20 +124,6 @@ fn bad_input_gets_one_error_and_starts_nothing() {
         assert_eq!(outcome.assert_failure().stdout, "");
         assert_eq!(outcome.stderr.lines().filter(|it| it.contains(cause)).count(), 1, "{outcome}");
     }
-}
-
-#[test]
-fn ranks_are_bound_apart_only_when_there_are_enough_cpus() {
-    let cpus = rustix::thread::sched_getaffinity(None).unwrap().count() as usize;
-    let masks = |options: String| {
-        let outcome = run_script(&options, "grep Cpus_allowed: /proc/self/status");
-        outcome.assert_success().stdout.lines().collect::<std::collections::HashSet<_>>().len()
-    };
-    assert_eq!(masks(format!("-n {cpus}")), cpus);
-    assert_eq!(masks(format!("-n {cpus} --map hwthread")), cpus);
-    assert_eq!(masks(format!("-n {cpus} --bind hwthread --map socket")), cpus);
-    assert_eq!(masks(format!("-n {cpus} --bind none")), 1);
-    assert_eq!(masks(format!("-n {}", cpus + 1)), 1);
 }
 
 #[test]

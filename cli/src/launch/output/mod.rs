@@ -12,8 +12,10 @@ use rustix::{
     io::{Errno, ioctl_fionread, read},
 };
 use std::{
+    fs::File,
     io,
     os::fd::OwnedFd,
+    path::PathBuf,
     sync::{Arc, mpsc},
     thread,
     time::{Duration, Instant},
@@ -25,8 +27,18 @@ const MAX_LINE: usize = 1 << 20;
 const PROMPT_DELAY: Duration = Duration::from_millis(100);
 const DOORBELL: u64 = u64::MAX;
 
+/// One of a rank's two output streams.
+pub(super) struct Source {
+    pub(super) pipe: OwnedFd,
+    /// Begins each line.
+    pub(super) tag: String,
+    pub(super) file: Option<(PathBuf, File)>,
+    /// It goes to the launcher's own stream.
+    pub(super) is_shown: bool,
+}
+
 enum Order {
-    Add([OwnedFd; 2]),
+    Add([Source; 2]),
     Say { after: Option<u32>, text: String },
     Finish,
 }
@@ -52,8 +64,8 @@ impl Output {
     }
 
     /// Takes on the next rank's standard output and standard error.
-    pub(super) fn add(&self, pipes: [OwnedFd; 2]) {
-        self.order(Order::Add(pipes));
+    pub(super) fn add(&self, sources: [Source; 2]) {
+        self.order(Order::Add(sources));
     }
 
     /// Prints a line of the launcher's own, after all that the rank `after` has written.
@@ -77,6 +89,24 @@ impl Output {
 struct Pipe {
     fd: Option<OwnedFd>,
     unfinished: Vec<u8>,
+    tag: String,
+    file: Option<(PathBuf, Sink)>,
+    is_shown: bool,
+}
+
+impl Pipe {
+    /// Writes what has been gathered. A file's error becomes that of `stream`, which ends the job.
+    fn flush(&mut self, rank: usize, stream: &mut Sink) {
+        let text = std::mem::take(&mut self.unfinished);
+        if self.is_shown {
+            stream.write(Some(rank), &self.tag, &text);
+        }
+        let Some((path, file)) = &mut self.file else { return };
+        file.write(Some(rank), &self.tag, &text);
+        if let Some(error) = file.error.take() {
+            stream.error = Some(io::Error::other(format!("{}: {error}", path.display())));
+        }
+    }
 }
 
 struct Forwarder {
@@ -106,11 +136,11 @@ impl Forwarder {
             }
             for order in orders.try_iter() {
                 match order {
-                    Order::Add(pipes) => pipes.into_iter().for_each(|fd| self.add(fd)),
+                    Order::Add(sources) => sources.into_iter().for_each(|it| self.add(it)),
                     Order::Say { after, text } => {
                         let pipes = after.map_or(0..0, |it| 2 * it as usize..2 * it as usize + 2);
                         pipes.for_each(|index| self.drain(index, &mut buffer));
-                        self.sinks[1].write(None, text.as_bytes());
+                        self.sinks[1].write(None, "", text.as_bytes());
                     }
                     Order::Finish => {
                         (0..self.pipes.len()).for_each(|index| self.drain(index, &mut buffer));
@@ -121,14 +151,16 @@ impl Forwarder {
         }
     }
 
-    fn add(&mut self, fd: OwnedFd) {
+    fn add(&mut self, Source { pipe: fd, tag, file, is_shown }: Source) {
         let data = epoll::EventData::new_u64(self.pipes.len() as u64);
         let watched = rustix::io::ioctl_fionbio(&fd, true)
             .and_then(|()| epoll::add(&self.epoll, &fd, data, epoll::EventFlags::IN));
         if let Err(error) = watched {
             self.sinks[self.pipes.len() % 2].error = Some(error.into());
         }
-        self.pipes.push(Pipe { fd: watched.ok().map(|()| fd), unfinished: Vec::new() });
+        let file = file.map(|(path, file)| (path, Sink::writer(Box::new(file))));
+        let fd = watched.ok().map(|()| fd);
+        self.pipes.push(Pipe { fd, unfinished: Vec::new(), tag, file, is_shown });
     }
 
     /// Reads once, and returns how many bytes came.
@@ -150,7 +182,7 @@ impl Forwarder {
         let whole = text.iter().rposition(|&byte| byte == b'\n').map_or(0, |end| end + 1);
         pipe.unfinished.extend(&text[..whole]);
         if whole > 0 || pipe.unfinished.len() >= MAX_LINE {
-            sink.write(Some(index / 2), &std::mem::take(&mut pipe.unfinished));
+            pipe.flush(index / 2, sink);
         }
         pipe.unfinished.extend(&text[whole..]);
         if sink.is_terminal && whole < length {
@@ -173,7 +205,6 @@ impl Forwarder {
     }
 
     fn flush(&mut self, index: usize) {
-        let text = std::mem::take(&mut self.pipes[index].unfinished);
-        self.sinks[index % 2].write(Some(index / 2), &text);
+        self.pipes[index].flush(index / 2, &mut self.sinks[index % 2]);
     }
 }

@@ -1,4 +1,4 @@
-//! Where one of the job's two output streams goes.
+//! Where output goes: one of the job's two streams, or a rank's file.
 
 use rustix::event::{PollFd, PollFlags, poll};
 use std::{
@@ -17,7 +17,6 @@ pub(in crate::launch) struct Sink {
     /// Why nothing more is written.
     pub(in crate::launch) error: Option<io::Error>,
     pub(super) is_terminal: bool,
-    pub(in crate::launch) tags_lines: bool,
     /// The rank whose last line has not ended.
     open_line: Option<usize>,
 }
@@ -37,15 +36,15 @@ impl Sink {
     }
 
     /// Writes a rank's text, or whole lines of the launcher's, on a new line if another rank left
-    /// one open.
-    pub(super) fn write(&mut self, rank: Option<usize>, text: &[u8]) {
+    /// one open. Each line begins with `tag`.
+    pub(super) fn write(&mut self, rank: Option<usize>, tag: &str, text: &[u8]) {
         let Some(&last) = text.last() else { return };
         if self.open_line.take_if(|open| Some(*open) != rank).is_some() {
             self.put(b"\n");
         }
-        match rank.filter(|_| self.tags_lines) {
-            Some(rank) => self.put(&tagged(rank, text, self.open_line.is_some())),
-            None => self.put(text),
+        match tag {
+            "" => self.put(text),
+            _ => self.put(&tagged(tag, text, self.open_line.is_some())),
         }
         self.open_line = rank.filter(|_| last != b'\n');
     }
@@ -61,8 +60,8 @@ impl Sink {
     }
 }
 
-fn tagged(rank: usize, text: &[u8], continues_a_line: bool) -> Vec<u8> {
-    let (tag, mut tagged) = (format!("[{rank}] "), Vec::new());
+fn tagged(tag: &str, text: &[u8], continues_a_line: bool) -> Vec<u8> {
+    let mut tagged = Vec::new();
     for (index, line) in text.split_inclusive(|&byte| byte == b'\n').enumerate() {
         if index > 0 || !continues_a_line {
             tagged.extend(tag.as_bytes());

@@ -1,0 +1,152 @@
+//! `weft rank`: what the site's launcher starts in place of the program.
+
+use super::Launcher;
+use crate::launch::{
+    Binding, Job, Layout, Streams,
+    hosts::this_host,
+    program::{Executable, Position},
+    streams::Writer,
+};
+use anyhow::{Context, Result, ensure};
+use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
+use rustix::{stdio, thread::sched_setaffinity};
+use serde::{Deserialize, Serialize};
+use std::{
+    convert::Infallible,
+    env,
+    ffi::{OsStr, OsString},
+    io::{self, Write},
+    os::{fd::OwnedFd, unix::process::CommandExt},
+    process::{Command, Stdio},
+};
+
+pub(super) const SUBCOMMAND: &str = "rank";
+/// Holds the orders. Unlike an argument, a variable is hidden from other users.
+pub(super) const VARIABLE: &str = "_WEFT_ORDERS";
+/// A little less than Linux allows a variable.
+const MAX_ORDERS: usize = 120 << 10;
+/// Comes first in the orders, so that another release on another host does not misread them.
+const RELEASE: &str = concat!(env!("CARGO_PKG_VERSION"), ":");
+
+/// All that a rank must know of its job.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Orders {
+    launcher: Launcher,
+    layout: Layout,
+    executables: Vec<Executable>,
+    /// Where the job was started.
+    directory: OsString,
+    binding: Binding,
+    streams: Streams,
+    sets_open_mpi_variables: bool,
+}
+
+impl Orders {
+    pub(super) fn new(job: &Job, layout: &Layout, launcher: Launcher) -> Result<Self> {
+        let mut executables = job.executables()?;
+        executables.iter_mut().for_each(|it| it.unset.retain(|name| !is_launchers(name)));
+        Ok(Self {
+            launcher,
+            layout: layout.clone(),
+            executables,
+            directory: env::current_dir().context("cannot tell the working directory")?.into(),
+            binding: job.binding.clone(),
+            streams: job.streams.clone(),
+            sets_open_mpi_variables: job.sets_open_mpi_variables,
+        })
+    }
+
+    pub(super) fn pass_to(&self, launcher: &mut Command) -> Result<()> {
+        let text = URL_SAFE_NO_PAD.encode(postcard::to_allocvec(self)?);
+        ensure!(
+            text.len() <= MAX_ORDERS,
+            "the job's arguments, variables and hosts are over the limit of 90 KiB across hosts"
+        );
+        launcher.env(VARIABLE, format!("{RELEASE}{text}"));
+        Ok(())
+    }
+
+    fn inherited() -> Result<Self> {
+        let text = env::var(VARIABLE).ok();
+        let text = text.with_context(|| format!("the launcher did not pass {VARIABLE} on"))?;
+        let bytes = text.strip_prefix(RELEASE).and_then(|text| URL_SAFE_NO_PAD.decode(text).ok());
+        let orders = bytes.and_then(|bytes| postcard::from_bytes(&bytes).ok());
+        orders.context("this host has another release of Weft than the one that started the job")
+    }
+
+    fn obey(&self, rank: u32) -> Result<Infallible> {
+        let found = self.layout.place(rank).zip(Executable::of_rank(&self.executables, rank));
+        let ((host_number, local_rank, local_ranks), executable) =
+            found.context("the launcher has started more ranks than it was asked to")?;
+        let (host, ranks) = (&self.layout.hosts()[host_number], self.layout.numbers().len() as u32);
+        let plan = self.binding.plan(local_ranks)?;
+        if let Some(report) = plan.report(local_rank, rank, host) {
+            // One write, so that the lines of several ranks do not mix.
+            io::stderr().write_all(format!("weft: {report}\n").as_bytes())?;
+        }
+        if let Some(cpus) = plan.cpus(local_rank) {
+            sched_setaffinity(None, &cpus).context("cannot bind it")?;
+        }
+        env::set_current_dir(&self.directory)
+            .with_context(|| format!("cannot enter {}", self.directory.display()))?;
+        executable.check_directory()?;
+        let mut command = executable.command();
+        let position = Position { rank, ranks, local_rank, local_ranks };
+        command.envs(position.variables(self.sets_open_mpi_variables)).env_remove(VARIABLE);
+        if !self.streams.input.is_for(rank) {
+            // A launcher may leave it a pipe that never ends.
+            command.stdin(Stdio::null());
+        }
+        self.redirect(Writer { rank, ranks, host, host_number })?;
+        let error = executable.explain(command.exec());
+        Err(error.context(format!("cannot run {}", executable.name.display())))
+    }
+
+    fn redirect(&self, writer: Writer) -> Result<()> {
+        if let Some(target) = self.target(0, writer)? {
+            stdio::dup2_stdout(target)?;
+        }
+        if self.streams.merges {
+            stdio::dup2_stderr(stdio::stdout())?;
+        } else if let Some(target) = self.target(1, writer)? {
+            stdio::dup2_stderr(target)?;
+        }
+        Ok(())
+    }
+
+    /// A stream's file or, if the launcher is to get a copy, a pipe to tee(1).
+    fn target(&self, stream: usize, writer: Writer) -> Result<Option<OwnedFd>> {
+        let Some((path, file)) = self.streams.open(stream, writer)? else { return Ok(None) };
+        if !self.streams.copies {
+            return Ok(Some(file.into()));
+        }
+        let original = [stdio::stdout(), stdio::stderr()][stream].try_clone_to_owned()?;
+        let mut tee = Command::new("tee");
+        tee.args(["-a", "--"]).arg(path).stdin(Stdio::piped()).stdout(original);
+        Ok(tee.spawn().context("cannot run tee")?.stdin.map(OwnedFd::from))
+    }
+}
+
+/// Whether a variable is one that launchers or logins set for each process.
+pub(super) fn is_launchers(name: &OsStr) -> bool {
+    let prefixes = ["PMI", "PRTE_", "OMPI_", "SLURM", "SSH_", "HOSTNAME", "DISPLAY"];
+    prefixes.iter().any(|prefix| name.as_encoded_bytes().starts_with(prefix.as_bytes()))
+}
+
+/// Replaces this process with the program of the rank that the launcher started it as.
+pub(crate) fn become_rank() -> Result<Infallible> {
+    let orders = Orders::inherited().with_context(|| format!("a rank on {}", this_host()))?;
+    let name = orders.launcher.rank_variable();
+    let rank = env::var(name).ok().and_then(|rank| rank.parse().ok());
+    let rank = rank.with_context(|| format!("the launcher did not give the rank in {name}"))?;
+    orders.obey(rank).with_context(|| format!("rank {rank} on {}", this_host()))
+}
+
+/// Fails if Weft itself was taken for the site's launcher, as when a script of that name runs it.
+pub(crate) fn ensure_not_handed_over() -> Result<()> {
+    ensure!(
+        env::var_os(VARIABLE).is_none(),
+        "the site's launcher leads back to Weft's: give the real one's path in run.launcher"
+    );
+    Ok(())
+}

@@ -1,0 +1,179 @@
+//! Job scripts that span hosts, which are network namespaces, under real launchers and a real Slurm.
+
+use super::{Tree, sorted_lines};
+use std::{fs, path::Path, path::PathBuf, process::Command};
+use weft_tests::{Outcome, repository, run_command, skip};
+
+/// Has a space, quotes and commands, which no shell on the way may read.
+const AWKWARD: &str = "a  b;$(echo c) 'd\" %t";
+
+/// An installed Weft, and a folder with `./program`.
+struct Site {
+    tree: Tree,
+}
+
+impl Site {
+    /// The test is skipped unless the files that it `needs` exist.
+    fn new(needs: &[PathBuf]) -> Option<Self> {
+        if !rustix::process::geteuid().is_root() {
+            skip("scripts/cluster needs root");
+            return None;
+        }
+        if let Some(missing) = needs.iter().find(|path| !path.exists()) {
+            skip(&format!("{} is missing: run `scripts/setup test`", missing.display()));
+            return None;
+        }
+        let site = Self { tree: Tree::new() };
+        fs::rename(site.tree.job(), site.file("program")).unwrap();
+        Some(site)
+    }
+
+    fn file(&self, name: &str) -> PathBuf {
+        self.tree.scratch.path().join(name)
+    }
+
+    /// One of the repository's scripts, with Weft's `mpiexec` on `PATH` and then `launcher`.
+    fn command(&self, script: &str, launcher: &Path) -> Command {
+        let folders = [&self.tree.path("bin"), Path::new("/usr/bin"), launcher.parent().unwrap()];
+        let mut command = self.tree.command(repository().join("scripts").join(script));
+        command.env("PATH", std::env::join_paths(folders).unwrap()).env("AWKWARD", AWKWARD);
+        command.env("WEFT_TRANSPORT_TCP_INTERFACES", "link0");
+        // The wheel's Open MPI has been moved from where it was built.
+        let prefix = peer("ompi");
+        command.env("OMPI_LIBDIR_LOC", prefix.join("lib/openmpi"));
+        command.envs([("PRTE_PREFIX", &prefix), ("PMIX_PREFIX", &prefix)]);
+        command
+    }
+
+    /// Runs a shell script on the first of two hosts.
+    fn run(&self, launcher: &Path, script: &str) -> Outcome {
+        let shell = repository().join("scripts/remote-shell");
+        let first = "nsenter --net=/run/netns/host1 unshare --uts sh -ec";
+        let mut command = self.command("cluster", launcher);
+        command.env("HYDRA_LAUNCHER_EXEC", &shell).env("PRTE_MCA_plm_ssh_agent", &shell);
+        command.env("HYDRA_LAUNCHER", "ssh").env("HYDRA_IFACE", "link0");
+        run_command(command.args(first.split(' ')).arg(format!("hostname host1; {script}")))
+    }
+
+    /// Submits a batch script to a Slurm of so many nodes, and gives the job's output.
+    fn submit(&self, nodes: u32, launcher: &Path, options: &str, script: &str) -> Outcome {
+        fs::write(self.file("job.sh"), format!("#!/bin/sh -e\n#SBATCH {options}\n{script}"))
+            .unwrap();
+        let submit = "sbatch --quiet --wait -o out -e err job.sh; status=$?
+                      cat out; cat err >&2; exit $status";
+        run_command(self.command("slurm", launcher).args([&nodes.to_string(), "sh", "-c", submit]))
+    }
+
+    /// What every launcher must do with a job of four ranks. `run` has the hosts `host1:2,host2:2`.
+    fn assert_hands_over(&self, run: impl Fn(&str) -> Outcome) {
+        let outcome = run(r#"
+            mpiexec --explain --mca btl self,tcp ./program >ring 2>&1
+            mpiexec --map-by node -n 4 sh -c 'echo $PMI_RANK $(hostname) $MPI_LOCALRANKID'
+            mpiexec -n 1 printenv AWKWARD : -n 1 -env B "$AWKWARD" printenv B \
+                : -n 1 echo "$AWKWARD" : -n 1 -wdir /usr pwd
+            mpiexec -outfile-pattern 'on/%h.%r' printenv PMI_SIZE
+            echo input | mpiexec head -n 1
+            mpiexec --report-bindings -bind-to hwthread -host host2 \
+                grep Cpus_allowed_list /proc/self/status >bound 2>&1
+            MPIEXEC_TIMEOUT=1 mpiexec sleep 600 >/dev/null || echo limit $?
+            mpiexec ./program abort >/dev/null || echo aborted"#);
+        let mut expected = vec!["0 host1 0", "1 host2 0", "2 host1 1", "3 host2 1"];
+        expected.extend([AWKWARD, AWKWARD, AWKWARD, "/usr", "input", "limit 124", "aborted"]);
+        expected.sort_unstable();
+        assert_eq!(sorted_lines(&outcome), expected, "{outcome}");
+
+        let read = |name| fs::read_to_string(self.file(name)).unwrap();
+        let ring = Outcome { stdout: read("ring"), ..outcome };
+        self.tree.assert_ran(&ring, 4);
+        ring.assert_says("rank 0 to ranks 1-3: tcp on link0")
+            .assert_says("rank 1 to ranks 0,2-3: tcp");
+        assert_eq!([read("on/host1.0"), read("on/host2.3")], ["4\n", "4\n"]);
+        let bound = read("bound");
+        let cpu = bound.lines().find_map(|line| line.strip_prefix("Cpus_allowed_list:\t")).unwrap();
+        assert!(cpu.parse::<u32>().is_ok() && bound.contains(&format!(": CPU {cpu}\n")), "{bound}");
+    }
+
+    fn assert_numbers_programs(&self, run: impl Fn(&str) -> Outcome) {
+        let outcome = run("mpiexec -n 2 ./program : -n 2 ./program");
+        self.tree.assert_ran(&outcome, 4);
+        outcome.assert_says("rank 1 runs program 0").assert_says("rank 2 runs program 1");
+    }
+}
+
+fn peer(path: &str) -> PathBuf {
+    repository().join("target/peers").join(path)
+}
+
+fn hydra() -> PathBuf {
+    peer("mpich/bin/mpiexec.hydra")
+}
+
+fn prterun() -> PathBuf {
+    peer("ompi/bin/prterun")
+}
+
+fn srun() -> PathBuf {
+    "/usr/bin/srun".into()
+}
+
+fn slurm() -> Vec<PathBuf> {
+    let daemons = ["slurmctld", "slurmd", "munged"].map(|name| Path::new("/usr/sbin").join(name));
+    daemons.into_iter().chain([srun()]).collect()
+}
+
+#[test]
+fn a_host_file_spans_two_hosts_through_hydra() {
+    let Some(site) = Site::new(&[hydra()]) else { return };
+    fs::write(site.file("hosts"), "localhost:2\nhost2 slots=2\n").unwrap();
+    let run = |script: &str| site.run(&hydra(), &script.replace("mpiexec", "mpiexec -f hosts"));
+    site.assert_hands_over(run);
+    site.assert_numbers_programs(run);
+    run("mpiexec -stdin 1 cat").assert_failure().assert_says("to rank 0 only");
+    run("mpiexec --output-filename d hostname").assert_success().assert_says("host2");
+    assert_eq!(fs::read_to_string(site.file("d/1/rank.2/stdout")).unwrap(), "host2\n");
+}
+
+#[test]
+fn a_pbs_node_file_spans_two_hosts_through_prterun() {
+    let Some(site) = Site::new(&[prterun()]) else { return };
+    fs::write(site.file("nodes"), "host1\nhost1\nhost2\nhost2\n").unwrap();
+    let run = |script: &str| site.run(&prterun(), &format!("export PBS_NODEFILE=nodes; {script}"));
+    site.assert_hands_over(run);
+    site.assert_numbers_programs(run);
+    assert_eq!(sorted_lines(&run("echo rank | mpiexec -stdin 2 head -n 1")), ["rank"]);
+}
+
+#[test]
+fn the_launcher_gets_none_of_the_ranks_variables() {
+    let Some(site) = Site::new(&[hydra()]) else { return };
+    // A rank's parent is Hydra's proxy.
+    let count = "grep -zc -e ^LD_ -e ^OWN= /proc/$PPID/environ; printenv OWN LD_LIBRARY_PATH";
+    let outcome = site.run(&hydra(), &format!("mpiexec -host host2 -env OWN 1 sh -c '{count}'"));
+    let library = site.tree.path("lib/weft").display().to_string();
+    assert!(outcome.assert_success().stdout.starts_with(&format!("0\n1\n{library}")), "{outcome}");
+}
+
+#[test]
+fn a_batch_script_on_one_node_runs_the_allocations_ranks() {
+    let Some(site) = Site::new(&slurm()) else { return };
+    let script = "mpiexec ./program; mpiexec -n 1 sh -c 'echo step ${SLURM_STEP_ID:-none}'";
+    let outcome = site.submit(1, &srun(), "--ntasks=3", script);
+    site.tree.assert_ran(&outcome, 3);
+    outcome.assert_says("step none");
+}
+
+#[test]
+fn a_batch_script_on_two_nodes_goes_through_srun() {
+    let Some(site) = Site::new(&slurm()) else { return };
+    let options = "--nodes=2 --ntasks-per-node=2";
+    site.assert_hands_over(|script| site.submit(2, &srun(), options, script));
+}
+
+#[test]
+fn in_a_batch_script_other_launchers_number_the_programs() {
+    let Some(site) = Site::new(&[slurm(), vec![hydra(), prterun()]].concat()) else { return };
+    for launcher in [hydra(), prterun()] {
+        let options = "--nodes=2 --ntasks-per-node=2";
+        site.assert_numbers_programs(|script| site.submit(2, &launcher, options, script));
+    }
+}
