@@ -48,7 +48,7 @@ fn info_states_the_mpi_libraries_and_bindings_that_are_there() {
     _ = fs::remove_file(modules.join("mpi.mod"));
     fs::write(libraries.join("libweft_mpi_ompi.so"), "no library").unwrap();
     fs::write(modules.join("mpi_f08.mod"), "").unwrap();
-    fs::write(modules.join("modules-compiler.txt"), "Acme Fortran 7\n").unwrap();
+    fs::write(modules.join("modules-compiler.txt"), "Acme Fortran 7\nacmefc\n").unwrap();
     assert!(abi("standard").is_none() && abi("Open MPI").unwrap()["unusable"].is_string());
     let Value::Object(report) = report() else { panic!("the report is an object") };
     assert_eq!(report["mpi"]["bindings"], json!(["C", "use mpi_f08"]));

@@ -53,7 +53,7 @@ impl Mpi {
         Self {
             abis: abis.collect(),
             bindings: bindings.iter().filter(|it| it.1.exists()).map(|it| it.0).collect(),
-            fortran_compiler: compiler.ok().map(|line| line.trim().to_owned()),
+            fortran_compiler: compiler.ok().and_then(|text| text.lines().next().map(String::from)),
         }
     }
 }
