@@ -134,6 +134,29 @@ fn a_host_file_spans_two_hosts_through_hydra() {
 }
 
 #[test]
+fn either_hydra_keeps_an_uneven_layout_and_may_go_on_after_a_death() {
+    let launchers = [hydra(), peer("impi/bin/mpiexec.hydra")];
+    let Some(site) = Site::new(&launchers) else { return };
+    for launcher in &launchers {
+        let run = |line: &str| {
+            let remote = "-iface link0 -bootstrap ssh -bootstrap-exec $HYDRA_LAUNCHER_EXEC";
+            let root = peer("impi");
+            site.run(launcher, &format!("I_MPI_ROOT={} mpiexec {remote} {line}", root.display()))
+        };
+        for (hosts, expected) in [
+            ("host2,host1:2 -n 4", ["0 host2", "1 host1", "2 host1", "3 host2"]),
+            ("host1:3,host2 --map-by node", ["0 host1", "1 host2", "2 host1", "3 host1"]),
+        ] {
+            let outcome = run(&format!("-hosts {hosts} sh -c 'echo $PMI_RANK $(hostname)'"));
+            assert_eq!(sorted_lines(&outcome), expected, "{outcome}");
+        }
+        run("--keep-going -host host1 sh -c 'kill -9 $$' : -host host2 sh -c 'sleep 1; hostname'")
+            .assert_failure()
+            .assert_says("host2\n");
+    }
+}
+
+#[test]
 fn a_pbs_node_file_spans_two_hosts_through_prterun() {
     let Some(site) = Site::new(&[prterun()]) else { return };
     fs::write(site.file("nodes"), "host1\nhost1\nhost2\nhost2\n").unwrap();

@@ -79,7 +79,8 @@ fn hydra(command: &mut Command, job: &Job, hosts: &str, weft: &Path) -> Result<(
         Input::None => drop(command.stdin(Stdio::null())),
         other => bail!("Hydra passes the input to rank 0 only, and not to {other}"),
     }
-    command.args(["-f", hosts, "-genvall", "-bind-to", "none"]);
+    // Given as `-f`, the file would lose its counts to Intel's Hydra.
+    command.args(["-machinefile", hosts, "-genvall", "-bind-to", "none"]);
     command.args(job.keep_going.then_some("-disable-auto-cleanup"));
     if let Some(tag) = &job.streams.tag {
         ensure!(!tag.text().contains("%R"), "across hosts, a line cannot begin with %R: use %r");
