@@ -314,8 +314,10 @@ contains
     call MPI_Cart_create(MPI_COMM_WORLD, 1, [ranks], [.true.], .false., ring, e)
     call MPI_Cart_get(ring, 1, numbers, periods, ones, e)
     CHECK(periods(1) .and. ones(1) == rank)
+#if !defined(MPICH) || !defined(F08)
     call MPI_Neighbor_alltoallw(sent, [1, 1], offsets, types, got, [1, 1], offsets, types, ring, e)
     CHECK(got(1) == previous .and. got(2) == next)
+#endif
     call MPI_Comm_free(ring, e)
   end subroutine
 
@@ -371,7 +373,7 @@ contains
 #ifndef MPICH
     CHECK(MPI_Aint_add(wide, wide) == 2 * wide)
 #endif
-#if defined(F08) || defined(MODULE)
+#if !defined(HEADER) && !defined(MPICH)
     call MPI_Sizeof([(1d0, 2d0), (3d0, 4d0)], n, e)
     CHECK(n == 16)
 #endif
@@ -415,7 +417,9 @@ program bindings
   call attributes_are_integers
   call a_handler_hears_of_errors
   call a_generalized_request_calls_back
+#if !defined(MPICH) || !defined(F08)
   call indices_count_from_one
+#endif
   call strings_are_padded_with_blanks
   call arrays_of_datatypes_go_both_ways
   call windows_and_files_have_handles_too

@@ -155,7 +155,7 @@ fn exports(library: &Path) -> HashSet<String> {
         Command::new("nm").args(["-D", "--format=posix", "--defined-only"]).arg(library),
     );
     let names = outcome.assert_success().stdout.lines().filter_map(|line| line.split(' ').next());
-    names.filter(|name| name.trim_start_matches('P').starts_with("MPI")).map(String::from).collect()
+    names.map(String::from).collect()
 }
 
 #[test]
