@@ -84,6 +84,12 @@ impl<H: Handle<InC = Word>> Raw<H> {
         // SAFETY: like the types in `argument`, this is made from a parameter only, which the caller vouches for.
         H::from_bits(unsafe { encoding::decode_valid(self.0) })
     }
+
+    /// [`Self::get`] for a handle that the program made. Any other gives bits that no such handle has.
+    #[inline(always)]
+    pub(crate) fn made(self) -> H {
+        H::from_bits(encoding::decode_made(self.0))
+    }
 }
 
 macro_rules! handles {

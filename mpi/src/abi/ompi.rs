@@ -1,7 +1,7 @@
 //! Open MPI's ABI: a predefined handle is the address of an object that the library exports.
 //!
 //! The loader may copy such an object into the executable, so only its content is known beforehand: the handle's bits.
-//! Any other handle is its bits, extended with their sign, which no address has.
+//! Any other handle has its bits in its upper half. Their top bit is set, as no address's is.
 
 use std::{
     ptr,
@@ -66,13 +66,18 @@ pub(super) unsafe fn decode_valid(word: Word) -> u32 {
     match word.cast_signed() {
         // SAFETY: the caller's promise. Objects last for ever.
         1.. => unsafe { *ptr::with_exposed_provenance(word) },
-        _ => word as u32,
+        _ => decode_made(word),
     }
 }
 
 #[inline(always)]
+pub(super) fn decode_made(word: Word) -> u32 {
+    (word >> 32) as u32
+}
+
+#[inline(always)]
 pub(super) fn encode(bits: u32) -> Word {
-    if bits.cast_signed() < 0 { bits.cast_signed() as usize } else { constants::object(bits) }
+    if bits.cast_signed() < 0 { (bits as Word) << 32 } else { constants::object(bits) }
 }
 
 pub(super) fn to_fortran<H: Handle>(handle: H) -> i32 {

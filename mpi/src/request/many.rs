@@ -122,10 +122,10 @@ impl Requests<'_> {
     #[inline(always)]
     pub(crate) fn wait_all(mut self, out: StatusSlot) -> Result<()> {
         let weft = runtime::weft()?;
-        let live =
-            self.handles().iter().map(|it| it.significant()).filter(|&it| it != REQUEST_NULL);
         // SAFETY: the iterator only reads handles.
-        unsafe { raw::check(weft, live.map(Into::into)) }?;
+        if !unsafe { raw::are_live(weft, self.handles().iter().map(|it| it.made().into())) } {
+            check_beside_nulls(weft, self.handles())?;
+        }
         let (mut next, mut first_failure) = (0, None);
         loop {
             if first_failure.is_none() {
@@ -148,7 +148,7 @@ impl Requests<'_> {
     #[inline(always)]
     fn collect_complete(&mut self, weft: &Weft, first: usize, out: StatusSlot) -> usize {
         let Self::Wait(handles) = self else { return 0 };
-        let ids = handles[first..].iter().map(|handle| handle.significant().into());
+        let ids = handles[first..].iter().map(|handle| handle.made().into());
         let fill = |position, status: &Status| {
             let out = out.at(position);
             out.fill(status, status.delivered);
@@ -213,6 +213,14 @@ impl Requests<'_> {
         count.set(found as i32);
         self.collect_each(weft, indices[..found].iter().map(|&index| index as usize), out)
     }
+}
+
+/// Finds a stale handle before anything has changed.
+#[inline(never)]
+fn check_beside_nulls(weft: &Weft, handles: &[Raw<RequestHandle>]) -> Result<()> {
+    let live = handles.iter().map(|it| it.get()).filter(|&it| it != REQUEST_NULL);
+    // SAFETY: the iterator only reads handles.
+    Ok(unsafe { raw::check(weft, live.map(Into::into)) }?)
 }
 
 /// MPICH's `MPI_Waitall`, and no other of its calls, sets `MPI_ERROR` even if no request fails.

@@ -26,6 +26,8 @@ use generalized::Generalized;
 impl From<RequestId> for RequestHandle {
     #[inline(always)]
     fn from(id: RequestId) -> Self {
+        // SAFETY: `to_bits` promises it. Open MPI's ABI then need not test for a predefined handle.
+        unsafe { std::hint::assert_unchecked(id.to_bits().cast_signed() < 0) };
         Self::from_bits(id.to_bits())
     }
 }

@@ -103,6 +103,18 @@ pub unsafe fn check(weft: &Weft, mut ids: impl Iterator<Item = RequestId>) -> Re
     })
 }
 
+/// Whether [`check`] would pass. It makes no error, so it is quicker.
+///
+/// # Safety
+/// As for [`check`].
+#[inline(always)]
+pub unsafe fn are_live(weft: &Weft, mut ids: impl Iterator<Item = RequestId>) -> bool {
+    weft.runtime().with(|worker| {
+        let requests = worker.requests();
+        ids.all(|id| requests.is_owned(id))
+    })
+}
+
 #[inline]
 fn state_of(requests: &Requests, slot: Slot) -> State {
     match requests[slot].state() {
