@@ -122,6 +122,7 @@ static void every_control_variable_is_described_and_readable(void) {
     GIVES(MPI_T_ERR_INVALID_INDEX, MPI_T_cvar_get_info(total, 0, 0, 0, 0, 0, 0, 0, 0, 0));
     GIVES(MPI_T_ERR_INVALID_INDEX, MPI_T_cvar_get_info(-1, 0, 0, 0, 0, 0, 0, 0, 0, 0));
     GIVES(MPI_T_ERR_INVALID_NAME, MPI_T_cvar_get_index("pml.spun", &index));
+    CHECK(class_of(MPI_T_ERR_INVALID_NAME) == MPI_T_ERR_INVALID_NAME);
     CHECK(number("pml.spin") == 7000 && number("pml.unexpected_limit") == 64 << 20);
 }
 

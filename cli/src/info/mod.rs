@@ -27,7 +27,10 @@ pub(crate) struct Args {
 pub(crate) fn main(args: Args) -> anyhow::Result<ExitCode> {
     let directory =
         if args.cluster { tools::Directory::alone_on_network() } else { tools::Directory::alone() };
-    let report = Report::gather(&tools::survey(&args.flags.sources())?, directory)?;
+    let sources = args.flags.sources();
+    let (loaded, layers) = (tools::survey(&sources)?, sources.read()?);
+    let of_launcher = weft_conf::launcher::params().into_iter().map(|param| layers.resolve(param));
+    let report = Report::gather(&loaded, &of_launcher.collect::<Result<Vec<_>, _>>()?, directory)?;
     let mut out = stdout().lock();
     if args.json {
         writeln!(out, "{:#}", serde_json::to_value(&report)?)?;

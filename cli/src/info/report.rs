@@ -102,7 +102,11 @@ pub(super) struct Parameter {
 }
 
 impl Report {
-    pub(super) fn gather(loaded: &Loaded, directory: Directory) -> anyhow::Result<Self> {
+    pub(super) fn gather(
+        loaded: &Loaded,
+        of_launcher: &[Setting],
+        directory: Directory,
+    ) -> anyhow::Result<Self> {
         let directory = Arc::new(directory);
         let transports =
             loaded.plugins.iter().map(|plugin| Transport::open(plugin, loaded, &directory));
@@ -125,7 +129,7 @@ impl Report {
                 .chain(crate::cards::advice(loaded))
                 .collect(),
             transports: transports.collect::<anyhow::Result<_>>()?,
-            parameters: loaded.all_parameters().map(Parameter::new).collect(),
+            parameters: loaded.all_parameters().chain(of_launcher).map(Parameter::new).collect(),
         })
     }
 }

@@ -129,7 +129,11 @@ impl Job {
     }
 
     fn executables(&self) -> Result<Vec<Executable>> {
-        self.programs.iter().map(|program| Executable::new(program, self)).collect()
+        self.programs
+            .iter()
+            .enumerate()
+            .map(|(number, program)| Executable::new(number, program, self))
+            .collect()
     }
 }
 

@@ -42,12 +42,17 @@ pub(super) struct Executable {
 }
 
 impl Executable {
-    pub(super) fn new(program: &Program, job: &Job) -> Result<Self> {
+    /// `number` is its place among the job's programs.
+    pub(super) fn new(number: usize, program: &Program, job: &Job) -> Result<Self> {
         let path = absolute(find_program(&program.name)?)?;
         let mut env = job.sources.to_env();
         if env::var_os(GFORTRAN_UNBUFFERED).is_none() {
             env.push((GFORTRAN_UNBUFFERED.into(), "y".into()));
         }
+        env.push((
+            weft_pml::tools::Directory::APPLICATION_VARIABLE.into(),
+            number.to_string().into(),
+        ));
         env.extend(program.env.iter().cloned());
         env.extend(mpi_library::environment(job.preload, &path, &program.env)?);
         let directory = program.directory.as_ref().map(absolute).transpose()?;

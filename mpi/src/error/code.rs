@@ -35,8 +35,9 @@ fn standard(class: i32) -> Option<(&'static str, &'static str)> {
 
 /// A code of `class`, whose text names `cause` until 64 more errors have happened.
 pub(super) fn record(class: i32, cause: String) -> i32 {
-    // Programs compare with MPI_ERR_IN_STATUS directly, and expect their own codes back.
-    if class == ERR_IN_STATUS || standard(class).is_none() {
+    // Programs compare with MPI_ERR_IN_STATUS and MPI_T's results directly, and expect their own codes back.
+    if class == ERR_IN_STATUS || standard(class).is_none_or(|(name, _)| name.starts_with("MPI_T_"))
+    {
         return class;
     }
     let mut recent = lock(&RECENT);

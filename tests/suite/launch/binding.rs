@@ -141,6 +141,8 @@ fn the_sites_default_holds_where_the_command_line_is_silent() {
         assert_eq!(reported(synthetic(options).env("WEFT_CONFIG", &site)), expected, "{options}");
     }
     assert_eq!(reported(synthetic("-n 2").env("WEFT_RUN_BIND", "l3cache")), "0-3 4-7");
+    let info = run_command(weft_tests::weft_command().arg("info").env("WEFT_RUN_BIND", "l3cache"));
+    info.assert_says("run.bind").assert_says("l3cache");
     assert_eq!(reported(synthetic("-n 2").env("HYDRA_BINDING", "numa")), "0-7 8-15");
 
     fs::write(&site, "[run]\nbind = \"cores\"\n").unwrap();

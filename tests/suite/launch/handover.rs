@@ -193,10 +193,11 @@ fn a_batch_script_on_two_nodes_goes_through_srun() {
 }
 
 #[test]
-fn in_a_batch_script_other_launchers_number_the_programs() {
+fn in_a_batch_script_every_launcher_numbers_the_programs() {
     let Some(site) = Site::new(&[slurm(), vec![hydra(), prterun()]].concat()) else { return };
-    for launcher in [hydra(), prterun()] {
+    for launcher in [srun(), hydra(), prterun()] {
         let options = "--nodes=2 --ntasks-per-node=2";
-        site.assert_numbers_programs(|script| site.submit(2, &launcher, options, script));
+        let chosen = |script: &str| format!("WEFT_RUN_LAUNCHER={} {script}", launcher.display());
+        site.assert_numbers_programs(|script| site.submit(2, &launcher, options, &chosen(script)));
     }
 }

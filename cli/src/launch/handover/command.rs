@@ -53,9 +53,6 @@ pub(super) fn add_to(
 }
 
 fn srun(command: &mut Command, job: &Job, layout: &Layout, hosts: &str, weft: &Path) {
-    if job.programs.len() > 1 {
-        eprintln!("weft: warning: srun does not set MPI_APPNUM; mpiexec.hydra and prterun do");
-    }
     // The job's own shape would contradict the layout.
     command.env_remove("SLURM_NTASKS_PER_NODE").env_remove("SLURM_ARBITRARY_NODELIST");
     command.env("SLURM_HOSTFILE", hosts);
@@ -105,7 +102,7 @@ fn prterun(command: &mut Command, job: &Job, hosts: &str, weft: &Path) -> Result
     Ok(())
 }
 
-/// Every program is `weft rank`, but the launcher numbers them for `MPI_APPNUM`.
+/// Every program is `weft rank`, but the launcher numbers them, as another MPI's library expects.
 fn add_programs(command: &mut Command, job: &Job, options: &[String], weft: &Path) {
     for (number, program) in job.programs.iter().enumerate() {
         command.args((number > 0).then_some(":")).args(options);

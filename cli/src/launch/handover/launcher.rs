@@ -88,7 +88,7 @@ pub(crate) struct Preferences {
 }
 
 impl Preferences {
-    pub(super) fn choose(&self, programs: usize) -> Result<(Launcher, PathBuf)> {
+    pub(super) fn choose(&self) -> Result<(Launcher, PathBuf)> {
         let choice = self.choice.as_deref().unwrap_or("auto");
         if let Some((launcher, path)) = Launcher::named(choice)? {
             let found = path.map_or(launcher.find(), |it| is_foreign(it).then(|| it.into()));
@@ -98,11 +98,7 @@ impl Preferences {
         }
         let mut order = Vec::from_iter(Launcher::ALL);
         order.retain(|&launcher| launcher != Launcher::Srun || is_in_slurm());
-        // `srun` cannot number the programs, and the others start their daemons through it.
-        order.sort_by_key(|&launcher| {
-            let has_options = self.options.iter().any(|(it, _)| *it == launcher);
-            (!has_options, launcher == Launcher::Srun && programs > 1)
-        });
+        order.sort_by_key(|launcher| !self.options.iter().any(|(it, _)| it == launcher));
         order.into_iter().find_map(|launcher| Some((launcher, launcher.find()?))).context(
             "it needs mpiexec.hydra or prterun on PATH, or srun inside a Slurm job, or the path \
              of one in the setting run.launcher",

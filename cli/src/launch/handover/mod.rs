@@ -23,7 +23,7 @@ use std::{
 /// Replaces this process with the site's launcher.
 pub(crate) fn hand_over(job: &Job, layout: &Layout, wanted: &Preferences) -> Result<Infallible> {
     job.check()?;
-    let (launcher, path) = wanted.choose(job.programs.len()).with_context(|| {
+    let (launcher, path) = wanted.choose().with_context(|| {
         let elsewhere = layout.other_host().unwrap_or_default();
         format!("the job has ranks on {elsewhere}, and Weft starts ranks on this machine only")
     })?;
@@ -42,7 +42,7 @@ pub(crate) fn hand_over(job: &Job, layout: &Layout, wanted: &Preferences) -> Res
 
 /// `srun` counts in minutes, and each launcher has its own exit status for a time limit.
 fn within_time(job: &Job, launcher: &Path) -> Command {
-    /// Beyond the grace, for the launcher to end its ranks before it is killed itjob.
+    /// Beyond the grace, for the launcher to end its ranks before it is killed itself.
     const CLEAN_UP: Duration = Duration::from_secs(60);
     let Some(limit) = job.timeout else { return Command::new(launcher) };
     // To timeout(1), zero means no limit.

@@ -82,9 +82,13 @@ impl Directory {
         self.placement.size
     }
 
+    /// Holds [`Self::application`] for a rank that `weft run` has prepared, since `srun` cannot number programs.
+    pub const APPLICATION_VARIABLE: &str = "_WEFT_APPNUM";
+
     /// Which of the job's programs this rank runs, if the launcher says.
     pub fn application(&self) -> Option<u32> {
-        self.call(|launcher| launcher.application())
+        let given = std::env::var(Self::APPLICATION_VARIABLE).ok().and_then(|it| it.parse().ok());
+        given.or_else(|| self.call(|launcher| launcher.application()))
     }
 
     /// Equal for ranks that can share memory.
