@@ -16,15 +16,11 @@ use crate::{
 
 /// Runs a function's body. Its error, or its panic, goes to the error handler of `scope`.
 #[inline(always)]
-fn guard(
-    function: &'static str,
-    scope: impl Fn() -> Scope,
-    body: impl FnOnce() -> Result<()>,
-) -> i32 {
+fn guard(function: &'static str, scope: Scope, body: impl FnOnce() -> Result<()>) -> i32 {
     match catch_unwind(AssertUnwindSafe(body)) {
         Ok(Ok(())) => SUCCESS,
-        Ok(Err(error)) => raise(function, scope(), error),
-        Err(panic) => raise(function, scope(), internal(panic)),
+        Ok(Err(error)) => raise(function, scope, error),
+        Err(panic) => raise(function, scope, internal(panic)),
     }
 }
 

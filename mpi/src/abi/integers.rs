@@ -15,7 +15,10 @@ pub(super) unsafe fn decode_valid(word: Word) -> u32 {
     decode(word)
 }
 
-pub(super) use decode as decode_made;
+#[inline(always)]
+pub(super) fn decode_made(word: &Word) -> u32 {
+    decode(*word)
+}
 
 #[inline(always)]
 pub(super) fn encode(bits: u32) -> Word {

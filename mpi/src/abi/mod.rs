@@ -87,8 +87,8 @@ impl<H: Handle<InC = Word>> Raw<H> {
 
     /// [`Self::get`] for a handle that the program made. Any other gives bits that no such handle has.
     #[inline(always)]
-    pub(crate) fn made(self) -> H {
-        H::from_bits(encoding::decode_made(self.0))
+    pub(crate) fn made(&self) -> H {
+        H::from_bits(encoding::decode_made(&self.0))
     }
 }
 

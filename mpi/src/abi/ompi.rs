@@ -66,13 +66,16 @@ pub(super) unsafe fn decode_valid(word: Word) -> u32 {
     match word.cast_signed() {
         // SAFETY: the caller's promise. Objects last for ever.
         1.. => unsafe { *ptr::with_exposed_provenance(word) },
-        _ => decode_made(word),
+        _ => decode_made(&word),
     }
 }
 
+/// Loads the upper half alone, which saves a shift.
 #[inline(always)]
-pub(super) fn decode_made(word: Word) -> u32 {
-    (word >> 32) as u32
+pub(super) fn decode_made(word: &Word) -> u32 {
+    // SAFETY: a word is two halves.
+    let halves: &[u32; 2] = unsafe { &*ptr::from_ref(word).cast() };
+    halves[usize::from(cfg!(target_endian = "little"))]
 }
 
 #[inline(always)]

@@ -108,9 +108,14 @@ impl<H: Handle, T: Send + Sync> Registry<H, T> {
     /// The object, if `handle` is predefined.
     #[inline(always)]
     pub(crate) fn predefined(&self, handle: H) -> Option<&'static T> {
+        // Except in MPICH's ABI, a predefined handle is no more than its index.
+        let is_index = cfg!(not(abi = "mpich"));
+        if is_index && handle.bits() >= FIRST_DYNAMIC {
+            return None;
+        }
         // SAFETY: an entry at this index is held for ever.
         let named = unsafe { self.entry(handle.bits() % FIRST_DYNAMIC)?.content().as_ref() };
-        (named.handle == handle).then_some(&named.object)
+        (is_index || named.handle == handle).then_some(&named.object)
     }
 
     /// The object, with no hold on it.

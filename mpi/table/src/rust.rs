@@ -127,7 +127,7 @@ fn body(function: &Function) -> String {
     if !nulls.is_empty() {
         body = format!("(move || -> Result<()> {body})().inspect_err(|_| {{ {nulls}}})");
     }
-    format!("guard({name:?}, move || {scope}, #[inline(always)] move || {body})")
+    format!("guard({name:?}, {scope}, #[inline(always)] move || {body})")
 }
 
 /// The object whose error handler hears of the function's errors.
