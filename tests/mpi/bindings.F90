@@ -373,7 +373,7 @@ contains
 #ifndef MPICH
     CHECK(MPI_Aint_add(wide, wide) == 2 * wide)
 #endif
-#if !defined(HEADER) && !defined(MPICH)
+#ifndef MPICH
     call MPI_Sizeof([(1d0, 2d0), (3d0, 4d0)], n, e)
     CHECK(n == 16)
 #endif

@@ -70,6 +70,9 @@ contains
     call MPI_Recv(got, 3, MPI_INTEGER, previous, 0, WORLD, MPI_STATUS_IGNORE)
     call MPI_Wait(request, MPI_STATUS_IGNORE)
     CHECK(all(got == [300, 1, 71]))
+    call MPI_Sendrecv((got([3, 1, 2])), 3, MPI_INTEGER, next, 0, long(2, :), 1, scattered, previous, 0, WORLD, &
+                      MPI_STATUS_IGNORE)
+    CHECK(all(long(2, [300, 1, 71]) == [71, 300, 1]) .and. count(long == -1) == 297)
     call MPI_Type_free(scattered)
   end subroutine
 
@@ -93,6 +96,17 @@ contains
       CHECK(all(grid(1, :) == round * ranks))
     end do
     call MPI_Request_free(request)
+  end subroutine
+
+  subroutine a_section_may_be_unset_and_an_ignored_buffer_unallocated
+    integer, allocatable :: fresh(:, :), only_at_root(:, :)
+    allocate(fresh(2, 5))
+    if (rank == 0) fresh = 0
+    call MPI_Bcast(fresh(1, :), 5, MPI_INTEGER, 0, WORLD)
+    CHECK(all(fresh(1, :) == 0))
+    if (rank == 0) allocate(only_at_root(5, ranks))
+    call MPI_Gather(fresh(1, :), 5, MPI_INTEGER, only_at_root, 5, MPI_INTEGER, 0, WORLD)
+    if (rank == 0) CHECK(all(only_at_root == 0))
   end subroutine
 
   subroutine so_do_windows
@@ -120,6 +134,8 @@ contains
     call MPI_Irecv(grid(1, :), 5, MPI_INTEGER, previous, 0, WORLD, request, code)
     call MPI_Error_string(code, text, length)
     CHECK(index(text, 'MPI_ERR_BUFFER') == 1 .and. index(text, 'MPI_Irecv') > 0)
+    call MPI_Recv(grid(1, :), 5, MPI_INTEGER, previous, 0, WORLD, MPI_STATUS_IGNORE, code)
+    CHECK(code /= MPI_SUCCESS)
     call MPI_Win_create(grid(1, :), 16_MPI_ADDRESS_KIND, 4, MPI_INFO_NULL, WORLD, window, code)
     call MPI_Error_string(code, text, length)
     CHECK(index(text, 'must be contiguous') > 0)
@@ -218,6 +234,7 @@ program sections
   call a_datatype_applies_to_the_elements_side_by_side
   call collectives_take_sections_in_every_form
   call so_do_windows
+  call a_section_may_be_unset_and_an_ignored_buffer_unallocated
   call a_section_that_will_not_do_is_refused
   call large_counts_and_keywords_choose_the_procedure
   call receive_into(cell)

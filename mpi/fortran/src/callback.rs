@@ -190,7 +190,10 @@ macro_rules! null_conversions {
     ($($name:ident)*) => {
         $(
             #[unsafe(no_mangle)]
-            extern "C" fn $name() {}
+            extern "C" fn $name() {
+                // Equal functions would be merged, and the loader could then not put a program's own address for one.
+                std::hint::black_box(stringify!($name));
+            }
         )*
 
         fn is_null_conversion(given: Procedure) -> bool {

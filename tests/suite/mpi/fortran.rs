@@ -8,6 +8,10 @@ use weft_tests::{Job, artifact, repository, run_command, scratch_dir};
 use super::{has, open_mpi::sizes, prefix};
 
 fn passes(wrapper: &str, sources: &[&str], flags: &[&str]) {
+    passes_under(&[], wrapper, sources, flags);
+}
+
+fn passes_under(tool: &[&str], wrapper: &str, sources: &[&str], flags: &[&str]) {
     if !has("gfortran") {
         return;
     }
@@ -16,7 +20,8 @@ fn passes(wrapper: &str, sources: &[&str], flags: &[&str]) {
     build.args(sources.iter().map(|source| repository().join("tests/mpi").join(source)));
     let built = run_command(build.args(flags).args(["-o", "program"]).current_dir(&directory));
     assert!(!built.assert_success().stderr.contains("ld:"), "{built}");
-    let job = Job::new(3).once().option(&format!("--wdir={}", directory.path().display()));
+    let job =
+        Job::new(3).once().under(tool).option(&format!("--wdir={}", directory.path().display()));
     for outcome in job.launch_program(directory.path().join("program"), [""; 0]) {
         outcome.assert_success().assert_says("3 ranks on Weft");
     }
@@ -44,7 +49,17 @@ fn mpif_h_suits_fixed_form() {
 #[test]
 fn mpi_f08_takes_array_sections() {
     for level in ["-O0", "-O3"] {
-        passes("mpifort", &["sections.F90", "sections.c"], &[level, "-Wall", "-Werror"]);
+        // One case passes an array that is not allocated.
+        let flags = [level, "-Wall", "-Werror", "-Wno-maybe-uninitialized"];
+        passes("mpifort", &["sections.F90", "sections.c"], &flags);
+    }
+}
+
+#[test]
+fn memcheck_finds_nothing_in_them() {
+    if has("valgrind") {
+        let memcheck = ["valgrind", "--quiet", "--error-exitcode=9"];
+        passes_under(&memcheck, "mpifort", &["sections.F90", "sections.c"], &["-g"]);
     }
 }
 

@@ -1,6 +1,6 @@
-//! A datatype for a section, so that a transfer which outlasts its call uses the program's own memory.
+//! A datatype for a section, so that a transfer uses the program's own memory.
 
-use super::{Descriptor, Dimension, Refusal, Section};
+use super::{Descriptor, Dimension, Refusal, Section, Staging};
 use crate::{
     argument::{Argument, Integer, at},
     c,
@@ -13,31 +13,74 @@ const NOT_BY_BYTES: Refusal = Refusal(
     c"this call needs a datatype that fits in one element of an array section with gaps",
 );
 
+/// What to do if a value of the datatype spans several elements of the section.
+pub(crate) enum Spanning<'call> {
+    /// The call ends before it returns, so a copy will do. The flag says whether it writes to the buffer.
+    Staged(&'call mut Staging, bool),
+    ByBytes,
+    /// The call needs the values' types, and not only their bytes.
+    Refused,
+}
+
 /// A buffer, its count and its datatype. The datatypes that were made for it are freed when it is dropped.
 pub(crate) struct Described<I> {
     first: Argument<u8>,
     count: I,
     datatype: i32,
-    _made: Made,
+    made: Made,
 }
 
 impl<I: Integer> Described<I> {
-    /// `converts` says that the call needs the values' types, and not only their bytes.
     #[inline]
     pub(crate) fn new(
         buffer: &Descriptor,
         count: Argument<I>,
         datatype: Argument<i32>,
-        converts: bool,
+        spanning: Spanning,
     ) -> Result<Self, Refusal> {
-        let (mut count, mut datatype, mut made) = (count.get(), datatype.get(), Made::default());
-        if let Some(section) =
-            buffer.with_gaps().filter(|_| count.into() > 0 && datatype != c::MPI_DATATYPE_NULL)
-        {
-            datatype = made.describe(&section, count.into(), datatype, converts)?;
-            count = I::truncate(1);
+        let (count, datatype) = (count.get(), datatype.get());
+        let given = Self { first: buffer.first, count, datatype, made: Made::default() };
+        match buffer.with_gaps() {
+            Some(section) if count.into() > 0 && datatype != c::MPI_DATATYPE_NULL => {
+                given.over(buffer, &section, spanning)
+            }
+            _ => Ok(given),
         }
-        Ok(Self { first: buffer.first, count, datatype, _made: made })
+    }
+
+    #[inline(never)]
+    fn over(
+        mut self,
+        buffer: &Descriptor,
+        section: &Section,
+        spanning: Spanning,
+    ) -> Result<Self, Refusal> {
+        let (bounds, count, len) =
+            (Bounds::of(self.datatype), self.count.into(), section.element_len);
+        if !bounds.fit(count, section.elements() * len) {
+            return Err(TOO_SHORT);
+        }
+        let extent = bounds.extent;
+        self.datatype = match spanning {
+            _ if extent > 0 && len % extent == 0 && bounds.fit(1, extent) => {
+                let within = Dimension { lower_bound: 0, extent: len / extent, stride: extent };
+                self.made.prefix(
+                    &[&[within], &section.dimensions[..]].concat(),
+                    count,
+                    self.datatype,
+                )
+            }
+            Spanning::ByBytes => self.made.by_bytes(section, count, self.datatype, bounds.size),
+            Spanning::Refused => return Err(NOT_BY_BYTES),
+            Spanning::Staged(staging, is_written) => {
+                self.first = staging.add(buffer, is_written);
+                return Ok(self);
+            }
+        };
+        self.count = I::truncate(1);
+        // SAFETY: it reads one handle.
+        unsafe { c::PMPI_Type_commit(at(&mut self.datatype)) };
+        Ok(self)
     }
 
     #[inline]
@@ -79,36 +122,6 @@ impl Bounds {
 struct Made(Vec<i32>);
 
 impl Made {
-    /// One committed datatype for `count` values of `datatype` in `section`.
-    #[inline(never)]
-    fn describe(
-        &mut self,
-        section: &Section,
-        count: i64,
-        datatype: i32,
-        converts: bool,
-    ) -> Result<i32, Refusal> {
-        let (bounds, len) = (Bounds::of(datatype), section.element_len);
-        if !bounds.fit(count, section.elements() * len) {
-            return Err(TOO_SHORT);
-        }
-        let mut described = if bounds.extent > 0
-            && len % bounds.extent == 0
-            && bounds.fit(1, bounds.extent)
-        {
-            let within =
-                Dimension { lower_bound: 0, extent: len / bounds.extent, stride: bounds.extent };
-            self.prefix(&[&[within], &section.dimensions[..]].concat(), count, datatype)
-        } else if converts {
-            return Err(NOT_BY_BYTES);
-        } else {
-            self.by_bytes(section, count, datatype, bounds.size)
-        };
-        // SAFETY: it reads one handle.
-        unsafe { c::PMPI_Type_commit(at(&mut described)) };
-        Ok(described)
-    }
-
     /// The first `count` values of an array: so many whole planes, then whole rows, and so on.
     fn prefix(&mut self, dimensions: &[Dimension], mut count: i64, value: i32) -> i32 {
         let mut units = vec![(1, value)];

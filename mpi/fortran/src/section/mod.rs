@@ -8,7 +8,7 @@ mod staging;
 
 use std::ffi::CStr;
 
-pub(crate) use described::Described;
+pub(crate) use described::{Described, Spanning};
 pub(crate) use staging::Staging;
 
 use crate::{argument::Argument, c};
@@ -51,6 +51,10 @@ impl Descriptor {
 
     #[inline]
     fn with_gaps(&self) -> Option<Section> {
+        // Programs pass an array that is not allocated for a buffer that the call ignores. Its dimensions are unset.
+        if self.first.pointer().is_null() {
+            return None;
+        }
         // SAFETY: a descriptor is followed by its dimensions.
         let dimensions: &[Dimension] = unsafe {
             std::slice::from_raw_parts(std::ptr::from_ref(self).add(1).cast(), self.rank.into())
@@ -79,6 +83,15 @@ struct Section {
 impl Section {
     fn elements(&self) -> i64 {
         self.dimensions.iter().map(|dimension| dimension.extent).product()
+    }
+
+    /// Calls `visit` with each element's address, in order.
+    fn each(&self, mut visit: impl FnMut(*mut u8)) {
+        let Dimension { extent, stride, .. } = self.dimensions[0];
+        for row in (0..self.elements()).step_by(extent as usize).map(|index| self.offset(index)) {
+            (0..extent)
+                .for_each(|at| visit(self.first.wrapping_offset((row + at * stride) as isize)));
+        }
     }
 
     /// The bytes from the first element to the one numbered `index`.

@@ -1,4 +1,4 @@
-//! Contiguous copies of sections, for blocking calls and for collectives.
+//! Contiguous copies of sections, for the calls that no datatype will serve, such as collectives.
 
 use std::slice;
 
@@ -16,7 +16,7 @@ struct Copy {
     section: Section,
     /// Aligned for any element.
     data: Vec<u128>,
-    /// What `data` was, if the call may write to it. Only the bytes that differ go back, since the program may be
+    /// What `data` was, if the call may write to it. Only the elements that differ go back, since the program may be
     /// using the part of the section that the call's count leaves out.
     before: Option<Vec<u8>>,
 }
@@ -28,22 +28,19 @@ impl Copy {
         unsafe { slice::from_raw_parts_mut(self.data.as_mut_ptr().cast(), len as usize) }
     }
 
-    /// Calls `visit` with each element's address, its copy, and where that is in `data`.
-    fn each(&mut self, mut visit: impl FnMut(*mut u8, &mut [u8], usize)) {
-        let (len, data) = (self.section.element_len as usize, std::ptr::from_mut(self.bytes()));
-        // SAFETY: nothing else uses `data` meanwhile.
-        for (index, copy) in unsafe { &mut *data }.chunks_exact_mut(len).enumerate() {
-            visit(
-                self.section.first.wrapping_offset(self.section.offset(index as i64) as isize),
-                copy,
-                index * len,
-            );
-        }
-    }
-
     fn fetch(&mut self) {
-        // SAFETY: the program lends the section's elements.
-        self.each(|element, copy, _| unsafe { element.copy_to(copy.as_mut_ptr(), copy.len()) });
+        let (len, mut copy) =
+            (self.section.element_len as usize, self.data.as_mut_ptr().cast::<u8>());
+        let is_checked = self.before.is_some() && weft_valgrind::is_memcheck();
+        self.section.each(|element| {
+            if is_checked {
+                // It will be compared, and may be left as it is though the call has set it.
+                weft_valgrind::mark_defined(element, len);
+            }
+            // SAFETY: the program lends the section's elements, and `data` has room for all.
+            unsafe { element.copy_to_nonoverlapping(copy, len) };
+            copy = copy.wrapping_add(len);
+        });
         if self.before.is_some() {
             self.before = Some(self.bytes().to_vec());
         }
@@ -51,13 +48,19 @@ impl Copy {
 
     fn put_back(&mut self) {
         let Some(mut before) = self.before.take() else { return };
-        self.each(|element, copy, start| {
-            for (at, (&new, old)) in copy.iter().zip(&mut before[start..]).enumerate() {
-                if std::mem::replace(old, new) != new {
-                    // SAFETY: the program lends the section's elements.
-                    unsafe { element.add(at).write(new) };
+        let (len, mut copy) = (self.section.element_len as usize, self.data.as_ptr().cast::<u8>());
+        let mut olds = before.chunks_exact_mut(len);
+        weft_valgrind::mark_defined(copy, len * olds.len());
+        self.section.each(|element| {
+            // SAFETY: as in `fetch`.
+            unsafe {
+                let new = slice::from_raw_parts(copy, len);
+                if let Some(old) = olds.next().filter(|old| **old != *new) {
+                    old.copy_from_slice(new);
+                    copy.copy_to_nonoverlapping(element, len);
                 }
             }
+            copy = copy.wrapping_add(len);
         });
         self.before = Some(before);
     }

@@ -3,6 +3,7 @@
 
 mod open_mpi;
 mod rust;
+mod size_of;
 mod source;
 
 pub use rust::entry_points;
@@ -73,8 +74,9 @@ enum Section {
 struct Procedure(Function);
 
 fn procedures(abi: Abi) -> impl Iterator<Item = Procedure> {
-    let is_bound = move |Function { name, .. }: &Function| {
-        name.starts_with("MPI_")
+    let is_bound = move |Function { name, implementation, .. }: &Function| {
+        let is_fault_tolerance = name.starts_with("MPIX_Comm_") && implementation.is_none();
+        (name.starts_with("MPI_") || abi == Abi::OpenMpi && is_fault_tolerance)
             && !name.starts_with("MPI_T_")
             && !ONLY_IN_C.iter().any(|end| name.ends_with(end))
     };
@@ -161,9 +163,13 @@ impl Procedure {
         })
     }
 
+    /// Whether it may use its buffers after it has returned.
+    fn goes_on(&self) -> bool {
+        self.has("request") || self.has("target_rank") || self.0.name.contains("_begin")
+    }
+
     fn section(&self, buffer: &Parameter) -> Section {
         let name = &*self.0.name;
-        let goes_on = self.has("request") || self.has("target_rank") || name.contains("_begin");
         match buffer.name {
             _ if self.has("partitions")
                 || name.contains("attach")
@@ -173,9 +179,10 @@ impl Procedure {
             }
             "base" | "location" => Section::First,
             _ if name.ends_with("_end") => Section::First,
-            _ if self.0.is_collective() || !goes_on => Section::Staged,
+            _ if self.0.is_collective() || name.starts_with("MPI_Reduce_local") => Section::Staged,
             _ if self.layout_of(buffer).is_some() => Section::Described,
-            _ => Section::First,
+            _ if self.goes_on() => Section::First,
+            _ => Section::Staged,
         }
     }
 }

@@ -1,6 +1,6 @@
 //! Generates the Fortran libraries' entry points.
 
-use super::{Procedure, Role, Section, open_mpi, procedures};
+use super::{Procedure, Role, Section, open_mpi, procedures, size_of};
 use crate::{
     Abi, constants,
     function::{Function, Parameter, functions},
@@ -19,6 +19,7 @@ pub fn entry_points(abi: Abi) -> String {
             code += &exports(&procedure, &symbol, abi);
         }
     }
+    code += &size_of::entry_points();
     if abi == Abi::OpenMpi {
         code += &open_mpi::module_symbols();
     }
@@ -175,9 +176,15 @@ fn with_sections(procedure: &Procedure) -> String {
             Section::Staged => format!("let {it} = staging.add({it}, {}); ", !buffer.constant),
             Section::Described => {
                 let [count, datatype] = procedure.layout_of(buffer).expect("it is described");
-                let converts = name.contains("ccumulate") || procedure.0.is_file_io();
+                let spanning = if !procedure.goes_on() {
+                    format!("Staged(&mut staging, {})", !buffer.constant)
+                } else if name.contains("ccumulate") || procedure.0.is_file_io() {
+                    "Refused".into()
+                } else {
+                    "ByBytes".into()
+                };
                 format!(
-                    "let mut described = Described::new({it}, {count}, {datatype}, {converts})?; \
+                    "let mut described = Described::new({it}, {count}, {datatype}, Spanning::{spanning})?; \
                      let ({it}, {count}, {datatype}) = described.arguments(); "
                 )
             }

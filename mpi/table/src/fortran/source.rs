@@ -1,6 +1,6 @@
 //! Generates `mpif.h`, and the source of the modules `mpi` and `mpi_f08`. They are in MPICH's ABI, as `mpicc` is.
 
-use super::{Procedure, Role, procedures};
+use super::{Procedure, Role, Section, procedures, size_of};
 use crate::{Abi, HANDLES, constants, function::Parameter, is_handle};
 
 /// The text of `mpif.h`, which is valid in fixed and in free form.
@@ -12,6 +12,7 @@ pub fn header() -> String {
     }
     include_str!("../../fortran/mpif.h.in")
         .replace("@CONSTANTS@\n", &declared)
+        .replace("@SIZE_OF@\n", &size_of::interface())
         .replace("@MARKERS@\n", include_str!("../../fortran/markers.in"))
 }
 
@@ -140,10 +141,13 @@ fn declaration(procedure: &Procedure, parameter: &Parameter, role: Role, style: 
     let kind = match (role, base) {
         (Role::Procedure, _) if f08 => return format!("procedure(MPI_{base}) :: {name}"),
         (Role::Procedure, _) => return format!("external :: {name}"),
-        // As a target, it may still change after the call has returned.
         (Role::Buffer, _) if f08 && procedure.takes_sections() => {
             let intent = if parameter.constant && name != "location" { ", intent(in)" } else { "" };
-            return format!("type(*), target, asynchronous{intent} :: {name}(..)");
+            let is_kept = procedure.goes_on()
+                || matches!(procedure.section(parameter), Section::First | Section::Refused);
+            // The compiler then expects it to change after the call has returned.
+            let kept = if is_kept { ", target, asynchronous" } else { "" };
+            return format!("type(*){kept}{intent} :: {name}(..)");
         }
         (Role::Base | Role::Detached, _) if f08 => "type(c_ptr)".into(),
         (Role::Base, _) if style == Style::MpiWithPointer => "type(c_ptr)".into(),
