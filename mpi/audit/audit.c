@@ -141,7 +141,8 @@ unsigned la_objopen(struct link_map *object, Lmid_t space, uintptr_t *cookie) {
     const struct library *library = called(name);
     if (library && loaded && !equal(library->abi, loaded->abi))
         refuse((const char *[]){"weft: the program needs both ", loaded->abi, " and ", library->abi,
-                                ": build all of it with one MPI\n", NULL});
+                                ": build all of it with one MPI or, if it opens libmpi.so itself, "
+                                "choose one with --preload\n", NULL});
     if (library) {
         loaded = library;
         return 0;

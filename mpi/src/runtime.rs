@@ -77,6 +77,7 @@ fn start() -> Result<&'static Weft> {
         fail!(ERR_OTHER, "MPI has been finalized, and cannot start again in this process");
     }
     if WEFT.get().is_none() {
+        check_one_abi()?;
         output::unbuffer();
         let weft = crate::tool::start_weft()?;
         datatype::define_predefined()?;
@@ -89,6 +90,21 @@ fn start() -> Result<&'static Weft> {
         unsafe { libc::atexit(end_at_exit) };
     }
     weft()
+}
+
+/// The loader would send the calls of a part that was built for another ABI here.
+fn check_one_abi() -> Result<()> {
+    for other in OTHER_SONAMES {
+        // SAFETY: with `RTLD_NOLOAD` it only looks.
+        if !unsafe { libc::dlopen(other.as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD) }.is_null() {
+            let other = other.to_string_lossy();
+            fail!(
+                ERR_OTHER,
+                "the program needs both {SONAME} and {other}: build all of it with one MPI"
+            );
+        }
+    }
+    Ok(())
 }
 
 /// Finalizes Weft if nothing uses it.

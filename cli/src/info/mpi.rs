@@ -3,13 +3,11 @@
 use libloading::Library;
 use serde::Serialize;
 use std::{fs, mem::ManuallyDrop, path::Path};
+use weft_mpi_table::Abi as Table;
 
-/// Each ABI's name, its file, and the names that programs load it by.
-const ABIS: [(&str, &str, &[&str]); 3] = [
-    ("MPICH", "libweft_mpi.so", &["libmpi.so.12", "libmpich.so.12"]),
-    ("Open MPI", "libweft_mpi_ompi.so", &["libmpi.so.40"]),
-    ("standard", "libweft_mpi_abi.so", &["libmpi_abi.so.1"]),
-];
+/// Each ABI, with its name.
+const ABIS: [(&str, Table); 3] =
+    [("MPICH", Table::Mpich), ("Open MPI", Table::OpenMpi), ("standard", Table::Standard)];
 
 /// From an installed tree's `lib/weft`.
 const MODULES: &str = "../../include/weft/mpi";
@@ -35,7 +33,8 @@ pub(super) struct Abi {
 
 impl Mpi {
     pub(super) fn find(folder: &Path) -> Self {
-        let abis = ABIS.into_iter().filter_map(|(name, file, loaded_as)| {
+        let abis = ABIS.into_iter().filter_map(|(name, abi)| {
+            let weft_mpi_table::Library { file, names: loaded_as } = abi.libraries()[0];
             let file = Some(folder.join(file)).filter(|file| file.exists())?;
             let level = level_of(&file).map_err(|error| format!("{:#}", anyhow::Error::new(error)));
             let (file, unusable) = (file.display().to_string(), level.clone().err());

@@ -27,6 +27,8 @@ pub(crate) struct Program {
     /// The launcher's variables that the ranks do not inherit.
     pub unset: Vec<OsString>,
     pub directory: Option<PathBuf>,
+    /// It is looked for in `directory` before the launcher's own.
+    pub is_in_directory: bool,
 }
 
 /// A program that has been found, with all that makes it use Weft.
@@ -44,7 +46,10 @@ pub(super) struct Executable {
 impl Executable {
     /// `number` is its place among the job's programs.
     pub(super) fn new(number: usize, program: &Program, job: &Job) -> Result<Self> {
-        let path = absolute(find_program(&program.name)?)?;
+        let path = absolute(find_program(
+            &program.name,
+            program.directory.as_deref().filter(|_| program.is_in_directory),
+        )?)?;
         let mut env = job.sources.to_env();
         if env::var_os(GFORTRAN_UNBUFFERED).is_none() {
             env.push((GFORTRAN_UNBUFFERED.into(), "y".into()));
@@ -92,7 +97,7 @@ impl Executable {
         }
         command.envs(self.env.iter().map(|(name, value)| (name, value)));
         if let Some(directory) = &self.directory {
-            command.current_dir(directory);
+            command.current_dir(directory).env("PWD", directory);
         }
         command
     }
@@ -140,13 +145,17 @@ pub(crate) fn is_runnable(path: &Path) -> bool {
     path.is_file() && access(path, Access::EXEC_OK).is_ok()
 }
 
-/// Looks as a shell does, and then in the working directory, as other MPI launchers do.
-fn find_program(name: &OsStr) -> Result<PathBuf> {
+/// Looks as a shell does, and then in `directory` and the working directory, as other MPI launchers do.
+fn find_program(name: &OsStr, directory: Option<&Path>) -> Result<PathBuf> {
     let (local, shown) = (Path::new(".").join(name), name.display());
     let is_bare = !name.as_bytes().contains(&b'/');
     let search_path = env::var_os("PATH").filter(|_| is_bare);
     let on_path = search_path.iter().flat_map(env::split_paths).map(|folder| folder.join(name));
-    match on_path.chain([local.clone()]).find(|path| is_runnable(path)) {
+    match on_path
+        .chain(directory.map(|it| it.join(name)))
+        .chain([local.clone()])
+        .find(|path| is_runnable(path))
+    {
         Some(path) => Ok(path),
         None if local.is_dir() => bail!("cannot run {shown}: it is a directory"),
         None if local.exists() => bail!("cannot run {shown}: it is not executable"),

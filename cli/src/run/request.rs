@@ -22,6 +22,8 @@ pub(super) struct Request {
     pub(super) programs: Vec<ProgramOptions>,
     /// It takes a batch job's hosts, and sets Open MPI's variables.
     pub(super) is_mpiexec: bool,
+    /// As Open MPI's `mpirun` does, it gives a lone program all cores unless something says otherwise.
+    pub(super) fills_cores: bool,
     /// For the programs that name none.
     pub(super) hosts: Option<Hosts>,
     pub(super) directory: Option<PathBuf>,
@@ -114,9 +116,12 @@ impl Request {
         let count = |(program, own): (&ProgramOptions, &Option<Hosts>)| {
             let alone = (self.programs.len() == 1).then_some(common.as_ref()).flatten();
             let slots = own.as_ref().or(alone).map(|hosts| hosts.slots(spread));
-            program.ranks.or(slots).or(spread.per_host).unwrap_or(1)
+            match program.ranks.or(slots).or(spread.per_host) {
+                None if self.fills_cores && self.programs.len() == 1 => binding.slots(),
+                given => Ok(given.unwrap_or(1)),
+            }
         };
-        let ranks: Vec<_> = self.programs.iter().zip(&own).map(count).collect();
+        let ranks: Vec<_> = self.programs.iter().zip(&own).map(count).collect::<Result<_>>()?;
         let common = match common {
             Some(hosts) => hosts,
             None => Hosts::here(if spread.is_strict { binding.slots()? } else { 1 }),
@@ -142,6 +147,7 @@ impl Request {
             env: self.job.genv.iter().chain(&options.env).cloned().collect(),
             unset,
             directory: options.wdir.clone().or_else(|| self.directory.clone()),
+            is_in_directory: self.is_mpiexec,
         }
     }
 

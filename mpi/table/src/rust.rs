@@ -27,6 +27,10 @@ pub fn constants(abi: Abi) -> String {
         };
         code += &format!("pub(crate) const {}: {kind} = {value};\n", short(constant));
     }
+    let others = Abi::ALL.into_iter().filter(|&other| other != abi);
+    let others: String = others.map(|other| format!("c{:?},", other.soname())).collect();
+    code += &format!("pub(crate) const SONAME: &str = {:?};\n", abi.soname());
+    code += &format!("pub(crate) const OTHER_SONAMES: &[&std::ffi::CStr] = &[{others}];\n");
     if abi == Abi::OpenMpi {
         code += &objects(&all);
     }

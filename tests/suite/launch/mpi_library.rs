@@ -119,6 +119,10 @@ fn an_abi_that_weft_lacks_or_a_second_one_ends_the_job() {
     run_command(tree.weft_run().arg(&opener).args(["libmpi.so.12", "libmpi.so.40"]))
         .assert_failure()
         .assert_says("needs both libmpi.so.12 and libmpi.so.40");
+    let second = ["-Wl,--no-as-needed", "-lmpi", "-lmpi_ompi"].map(String::from);
+    run_command(tree.weft_run().arg(tree.compile(tree.path("bin/mpicc"), "job.c", &second)))
+        .assert_failure()
+        .assert_says("needs both libmpi.so.12 and libmpi.so.40");
 }
 
 #[test]

@@ -1,7 +1,7 @@
 //! The flags and variables that scripts for Hydra and Open MPI use.
 
 use super::{mpiexec, sorted_lines};
-use std::fs;
+use std::{fs, os::unix::fs::symlink, process::Command};
 use weft_tests::{artifact, run_command, scratch_dir, weft_command};
 
 #[test]
@@ -22,6 +22,38 @@ fn each_spelling_gives_the_number_of_ranks() {
         let outcome =
             run_command(&mut mpiexec(&format!("{options} printenv OMPI_COMM_WORLD_SIZE")));
         assert_eq!(sorted_lines(&outcome), vec![ranks.to_string(); ranks], "{options}");
+    }
+}
+
+#[test]
+fn mpirun_alone_fills_the_cores() {
+    let scratch = scratch_dir();
+    let mpirun = scratch.path().join("mpirun");
+    symlink(artifact("weft"), &mpirun).unwrap();
+    for (line, ranks) in [("echo here", 6), ("--map-by socket echo here", 6), ("-n 2 echo here", 2)]
+    {
+        let mut command = Command::new(&mpirun);
+        command.args(line.split(' ')).env("HWLOC_SYNTHETIC", "package:2 core:3 pu:2");
+        assert_eq!(sorted_lines(&run_command(&mut command)), vec!["here"; ranks], "{line}");
+    }
+}
+
+#[test]
+fn a_program_is_looked_for_in_its_own_directory_first() {
+    let scratch = scratch_dir();
+    let path = |file: &str| scratch.path().join(file);
+    fs::create_dir(path("run")).unwrap();
+    for (link, target) in [
+        ("model", "/bin/false"),
+        ("run/model", "/usr/bin/printenv"),
+        ("outer", "/usr/bin/printenv"),
+    ] {
+        symlink(target, path(link)).unwrap();
+    }
+    for program in ["./model", "model", "./outer"] {
+        let outcome =
+            run_command(mpiexec(&format!("-wdir run {program} PWD")).current_dir(&scratch));
+        assert_eq!(sorted_lines(&outcome), [path("run").to_str().unwrap()], "{program}");
     }
 }
 

@@ -31,6 +31,18 @@ fn the_wrappers_take_the_compiler_as_mpich_s_do() {
     }
 }
 
+#[test]
+fn the_wrappers_answer_open_mpi_s_questions() {
+    let folder = prefix().join("lib/weft").display().to_string();
+    for (question, answer) in
+        [("--showme:libs", "mpi_ompi"), ("--showme:libdirs", &folder), ("-showme:command", "mine")]
+    {
+        let outcome =
+            run_command(Command::new(prefix().join("bin/mpicc_ompi")).args(["-cc=mine", question]));
+        assert_eq!(outcome.assert_success().stdout.trim_end(), answer);
+    }
+}
+
 /// Builds `c`, `cxx` and `fortran` from the project `text`, in the file `name`, with Weft first on `PATH`.
 fn builds_three_languages(name: &str, text: &str, script: &str) -> Outcome {
     let directory = scratch_dir();

@@ -317,6 +317,7 @@ const LAUNCHER: &[Flag] = &[
 
 const IDLE: &[Flag] = &[
     idle("--allow-run-as-root --byslot --disable-recovery --hetero-nodes -disable-x", "Always so"),
+    idle("--leave-session-attached --debug-daemons", "There are no daemons on one machine"),
     idle("--noprefix --novm --do-not-resolve -disable-hostname-propagation", "Always so"),
     idle("-rmk NAME", "The batch system is found from the environment"),
     idle("-topolib NAME", "It is hwloc"),

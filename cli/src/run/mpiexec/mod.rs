@@ -51,5 +51,5 @@ pub(crate) fn main(name: &'static str) -> Result<ExitCode> {
             Item::Own(_) | Item::Help | Item::Version => {}
         }
     }
-    line.finish()?.run()
+    super::request::Request { fills_cores: name == "mpirun", ..line.finish()? }.run()
 }
