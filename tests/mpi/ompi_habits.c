@@ -65,6 +65,10 @@ static void a_code_is_its_class_and_still_names_the_cause(void) {
     CHECK(MPI_Send(&rank, 1, (MPI_Datatype)0, next, 0, WORLD) == MPI_ERR_TYPE);
     CHECK(MPI_Send(&rank, 1, (MPI_Datatype)MPI_SUM, next, 0, WORLD) == MPI_ERR_TYPE);
     CHECK(MPI_Barrier((MPI_Comm)0) == MPI_ERR_COMM);
+    CHECK(MPI_Comm_set_errhandler(WORLD, MPI_ERRHANDLER_NULL) == MPI_ERR_ARG);
+#ifdef MPI_ERR_REVOKED
+    CHECK(class_of(MPI_ERR_REVOKED) == MPI_ERR_REVOKED);
+#endif
 }
 
 int main(void) {
