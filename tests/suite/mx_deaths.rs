@@ -180,7 +180,7 @@ fn a_message_whose_sender_dies_halfway_fails_its_receive() {
     const MESSAGES: usize = 3000;
     let len = 20_000;
     for paths in ["sysv,self", "tcp"] {
-        let job = Job::new(2).only(&["mx", "mx-native"]).keep_going();
+        let job = Job::new(2).only(&["mx", "mx-native"]).keep_going().unattended();
         for outcome in job.set(&format!("transport.mx.paths={paths}")).run_failing(|weft| {
             let world = &weft.world();
             meet(world);
@@ -208,7 +208,11 @@ fn a_message_whose_sender_dies_halfway_fails_its_receive() {
 /// UCX then takes over the socket that it has accepted, finds it reset, and dials.
 #[test]
 fn answering_a_caller_that_has_died_gives_an_error() {
-    let job = Job::new(2).only(&["mx", "mx-native"]).keep_going().set("transport.mx.paths=tcp");
+    let job = Job::new(2)
+        .only(&["mx", "mx-native"])
+        .keep_going()
+        .unattended()
+        .set("transport.mx.paths=tcp");
     for outcome in job.run_failing(|weft| {
         let world = &weft.world();
         if world.rank() == Rank(1) {
