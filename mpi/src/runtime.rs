@@ -146,9 +146,13 @@ pub(crate) fn init(level: i32) -> Result<()> {
     Ok(())
 }
 
+pub(crate) fn is_thread_level(level: i32) -> bool {
+    [THREAD_SINGLE, THREAD_FUNNELED, THREAD_SERIALIZED, THREAD_MULTIPLE].contains(&level)
+}
+
 /// Every level works alike: the PML takes real locks once a second thread calls.
 pub(crate) fn init_thread(required: i32, provided: Out<i32>) -> Result<()> {
-    if ![THREAD_SINGLE, THREAD_FUNNELED, THREAD_SERIALIZED, THREAD_MULTIPLE].contains(&required) {
+    if !is_thread_level(required) {
         fail!(ERR_ARG, "{required} is not a thread level");
     }
     init(required)?;

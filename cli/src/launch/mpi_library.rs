@@ -106,8 +106,10 @@ pub(crate) fn environment(
             variables.push(prepend("LD_AUDIT", module));
             variables.push(prepend("GLIBC_TUNABLES", SPARE_STATIC_TLS.into()));
             // Valgrind splits its options at spaces.
-            let mut options = OsString::from(if has_space { "--run-libc-freeres=no" } else { "" });
-            if !has_space {
+            let mut options = OsString::new();
+            if has_space {
+                options.push("--run-libc-freeres=no");
+            } else {
                 options.extend(["--suppressions=".into(), present(SUPPRESSIONS)?]);
             }
             options.extend([" ".into(), earlier("VALGRIND_OPTS").unwrap_or_default()]);

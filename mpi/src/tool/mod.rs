@@ -24,6 +24,7 @@ use crate::{
     abi::constants::*,
     error::{Result, fail},
     registry::lock,
+    runtime,
 };
 
 /// The calls of `MPI_T_init_thread` that no `MPI_T_finalize` has ended.
@@ -48,7 +49,7 @@ fn check_initialized() -> Result<()> {
 
 pub(crate) fn init(required: i32, provided: *mut i32) -> Result<()> {
     let provided = pointer::required(provided)?;
-    if ![THREAD_SINGLE, THREAD_FUNNELED, THREAD_SERIALIZED, THREAD_MULTIPLE].contains(&required) {
+    if !runtime::is_thread_level(required) {
         fail!(T_ERR_INVALID, "{required} is not a thread level");
     }
     parameters::get().reload()?;

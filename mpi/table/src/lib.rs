@@ -85,5 +85,10 @@ const HANDLES: [&str; 10] = [
 ];
 
 fn is_handle(name: &str) -> bool {
-    name == "File" || HANDLES.contains(&name)
+    handles().any(|kind| kind == name)
+}
+
+/// Every kind of handle: [`HANDLES`] and `File`.
+fn handles() -> impl Iterator<Item = &'static str> {
+    HANDLES.into_iter().chain(["File"])
 }

@@ -91,7 +91,10 @@ impl Preferences {
     pub(super) fn choose(&self) -> Result<(Launcher, PathBuf)> {
         let choice = self.choice.as_deref().unwrap_or("auto");
         if let Some((launcher, path)) = Launcher::named(choice)? {
-            let found = path.map_or(launcher.find(), |it| is_foreign(it).then(|| it.into()));
+            let found = match path {
+                Some(path) => is_foreign(path).then(|| path.into()),
+                None => launcher.find(),
+            };
             let path =
                 found.with_context(|| format!("cannot find {choice}, which run.launcher names"));
             return Ok((launcher, path?));

@@ -1,21 +1,16 @@
 //! Generates what Open MPI's Fortran modules hold themselves, which its programs expect of its libraries.
 
-use crate::{Abi, HANDLES, constants};
+use crate::{Abi, constants, handles};
 
 pub(super) fn module_symbols() -> String {
     let mut code = String::new();
-    let mut export = |name: String, rest: String| {
-        code += &format!("#[unsafe(no_mangle)]\nextern \"C\" fn {name}{rest}\n");
-    };
     // Open MPI 5 moved the operators to another module.
     for module in ["mpi_f08_types", "mpi_types"] {
-        for kind in HANDLES.into_iter().chain(["File"]).map(str::to_lowercase) {
+        for kind in handles().map(str::to_lowercase) {
             for (name, operator) in [("eq", "=="), ("ne", "!=")] {
-                export(
-                    format!("__{module}_MOD_ompi_{kind}_op_{name}"),
-                    format!(
-                        "(a: Argument<i32>, b: Argument<i32>) -> i32 {{ (a.get() {operator} b.get()).into() }}"
-                    ),
+                code += &format!(
+                    "#[unsafe(no_mangle)]\nextern \"C\" fn __{module}_MOD_ompi_{kind}_op_{name}\
+                     (a: Argument<i32>, b: Argument<i32>) -> i32 {{ (a.get() {operator} b.get()).into() }}\n"
                 );
             }
         }

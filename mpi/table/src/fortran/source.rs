@@ -1,7 +1,7 @@
 //! Generates `mpif.h`, and the source of the modules `mpi` and `mpi_f08`. They are in MPICH's ABI, as `mpicc` is.
 
 use super::{Procedure, Role, Section, procedures, size_of};
-use crate::{Abi, HANDLES, constants, function::Parameter, is_handle};
+use crate::{Abi, constants, function::Parameter, handles, is_handle};
 
 /// The text of `mpif.h`, which is valid in fixed and in free form.
 pub fn header() -> String {
@@ -18,9 +18,8 @@ pub fn header() -> String {
 
 /// The source of both modules, and of the one that they share.
 pub fn modules() -> String {
-    let kinds = || HANDLES.into_iter().chain(["File"]);
     let each =
-        |template: &str| kinds().map(|kind| template.replace("@KIND@", kind)).collect::<String>();
+        |template: &str| handles().map(|kind| template.replace("@KIND@", kind)).collect::<String>();
     let mut text = include_str!("../../fortran/modules.f90.in").to_owned();
     // A part between two such lines is repeated for each kind of handle.
     while let [before, part, after] = text.splitn(3, "@EACH_HANDLE@\n").collect::<Vec<_>>()[..] {
