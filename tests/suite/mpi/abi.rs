@@ -5,7 +5,7 @@ use std::{collections::HashSet, fs, path::Path, process::Command};
 use weft_mpi_table::{Abi, constants, header, page, symbols};
 use weft_tests::{artifact, compile_c, repository, run_command, scratch_dir};
 
-use super::{open_mpi, peer};
+use super::{open_mpi, peer, sizes};
 
 /// Those that MPICH has.
 const ABIS: [Abi; 2] = [Abi::Mpich, Abi::Standard];
@@ -151,11 +151,7 @@ fn every_prototype_agrees_with_mpich_s() {
 }
 
 fn exports(library: &Path) -> HashSet<String> {
-    let outcome = run_command(
-        Command::new("nm").args(["-D", "--format=posix", "--defined-only"]).arg(library),
-    );
-    let names = outcome.assert_success().stdout.lines().filter_map(|line| line.split(' ').next());
-    names.map(String::from).collect()
+    sizes(library).into_keys().collect()
 }
 
 #[test]

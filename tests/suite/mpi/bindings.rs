@@ -2,9 +2,9 @@
 
 use std::{path::Path, process::Command};
 
-use weft_tests::{Job, repository, run_command, scratch_dir};
+use weft_tests::{repository, run_command, scratch_dir};
 
-use super::{debian::Debian, has, prefix};
+use super::{debian::Debian, has, passes_in, prefix};
 
 fn passes(compiler: &str, flags: &[&str], source: &str, binding: &str) {
     let Some(Debian { headers, libraries }) = has(compiler).then(Debian::mpich).flatten() else {
@@ -19,10 +19,7 @@ fn passes(compiler: &str, flags: &[&str], source: &str, binding: &str) {
     build.args([libraries.join(binding), prefix().join("lib/weft/libmpich.so.12")]);
     build.arg(flag("-Wl,-rpath-link,", &prefix().join("lib/weft")));
     run_command(build.args(["-o", "program"])).assert_success();
-    let job = Job::new(3).once().option(&format!("--wdir={}", directory.path().display()));
-    for outcome in job.launch_program(directory.path().join("program"), [""; 0]) {
-        outcome.assert_success().assert_says("3 ranks on Weft");
-    }
+    passes_in(directory.path(), |job| job);
 }
 
 #[test]

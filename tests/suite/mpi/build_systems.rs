@@ -58,13 +58,7 @@ fn builds_three_languages(name: &str, text: &str, script: &str) -> Outcome {
     fs::write(path(name), text).unwrap();
     let mut shell = Command::new("sh");
     shell
-        .args([
-            "-ec",
-            &format!(
-                "PATH=$0/bin:$PATH
-{script}"
-            ),
-        ])
+        .args(["-ec", &format!("PATH=$0/bin:$PATH\n{script}")])
         .arg(prefix())
         .current_dir(&directory);
     let outcome = run_command(&mut shell);

@@ -3,9 +3,9 @@
 use std::{collections::HashSet, process::Command};
 
 use weft_mpi_table::{Abi, fortran, symbols};
-use weft_tests::{Job, artifact, repository, run_command, scratch_dir};
+use weft_tests::{artifact, repository, run_command, scratch_dir};
 
-use super::{has, open_mpi::sizes, prefix};
+use super::{has, passes_in, prefix, sizes};
 
 fn passes(wrapper: &str, sources: &[&str], flags: &[&str]) {
     passes_under(&[], wrapper, sources, flags);
@@ -20,11 +20,7 @@ fn passes_under(tool: &[&str], wrapper: &str, sources: &[&str], flags: &[&str]) 
     build.args(sources.iter().map(|source| repository().join("tests/mpi").join(source)));
     let built = run_command(build.args(flags).args(["-o", "program"]).current_dir(&directory));
     assert!(!built.assert_success().stderr.contains("ld:"), "{built}");
-    let job =
-        Job::new(3).once().under(tool).option(&format!("--wdir={}", directory.path().display()));
-    for outcome in job.launch_program(directory.path().join("program"), [""; 0]) {
-        outcome.assert_success().assert_says("3 ranks on Weft");
-    }
+    passes_in(directory.path(), |job| job.under(tool));
 }
 
 #[test]

@@ -13,13 +13,14 @@ mod profilers;
 mod programs;
 
 use std::{
+    collections::HashMap,
     path::{Path, PathBuf},
     process::Command,
     sync::LazyLock,
 };
 
 use weft_mpi_table::Abi;
-use weft_tests::{artifact, repository, run_command, skip};
+use weft_tests::{Job, artifact, repository, run_command, skip};
 
 pub(crate) const ABIS: [Abi; 3] = Abi::ALL;
 
@@ -87,4 +88,23 @@ fn peer(name: &str) -> Option<PathBuf> {
         return None;
     }
     Some(prefix)
+}
+
+/// The size of each symbol that `library` defines.
+fn sizes(library: &Path) -> HashMap<String, usize> {
+    let mut nm = Command::new("nm");
+    let listing = run_command(nm.args(["-D", "--format=posix", "--defined-only"]).arg(library));
+    let rows = listing.assert_success().stdout.lines().map(|line| {
+        let words: Vec<_> = line.split(' ').collect();
+        (words[0].into(), usize::from_str_radix(words[3], 16).unwrap_or(0))
+    });
+    rows.collect()
+}
+
+/// Runs the `program` in `directory` there, on three ranks, which must be Weft's.
+fn passes_in(directory: &Path, adjust: impl FnOnce(Job) -> Job) {
+    let job = adjust(Job::new(3).once()).option(&format!("--wdir={}", directory.display()));
+    for outcome in job.launch_program(directory.join("program"), [""; 0]) {
+        outcome.assert_success().assert_says("3 ranks on Weft");
+    }
 }

@@ -1,16 +1,15 @@
 //! Programs that were built with Open MPI 4 or 5, against its own headers and libraries.
 
 use std::{
-    collections::HashMap,
     fs,
     path::{Path, PathBuf},
     process::Command,
 };
 
 use weft_mpi_table::{Abi, constants};
-use weft_tests::{Job, artifact, repository, run_command, scratch_dir};
+use weft_tests::{artifact, repository, run_command, scratch_dir};
 
-use super::{debian::Debian, has, peer, prefix};
+use super::{debian::Debian, has, passes_in, peer, prefix, sizes};
 
 /// The headers and the libraries of each version that is here.
 pub(super) fn versions() -> Vec<[PathBuf; 2]> {
@@ -29,11 +28,7 @@ fn passes(compiler: &str, source: &str, flags: &[&str], [headers, libraries]: &[
     // What Open MPI's libraries depend on need not be installed.
     build.args(["-Wl,--disable-new-dtags,--allow-shlib-undefined", "-o", "program"]);
     run_command(build.args(flags).arg("-l:libmpi.so.40")).assert_success();
-    let job = Job::new(3).once().env("LD_LIBRARY_PATH", libraries);
-    let job = job.option(&format!("--wdir={}", directory.path().display()));
-    for outcome in job.launch_program(directory.path().join("program"), [""; 0]) {
-        outcome.assert_success().assert_says("3 ranks on Weft");
-    }
+    passes_in(directory.path(), |job| job.env("LD_LIBRARY_PATH", libraries));
 }
 
 #[test]
@@ -87,17 +82,6 @@ fn every_procedure_of_open_mpi_s_fortran_libraries_is_there() {
         theirs.retain(|name| !ours.contains_key(name));
         assert_eq!(theirs, [""; 0]);
     }
-}
-
-/// The size of each symbol that `library` defines.
-pub(super) fn sizes(library: &Path) -> HashMap<String, usize> {
-    let mut nm = Command::new("nm");
-    let listing = run_command(nm.args(["-D", "--format=posix", "--defined-only"]).arg(library));
-    let rows = listing.assert_success().stdout.lines().map(|line| {
-        let words: Vec<_> = line.split(' ').collect();
-        (words[0].into(), usize::from_str_radix(words[3], 16).unwrap_or(0))
-    });
-    rows.collect()
 }
 
 #[test]
