@@ -1,6 +1,7 @@
 //! What is particular to ofi.
 
 use crate::verbs::{counter, limit_memlock, live_counter, pass};
+use rustix::process::Signal;
 use std::ptr::null;
 use weft_pml::{ErrorKind, Rank, Tag, Weft};
 use weft_tests::{Job, traffic::meet};
@@ -125,5 +126,22 @@ fn loading_libfabric_leaves_the_programs_signals_alone() {
         weft.finalize().unwrap();
     }) {
         outcome.assert_success().assert_finished(2);
+    }
+}
+
+/// In a PID namespace of its own, every job's rank has the same pid.
+#[test]
+fn what_a_killed_job_left_in_dev_shm_is_cleared_by_the_next_even_with_its_pid() {
+    const TWICE: &str = r#"mount -t tmpfs none /dev/shm
+        KILL=1 unshare -pf --mount-proc "$@"
+        echo "left: $(ls /dev/shm | wc -l)"
+        unshare -pf --mount-proc "$@" && echo "then: $(ls /dev/shm | wc -l)""#;
+    let job = Job::new(1).only(&["ofi-shm"]).within(&["unshare", "-rm", "sh", "-c", TWICE, "sh"]);
+    for outcome in job.run(|_| {
+        if std::env::var_os("KILL").is_some() {
+            rustix::process::kill_process(rustix::process::getpid(), Signal::KILL).unwrap();
+        }
+    }) {
+        outcome.assert_says("left: 1").assert_says("then: 0");
     }
 }

@@ -2,7 +2,7 @@
 //! tell one connection's frames from the next one's.
 
 use crate::{
-    fabric::{Code, Target},
+    fabric::{Code, Segment, Target},
     module::Port,
     offload::Credit,
     regions::Regions,
@@ -145,7 +145,7 @@ impl Port {
         let dead = self.address_if_exited(peer);
         self.part(peer, dead.is_none());
         if let Some(theirs) = dead.filter(|_| self.nic.facts().is_shared_memory()) {
-            remove_segment(&theirs.name);
+            Segment::remove(&theirs.name);
         }
     }
 
@@ -225,14 +225,6 @@ impl Port {
                 return;
             }
         }
-    }
-}
-
-/// The `shm` provider leaves a file of several megabytes for a process that is killed.
-fn remove_segment(name: &[u8]) {
-    let name = String::from_utf8_lossy(name);
-    if let Some(file) = name.strip_prefix("fi_shm://").filter(|file| !file.contains('/')) {
-        let _ = std::fs::remove_file(format!("/dev/shm/{}", file.trim_end_matches('\0')));
     }
 }
 

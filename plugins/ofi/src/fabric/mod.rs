@@ -5,10 +5,12 @@ mod monitor;
 mod nic;
 mod offer;
 mod operations;
+mod segment;
 
 pub(crate) use nic::{Nic, Registration};
 pub(crate) use offer::{Facts, Offer, offers};
 pub(crate) use operations::{Completion, Context, Local, Remote, Target};
+pub(crate) use segment::Segment;
 
 use std::{fmt, ptr::null_mut};
 use weft_ofi_sys as sys;

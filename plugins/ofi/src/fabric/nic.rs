@@ -1,6 +1,6 @@
 //! An open endpoint with its queue and its address vector, and registered memory.
 
-use super::{Code, Fid, Offer, Remote, Target, checked, library, monitor, offer::Facts};
+use super::{Code, Fid, Offer, Remote, Segment, Target, checked, library, monitor, offer::Facts};
 use std::{
     ffi::c_void,
     hash::{BuildHasher, RandomState},
@@ -28,6 +28,7 @@ pub(crate) struct Nic {
     /// An injected message has failed. The provider does not say to whom it went.
     pub(super) lost_message: Option<Code>,
     keys: (RandomState, u64),
+    segment: Option<Segment>,
     offer: Offer,
 }
 
@@ -57,6 +58,7 @@ impl Nic {
             inject_below,
             lost_message: None,
             keys: Default::default(),
+            segment: offer.facts.is_shared_memory().then(Segment::new),
             offer,
         };
         nic.set_up(ranks)
@@ -127,8 +129,16 @@ impl Nic {
             {
                 self.events.close();
             }
-            checked("fi_enable", self.endpoint.control(sys::FI_ENABLE, null_mut()))
+            if let Some(address) = self.segment.as_ref().map(Segment::address) {
+                Segment::sweep();
+                let set_name = (*(*self.endpoint.0).cm).setname.unwrap_unchecked();
+                let (name, len) = (address.as_ptr().cast_mut().cast(), address.count_bytes() + 1);
+                checked("fi_setname", set_name(self.endpoint.raw(), name, len))?;
+            }
+            checked("fi_enable", self.endpoint.control(sys::FI_ENABLE, null_mut()))?;
         }
+        let claimed = self.segment.as_mut().map_or(Ok(()), Segment::claim);
+        claimed.map_err(|why| format!("cannot lock its file in /dev/shm: {why}"))
     }
 
     #[inline]
