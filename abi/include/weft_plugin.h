@@ -52,6 +52,9 @@
 // The most modules that one component may open.
 #define WEFT_MAX_MODULES 32
 
+// The length of the token of a meeting.
+#define WEFT_TOKEN_LEN 32
+
 // A parameter that is true or false.
 #define WEFT_PARAM_BOOL 0
 
@@ -211,7 +214,7 @@ typedef struct WeftPreamble {
   uint16_t abi_minor;
   // The size of the plugin's whole descriptor.
   uint32_t size;
-  // Null in C. In Rust, gives the `abi_stable` layout of the struct that minor version
+  // Null in C. In Rust, gives the `abi_stable` layout of the structs that minor version
   // `minor` appended, or null for a version that the plugin does not have.
   const void *(*layout)(uint16_t minor);
 } WeftPreamble;
@@ -577,12 +580,29 @@ typedef struct WeftComponentV1_0 {
   struct WeftTaggedOps tagged;
 } WeftComponentV1_0;
 
+// What ABI 1.1 adds to a component.
+typedef struct WeftComponentV1_1 {
+  // Optional: gives a stream socket, which the host closes, to a process that is no peer yet;
+  // or -1 if the module arranges no meetings. Bytes flow, in clear, once a caller and a waiter
+  // have presented the same [`TOKEN_LEN`] bytes. A waiter's socket is silent until a caller
+  // comes, and closing it withdraws the offer. Each caller gets one waiter, or end of file if
+  // there is none within the link timeout.
+  int32_t (*meet)(void *module, const uint8_t *token, bool is_caller);
+  // Optional: the name of a `PARAM_BOOL`. While it is true, the host uses `variant` in this
+  // descriptor's place, so that the choice costs no call an instruction.
+  const char *variant_switch;
+  // The start of another descriptor, with the same parameters.
+  const struct WeftPreamble *variant;
+} WeftComponentV1_1;
+
 // All that a plugin offers.
 typedef struct WeftDescriptor {
   // Identifies the version of what follows.
   struct WeftPreamble preamble;
   // The table of ABI 1.0.
   struct WeftComponentV1_0 v1_0;
+  // The table of ABI 1.1.
+  struct WeftComponentV1_1 v1_1;
 } WeftDescriptor;
 
 // What this process and one peer share.

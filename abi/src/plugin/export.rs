@@ -11,8 +11,9 @@ use crate::raw::{self, Opaque};
 use std::{
     any::Any,
     ffi::CString,
+    os::fd::IntoRawFd,
     panic::{AssertUnwindSafe, catch_unwind},
-    ptr::{NonNull, null_mut},
+    ptr::{NonNull, null, null_mut},
     sync::Arc,
 };
 
@@ -90,6 +91,13 @@ pub const fn descriptor<C: Component>() -> raw::Descriptor {
                 probe: Some(tagged_probe::<C::Module>),
                 cancel: Some(tagged_cancel::<C::Module>),
             },
+        },
+        v1_1: {
+            let (variant_switch, variant) = match C::VARIANT {
+                Some((switch, variant)) => (switch.as_ptr(), std::ptr::from_ref(variant).cast()),
+                None => (null(), null()),
+            };
+            raw::ComponentV1_1 { meet: Some(meet::<C::Module>), variant_switch, variant }
         },
     }
 }
@@ -192,6 +200,9 @@ entries! {
         module.tagged_probe(bits, mask, claim).map(|message| *found = message).is_some()
     }
     fn tagged_cancel(module, token: u64) -> (), or (), { module.tagged_cancel(token) }
+    fn meet(module, token: *const u8, is_caller: bool) -> i32, or -1, {
+        module.meet(&*token.cast(), is_caller).map_or(-1, IntoRawFd::into_raw_fd)
+    }
 }
 
 unsafe extern "C" fn open<C: Component>(

@@ -2,7 +2,7 @@ use super::{Host, Upcalls};
 use crate::raw::{self, Capabilities, Header, Param, Region, TagMatch, Tagged};
 use std::{
     ffi::CStr,
-    os::fd::RawFd,
+    os::fd::{OwnedFd, RawFd},
     ptr::NonNull,
     time::{Duration, Instant},
 };
@@ -17,6 +17,9 @@ pub trait Component {
     const VERSION: &'static CStr;
     /// Its parameters.
     const PARAMS: &'static [Param] = &[];
+    /// A `PARAM_BOOL`, and the descriptor that takes this one's place while that is true. It must
+    /// have the same parameters. A host of ABI 1.0 ignores it.
+    const VARIANT: Option<(&'static CStr, &'static raw::Descriptor)> = None;
 
     /// Opens the modules, or tells the user why there are none.
     fn open(host: Host) -> Result<Vec<Self::Module>, String>;
@@ -323,4 +326,9 @@ pub trait Module: Send + 'static {
 
     /// Tries to cancel a pending tagged operation.
     fn tagged_cancel(&mut self, token: u64) {}
+
+    /// A stream socket to whoever presents the same token: see [`raw::ComponentV1_1`].
+    fn meet(&mut self, token: &[u8; raw::TOKEN_LEN], is_caller: bool) -> Option<OwnedFd> {
+        None
+    }
 }

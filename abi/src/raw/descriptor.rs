@@ -30,7 +30,7 @@ pub struct Preamble {
     pub abi_minor: u16,
     /// The size of the plugin's whole descriptor.
     pub size: u32,
-    /// Null in C. In Rust, gives the `abi_stable` layout of the struct that minor version
+    /// Null in C. In Rust, gives the `abi_stable` layout of the structs that minor version
     /// `minor` appended, or null for a version that the plugin does not have.
     pub layout: Option<unsafe extern "C" fn(minor: u16) -> *const Opaque>,
 }
@@ -42,6 +42,8 @@ pub struct Descriptor {
     pub preamble: Preamble,
     /// The table of ABI 1.0.
     pub v1_0: ComponentV1_0,
+    /// The table of ABI 1.1.
+    pub v1_1: ComponentV1_1,
 }
 
 // SAFETY: a descriptor and everything that it points to are immutable statics.
@@ -75,6 +77,27 @@ pub struct ComponentV1_0 {
     pub zero_copy: ZeroCopyOps,
     /// For modules with `FEATURE_TAGGED`; otherwise zeroed.
     pub tagged: TaggedOps,
+}
+
+/// The length of the token of a meeting.
+pub const TOKEN_LEN: usize = 32;
+
+/// What ABI 1.1 adds to a component.
+#[repr(C)]
+#[derive(StableAbi, Default)]
+pub struct ComponentV1_1 {
+    /// Optional: gives a stream socket, which the host closes, to a process that is no peer yet;
+    /// or -1 if the module arranges no meetings. Bytes flow, in clear, once a caller and a waiter
+    /// have presented the same [`TOKEN_LEN`] bytes. A waiter's socket is silent until a caller
+    /// comes, and closing it withdraws the offer. Each caller gets one waiter, or end of file if
+    /// there is none within the link timeout.
+    pub meet:
+        Option<unsafe extern "C" fn(module: *mut Opaque, token: *const u8, is_caller: bool) -> i32>,
+    /// Optional: the name of a `PARAM_BOOL`. While it is true, the host uses `variant` in this
+    /// descriptor's place, so that the choice costs no call an instruction.
+    pub variant_switch: *const c_char,
+    /// The start of another descriptor, with the same parameters.
+    pub variant: *const Preamble,
 }
 
 /// A parameter that is true or false.
@@ -143,10 +166,16 @@ impl Param {
 
 /// This build's answer to [`Preamble::layout`].
 pub extern "C" fn layout(minor: u16) -> *const Opaque {
+    #[repr(C)]
+    #[derive(StableAbi)]
+    struct V1_1 {
+        host: HostV1_1,
+        component: ComponentV1_1,
+    }
     match minor {
         // It refers to every other struct of its version, so its layout covers them.
         0 => std::ptr::from_ref(ComponentV1_0::LAYOUT).cast(),
-        1 => std::ptr::from_ref(HostV1_1::LAYOUT).cast(),
+        1 => std::ptr::from_ref(V1_1::LAYOUT).cast(),
         _ => std::ptr::null(),
     }
 }

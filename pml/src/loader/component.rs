@@ -89,6 +89,8 @@ pub(super) struct Declared {
     descriptor: &'static raw::Descriptor,
     version: String,
     params: Vec<Param>,
+    /// The place of a switch among the parameters, and the descriptor to use while that is on.
+    variant: Option<(usize, &'static raw::Descriptor)>,
 }
 
 impl Declared {
@@ -111,10 +113,12 @@ impl Declared {
             "The smallest message that is read straight from the sender's memory.",
         );
         let declared = self.params.into_iter().map(|param| layers.resolve(param));
+        let declared: Vec<_> = declared.collect::<Result<_, _>>()?;
+        let variant = self.variant.filter(|&(switch, _)| declared[switch].number() == Some(1));
         Ok(Component {
-            descriptor: self.descriptor,
+            descriptor: variant.map_or(self.descriptor, |(_, variant)| variant),
             version: self.version,
-            declared: declared.collect::<Result<_, _>>()?,
+            declared,
             priority: layers.resolve(priority.range(i32::MIN.into()..=i32::MAX.into()))?,
             eager_limit: layers.resolve(eager_limit)?,
             zero_copy_min: layers.resolve(zero_copy_min)?,
@@ -135,8 +139,8 @@ pub(super) unsafe fn declare(
     // SAFETY: the caller vouches for the preamble.
     let preamble = unsafe { descriptor.cast::<raw::Preamble>().as_ref() };
     check_version(preamble.ok_or("not a Weft plugin: its descriptor is null")?)?;
-    // SAFETY: the preamble says that a whole descriptor of this major version is there.
-    let descriptor = unsafe { &*descriptor };
+    // SAFETY: the preamble is truthful, and says that a descriptor of this major version is there.
+    let descriptor = unsafe { extend(descriptor) };
     check_layout(&descriptor.preamble)?;
     let table = &descriptor.v1_0;
     check_functions(table)?;
@@ -156,13 +160,52 @@ pub(super) unsafe fn declare(
         }
         params.push(param);
     }
+    let variant = declare_variant(descriptor, &params, name)?;
     // SAFETY: the version is a static string.
-    Ok(Declared { descriptor, version: unsafe { text(table.version) }, params })
+    Ok(Declared { descriptor, version: unsafe { text(table.version) }, params, variant })
+}
+
+fn declare_variant(
+    descriptor: &raw::Descriptor,
+    params: &[Param],
+    name: &str,
+) -> Result<Option<(usize, &'static raw::Descriptor)>, String> {
+    let raw::ComponentV1_1 { variant_switch, variant, .. } = descriptor.v1_1;
+    if variant.is_null() {
+        return Ok(None);
+    }
+    // SAFETY: the switch is null or a static string, and the variant is a descriptor.
+    let (switch, variant) = unsafe { (text(variant_switch), declare(variant.cast(), name)) };
+    let variant = variant.map_err(|why| format!("its variant: {why}"))?;
+    let form = |param: &Param| (param.key.clone(), param.kind);
+    if !variant.params.iter().map(form).eq(params.iter().map(form)) {
+        return Err("its variant has other parameters".to_owned());
+    }
+    let wanted = (format!("transport.{name}.{switch}"), Kind::Bool);
+    let place = params.iter().position(|param| form(param) == wanted);
+    let place = place.ok_or_else(|| format!("its variant's switch {switch:?} is no PARAM_BOOL"))?;
+    Ok(Some((place, variant.descriptor)))
+}
+
+/// The descriptor itself or, for an older plugin, a lasting copy with empty tables appended.
+///
+/// # Safety
+/// `descriptor` must live for ever, and be as long as its preamble says: at least that of ABI 1.0.
+unsafe fn extend(descriptor: *const raw::Descriptor) -> &'static raw::Descriptor {
+    // SAFETY: the caller vouches for the parts that are read, none of which needs dropping.
+    unsafe {
+        let preamble = (&raw const (*descriptor).preamble).read();
+        if preamble.abi_minor >= 1 && preamble.size as usize >= size_of::<raw::Descriptor>() {
+            return &*descriptor;
+        }
+        let v1_0 = (&raw const (*descriptor).v1_0).read();
+        Box::leak(Box::new(raw::Descriptor { preamble, v1_0, v1_1: Default::default() }))
+    }
 }
 
 fn check_version(preamble: &raw::Preamble) -> Result<(), String> {
     let &raw::Preamble { magic, abi_major, abi_minor, size, .. } = preamble;
-    let least = size_of::<raw::Descriptor>();
+    let least = std::mem::offset_of!(raw::Descriptor, v1_1);
     if magic != raw::MAGIC {
         Err(format!("not a Weft plugin: its magic number is {magic:#x}, not {:#x}", raw::MAGIC))
     } else if abi_major != raw::ABI_MAJOR {
@@ -304,7 +347,7 @@ mod tests {
             layout: Some(other_layout),
         };
         // SAFETY: every field is an integer, a pointer or an optional function.
-        let descriptor = raw::Descriptor { preamble, v1_0: unsafe { std::mem::zeroed() } };
+        let descriptor = raw::Descriptor { preamble, ..unsafe { std::mem::zeroed() } };
         // SAFETY: the descriptor outlives the call, which fails and so keeps nothing.
         let why = unsafe { declare(&descriptor, "other") }.err().unwrap();
         assert!(why.starts_with("its structs differ from those of ABI 1.0"), "{why}");

@@ -129,9 +129,9 @@ pub fn open_component(
     settings: &Settings,
     directory: &Arc<Directory>,
 ) -> Result<Result<Vec<Module>, String>> {
-    let table = &component.descriptor.v1_0;
+    let table = component.descriptor;
     let host = HostTable::new((name, name), component, settings, directory);
-    let handles = match host.open(table) {
+    let handles = match host.open(&table.v1_0) {
         Ok(handles) => handles,
         Err(why) => return Ok(Err(why)),
     };

@@ -7,7 +7,12 @@ use super::{
     memcheck::Annotator,
     port::{InPlace, Port, TagPort},
 };
-use std::{os::fd::RawFd, ptr::NonNull, sync::Arc};
+use crate::traps::Masked;
+use std::{
+    os::fd::{FromRawFd, OwnedFd, RawFd},
+    ptr::NonNull,
+    sync::Arc,
+};
 use weft_abi::raw::{self, Capabilities, Header, Opaque, Region, TagMatch, text};
 
 pub(super) type Progress = unsafe extern "C" fn(*mut Opaque, *const raw::Upcalls, u32) -> bool;
@@ -24,6 +29,8 @@ pub struct Module {
     progress: Progress,
     /// The plugin's, or a stand-in's.
     table: NonNull<raw::ComponentV1_0>,
+    /// The table that no stand-in covers, and the plugin's own handle to call it with.
+    v1_1: (&'static raw::ComponentV1_1, *mut Opaque),
     _stand_ins: (Option<Arc<StandIn>>, Option<Arc<Annotator>>),
     /// What it can do, with the user's overrides.
     pub capabilities: Capabilities,
@@ -89,14 +96,15 @@ impl Module {
     /// Takes a module over, or closes it and says how it breaks the contract.
     ///
     /// # Safety
-    /// `handle` must come from the `open` of the checked `table`, called with `host`.
+    /// `handle` must come from the `open` of the checked `descriptor`, called with `host`.
     pub(super) unsafe fn adopt(
         transport: &str,
         index: usize,
         handle: *mut Opaque,
-        table: &'static raw::ComponentV1_0,
+        descriptor: &'static raw::Descriptor,
         host: &Arc<HostTable>,
     ) -> Result<Self, String> {
+        let (table, v1_1) = (&descriptor.v1_0, (&descriptor.v1_1, handle));
         let mut info = raw::ModuleInfo::default();
         // SAFETY: the module is open, and what `describe` points at lives as long.
         let name = unsafe {
@@ -121,6 +129,7 @@ impl Module {
             in_place,
             progress: calls.ops.progress.expect(CHECKED),
             table: calls.into(),
+            v1_1,
             _stand_ins: (stand_in, annotator),
             capabilities: info.capabilities.spelt_out(),
             transport: transport.to_owned(),
@@ -221,6 +230,15 @@ impl Module {
     pub fn counters(&mut self) -> Vec<(String, u64)> {
         // SAFETY: the module is open.
         unsafe { self.table().ops.read_counters(self.handle) }
+    }
+
+    /// A stream socket to whoever presents the same token, if it arranges meetings.
+    pub fn meet(&mut self, token: &[u8; raw::TOKEN_LEN], is_caller: bool) -> Option<OwnedFd> {
+        let ((table, handle), _masked) = (self.v1_1, Masked::new());
+        // SAFETY: the module is open, and the token has the agreed length.
+        let socket = unsafe { table.meet?(handle, token.as_ptr(), is_caller) };
+        // SAFETY: the plugin hands the socket over.
+        (socket >= 0).then(|| unsafe { OwnedFd::from_raw_fd(socket) })
     }
 
     /// Registers memory for transfers with `peer`, if it can.

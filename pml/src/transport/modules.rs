@@ -5,7 +5,7 @@ use crate::{Error, ErrorKind, Result, logging::note, process::PeerId};
 use std::{
     collections::BTreeMap,
     ops::{Index, IndexMut},
-    os::fd::RawFd,
+    os::fd::{OwnedFd, RawFd},
     ptr::NonNull,
     time::Duration,
 };
@@ -220,6 +220,13 @@ impl Modules {
             }
         }
         longest
+    }
+
+    /// From each module that arranges meetings, a stream socket to whoever presents the same token.
+    #[expect(dead_code)]
+    pub(crate) fn meet(&mut self, token: &[u8; raw::TOKEN_LEN], is_caller: bool) -> Vec<OwnedFd> {
+        let usable: Vec<_> = self.ids().filter(|&id| !self.is_retired(id)).collect();
+        usable.into_iter().filter_map(|id| self[id].meet(token, is_caller)).collect()
     }
 
     /// Memory from the best module that has any of its own.
