@@ -57,6 +57,9 @@ enum Command {
     /// Become a rank of a job that was handed over to the site's launcher
     #[command(hide = true)]
     Rank,
+    /// Run a job that a rank spawns
+    #[command(hide = true)]
+    Spawned,
 }
 
 impl Command {
@@ -74,6 +77,7 @@ impl Command {
             Self::Completions(args) => manual::completions(args, Cli::command()),
             Self::Manual(args) => manual::pages(args, Cli::command()),
             Self::Rank => match launch::become_rank()? {},
+            Self::Spawned => launch::run_spawned(),
         }
     }
 }
@@ -94,6 +98,6 @@ fn main() -> ExitCode {
         }
         eprintln!("weft: {error:#}");
         let interrupted = error.downcast_ref::<launch::Interrupted>();
-        interrupted.map_or(ExitCode::FAILURE, |signal| ExitCode::from(128 + signal.0 as u8))
+        interrupted.map_or(ExitCode::FAILURE, |signal| signal.code().into())
     })
 }

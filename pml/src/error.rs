@@ -46,6 +46,12 @@ pub enum ErrorKind {
     Plugin,
     /// The launcher failed, or is not understood.
     Launcher,
+    /// A new job cannot be started.
+    Spawn,
+    /// A service's name cannot be looked up.
+    Name,
+    /// A service's name cannot be published, or unpublished.
+    Service,
     /// Memory, or another stated limit, has run out.
     Limit,
     /// The transport cannot do this.

@@ -64,7 +64,7 @@ pub use datatype::{Datatype, Order, Runs};
 pub use envelope::{Context, Mode, Rank, Tag};
 pub use error::{Error, ErrorKind, Result};
 pub use inspect::{Counters, Operation, Pending, Snapshot, Waiting};
-pub use process::Group;
+pub use process::{Group, Program};
 pub use rail::{Candidate, Route};
 pub use rma::Lock;
 pub use status::Status;

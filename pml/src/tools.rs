@@ -6,6 +6,9 @@
 pub use crate::process::fuzz as fuzz_bootstrap;
 pub use crate::process::{AddressRecord, Directory, Event, Launcher, Placement, PmiLine};
 
+// Spawning one.
+pub use crate::process::{FoundProgram, SpawnChannel, SpawnOrders, Spawned, is_runnable};
+
 // Loading and configuration.
 pub use crate::loader::{Component, Fault, Loaded, Plugin, Selection, Settings, load, survey};
 

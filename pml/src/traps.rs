@@ -3,7 +3,16 @@
 //! UCX and PMIx compute with infinities and overflow freely, which is harmless only while traps
 //! are masked. A thread that they start inherits the mask.
 
-use std::{ffi::c_int, marker::PhantomData};
+use std::{
+    ffi::c_int,
+    marker::PhantomData,
+    mem::MaybeUninit,
+    thread::{self, JoinHandle},
+};
+
+/// The signals that a thread's own instructions raise. Blocked, they would kill the process, though
+/// the program may have a handler that mends the fault, as for a page that it has protected.
+const FAULTS: [i32; 3] = [libc::SIGSEGV, libc::SIGBUS, libc::SIGSYS];
 
 /// Room for the C library's `fenv_t` on any processor.
 #[repr(C, align(16))]
@@ -54,13 +63,33 @@ impl Drop for Masked {
     }
 }
 
+/// Starts a thread that the program does not notice.
+///
+/// A thread inherits its signal mask and its traps, so both are masked while it is made.
+pub(crate) fn spawn_unseen(
+    name: &str,
+    body: impl FnOnce() + Send + 'static,
+) -> std::io::Result<JoinHandle<()>> {
+    let (mut all, mut before, _masked) =
+        (MaybeUninit::uninit(), MaybeUninit::uninit(), Masked::new());
+    // SAFETY: each set is filled before it is read.
+    unsafe {
+        libc::sigfillset(all.as_mut_ptr());
+        FAULTS.into_iter().for_each(|signal| _ = libc::sigdelset(all.as_mut_ptr(), signal));
+        libc::pthread_sigmask(libc::SIG_SETMASK, all.as_ptr(), before.as_mut_ptr());
+        let spawned = thread::Builder::new().name(name.to_owned()).spawn(body);
+        libc::pthread_sigmask(libc::SIG_SETMASK, before.as_ptr(), std::ptr::null_mut());
+        spawned
+    }
+}
+
 /// Whether the program has enabled a trap in this thread. It is much quicker than masking.
 #[inline(always)]
 pub(crate) fn are_enabled() -> bool {
     #[cfg(target_arch = "x86_64")]
     {
         const EVERY_MASK: u32 = 0x1f80;
-        let mut control = std::mem::MaybeUninit::<u32>::uninit();
+        let mut control = MaybeUninit::<u32>::uninit();
         // SAFETY: the instruction writes those four bytes, and nothing else.
         let control = unsafe {
             std::arch::asm!("stmxcsr [{}]", in(reg) control.as_mut_ptr(), options(nostack, preserves_flags));

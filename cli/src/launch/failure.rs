@@ -42,6 +42,13 @@ impl fmt::Display for Failure {
 #[error("the job was ended by {}", describe(self.0))]
 pub(crate) struct Interrupted(pub i32);
 
+impl Interrupted {
+    /// The exit status that stands for it.
+    pub(crate) fn code(&self) -> u8 {
+        128 + self.0 as u8
+    }
+}
+
 fn describe(signal: i32) -> String {
     match signal_hook::low_level::signal_name(signal) {
         Some(name) => format!("signal {signal} ({name})"),

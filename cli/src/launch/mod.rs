@@ -17,16 +17,21 @@ mod program;
 mod rank;
 mod signals;
 mod spawn;
+mod spawned;
 mod streams;
 mod supervisor;
+mod universe;
 
 pub(crate) use binding::{Bind, Binding, Map};
 pub(crate) use failure::{Failure, Interrupted};
 pub(crate) use handover::{Launcher, Preferences, become_rank, ensure_not_handed_over, hand_over};
 pub(crate) use hosts::{Hosts, Layout, Spread};
 pub(crate) use mpi_library::Preload;
-pub(crate) use program::{Program, is_runnable};
+pub(crate) use program::Program;
+pub(crate) use spawned::run_spawned;
 pub(crate) use streams::{Input, Pattern, Streams};
+pub(crate) use universe::Universe;
+pub(crate) use weft_pml::tools::is_runnable;
 
 use anyhow::{Result, ensure};
 use output::Sink;
@@ -39,6 +44,8 @@ use weft_conf::Sources;
 pub(crate) const LAUNCHER_VARIABLE: &str = "_WEFT_LAUNCHER_PID";
 /// The most ranks of one job.
 pub(crate) const MAX_RANKS: u32 = 16_384;
+/// The exit status after `--timeout`, as timeout(1) has it.
+const TIMED_OUT: u8 = 124;
 
 /// What to run, and how.
 pub(crate) struct Job {
@@ -61,6 +68,9 @@ pub(crate) struct Job {
     pub grace: Duration,
     /// Output goes into the [`Outcome`], and no rank gets input.
     pub capture: bool,
+    pub universe: Universe,
+    /// Who spawned it, if anyone did.
+    pub parent: Option<spawned::Parent>,
 }
 
 /// How a job ended.
@@ -69,10 +79,20 @@ pub(crate) struct Outcome {
     /// In the order seen, without the ranks that the launcher ended.
     pub failures: Vec<Failure>,
     pub timed_out: bool,
+    /// The exit status of the first spawned job that failed.
+    pub spawned_failure: Option<u8>,
     /// With [`Job::capture`], the first 64 MiB.
     pub stdout: Vec<u8>,
     /// Likewise. It names the failures too.
     pub stderr: Vec<u8>,
+}
+
+impl Outcome {
+    /// The launcher's exit status.
+    pub(crate) fn code(&self) -> u8 {
+        let own = self.failures.first().map(|failure| failure.code);
+        if self.timed_out { TIMED_OUT } else { own.or(self.spawned_failure).unwrap_or(0) }
+    }
 }
 
 impl Job {
@@ -95,6 +115,8 @@ impl Job {
             timeout: None,
             grace: Duration::from_secs(2),
             capture: false,
+            universe: Universe::default(),
+            parent: None,
         }
     }
 

@@ -10,6 +10,7 @@ use object::{
     elf::{DT_NEEDED, DT_RPATH, DT_RUNPATH, DT_STRSZ, DT_STRTAB, FileHeader64, PT_LOAD},
     read::elf::{Dyn, FileHeader, ProgramHeader},
 };
+use serde::{Deserialize, Serialize};
 use std::{
     env,
     ffi::{OsStr, OsString},
@@ -20,7 +21,7 @@ use std::{
 use weft_mpi_table::{Abi, Library};
 
 /// How a rank comes to load Weft's MPI library where the search path is not enough.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
 pub(crate) enum Preload {
     /// Whichever library it asks for
     #[default]

@@ -14,6 +14,8 @@ pub(super) enum Notice {
     Abort(i32),
     /// The rank joins through some other MPI library.
     Foreign,
+    /// The rank has passed a socket, through which it will order a new job.
+    Spawn,
     /// The rank has broken the protocol, in this way.
     Broke(String),
 }
@@ -48,6 +50,8 @@ pub(super) struct Server {
     /// How many CPUs the job may use. A rank that is bound to some of them cannot tell.
     cpus: Option<u32>,
     beyond_loopback: bool,
+    universe_size: Option<u32>,
+    parent_port: Option<String>,
     /// Some rank has entered a barrier, so the job needs all its ranks to join.
     pub(super) has_met: bool,
     /// Lines to send, each with its rank.
@@ -80,6 +84,15 @@ impl Server {
         Self { beyond_loopback, ..self }
     }
 
+    pub(super) fn in_universe(self, universe_size: Option<u32>) -> Self {
+        Self { universe_size, ..self }
+    }
+
+    /// Tells the ranks of a spawned job where its parent waits.
+    pub(super) fn spawned_by(self, parent_port: Option<String>) -> Self {
+        Self { parent_port, ..self }
+    }
+
     pub(super) fn has_joined(&self, rank: u32) -> bool {
         self.clients[rank as usize].joined
     }
@@ -89,7 +102,6 @@ impl Server {
     }
 
     pub(super) fn handle(&mut self, rank: u32, line: &PmiLine) -> Option<Notice> {
-        let size = self.clients.len();
         let client = &mut self.clients[rank as usize];
         let reply = match (line.command(), line.get("key"), line.get("value")) {
             ("init", ..) if client.joined => {
@@ -99,13 +111,16 @@ impl Server {
                 client.joined = true;
                 let cpus = self.cpus.map(|cpus| format!(" cpus={cpus}")).unwrap_or_default();
                 let reach = if self.beyond_loopback { " beyond_loopback=1" } else { "" };
-                format!("response_to_init pmi_version=1 pmi_subversion=1 rc=0 weft=1{cpus}{reach}")
+                let parent = self.parent_port.as_ref().map(|port| format!(" parent={port}"));
+                let own = format!("weft=1{cpus}{reach}{}", parent.unwrap_or_default());
+                format!("response_to_init pmi_version=1 pmi_subversion=1 rc=0 {own}")
             }
             ("weft_watch", ..) => {
                 client.watching = true;
                 self.replies.extend(self.deaths.iter().map(|death| (rank, death.clone())));
                 return None;
             }
+            ("weft_spawn", ..) => return Some(Notice::Spawn),
             ("get_maxes", ..) => {
                 format!("maxes rc=0 kvsname_max=256 keylen_max=64 vallen_max={MAX_VALUE}")
             }
@@ -113,7 +128,9 @@ impl Server {
                 format!("my_kvsname rc=0 kvsname=weft_{}", std::process::id())
             }
             ("get_appnum", ..) => format!("appnum rc=0 appnum={}", client.appnum),
-            ("get_universe_size", ..) => format!("universe_size rc=0 size={size}"),
+            ("get_universe_size", ..) => {
+                format!("universe_size rc=0 size={}", self.universe_size.map_or(-1, i64::from))
+            }
             ("put", _, Some(value)) if value.len() > MAX_VALUE => {
                 "put_result rc=-1 msg=value_too_long".into()
             }

@@ -1,8 +1,7 @@
 //! One of a job's programs, and the command that starts a rank of it.
 
-use super::{Job, mpi_library};
+use super::{Job, is_runnable, mpi_library};
 use anyhow::{Result, bail};
-use rustix::fs::{Access, access};
 use serde::{Deserialize, Serialize};
 use std::{
     env,
@@ -139,10 +138,6 @@ impl Position {
         let names = hydra.into_iter().chain(open_mpi.into_iter().flatten());
         names.zip(numbers.into_iter().cycle().map(|number| number.to_string()))
     }
-}
-
-pub(crate) fn is_runnable(path: &Path) -> bool {
-    path.is_file() && access(path, Access::EXEC_OK).is_ok()
 }
 
 /// Looks as a shell does, and then in `directory` and the working directory, as other MPI launchers do.

@@ -3,11 +3,12 @@
 use rustix::{
     event::epoll::{self, EventData, EventFlags},
     io::Errno,
-    net::{RecvFlags, SendFlags, recv, send},
+    net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendFlags, recvmsg, send},
     process::{Pid, PidfdFlags, Signal, kill_process, kill_process_group, pidfd_open},
 };
 use std::{
-    io,
+    io::{self, IoSliceMut},
+    mem::MaybeUninit,
     os::{fd::OwnedFd, unix::net::UnixStream},
     process::{Child, ExitStatus},
 };
@@ -25,6 +26,8 @@ pub(super) struct Rank {
     socket: UnixStream,
     received: Vec<u8>,
     unsent: Vec<u8>,
+    /// The descriptor that came with the last read.
+    pub(super) passed: Option<OwnedFd>,
 }
 
 impl Rank {
@@ -36,7 +39,15 @@ impl Rank {
     ) -> io::Result<Self> {
         let exit = pidfd_open(Pid::from_child(&child), PidfdFlags::empty())?;
         epoll::add(epoll, &exit, EventData::new_u64(number.into()), EventFlags::IN)?;
-        let rank = Self { number, child, exit, socket, received: Vec::new(), unsent: Vec::new() };
+        let rank = Self {
+            number,
+            child,
+            exit,
+            socket,
+            received: Vec::new(),
+            unsent: Vec::new(),
+            passed: None,
+        };
         epoll::add(epoll, &rank.socket, rank.socket_data(), EventFlags::IN)?;
         Ok(rank)
     }
@@ -65,8 +76,16 @@ impl Rank {
     /// Reads once, and returns the commands that are complete.
     pub(super) fn receive(&mut self, epoll: &OwnedFd) -> Result<Vec<PmiLine>, &'static str> {
         let mut buffer = [0; PmiLine::MAX_LEN];
-        match recv(&self.socket, &mut buffer, RecvFlags::DONTWAIT) {
-            Ok((length @ 1.., _)) => self.received.extend(&buffer[..length]),
+        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+        let mut control = RecvAncillaryBuffer::new(&mut space);
+        let flags = RecvFlags::DONTWAIT | RecvFlags::CMSG_CLOEXEC;
+        let read = recvmsg(&self.socket, &mut [IoSliceMut::new(&mut buffer)], &mut control, flags);
+        self.passed = control.drain().find_map(|message| match message {
+            RecvAncillaryMessage::ScmRights(mut descriptors) => descriptors.next(),
+            _ => None,
+        });
+        match read.map(|message| message.bytes) {
+            Ok(length @ 1..) => self.received.extend(&buffer[..length]),
             Err(Errno::AGAIN | Errno::INTR) => {}
             _ => drop(epoll::delete(epoll, &self.socket)),
         }

@@ -12,17 +12,19 @@ use super::{
 use anyhow::{Context, Result, bail};
 use rustix::{
     io::{Errno, FdFlags, fcntl_setfd},
-    process::{self, Resource, Rlimit, Signal},
+    process::{self, Pid, Resource, Rlimit, Signal},
     stdio,
     thread::sched_setaffinity,
 };
 use std::{
+    io,
     os::{
         fd::{AsRawFd, OwnedFd},
         unix::{net::UnixStream, process::CommandExt},
     },
     process::{Child, Stdio},
 };
+use weft_pml::tools::Directory;
 
 /// The launcher's descriptors for each rank: PMI, two pipes and a pidfd.
 const DESCRIPTORS_PER_RANK: u64 = 4;
@@ -63,6 +65,10 @@ impl<'job> Spawner<'job> {
         self.plan.usable_cpus()
     }
 
+    pub(super) fn universe_size(&self) -> Option<u32> {
+        self.job.universe.size(self.job.ranks(), self.plan.slots)
+    }
+
     /// What to tell the user of the ranks' CPUs.
     pub(super) fn reports(&self) -> impl Iterator<Item = String> {
         (0..self.job.ranks()).filter_map(|rank| self.plan.report(rank, rank, &self.host))
@@ -89,16 +95,14 @@ impl<'job> Spawner<'job> {
             .envs(position.variables(self.job.sets_open_mpi_variables))
             .env(LAUNCHER_VARIABLE, std::process::id().to_string())
             .env("PMI_FD", theirs.as_raw_fd().to_string())
+            .env_remove(Directory::UNIVERSE_VARIABLE)
             .stdin(input)
             .stdout(Stdio::piped())
             .stderr(Stdio::piped())
             .process_group(0);
         let (launcher, cpus, merges) = (process::getpid(), self.plan.cpus(rank), streams.merges);
         let prepare = move || {
-            process::set_parent_process_death_signal(Some(Signal::KILL))?;
-            if process::getppid() != Some(launcher) {
-                return Err(Errno::SRCH.into());
-            }
+            end_with_launcher(launcher)?;
             signals::restore_in_child();
             if let Some(cpus) = &cpus {
                 sched_setaffinity(None, cpus)?;
@@ -122,6 +126,12 @@ impl<'job> Spawner<'job> {
         let output = [source(stdout.into(), for_stdout), source(stderr.into(), for_stderr)];
         Ok(Started { child, socket, output })
     }
+}
+
+/// Has the kernel kill this process when `launcher` dies. Safe between `fork` and `exec`.
+pub(super) fn end_with_launcher(launcher: Pid) -> io::Result<()> {
+    process::set_parent_process_death_signal(Some(Signal::KILL))?;
+    if process::getppid() == Some(launcher) { Ok(()) } else { Err(Errno::SRCH.into()) }
 }
 
 /// Ranks inherit the new limit, which leaves each room for several connections to every peer.

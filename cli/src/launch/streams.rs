@@ -21,20 +21,23 @@ pub(crate) struct Streams {
     pub copies: bool,
     /// A rank's standard error is its standard output.
     pub merges: bool,
+    /// The files are another job's too, and are not emptied.
+    pub appends: bool,
 }
 
 impl Streams {
     /// Empties the files that a rank may share with others. Do so before any rank starts.
     pub(super) fn create_shared_files(&self, writer: Writer) -> Result<()> {
         let mut shared = self.files.iter().flatten().filter(|pattern| !pattern.names_the_rank());
-        shared.try_for_each(|pattern| open(pattern.expand(writer).as_ref(), true).map(drop))
+        shared
+            .try_for_each(|pattern| open(pattern.expand(writer).as_ref(), !self.appends).map(drop))
     }
 
     /// Opens the file for a rank's standard output (0) or error (1), if it has one.
     pub(super) fn open(&self, stream: usize, writer: Writer) -> Result<Option<(PathBuf, File)>> {
         let Some(pattern) = &self.files[stream] else { return Ok(None) };
         let path = PathBuf::from(pattern.expand(writer));
-        let file = open(&path, pattern.names_the_rank())?;
+        let file = open(&path, pattern.names_the_rank() && !self.appends)?;
         Ok(Some((path, file)))
     }
 }

@@ -9,6 +9,7 @@ use super::{
     rank::{Rank, SOCKET},
     signals::{ENDING, Signals},
     spawn::{Spawner, Started},
+    spawned::{SPAWNED, SpawnedJobs},
 };
 use anyhow::{Context, Result};
 use rustix::{
@@ -30,12 +31,13 @@ const FAILURES_SHOWN: usize = 4;
 pub(super) fn run(job: &Job, sinks: [Sink; 2]) -> Result<Outcome> {
     let spawner = Spawner::new(job)?;
     let mut supervisor =
-        Supervisor::new(job, spawner.usable_cpus(), sinks).context("cannot set up the launcher")?;
+        Supervisor::new(job, &spawner, sinks).context("cannot set up the launcher")?;
     let result = supervisor.start_ranks(&spawner).and_then(|()| Ok(supervisor.supervise()?));
-    let Supervisor { ranks, epoll, guard, signals, output, interrupted, mut outcome, .. } =
-        supervisor;
+    let Supervisor {
+        ranks, spawned, epoll, guard, signals, output, interrupted, mut outcome, ..
+    } = supervisor;
     ranks.into_iter().flatten().for_each(|rank| drop(rank.reap(&epoll)));
-    drop((guard, signals));
+    drop((spawned, guard, signals));
     let sinks = output.finish(if interrupted.is_some() { job.grace } else { Duration::MAX });
     result?;
     if let Some(signal) = interrupted {
@@ -65,18 +67,21 @@ struct Supervisor<'job> {
     /// Emptied as the ranks end.
     ranks: Vec<Option<Rank>>,
     running: usize,
+    spawned: SpawnedJobs<'job>,
     /// Ranks that exited with 0 and never joined, which is fine unless others do join.
     absent: Vec<u32>,
     /// The signals sent to end the job.
     sent: Vec<Signal>,
-    /// The job's time limit or, once it is ending, the end of the grace.
+    /// It holds for the spawned jobs too.
+    time_limit: Option<Instant>,
+    /// Once the job is ending, the end of the grace.
     deadline: Option<Instant>,
     interrupted: Option<Signal>,
     outcome: Outcome,
 }
 
 impl<'job> Supervisor<'job> {
-    fn new(job: &'job Job, cpus: Option<u32>, sinks: [Sink; 2]) -> io::Result<Self> {
+    fn new(job: &'job Job, spawner: &Spawner, sinks: [Sink; 2]) -> io::Result<Self> {
         let signals = Signals::catch()?;
         let epoll = epoll::create(epoll::CreateFlags::CLOEXEC)?;
         epoll::add(&epoll, &signals, epoll::EventData::new_u64(SIGNALS), epoll::EventFlags::IN)?;
@@ -89,38 +94,44 @@ impl<'job> Supervisor<'job> {
             server: Server::new(job.ranks())
                 .of_programs(job.programs.iter().map(|program| program.ranks))
                 .beyond_loopback(job.beyond_loopback)
-                .on_cpus(cpus),
+                .on_cpus(spawner.usable_cpus())
+                .in_universe(spawner.universe_size())
+                .spawned_by(job.parent.as_ref().map(|parent| parent.port.clone())),
             ranks: Vec::new(),
             running: 0,
+            spawned: SpawnedJobs::new(job),
             absent: Vec::new(),
             sent: Vec::new(),
-            deadline: job.timeout.and_then(|timeout| Instant::now().checked_add(timeout)),
+            deadline: None,
+            time_limit: job.timeout.and_then(|timeout| Instant::now().checked_add(timeout)),
             interrupted: None,
             outcome: Outcome::default(),
         })
     }
 
     fn start_ranks(&mut self, spawner: &Spawner) -> Result<()> {
-        spawner.reports().for_each(|report| self.output.say(None, report));
+        spawner.reports().for_each(|report| self.say(None, report));
         let input = if self.job.capture { Input::None } else { self.job.streams.input };
         let inputs =
             input::for_ranks(input, self.job.ranks()).context("cannot pass the input on")?;
         for (number, input) in (0..).zip(inputs) {
             let Started { child, socket, output } = spawner.spawn(number, input)?;
             self.guard.note(number, Some(Pid::from_child(&child)));
-            self.output.add(output);
+            self.output.add(number, output);
             let rank = Rank::watch(&self.epoll, number, child, socket)
                 .with_context(|| format!("cannot watch rank {number} (this needs Linux 5.3)"))?;
             self.ranks.push(Some(rank));
             self.running += 1;
         }
+        self.job.parent.iter().for_each(|parent| parent.report_start());
         Ok(())
     }
 
     fn supervise(&mut self) -> io::Result<()> {
         let mut events = Vec::with_capacity(256);
-        while self.running > 0 {
-            let timeout = self.deadline.and_then(time_until);
+        while self.running > 0 || !self.spawned.is_empty() {
+            let deadlines = [self.time_limit, self.deadline, self.spawned.deadline()];
+            let timeout = deadlines.into_iter().flatten().min().and_then(time_until);
             match epoll::wait(&self.epoll, spare_capacity(&mut events), timeout.as_ref()) {
                 Ok(_) | Err(Errno::INTR) => {}
                 Err(error) => return Err(error.into()),
@@ -128,6 +139,7 @@ impl<'job> Supervisor<'job> {
             for event in events.drain(..) {
                 match { event.data }.u64() {
                     SIGNALS => self.pass_on_signals(),
+                    key @ SPAWNED.. => self.reap_spawned((key - SPAWNED) as usize)?,
                     key @ SOCKET.. => self.serve((key - SOCKET) as u32),
                     key => self.reap(key as u32)?,
                 }
@@ -137,9 +149,16 @@ impl<'job> Supervisor<'job> {
                     self.fail(Failure::new(rank, "exited without joining the job"));
                 }
             }
-            if self.deadline.take_if(|deadline| *deadline <= Instant::now()).is_some() {
+            if self.running == 0 {
+                self.job.parent.iter().for_each(|parent| parent.report_end(&self.outcome));
+            }
+            if self.time_limit.take_if(|limit| *limit <= Instant::now()).is_some() {
                 self.pass_deadline();
             }
+            if self.deadline.take_if(|deadline| *deadline <= Instant::now()).is_some() {
+                self.kill();
+            }
+            self.spawned.kill_if_overdue();
             for (rank, reply) in self.server.replies.drain(..) {
                 if let Some(rank) = &mut self.ranks[rank as usize] {
                     rank.send(&self.epoll, reply.as_bytes());
@@ -161,6 +180,13 @@ impl<'job> Supervisor<'job> {
                 Notice::Abort(code) => {
                     self.record(Failure::aborted(number, code));
                     self.end(Signal::TERM);
+                }
+                Notice::Spawn => {
+                    // If the kernel had no room for the socket, the rank finds it closed.
+                    let rank = self.ranks[number as usize].as_mut();
+                    if let Some(socket) = rank.and_then(|rank| rank.passed.take()) {
+                        self.spawned.start(socket, &self.epoll, &self.output);
+                    }
                 }
                 Notice::Broke(cause) => {
                     self.ranks[number as usize].iter().for_each(|rank| rank.signal(Signal::KILL));
@@ -201,6 +227,19 @@ impl<'job> Supervisor<'job> {
         Ok(())
     }
 
+    fn reap_spawned(&mut self, slot: usize) -> io::Result<()> {
+        let failure = self.spawned.reap(slot, &self.epoll, &self.output)?;
+        self.outcome.spawned_failure = self.outcome.spawned_failure.or(failure);
+        Ok(())
+    }
+
+    fn say(&self, after: Option<u32>, text: impl std::fmt::Display) {
+        match &self.job.parent {
+            Some(parent) => self.output.say(after, format_args!("{}, {text}", parent.label)),
+            None => self.output.say(after, text),
+        }
+    }
+
     fn fail(&mut self, failure: Failure) {
         if !self.record(failure.clone()) {
             return;
@@ -216,14 +255,14 @@ impl<'job> Supervisor<'job> {
 
     /// Keeps and prints a rank's first failure, and tells whether this was it.
     fn record(&mut self, failure: Failure) -> bool {
-        let failures = &mut self.outcome.failures;
+        let failures = &self.outcome.failures;
         if failures.iter().any(|earlier| earlier.rank == failure.rank) {
             return false;
         }
         if self.sent.is_empty() || failures.len() < FAILURES_SHOWN {
-            self.output.say(Some(failure.rank), &failure);
+            self.say(Some(failure.rank), &failure);
         }
-        failures.push(failure);
+        self.outcome.failures.push(failure);
         true
     }
 
@@ -243,23 +282,27 @@ impl<'job> Supervisor<'job> {
     }
 
     fn pass_deadline(&mut self) {
-        if !self.sent.is_empty() {
-            return self.kill();
+        if !self.sent.is_empty() && self.spawned.is_empty() {
+            return;
         }
         self.outcome.timed_out = true;
         let limit = self.job.timeout.unwrap_or_default();
         self.output.say(None, format_args!("the job has reached its time limit of {limit:?}"));
         self.end(Signal::TERM);
+        self.spawned.end(Signal::TERM);
     }
 
     fn pass_on_signals(&mut self) {
         while let Some(signal) = self.signals.next() {
             if !ENDING.contains(&signal) {
                 self.signal_all(signal);
+                self.spawned.signal(signal);
             } else if self.interrupted.replace(signal) == Some(Signal::INT) {
                 self.kill();
+                self.spawned.signal(Signal::KILL);
             } else {
                 self.end(signal);
+                self.spawned.end(signal);
             }
             if signal == Signal::TSTP {
                 let _ = kill_process(getpid(), Signal::STOP);

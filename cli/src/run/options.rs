@@ -1,6 +1,6 @@
 //! The options of `weft run`.
 
-use crate::launch::{Bind, Hosts, Input, MAX_RANKS, Map, Pattern, Preload};
+use crate::launch::{Bind, Hosts, Input, MAX_RANKS, Map, Pattern, Preload, Universe};
 use anyhow::{Context, Result};
 use std::{ffi::OsString, path::PathBuf, str::FromStr, time::Duration};
 
@@ -50,6 +50,10 @@ pub(super) struct JobOptions {
     /// Which of Weft's MPI libraries to load ahead of the program's own
     #[arg(long, value_enum, value_name = "ABI", default_value_t)]
     pub(super) preload: Preload,
+    /// MPI_UNIVERSE_SIZE, by which programs judge how many ranks to spawn [default: the hosts'
+    /// slots, or the cores]
+    #[arg(long, value_name = "N|system|infinite", value_parser = value::<Universe>)]
+    pub(super) universe_size: Option<Universe>,
     /// End the job after this many seconds
     #[arg(long, value_name = "SECONDS", value_parser = seconds)]
     pub(super) timeout: Option<Duration>,

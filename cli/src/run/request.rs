@@ -5,14 +5,11 @@ use crate::{
     config::RunSettings,
     launch::{
         self, Bind, Binding, Hosts, Job, Layout, Map, Pattern, Preferences, Program, Spread,
-        Streams,
+        Streams, Universe,
     },
 };
 use anyhow::{Context, Result};
 use std::{env, ffi::OsString, path::PathBuf, process::ExitCode};
-
-/// The exit status after `--timeout`, as timeout(1) has it.
-const TIMED_OUT: u8 = 124;
 
 /// The options of `weft run`, and what only `mpiexec` can say.
 #[derive(Default)]
@@ -51,7 +48,7 @@ impl Request {
         weft_pml::tools::load(&sources, &[])?;
         let site = RunSettings::read(&sources)?;
         let binding = self.binding(&site)?;
-        let (ranks, layout) = self.lay_out(&binding)?;
+        let (ranks, layout, slots) = self.lay_out(&binding)?;
         let programs = self.programs.iter().zip(ranks).map(|(it, ranks)| self.program(it, ranks));
         let mut job = Job {
             sources,
@@ -62,6 +59,7 @@ impl Request {
             sets_open_mpi_variables: self.is_mpiexec,
             preload: options.preload,
             timeout: options.timeout,
+            universe: self.universe(slots)?,
             ..Job::new(programs.collect())
         };
         job.grace = options.grace.unwrap_or(job.grace);
@@ -69,9 +67,19 @@ impl Request {
             let wanted = Preferences { choice: site.launcher, ..self.launcher };
             match launch::hand_over(&job, &layout, &wanted)? {}
         }
-        let outcome = job.run()?;
-        let first_failure = outcome.failures.first().map_or(0, |failure| failure.code);
-        Ok(ExitCode::from(if outcome.timed_out { TIMED_OUT } else { first_failure }))
+        Ok(job.run()?.code().into())
+    }
+
+    /// `slots` are those of the hosts, if any are named.
+    fn universe(&self, slots: Option<u32>) -> Result<Universe> {
+        let given = match self.job.universe_size {
+            None => super::variable("MPIEXEC_UNIVERSE_SIZE", str::parse)?,
+            given => given,
+        };
+        Ok(match (given.unwrap_or_default(), slots) {
+            (Universe::System, Some(slots)) => Universe::Slots(slots),
+            (given, _) => given,
+        })
     }
 
     /// The site's defaults fill in what the command line leaves open, unless they contradict it.
@@ -95,8 +103,8 @@ impl Request {
         Ok(binding)
     }
 
-    /// Each program's number of ranks, and each rank's host.
-    fn lay_out(&self, binding: &Binding) -> Result<(Vec<u32>, Layout)> {
+    /// Each program's number of ranks, each rank's host, and the slots of the hosts that are named.
+    fn lay_out(&self, binding: &Binding) -> Result<(Vec<u32>, Layout, Option<u32>)> {
         let spread = Spread {
             per_host: self.ranks_per_host.map_or(binding.ranks_per_host(), |it| Ok(Some(it)))?,
             by_host: binding.map().by_host,
@@ -122,13 +130,14 @@ impl Request {
             }
         };
         let ranks: Vec<_> = self.programs.iter().zip(&own).map(count).collect::<Result<_>>()?;
+        let named = Hosts::join(common.iter().chain(own.iter().flatten()).cloned());
         let common = match common {
             Some(hosts) => hosts,
             None => Hosts::here(if spread.is_strict { binding.slots()? } else { 1 }),
         };
         let programs = ranks.iter().copied().zip(own.iter().map(Option::as_ref));
         let layout = Layout::new(&Vec::from_iter(programs), &common, spread)?;
-        Ok((ranks, layout))
+        Ok((ranks, layout, named.map(|hosts| hosts.slots(spread))))
     }
 
     fn program(&self, options: &ProgramOptions, ranks: u32) -> Program {

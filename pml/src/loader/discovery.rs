@@ -1,10 +1,10 @@
 //! Finds transports, without loading any.
 
+use crate::process::own_file;
 use std::{
     collections::BTreeMap,
     ffi::OsStr,
     fs,
-    os::unix::ffi::OsStrExt,
     path::{Path, PathBuf},
 };
 use weft_abi::raw;
@@ -53,20 +53,6 @@ pub(super) fn folders(
         }
     }
     folders
-}
-
-/// The executable or library that holds this code. `dladdr` would give the name that it was
-/// opened by, which may be relative to a working directory that has since changed.
-fn own_file() -> Option<PathBuf> {
-    let here = own_file as *const () as usize;
-    let maps = fs::read("/proc/self/maps").ok()?;
-    maps.split(|&byte| byte == b'\n').find_map(|line| {
-        let range = line.split(|&byte| byte == b' ').next()?;
-        let (start, end) = str::from_utf8(range).ok()?.split_once('-')?;
-        let address = |text| usize::from_str_radix(text, 16).ok();
-        let path = &line[line.iter().position(|&byte| byte == b'/')?..];
-        (address(start)?..address(end)?).contains(&here).then(|| OsStr::from_bytes(path).into())
-    })
 }
 
 /// One candidate per name: one that the program linked in, or else the first file, or else the

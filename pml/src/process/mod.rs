@@ -5,15 +5,18 @@ mod communicators;
 mod contexts;
 mod failures;
 mod group;
+mod image;
 mod peer;
 mod tree;
 
 #[cfg(fuzzing)]
 pub use bootstrap::fuzz;
 pub use bootstrap::{AddressRecord, Directory, Event, Launcher, Placement, PmiLine};
+pub use bootstrap::{FoundProgram, Program, SpawnChannel, SpawnOrders, Spawned, is_runnable};
 pub(crate) use communicators::{Communicators, Members};
 pub(crate) use contexts::Contexts;
 pub(crate) use failures::Failures;
 pub use group::Group;
+pub(crate) use image::own_file;
 pub(crate) use peer::{Addressed, PeerId, PeerMap, Roster};
 pub(crate) use tree::Tree;

@@ -12,6 +12,7 @@ mod mock;
 mod mpi_library;
 mod mpiexec;
 mod programs;
+mod spawning;
 mod streams;
 
 use std::{

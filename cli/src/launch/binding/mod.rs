@@ -28,6 +28,8 @@ pub(super) struct Plan {
     topology: Topology,
     /// Empty if no rank is bound.
     sets: Vec<Vec<Cpu>>,
+    /// As [`Binding::slots`].
+    pub(super) slots: u32,
     is_reported: bool,
 }
 
@@ -49,6 +51,13 @@ impl Binding {
 
     pub(crate) fn map(&self) -> &Map {
         &self.map
+    }
+
+    /// For a spawned job: every rank may use all of this job's CPUs.
+    pub(super) fn loosened(&self) -> Self {
+        let counts_hwthreads = self.counted_unit() == Unit::Hwthread;
+        let map = Map { cpus: self.map.cpus.clone(), counts_hwthreads, ..Map::default() };
+        Self { bind: Some(Bind::None), map, is_reported: self.is_reported }
     }
 
     /// How many ranks `ppr` puts on a host like this one.
@@ -78,7 +87,8 @@ impl Binding {
         if sets.is_empty() && self.map.cpus.is_some() {
             sets = vec![topology.cpus.clone(); ranks];
         }
-        Ok(Plan { topology, sets, is_reported: self.is_reported })
+        let slots = group(&topology.cpus, self.counted_unit()).len() as u32;
+        Ok(Plan { topology, sets, slots, is_reported: self.is_reported })
     }
 
     fn counted_unit(&self) -> Unit {

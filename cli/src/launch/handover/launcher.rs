@@ -1,6 +1,6 @@
 //! Finds the site's launcher.
 
-use crate::launch::{hosts::is_in_slurm, program::is_runnable};
+use crate::launch::{hosts::is_in_slurm, is_runnable};
 use anyhow::{Context, Result, bail};
 use serde::{Deserialize, Serialize};
 use std::{

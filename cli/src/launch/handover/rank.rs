@@ -19,6 +19,7 @@ use std::{
     os::{fd::OwnedFd, unix::process::CommandExt},
     process::{Command, Stdio},
 };
+use weft_pml::tools::Directory;
 
 pub(super) const SUBCOMMAND: &str = "rank";
 /// Holds the orders. Unlike an argument, a variable is hidden from other users.
@@ -39,6 +40,7 @@ pub(super) struct Orders {
     binding: Binding,
     streams: Streams,
     sets_open_mpi_variables: bool,
+    universe_size: Option<u32>,
 }
 
 impl Orders {
@@ -53,6 +55,7 @@ impl Orders {
             binding: job.binding.clone(),
             streams: job.streams.clone(),
             sets_open_mpi_variables: job.sets_open_mpi_variables,
+            universe_size: job.universe.size(job.ranks(), 0),
         })
     }
 
@@ -93,6 +96,8 @@ impl Orders {
         let mut command = executable.command();
         let position = Position { rank, ranks, local_rank, local_ranks };
         command.envs(position.variables(self.sets_open_mpi_variables)).env_remove(VARIABLE);
+        let universe = self.universe_size.map(|size| size.to_string());
+        command.env(Directory::UNIVERSE_VARIABLE, universe.unwrap_or_default());
         if !self.streams.input.is_for(rank) {
             // A launcher may leave it a pipe that never ends.
             command.stdin(Stdio::null());

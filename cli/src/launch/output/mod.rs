@@ -38,7 +38,8 @@ pub(super) struct Source {
 }
 
 enum Order {
-    Add([Source; 2]),
+    Add(u32, [Source; 2]),
+    Remove(u32),
     Say { after: Option<u32>, text: String },
     Finish,
 }
@@ -63,9 +64,14 @@ impl Output {
         Ok(Self { orders, doorbell, finished })
     }
 
-    /// Takes on the next rank's standard output and standard error.
-    pub(super) fn add(&self, sources: [Source; 2]) {
-        self.order(Order::Add(sources));
+    /// Takes on a rank's standard output and standard error.
+    pub(super) fn add(&self, rank: u32, sources: [Source; 2]) {
+        self.order(Order::Add(rank, sources));
+    }
+
+    /// Forwards what `rank` has written, and frees its number for another.
+    pub(super) fn remove(&self, rank: u32) {
+        self.order(Order::Remove(rank));
     }
 
     /// Prints a line of the launcher's own, after all that the rank `after` has written.
@@ -86,6 +92,7 @@ impl Output {
     }
 }
 
+#[derive(Default)]
 struct Pipe {
     fd: Option<OwnedFd>,
     unfinished: Vec<u8>,
@@ -117,6 +124,10 @@ struct Forwarder {
     prompts_due: Option<Instant>,
 }
 
+fn pipes_of(rank: u32) -> std::ops::Range<usize> {
+    2 * rank as usize..2 * rank as usize + 2
+}
+
 impl Forwarder {
     fn run(mut self, orders: &mpsc::Receiver<Order>) -> [Sink; 2] {
         let (mut events, mut buffer) = (Vec::with_capacity(64), vec![0; 64 << 10]);
@@ -136,9 +147,17 @@ impl Forwarder {
             }
             for order in orders.try_iter() {
                 match order {
-                    Order::Add(sources) => sources.into_iter().for_each(|it| self.add(it)),
+                    Order::Add(rank, sources) => {
+                        pipes_of(rank).zip(sources).for_each(|(index, it)| self.add(index, it));
+                    }
+                    Order::Remove(rank) => {
+                        for index in pipes_of(rank) {
+                            self.drain(index, &mut buffer);
+                            self.close(index);
+                        }
+                    }
                     Order::Say { after, text } => {
-                        let pipes = after.map_or(0..0, |it| 2 * it as usize..2 * it as usize + 2);
+                        let pipes = after.map_or(0..0, pipes_of);
                         pipes.for_each(|index| self.drain(index, &mut buffer));
                         self.sinks[1].write(None, "", text.as_bytes());
                     }
@@ -151,16 +170,24 @@ impl Forwarder {
         }
     }
 
-    fn add(&mut self, Source { pipe: fd, tag, file, is_shown }: Source) {
-        let data = epoll::EventData::new_u64(self.pipes.len() as u64);
+    fn add(&mut self, index: usize, Source { pipe: fd, tag, file, is_shown }: Source) {
+        let data = epoll::EventData::new_u64(index as u64);
         let watched = rustix::io::ioctl_fionbio(&fd, true)
             .and_then(|()| epoll::add(&self.epoll, &fd, data, epoll::EventFlags::IN));
         if let Err(error) = watched {
-            self.sinks[self.pipes.len() % 2].error = Some(error.into());
+            self.sinks[index % 2].error = Some(error.into());
         }
         let file = file.map(|(path, file)| (path, Sink::writer(Box::new(file))));
         let fd = watched.ok().map(|()| fd);
-        self.pipes.push(Pipe { fd, unfinished: Vec::new(), tag, file, is_shown });
+        self.pipes.resize_with(self.pipes.len().max(index + 1), Pipe::default);
+        self.pipes[index] = Pipe { fd, unfinished: Vec::new(), tag, file, is_shown };
+    }
+
+    fn close(&mut self, index: usize) {
+        if let Some(fd) = self.pipes[index].fd.take() {
+            let _ = epoll::delete(&self.epoll, fd);
+        }
+        self.flush(index);
     }
 
     /// Reads once, and returns how many bytes came.
@@ -172,9 +199,7 @@ impl Forwarder {
             Ok(length @ 1..) if sink.error.is_none() => length,
             // Closing passes a broken pipe on to the rank.
             _ => {
-                let _ = epoll::delete(&self.epoll, fd);
-                pipe.fd = None;
-                self.flush(index);
+                self.close(index);
                 return 0;
             }
         };

@@ -48,6 +48,7 @@ impl Launcher for Conducted {
             loopback_only: self.loopback_only,
             cpus: None,
             reports_deaths: false,
+            is_spawned: false,
         }
     }
 

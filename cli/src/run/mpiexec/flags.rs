@@ -269,6 +269,11 @@ const JOB: &[Flag] = &[
     does("-gwdir DIR", "As -wdir, for every program", |line, it| {
         set(&mut line.request.directory, Some((&it.values[0]).into()))
     }),
+    does(
+        "-usize --universe-size N",
+        "MPI_UNIVERSE_SIZE: a number, system or infinite",
+        |line, it| set(&mut line.request.job.universe_size, Some(it.value()?)),
+    ),
     does("--timeout SECONDS", "End the job after this long, with the status 124", |line, it| {
         line.set_timeout(it.text(0)?)
     }),
@@ -350,9 +355,10 @@ const REFUSED: &[Flag] = &[
     ),
     refused("--display-allocation --display-topo --display-devel-map", "use --report-bindings"),
     refused(
-        "-usize -nameserver --ompi-server --dvm --hnp --report-uri -soft",
-        "a job has a fixed number of ranks, and connects to no other",
+        "-nameserver --ompi-server --dvm --hnp --report-uri",
+        "Weft needs no server: a published name reaches the user's other jobs on the host",
     ),
+    refused("-soft", "a job gets the number of ranks that -n names, or does not start"),
     refused("--with-ft --continuous --max-restarts", "no rank is restarted; see --keep-going"),
     refused("-pmi-port", "Weft speaks PMI over an inherited socket only"),
 ];

@@ -7,6 +7,7 @@ use crate::{
     run::{
         Request,
         options::{self, Inherited, JobOptions, ProgramOptions},
+        variable,
     },
 };
 use anyhow::{Context, Result, bail, ensure};
@@ -204,13 +205,4 @@ pub(super) fn only(names: &str) -> Option<Inherited> {
 fn time_limit(text: &str) -> Result<Option<std::time::Duration>> {
     let is_none = text.trim().parse::<f64>().context("expected a number of seconds")? <= 0.0;
     if is_none { Ok(None) } else { options::seconds(text.trim()).map(Some) }
-}
-
-fn variable<T>(name: &str, parse: fn(&str) -> Result<T>) -> Result<Option<T>> {
-    let value = env::var_os(name).filter(|value| !value.is_empty());
-    let parse = |value: OsString| {
-        let parsed = value.to_str().context("it is not UTF-8").and_then(parse);
-        parsed.with_context(|| format!("{name}={}", value.display()))
-    };
-    value.map(parse).transpose()
 }

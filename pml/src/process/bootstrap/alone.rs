@@ -1,6 +1,9 @@
 //! The job of a process that no launcher started.
 
-use super::{Launcher, Placement, launcher_error};
+use super::{
+    Launcher, Placement, launcher_error,
+    spawn::{Launch, SpawnOrders, own},
+};
 use crate::Result;
 
 #[derive(Default)]
@@ -25,5 +28,17 @@ impl Launcher for Alone {
 
     fn fetch(&mut self, rank: u32) -> Result<Vec<u8>> {
         Err(launcher_error(format!("rank {rank} has published nothing")))
+    }
+
+    fn spawn(&mut self, orders: SpawnOrders) -> Result<Launch> {
+        Ok(Box::new(|| own::launch(orders, own::start_launcher)?()))
+    }
+
+    fn universe_size(&mut self) -> Option<u32> {
+        let given = std::env::var("MPIEXEC_UNIVERSE_SIZE").unwrap_or_default().to_lowercase();
+        match given.trim() {
+            "" | "system" => Some(std::thread::available_parallelism().ok()?.get() as u32),
+            size => size.parse().ok().filter(|&size| size > 0),
+        }
     }
 }

@@ -120,9 +120,10 @@ impl Directory {
         self.loopback_only() || here.or(of_one_node) == Some(self.size())
     }
 
-    /// Whether every rank is known to be on this host, and they outnumber the job's CPUs.
+    /// Whether every rank is known to be on this host, and they outnumber the job's CPUs. A spawned
+    /// job shares its CPUs with others, and so assumes that they do.
     pub fn outnumbers_cores(&self) -> bool {
-        self.placement.cpus.is_some_and(|cpus| self.size() > cpus)
+        self.placement.is_spawned || self.placement.cpus.is_some_and(|cpus| self.size() > cpus)
     }
 
     /// Whether the launcher sends [`Event::RankEnded`], and so has a final barrier.
@@ -281,7 +282,7 @@ impl Directory {
         unsafe { libc::_exit(status) }
     }
 
-    fn call<T>(&self, operation: impl FnOnce(&mut dyn Launcher) -> T) -> T {
+    pub(super) fn call<T>(&self, operation: impl FnOnce(&mut dyn Launcher) -> T) -> T {
         let (mut launcher, _masked) = (lock(&self.launcher), Masked::new());
         let result = operation(launcher.as_mut());
         self.has_events.store(launcher.has_events(), Ordering::Release);

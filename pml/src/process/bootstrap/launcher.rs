@@ -1,5 +1,9 @@
 //! What Weft needs from the program that started the job.
 
+use super::{
+    names::NameService,
+    spawn::{Launch, SpawnOrders, spawn_error},
+};
 use crate::Result;
 use std::os::fd::RawFd;
 
@@ -20,6 +24,8 @@ pub struct Placement {
     pub cpus: Option<u32>,
     /// The launcher sends [`Event::RankEnded`], and has a final barrier that spares dead ranks.
     pub reports_deaths: bool,
+    /// Another job has spawned this one.
+    pub is_spawned: bool,
 }
 
 /// News from the launcher.
@@ -57,6 +63,26 @@ pub trait Launcher: Send {
 
     /// Which of the job's programs this rank runs, if the launcher says.
     fn application(&mut self) -> Option<u32> {
+        None
+    }
+
+    /// Begins to start a new job.
+    fn spawn(&mut self, _orders: SpawnOrders) -> Result<Launch> {
+        Err(spawn_error("this launcher cannot spawn"))
+    }
+
+    /// The port in the orders that this job was spawned by, if it was.
+    fn parent_port(&mut self) -> Option<String> {
+        None
+    }
+
+    /// How many ranks can usefully run in all, if the launcher says.
+    fn universe_size(&mut self) -> Option<u32> {
+        None
+    }
+
+    /// The launcher's own published names. Without them, the host's are used.
+    fn names(&mut self) -> Option<&mut dyn NameService> {
         None
     }
 

@@ -8,19 +8,30 @@ mod detect;
 mod directory;
 mod host;
 mod launcher;
+mod names;
 mod pmi;
 mod pmix;
 mod record;
+mod spawn;
 
 pub use directory::Directory;
 pub use launcher::{Event, Launcher, Placement};
 pub use pmi::line::PmiLine;
 pub use record::AddressRecord;
+pub use spawn::{FoundProgram, Program, SpawnChannel, SpawnOrders, Spawned, is_runnable};
 
 use crate::{Error, ErrorKind};
 
 fn launcher_error(message: impl std::fmt::Display) -> Error {
     Error::new(ErrorKind::Launcher, message)
+}
+
+/// Every launcher can carry such a name as it is. The error never quotes it: it holds a secret.
+fn check_port(port: &str) -> Result<(), &'static str> {
+    let is_plain = port.bytes().all(|byte| byte.is_ascii_graphic() && byte != b'=');
+    (is_plain && (1..=255).contains(&port.len()))
+        .then_some(())
+        .ok_or("a port's name is 1 to 255 printable ASCII characters, with no space and no `=`")
 }
 
 /// The parsers of what launchers and peers send.

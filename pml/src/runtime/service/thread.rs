@@ -2,10 +2,9 @@
 //! signal but for its own faults, raises no floating-point trap, and keeps out of the way of `fork` and `exit`.
 
 use super::Runtime;
-use crate::{Error, ErrorKind, Result, traps::Masked};
+use crate::{Error, ErrorKind, Result, traps::spawn_unseen};
 use std::{
     cell::Cell,
-    mem::MaybeUninit,
     sync::{
         Arc, Mutex, Once, PoisonError, RwLock, RwLockWriteGuard,
         atomic::{
@@ -20,10 +19,6 @@ use std::{
 
 /// The shortest time slice that Linux grants. A thread that asks for it gets the core as it wakes.
 const SLICE_NANOSECONDS: u64 = 100_000;
-
-/// The signals that a thread's own instructions raise. Blocked, they would kill the process, though
-/// the program may have a handler that mends the fault, as for a page that it has protected.
-const FAULTS: [i32; 3] = [libc::SIGSEGV, libc::SIGBUS, libc::SIGSYS];
 
 /// Each look holds it for reading. It says whether the process is exiting.
 static LOOKS: RwLock<bool> = RwLock::new(false);
@@ -63,7 +58,7 @@ impl Service {
         guard_fork_and_exit();
         let (runtime, flags) = (self.runtime.clone(), self.flags.clone());
         let (started, has_started) = mpsc::channel();
-        let spawned = spawn_unseen(move || {
+        let spawned = spawn_unseen("weft-service", move || {
             ask_for_short_slices();
             _ = started.send(());
             let may_look = || {
@@ -102,21 +97,6 @@ impl Service {
 impl Drop for Service {
     fn drop(&mut self) {
         self.stop();
-    }
-}
-
-/// A thread inherits its signal mask and its traps, so both are masked while it is made.
-fn spawn_unseen(body: impl FnOnce() + Send + 'static) -> std::io::Result<JoinHandle<()>> {
-    let (mut all, mut before, _masked) =
-        (MaybeUninit::uninit(), MaybeUninit::uninit(), Masked::new());
-    // SAFETY: each set is filled before it is read.
-    unsafe {
-        libc::sigfillset(all.as_mut_ptr());
-        FAULTS.into_iter().for_each(|signal| _ = libc::sigdelset(all.as_mut_ptr(), signal));
-        libc::pthread_sigmask(libc::SIG_SETMASK, all.as_ptr(), before.as_mut_ptr());
-        let spawned = thread::Builder::new().name("weft-service".to_owned()).spawn(body);
-        libc::pthread_sigmask(libc::SIG_SETMASK, before.as_ptr(), std::ptr::null_mut());
-        spawned
     }
 }
 

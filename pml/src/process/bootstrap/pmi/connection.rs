@@ -8,9 +8,13 @@ use crate::{
 use rustix::{
     event::{PollFd, PollFlags, poll},
     io::Errno,
-    net::{RecvFlags, SendFlags, recv, send},
+    net::{RecvFlags, SendAncillaryBuffer, SendAncillaryMessage, SendFlags, recv, sendmsg},
 };
-use std::os::fd::OwnedFd;
+use std::{
+    io::IoSlice,
+    mem::MaybeUninit,
+    os::fd::{BorrowedFd, OwnedFd},
+};
 
 pub(super) struct Connection {
     pub(super) socket: OwnedFd,
@@ -27,12 +31,24 @@ impl Connection {
     }
 
     pub(super) fn send(&mut self, command: &str) -> Result<()> {
+        self.write(&format!("cmd={command}\n"), &[])
+    }
+
+    /// Sends `text`, with a copy of the `descriptor` if there is one.
+    pub(super) fn write(&mut self, text: &str, descriptor: &[BorrowedFd]) -> Result<()> {
         self.check()?;
-        let line = format!("cmd={command}\n");
-        let mut rest = line.as_bytes();
+        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+        let mut control = SendAncillaryBuffer::new(&mut space);
+        if !descriptor.is_empty() {
+            control.push(SendAncillaryMessage::ScmRights(descriptor));
+        }
+        let mut rest = text.as_bytes();
         while !rest.is_empty() {
-            match send(&self.socket, rest, SendFlags::NOSIGNAL) {
-                Ok(sent) => rest = &rest[sent..],
+            match sendmsg(&self.socket, &[IoSlice::new(rest)], &mut control, SendFlags::NOSIGNAL) {
+                Ok(sent) => {
+                    rest = &rest[sent..];
+                    control.clear();
+                }
                 Err(Errno::AGAIN | Errno::INTR) => self.wait(PollFlags::OUT),
                 Err(error) => return Err(self.lose(error)),
             }

@@ -3,6 +3,7 @@
 //! A record is stored as Base64 under the keys `weft-RANK-PIECE`, and its first piece begins with
 //! the number of pieces and a dot. `weft run` adds `weft=1 cpus=N` to its reply to `init`; a
 //! client that then sends `weft_watch` is told of deaths by `cmd=weft_ended rank=N msg=CAUSE`.
+//! In a spawned job the reply has `parent=PORT` too. `weft_spawn` passes it a socket, and has no reply.
 //!
 //! Only `weft run` is ever sent a command while another is unanswered: Slurm runs just the first
 //! command of each read.
@@ -13,7 +14,11 @@ pub(super) mod line;
 mod tests;
 
 use super::{
-    Event, Launcher, Placement, ancestry::socket_maker, launcher_error, record::MAX_RECORD,
+    Event, Launcher, Placement,
+    ancestry::socket_maker,
+    launcher_error,
+    record::MAX_RECORD,
+    spawn::{Launch, SpawnOrders, own, spawn_error},
 };
 use crate::{Error, ErrorKind, Result};
 use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD as BASE64};
@@ -21,7 +26,7 @@ use connection::Connection;
 use line::PmiLine;
 use rustix::io::{FdFlags, fcntl_setfd};
 use std::{
-    os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd},
+    os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd, RawFd},
     time::{Duration, Instant},
 };
 
@@ -37,6 +42,7 @@ pub(super) struct Pmi {
     placement: Placement,
     store: String,
     piece_len: usize,
+    parent_port: Option<String>,
 }
 
 impl Pmi {
@@ -58,6 +64,8 @@ impl Pmi {
         let mut connection = Connection::new(socket);
         let hello =
             ask(&mut connection, "init pmi_version=1 pmi_subversion=1", "response_to_init")?;
+        let parent_port = hello.get("parent").map(str::to_owned);
+        placement.is_spawned = parent_port.is_some();
         if hello.get("weft").is_some() {
             connection.send("weft_watch")?;
             placement.loopback_only = hello.get("beyond_loopback").is_none();
@@ -81,7 +89,7 @@ impl Pmi {
                 "the launcher's limits are too small: keys of {max_key} bytes, values of {max_value}"
             )));
         }
-        Ok(Self { connection, placement, store: store.to_owned(), piece_len })
+        Ok(Self { connection, placement, store: store.to_owned(), piece_len, parent_port })
     }
 
     fn get(&mut self, rank: u32, piece: usize) -> Result<String> {
@@ -117,6 +125,22 @@ impl Launcher for Pmi {
 
     fn application(&mut self) -> Option<u32> {
         ask(&mut self.connection, "get_appnum", "appnum").ok()?.number("appnum")
+    }
+
+    fn spawn(&mut self, orders: SpawnOrders) -> Result<Launch> {
+        if !self.placement.reports_deaths {
+            return Err(spawn_error("this launcher cannot spawn"));
+        }
+        own::launch(orders, |socket| self.connection.write("cmd=weft_spawn\n", &[socket.as_fd()]))
+    }
+
+    fn parent_port(&mut self) -> Option<String> {
+        self.parent_port.clone()
+    }
+
+    fn universe_size(&mut self) -> Option<u32> {
+        let reply = ask(&mut self.connection, "get_universe_size", "universe_size").ok()?;
+        reply.number("size").filter(|&size| size > 0)
     }
 
     fn fetch(&mut self, rank: u32) -> Result<Vec<u8>> {
