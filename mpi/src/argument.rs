@@ -50,6 +50,11 @@ impl Address {
         Array(self.0)
     }
 
+    /// For a parameter that is declared as an array of `T`.
+    pub(crate) fn array_of<T>(self) -> Array<T> {
+        Array(self.0.cast())
+    }
+
     pub(crate) fn bytes(self) -> ArrayMut<u8> {
         ArrayMut(self.0)
     }
@@ -290,6 +295,19 @@ impl Text {
 
     pub(crate) fn get<'call>(self) -> Result<Cow<'call, str>> {
         self.bytes().map(String::from_utf8_lossy)
+    }
+}
+
+impl Array<Text> {
+    /// The strings up to a null pointer, or none if the array itself is null.
+    pub(crate) fn until_null<'call>(self) -> Result<Vec<&'call [u8]>> {
+        let mut words = Vec::new();
+        while !self.0.is_null()
+            && let Some(word) = self.slice(words.len() + 1)?.last().filter(|word| !word.0.is_null())
+        {
+            words.push(word.bytes()?);
+        }
+        Ok(words)
     }
 }
 

@@ -209,11 +209,13 @@ impl Owner for CommHandle {
             IO => ANY_SOURCE,
             WTIME_IS_GLOBAL => 0,
             LASTUSEDCODE => code::last_used(),
-            APPNUM => match runtime::weft()?.application() {
-                Some(number) => number as i32,
-                None => return Ok(Some(None)),
-            },
-            _ => return Ok(Some(None)),
+            key => {
+                let weft = runtime::weft()?;
+                match if key == APPNUM { weft.application() } else { weft.universe_size() } {
+                    Some(number) => number as i32,
+                    None => return Ok(Some(None)),
+                }
+            }
         };
         VALUES[at].store(value, Ordering::Relaxed);
         Ok(Some(Some(Value::at(VALUES[at].as_ptr(), value))))

@@ -48,7 +48,7 @@ fn derive(
     members: impl IntoIterator<Item = u32>,
     out: Out<GroupHandle>,
 ) -> Result<()> {
-    give(Group::from_world_ranks(Vec::from_iter(members)), object(parent)?.session.clone(), out)
+    give(runtime::weft()?.group(Vec::from_iter(members)), object(parent)?.session.clone(), out)
 }
 
 pub(crate) fn free(handle: Out<GroupHandle>) -> Result<()> {

@@ -12,7 +12,7 @@ use weft_pml::Weft;
 use crate::{
     abi::{CommHandle, constants::*},
     argument::Out,
-    comm, datatype,
+    comm, connection, datatype,
     error::{Error, Result, fail},
     group, output,
     registry::lock,
@@ -115,6 +115,7 @@ fn end() -> Result<()> {
     }
     life.ended = true;
     drop(life);
+    connection::close_ports();
     Ok(weft()?.finalize()?)
 }
 

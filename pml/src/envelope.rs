@@ -37,6 +37,8 @@ impl Tag {
     pub(crate) const FINALIZE: Self = Self(-2);
     /// A notice of a death.
     pub(crate) const DEATH: Self = Self(-3);
+    /// A notice that a communicator with members of several jobs has lost one.
+    pub(crate) const DEATH_AMONG_JOBS: Self = Self(-16);
     /// A context, and the number of its holders, one of which is done with it.
     pub(crate) const RELEASED: Self = Self(-4);
     /// Accesses to a window, or the answer to them.

@@ -1,13 +1,14 @@
 //! The one error type.
 
 use crate::envelope::Envelope;
+use serde::{Deserialize, Serialize};
 use std::{fmt, sync::Arc};
 
 /// The result of a Weft call.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// What went wrong, for programs. The [`Error`]'s text says it for people.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum ErrorKind {
     /// A rank is not in the communicator.
@@ -36,6 +37,8 @@ pub enum ErrorKind {
     Epoch,
     /// The members of a window cannot share memory.
     Sharing,
+    /// A port cannot be opened, or its name is malformed or leads to no open port.
+    Port,
     /// No transport reaches a peer.
     Unreachable,
     /// A peer has died, lost its last rail, or broken the protocol.
@@ -71,6 +74,8 @@ struct Details {
     kind: ErrorKind,
     message: String,
     truncation: Option<(usize, usize)>,
+    /// The peer that it is about has left in good order.
+    is_departure: bool,
 }
 
 impl Error {
@@ -78,7 +83,23 @@ impl Error {
     #[cold]
     #[inline(never)]
     pub fn new(kind: ErrorKind, message: impl fmt::Display) -> Self {
-        Self(Arc::new(Details { kind, message: message.to_string(), truncation: None }))
+        let message = message.to_string();
+        Self(Arc::new(Details { kind, message, truncation: None, is_departure: false }))
+    }
+
+    #[cold]
+    pub(crate) fn departure(message: String) -> Self {
+        let kind = ErrorKind::PeerFailed;
+        Self(Arc::new(Details { kind, message, truncation: None, is_departure: true }))
+    }
+
+    pub(crate) fn is_departure(&self) -> bool {
+        self.0.is_departure
+    }
+
+    /// The same, with a remark after its text.
+    pub(crate) fn noting(&self, remark: impl fmt::Display) -> Self {
+        Self(Arc::new(Details { message: format!("{self} ({remark})"), ..*self.0 }))
     }
 
     #[cold]
@@ -91,6 +112,7 @@ impl Error {
             kind: ErrorKind::Truncated,
             message,
             truncation: Some((sent, delivered)),
+            is_departure: false,
         }))
     }
 

@@ -21,6 +21,7 @@
 // The layers, from the top down. Each imports only from those below it: `tests/layers.rs` holds that.
 mod api;
 mod collective;
+mod connection;
 pub mod raw;
 pub mod tools;
 mod window;
@@ -60,6 +61,7 @@ mod wire;
 pub use api::*;
 
 pub use collective::{Max, Min, Product, Reduction, Sum};
+pub use connection::Port;
 pub use datatype::{Datatype, Order, Runs};
 pub use envelope::{Context, Mode, Rank, Tag};
 pub use error::{Error, ErrorKind, Result};

@@ -17,7 +17,7 @@
 //! | taken | send, serial | |
 //! | cancel | context, source and tag | send, message number |
 //! | credit | bytes | |
-//! | rail lost, ack, farewell | | |
+//! | rail lost, leaving, ack, farewell | | |
 //! | data | receive, offset | data |
 //! | offer | receive, offset | length, serial, address, key |
 //!
@@ -30,7 +30,7 @@ use weft_abi::{
 };
 
 /// Ranks compare this at start, so frames need not carry it.
-pub(crate) const VERSION: u16 = 4;
+pub(crate) const VERSION: u16 = 5;
 pub(crate) const SEQUENCE_MASK: u64 = (1 << 28) - 1;
 /// In a header's first byte: the sender keeps the frame until it is acked.
 pub(crate) const KEPT: u8 = 0x80;
@@ -56,6 +56,7 @@ pub(crate) mod kind {
     pub(crate) const LEAD: u8 = 13;
     pub(crate) const PART: u8 = 14;
     pub(crate) const BATCH: u8 = 15;
+    pub(super) const LEAVING: u8 = 16;
     pub(crate) const ACK: u8 = 64;
     pub(crate) const FAREWELL: u8 = 65;
     pub(crate) const DATA: u8 = 66;
@@ -202,6 +203,8 @@ pub(crate) enum Control {
     },
     /// The sender has closed an endpoint, so frames in either direction may be lost.
     RailLost,
+    /// The last frame of a process of another job. A farewell answers it.
+    Leaving,
 }
 
 impl Control {
@@ -224,6 +227,7 @@ impl Control {
             Self::Refused { send } => bare(kind::REFUSED, send.0, 0),
             Self::Credit { bytes } => bare(kind::CREDIT, bytes as u64, 0),
             Self::RailLost => bare(kind::RAIL_LOST, 0, 0),
+            Self::Leaving => bare(kind::LEAVING, 0, 0),
         }
     }
 }
@@ -364,6 +368,7 @@ impl<'a> Frame<'a> {
             kind::REFUSED => Control::Refused { send },
             kind::CREDIT => Control::Credit { bytes: length(first)? },
             kind::RAIL_LOST => Control::RailLost,
+            kind::LEAVING => Control::Leaving,
             _ => return Err("a frame of an unknown kind"),
         };
         if reader.0.is_empty() {
@@ -446,6 +451,7 @@ mod tests {
             Control::Refused { send },
             Control::Credit { bytes: 4096 },
             Control::RailLost,
+            Control::Leaving,
         ] {
             let (words, fields, count) = control.encode();
             let mut payload = vec![0; count * 8];

@@ -12,7 +12,7 @@ use syn::{ImplItem, Item, Type, Visibility};
 /// From the top down. A module may use those of later rows.
 const LAYERS: [&[&str]; 12] = [
     &["tools"],
-    &["api", "collective", "raw", "window"],
+    &["api", "collective", "connection", "raw", "window"],
     &["runtime"],
     &["worker"],
     &["host", "offload", "rma"],

@@ -11,7 +11,7 @@ use crate::{
         handler::{Handler, Target},
     },
     group, info,
-    registry::Ref,
+    registry::{Ref, is_predefined},
     runtime, status,
 };
 
@@ -178,8 +178,7 @@ pub(crate) fn from_groups(
 ) -> Result<()> {
     let hints = Hints::new(hints)?;
     let handler = Handler::new(handler, Target::Comm)?;
-    let (members, tag, world) =
-        (group::object(local)?, string_tag(name)?, runtime::weft()?.world());
+    let (members, tag) = (group::object(local)?, string_tag(name)?);
     if remote.is_some_and(|(remote, ..)| remote == GROUP_EMPTY) {
         return out.give(COMM_NULL);
     }
@@ -187,20 +186,29 @@ pub(crate) fn from_groups(
         Some((remote, leader, remote_leader)) => Some((group::get(remote)?, leader, remote_leader)),
         None => None,
     };
-    let Some(mut comm) = world.create_group(&members.ranks, tag)? else {
+    let Some(mut comm) = runtime::weft()?.create_comm(&members.ranks, tag)? else {
         return out.give(COMM_NULL);
     };
     if let Some((remote, leader, remote_leader)) = remote {
-        let remote_leader = Rank(group::world_rank(&remote, remote_leader)?);
-        comm = comm.connect(member(&members.ranks, leader)?, Some((&world, remote_leader)), tag)?;
+        let (leader, remote_leader) =
+            (member(&members.ranks, leader)?, member(&remote, remote_leader)?);
+        comm = comm.connect_to_group(leader, (&remote, remote_leader), tag)?;
     }
     let communicator = Communicator::new(Some(comm), handler, members.session.clone());
     out.give(COMMS.insert(Communicator { hints, ..communicator })?)
 }
 
-/// A member leaves only once the others have stopped using the communicator too.
+/// The attributes go first, since their callbacks may still use the communicator.
 pub(crate) fn disconnect(comm: Out<CommHandle>) -> Result<()> {
     let handle = comm.get();
-    get(handle)?.barrier().map_err(|error| Error::from(error).within(Scope::Comm(handle)))?;
+    let part = || {
+        let communicator = object(handle)?;
+        if !is_predefined(handle) {
+            communicator.attributes.clear(handle)?;
+            communicator.comm()?.clone().disconnect()?;
+        }
+        Ok(())
+    };
+    part().map_err(|error: Error| error.within(Scope::Comm(handle)))?;
     super::free(comm)
 }

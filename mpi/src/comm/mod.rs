@@ -17,6 +17,7 @@ use crate::{
     },
     group,
     registry::{Ref, Registry, is_predefined, lock},
+    runtime,
     topology::Topology,
     transfer::buffered::{Attachment, Attachments},
 };
@@ -88,6 +89,21 @@ pub(crate) fn define_world_and_self(weft: &Weft) {
             Communicator { name, ..Communicator::new(Some(comm), Handler::FATAL, None) },
         );
     }
+}
+
+/// `MPI_COMM_NULL` if this job was not spawned, and once the program has freed the communicator.
+pub(crate) fn parent(out: Out<CommHandle>) -> Result<()> {
+    static CONTEXT: Mutex<Option<Context>> = Mutex::new(None);
+    let mut context = lock(&CONTEXT);
+    if let Some(parent) = runtime::weft()?.take_parent() {
+        *context = Some(parent.context());
+        let name = Mutex::new("MPI_COMM_PARENT".into());
+        COMMS.insert(Communicator {
+            name,
+            ..Communicator::new(Some(parent), Handler::FATAL, None)
+        })?;
+    }
+    out.give(context.and_then(with_context).unwrap_or(COMM_NULL))
 }
 
 pub(crate) fn retire_world_and_self() {

@@ -129,6 +129,7 @@ impl From<weft_pml::Error> for Error {
             ErrorKind::Range => ERR_RMA_RANGE,
             ErrorKind::Epoch => ERR_RMA_SYNC,
             ErrorKind::Sharing => ERR_RMA_SHARED,
+            ErrorKind::Port => ERR_PORT,
             ErrorKind::PeerFailed => ERR_PROC_ABORTED,
             ErrorKind::Spawn => ERR_SPAWN,
             ErrorKind::Name => ERR_NAME,

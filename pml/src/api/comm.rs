@@ -1,5 +1,5 @@
 use crate::{
-    Context, Error, ErrorKind, Group, Lease, Rank, Result, Tag, Weft,
+    Context, Error, ErrorKind, Group, Lease, Rank, Result, Route, Tag, Weft,
     collective::Tags,
     envelope::Envelope,
     process::{Addressed, Members, PeerId},
@@ -47,12 +47,22 @@ impl Comm {
         Self { lease: self.lease.clone(), ..view }
     }
 
+    /// For messages between this process and `peer` alone, in which that has the rank that is given.
+    /// They are apart from users' messages by context, and from collectives by the tag, a user's.
+    pub(crate) fn aside(&self, peer: PeerId) -> (Self, Rank) {
+        let rank = Rank(self.weft.runtime().directory().alias(peer));
+        let (context, peers) = (Context(self.context.0 | 1), Group::first(peer.index() + 1));
+        (Self { context, rank, peers, ..self.clone() }, Rank(peer.index()))
+    }
+
     /// The same members in the context of one of its duplicates.
     pub(crate) fn moved_to(&self, lease: Arc<Lease>) -> Self {
         Self { context: lease.context(), lease: Some(lease), ..self.clone() }
     }
 
     fn of(weft: &Weft, context: Context, local: Group, remote: Option<Group>) -> Self {
+        let pin = |group| weft.runtime().directory().later().pin(group);
+        let (local, remote) = (pin(local), remote.map(pin));
         Self {
             weft: weft.clone(),
             context,
@@ -105,6 +115,23 @@ impl Comm {
     #[inline]
     pub fn is_inter(&self) -> bool {
         self.is_inter
+    }
+
+    /// Whether its members are of several jobs.
+    #[inline]
+    pub(crate) fn spans_jobs(&self) -> bool {
+        self.local.has_later_peers() || self.peers.has_later_peers()
+    }
+
+    /// Whether its members are known to share cores. All find the same.
+    pub(crate) fn is_oversubscribed(&self) -> bool {
+        self.weft.is_oversubscribed() && !self.spans_jobs()
+    }
+
+    /// How `peer` is reached, and why each other way lost.
+    pub fn route(&self, peer: Rank) -> Result<Route> {
+        let peer = self.destination(peer, Tag(0))?.peer;
+        self.weft.runtime().with(|worker| worker.explain(peer))
     }
 
     /// Its context.

@@ -1,6 +1,6 @@
 use super::routes::Routes;
 use crate::{
-    Comm, Group, Rank, Result, Route, Snapshot,
+    Comm, Error, Group, Rank, Result, Route, Snapshot,
     collective::Tags,
     loader::{self, ProgressThread},
     logging::{self, note},
@@ -16,8 +16,9 @@ use crate::{
 };
 use std::{
     path::PathBuf,
-    sync::Arc,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
     thread::{self, Thread},
+    time::Duration,
 };
 use weft_abi::raw::{
     Descriptor, FEATURE_TAGGED_BOUNDED, FEATURE_TAGGED_CANCEL_SEND, FEATURE_TAGGED_PARTIAL,
@@ -45,6 +46,9 @@ struct Shared {
     /// Those of the world, and of this rank's own communicator.
     predefined_tags: [Arc<Tags>; 2],
     heap: Heap,
+    peer_timeout: Duration,
+    /// Until the program takes it.
+    parent: Mutex<Option<Comm>>,
     parameters: Vec<Setting>,
     /// Rust keeps only a pointer into the middle of it, which a leak checker takes for lost.
     _first_thread: Thread,
@@ -174,12 +178,20 @@ impl Builder {
             contexts,
             predefined_tags,
             heap,
+            peer_timeout: settings.peer_timeout,
+            parent: Mutex::default(),
             parameters: loaded.all_parameters().cloned().collect(),
             _first_thread: thread::current(),
         };
         let weft = Weft { runtime, shared: Arc::new(shared) };
         if settings.explain {
             Routes::of(&weft)?.print();
+        }
+        if let Some(port) = weft.runtime.directory().parent_port() {
+            let parent = weft.world().connect_to_port(&port, Rank(0), Comm::CONNECT_TIMEOUT);
+            let noted =
+                |error: Error| error.noting("while connecting to the job that spawned this one");
+            *weft.parent() = Some(parent.map_err(noted)?);
         }
         Ok(weft)
     }
@@ -216,6 +228,18 @@ impl Weft {
         Comm::predefined(self, 1, Group::from_world_ranks(vec![self.rank().0]))
     }
 
+    /// The intercommunicator to the group that [spawned](Comm::spawn) this job, if one did. Only the
+    /// first call gives it.
+    pub fn take_parent(&self) -> Option<Comm> {
+        self.parent().take()
+    }
+
+    /// As [`Group::from_world_ranks`], for a group that may outlast the connections to its members
+    /// from other jobs.
+    pub fn group(&self, world_ranks: Vec<u32>) -> Group {
+        self.runtime.directory().later().pin(Group::from_world_ranks(world_ranks))
+    }
+
     /// The greatest tag.
     pub fn max_tag(&self) -> i32 {
         self.shared.max_tag
@@ -249,8 +273,7 @@ impl Weft {
 
     /// How `peer`, a rank of the world, is reached, and why each other way lost.
     pub fn route(&self, peer: Rank) -> Result<Route> {
-        let peer = self.world().destination(peer, crate::Tag(0))?.peer;
-        self.runtime.with(|worker| worker.explain(peer))
+        self.world().route(peer)
     }
 
     /// The live requests, the unexpected messages and the transports' counters.
@@ -273,6 +296,7 @@ impl Weft {
     /// It fails if a rank has died, or if a request failed that no one waited for.
     pub fn finalize(&self) -> Result<()> {
         let outcome = self.runtime.finalize();
+        drop(self.take_parent());
         if self.runtime.with(|worker| worker.is_closed()) {
             self.shared.service.stop();
         }
@@ -288,12 +312,20 @@ impl Weft {
         &self.runtime
     }
 
-    pub(crate) fn is_oversubscribed(&self) -> bool {
+    pub(super) fn is_oversubscribed(&self) -> bool {
         self.shared.is_oversubscribed
     }
 
     pub(crate) fn shares_windows(&self) -> bool {
         self.shared.shares_windows
+    }
+
+    pub(crate) fn peer_timeout(&self) -> Duration {
+        self.shared.peer_timeout
+    }
+
+    fn parent(&self) -> MutexGuard<'_, Option<Comm>> {
+        self.shared.parent.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     pub(crate) fn heap(&self) -> &Heap {

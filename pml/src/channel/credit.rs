@@ -1,7 +1,8 @@
 //! Flow control: a receiver allows each sender a share of its memory for unexpected messages.
 //!
 //! Half of the limit is split evenly among the peers in advance, so that a first message can be
-//! eager. The other half is granted on contact, to peers whose even share is small.
+//! eager. The other half is granted on contact, to peers whose even share is small. A process
+//! of another job gets its first share from that half too, as it is met, and gives all back as it goes.
 
 /// What a message costs its receiver beside its payload.
 pub(crate) const OVERHEAD: usize = 128;
@@ -9,6 +10,8 @@ pub(crate) const OVERHEAD: usize = 128;
 pub(crate) const SMALLEST_BLOCK: usize = 64;
 /// More credit than this keeps no more of a network busy, so no peer is granted more.
 const AMPLE: usize = 1 << 20;
+/// A grant leaves as much again for each of at most so many peers.
+const MOST_EXPECTED: u32 = 32;
 
 /// The memory that an unexpected payload of `len` bytes takes.
 #[inline(always)]
@@ -19,6 +22,13 @@ pub(crate) fn charge(len: usize) -> usize {
 /// What a process with this `limit` allows each of its `peers` before it has heard of it.
 pub(super) fn even_share(limit: usize, peers: u32) -> usize {
     limit / 2 / peers as usize
+}
+
+/// What this process and a later peer allow each other from the start.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Credit {
+    pub(crate) given: usize,
+    pub(crate) taken: usize,
 }
 
 /// The part of `pml.unexpected_limit` that no peer has been allowed yet.
@@ -35,17 +45,27 @@ impl CreditPool {
     }
 
     pub(super) fn first_allowance(&self) -> Allowance {
-        let size = self.even_share;
-        Allowance { owed: 0, return_above: size / 4, filled: 0, size, has_grant: false }
+        Allowance::new(self.even_share)
+    }
+
+    /// Sets aside a share for each of so many later peers, and leaves most for those to come.
+    pub(super) fn reserve(&mut self, peers: usize) -> usize {
+        let share = (self.ungranted / 16 / peers.max(1)).min(AMPLE);
+        self.ungranted -= share * peers;
+        share
+    }
+
+    pub(super) fn release(&mut self, bytes: usize) {
+        self.ungranted += bytes;
     }
 
     /// Widens an allowance, once. What is left shrinks each grant, so that late peers get one too.
-    pub(super) fn grant(&mut self, allowance: &mut Allowance) -> usize {
+    pub(super) fn grant(&mut self, allowance: &mut Allowance, is_later: bool) -> usize {
         if std::mem::replace(&mut allowance.has_grant, true) {
             return 0;
         }
-        let affordable = self.ungranted / self.peers.min(32) as usize;
-        let grant = AMPLE.saturating_sub(self.even_share).min(affordable);
+        let expected = if is_later { MOST_EXPECTED } else { self.peers.min(MOST_EXPECTED) };
+        let grant = AMPLE.saturating_sub(allowance.size).min(self.ungranted / expected as usize);
         self.ungranted -= grant;
         allowance.size += grant;
         allowance.return_above = allowance.size / 4;
@@ -65,6 +85,14 @@ pub(super) struct Allowance {
 }
 
 impl Allowance {
+    pub(super) fn new(size: usize) -> Self {
+        Self { owed: 0, return_above: size / 4, filled: 0, size, has_grant: false }
+    }
+
+    pub(super) fn size(&self) -> usize {
+        self.size
+    }
+
     /// Books an unexpected payload, unless there is no room for it.
     #[inline(always)]
     pub(super) fn fill(&mut self, len: usize) -> bool {

@@ -7,7 +7,7 @@ mod credit;
 mod replay;
 mod table;
 
-pub(crate) use credit::{OVERHEAD, SMALLEST_BLOCK, charge};
+pub(crate) use credit::{Credit, OVERHEAD, SMALLEST_BLOCK, charge};
 pub(crate) use table::Channels;
 
 use crate::{
@@ -280,6 +280,11 @@ impl Channel {
 
     pub(crate) fn has_sent(&self) -> bool {
         self.next_out != 0
+    }
+
+    /// Whether the peer may have an endpoint to this process.
+    pub(crate) fn has_had_contact(&self) -> bool {
+        self.lanes.is_some() || self.has_sent() || self.next_in != 0
     }
 
     pub(crate) fn lanes(&self) -> Option<&Lanes> {

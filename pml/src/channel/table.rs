@@ -2,7 +2,7 @@
 
 use super::{
     Channel, Outbound,
-    credit::{CreditPool, even_share},
+    credit::{Allowance, Credit, CreditPool, even_share},
     replay::Replay,
 };
 use crate::{
@@ -15,7 +15,7 @@ use crate::{
 };
 use std::collections::VecDeque;
 
-/// A channel exists only once its two ends have talked.
+/// A channel exists only once its two ends have talked, or have met as processes of two jobs.
 pub(crate) struct Channels {
     table: PeerMap<Channel>,
     with_work: VecDeque<PeerId>,
@@ -61,8 +61,47 @@ impl Channels {
 
     #[cold]
     fn make(&mut self, peer: PeerId) {
+        if self.roster.is_later(peer) {
+            // It has been forgotten, while the program held the envelope of one of its messages.
+            self.admit(peer, Credit::default());
+            return self.close(peer, peer.left());
+        }
         assert!(peer == self.roster.me() || self.roster.is_other(peer));
         self.table.get_or_insert_with(peer, || Channel::new(peer, self.credit.first_allowance()));
+    }
+
+    /// Whether frames from `peer` are expected.
+    #[inline(always)]
+    pub(crate) fn serves(&self, peer: PeerId) -> bool {
+        self.roster.is_other(peer) || (self.roster.is_later(peer) && self.get(peer).is_some())
+    }
+
+    /// Gives the share of each of so many later peers.
+    pub(crate) fn reserve_credit(&mut self, peers: usize) -> usize {
+        self.credit.reserve(peers)
+    }
+
+    pub(crate) fn release_credit(&mut self, bytes: usize) {
+        self.credit.release(bytes);
+    }
+
+    /// Makes the channel of a later peer. What it is given must have been reserved.
+    pub(crate) fn admit(&mut self, peer: PeerId, Credit { given, taken }: Credit) {
+        self.table.remove(peer);
+        let make = || Channel::new(peer, Allowance::new(given));
+        self.table.get_or_insert_with(peer, make).add_credit(taken);
+    }
+
+    /// Frees the closed channel of a later peer, unless a message of its still takes memory.
+    pub(crate) fn forget(&mut self, peer: PeerId) -> bool {
+        let allowance = &self.open(peer).allowance;
+        let (is_empty, size) = (allowance.filled() == 0, allowance.size());
+        if is_empty {
+            self.credit.release(size);
+            self.table.remove(peer);
+            self.with_work.retain(|&other| other != peer);
+        }
+        is_empty
     }
 
     /// Has a peer served at the next chance.
@@ -128,17 +167,19 @@ impl Channels {
         }
     }
 
-    /// Takes the credit that a peer with this limit allows everyone in advance.
+    /// Takes the credit that a peer with this limit allows all of its job in advance.
     pub(crate) fn take_even_share(&mut self, peer: PeerId, unexpected_limit: usize) {
-        let share = even_share(unexpected_limit, self.roster.len());
-        self.open(peer).add_credit(share);
+        if !self.roster.is_later(peer) {
+            let share = even_share(unexpected_limit, self.roster.len());
+            self.open(peer).add_credit(share);
+        }
     }
 
     /// Gives more credit to a peer that has just made contact.
     pub(crate) fn grant_credit(&mut self, peer: PeerId) {
         self.open(peer);
         let channel = self.table.get_mut(peer).expect("it is open");
-        let bytes = self.credit.grant(&mut channel.allowance);
+        let bytes = self.credit.grant(&mut channel.allowance, self.roster.is_later(peer));
         if bytes != 0 {
             self.enqueue_control(peer, Control::Credit { bytes });
         }

@@ -72,7 +72,7 @@ impl Comm {
         self.perform(self.allgathering(send, recv)?)
     }
 
-    pub(super) fn allgather_with<T: Pod>(
+    pub(crate) fn allgather_with<T: Pod>(
         &self,
         send: &[T],
         recv: &mut [T],

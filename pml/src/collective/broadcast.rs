@@ -40,7 +40,7 @@ fn is_on_one_host(comm: &Comm) -> bool {
     let directory = comm.weft().runtime().directory();
     let is_here =
         |rank| directory.record(rank).is_ok_and(|record| record.host_id == directory.host_id());
-    directory.loopback_only() || comm.group().iter().all(is_here)
+    (directory.loopback_only() && !comm.spans_jobs()) || comm.group().iter().all(is_here)
 }
 
 #[inline]

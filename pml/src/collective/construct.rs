@@ -15,6 +15,7 @@ use super::{Collective, Elements, Min, Operation, tree::Tree};
 use crate::{
     Comm, Context, Error, ErrorKind, Group, Lease, Rank, Result, Tag, Weft,
     logging::note,
+    process::PeerId,
     raw::{self, RequestId},
     request::Author,
 };
@@ -136,16 +137,21 @@ impl Comm {
     /// once need different tags.
     pub fn create_group(&self, group: &Group, tag: Tag) -> Result<Option<Comm>> {
         self.check_intra()?;
-        self.check_tag(tag)?;
         self.check_subgroup(group)?;
+        self.create_among(group, tag)
+    }
+
+    /// As `create_group`, for any processes that know each other.
+    pub(crate) fn create_among(&self, group: &Group, tag: Tag) -> Result<Option<Comm>> {
+        self.check_tag(tag)?;
         let Some(Rank(rank)) = group.rank_of(self.own_world_rank()) else { return Ok(None) };
-        let world_rank = |rank| group.world_rank(Rank(rank)).expect("the tree is of the group");
+        let peer = |rank| group.peer(Rank(rank)).expect("the tree is of the group");
         let tree = Tree::among(rank, group.len(), 0, 0);
         let (mut context, mut children) = ([FAILED], Vec::new());
-        tree.each_child(|child| children.push(world_rank(child.rank)));
+        tree.each_child(|child| children.push(peer(child.rank)));
         let arrived =
             children.iter().try_for_each(|&child| self.aside_recv(&mut [0u8; 0], child, tag));
-        let told = match tree.parent().map(world_rank) {
+        let told = match tree.parent().map(peer) {
             Some(parent) => self
                 .aside_send(&[0u8; 0], parent, tag)
                 .and_then(|()| self.aside_recv(&mut context, parent, tag)),
@@ -154,66 +160,6 @@ impl Comm {
         let sent = children.iter().map(|&child| self.aside_send(&context, child, tag));
         sent.fold(arrived.and(told), Result::and)?;
         Ok(Some(self.child(lease(self.weft(), context[0], group.len())?, group.clone(), None)))
-    }
-
-    /// An intercommunicator between this communicator and another that has no member in common
-    /// with it. Collective over both.
-    ///
-    /// Each has a `leader`. Only the leader's `bridge` counts: a communicator that both leaders
-    /// are in, and the other leader's rank in it.
-    pub fn connect(&self, leader: Rank, bridge: Option<(&Comm, Rank)>, tag: Tag) -> Result<Comm> {
-        self.check_intra()?;
-        self.barrier()?;
-        let met = (self.rank() == leader).then(|| self.meet_leader(bridge, tag));
-        let (context, mut members) =
-            met.clone().and_then(Result::ok).unwrap_or((FAILED, Vec::new()));
-        let mut header = [context, members.len() as u64];
-        self.broadcast(&mut header, leader)?;
-        members.resize(header[1] as usize, 0);
-        self.broadcast(&mut members, leader)?;
-        met.transpose()?;
-        if members.contains(&self.own_world_rank()) {
-            return Err(Error::new(
-                ErrorKind::Communicator,
-                "the two groups have a member in common",
-            ));
-        }
-        let lease = lease(self.weft(), header[0], self.size() + members.len() as u32)?;
-        Ok(self.child(lease, self.group().clone(), Some(Group::from_world_ranks(members))))
-    }
-
-    /// Swaps groups with the other leader, and agrees on a context.
-    fn meet_leader(&self, bridge: Option<(&Comm, Rank)>, tag: Tag) -> Result<(u64, Vec<u32>)> {
-        let no_bridge = || Error::new(ErrorKind::Communicator, "the leader was given no bridge");
-        let (bridge, rank) = bridge.ok_or_else(no_bridge)?;
-        bridge.check_tag(tag)?;
-        let other =
-            bridge.remote_group().world_rank(rank).filter(|&other| other != self.own_world_rank());
-        let other = other.ok_or_else(|| {
-            Error::new(
-                ErrorKind::Rank,
-                format_args!("the remote leader {rank} is not another rank"),
-            )
-        })?;
-        let mut members = Vec::new();
-        let mut header = [0; 2];
-        let mut listen = |header: &mut [u64; 2]| {
-            bridge.aside_recv(header, other, tag)?;
-            members.resize(header[1].min(self.weft().world().size().into()) as usize, 0);
-            bridge.aside_recv(&mut members, other, tag)
-        };
-        let speak = |context| {
-            bridge.aside_send(&[context, self.size().into()], other, tag)?;
-            bridge.aside_send(&self.group().iter().collect::<Vec<_>>(), other, tag)
-        };
-        if self.own_world_rank() < other {
-            speak(self.fresh_or_failed())?;
-            listen(&mut header)?;
-        } else {
-            listen(&mut header)?;
-            speak(header[0])?;
-        }
-        Ok((header[0], members))
     }
 
     /// An intracommunicator of both groups of this intercommunicator. A group that says `high`
@@ -285,14 +231,13 @@ impl Comm {
         }
     }
 
-    /// Sends to a rank of the world, apart from users' messages by context and from collectives
-    /// by the tag, which is a user's.
-    fn aside_send<T: Pod>(&self, data: &[T], to: u32, tag: Tag) -> Result<()> {
-        self.view(self.weft().world().group().clone()).send(data, Rank(to), tag)
+    fn aside_send<T: Pod>(&self, data: &[T], to: PeerId, tag: Tag) -> Result<()> {
+        let (aside, to) = self.aside(to);
+        aside.send(data, to, tag)
     }
 
-    fn aside_recv<T: Pod>(&self, data: &mut [T], from: u32, tag: Tag) -> Result<()> {
-        let status = self.view(self.weft().world().group().clone()).recv(data, Rank(from), tag)?;
-        status.error.map_or(Ok(()), Err)
+    fn aside_recv<T: Pod>(&self, data: &mut [T], from: PeerId, tag: Tag) -> Result<()> {
+        let (aside, from) = self.aside(from);
+        aside.recv(data, from, tag)?.error.map_or(Ok(()), Err)
     }
 }

@@ -88,7 +88,7 @@ pub(super) fn alltoall(s: &mut Schedule, comm: &Comm, send: Option<Blocks<'_>>, 
             alltoall_by_forwarding(s, comm, send.unwrap_or(recv), recv, first.len());
         }
         (None, Blocks::Even(recv @ send)) | (Some(Blocks::Even(send)), Blocks::Even(recv))
-            if comm.weft().is_oversubscribed() && size > 4 && recv.len() <= SORTED =>
+            if size > 4 && recv.len() <= SORTED && comm.is_oversubscribed() =>
         {
             alltoall_through_one(s, comm, send, recv);
         }

@@ -6,7 +6,8 @@ use crate::{Comm, Group, Rank};
 impl Comm {
     /// Whether the local group comes first in the order that both groups agree on.
     pub(super) fn is_first_group(&self) -> bool {
-        self.group().world_rank(Rank(0)) <= self.remote_group().world_rank(Rank(0))
+        let name = |group: &Group| self.weft().runtime().directory().name(group.peer(Rank(0))?);
+        name(self.group()) <= name(self.remote_group())
     }
 
     /// The members of both groups.
@@ -17,7 +18,7 @@ impl Comm {
     }
 
     /// An intracommunicator of all the members.
-    pub(super) fn everyone(&self) -> Comm {
+    pub(crate) fn everyone(&self) -> Comm {
         if self.is_inter() {
             self.view(self.both_groups(self.is_first_group()))
         } else {

@@ -31,7 +31,7 @@ pub(crate) struct Tags {
 
 impl Comm {
     #[inline]
-    pub(super) fn next_blocking_tag(&self) -> Tag {
+    pub(crate) fn next_blocking_tag(&self) -> Tag {
         self.take_tag(Kind::Blocking)
     }
 

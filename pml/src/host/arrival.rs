@@ -2,6 +2,7 @@
 
 use super::{Host, token::Token};
 use crate::{
+    Error,
     channel::charge,
     envelope::Envelope,
     logging::note,
@@ -78,7 +79,7 @@ impl Host {
         peer: PeerId,
         frame: &Fragment<'_>,
     ) {
-        if self.channels.roster().is_other(peer)
+        if self.channels.serves(peer)
             && self.channels.open(peer).failure().is_none()
             && let Err(fault) = self.receive_frame(
                 requests,
@@ -135,7 +136,7 @@ impl Host {
             Frame::Control(control) => self.receive_control(requests, peer, control)?,
             Frame::Ack => {}
             Frame::Farewell => {
-                self.close(peer, "it has lost contact with this rank and given it up")
+                self.close(peer, peer.failed("it has lost contact with this rank and given it up"))
             }
             Frame::Data { receive, offset, data } => {
                 channels.count_bulk_frame(peer);
@@ -236,6 +237,10 @@ impl Host {
             }
             Control::Credit { bytes } => self.channels.open(peer).add_credit(bytes),
             Control::RailLost => self.recover(requests, peer),
+            Control::Leaving if self.channels.roster().is_later(peer) => {
+                self.close(peer, peer.left())
+            }
+            Control::Leaving => return Err("its leave, though it is of this job"),
         }
         Ok(())
     }
@@ -302,12 +307,12 @@ impl Host {
     /// Stops listening to a peer that has broken the protocol.
     #[cold]
     pub(crate) fn reject(&mut self, peer: PeerId, fault: BadFrame) {
-        self.close(peer, &format!("it sent {fault}"));
+        self.close(peer, peer.failed(format_args!("it sent {fault}")));
     }
 
     /// The worker finds the closed channel when it serves the peer, and does the rest.
-    fn close(&mut self, peer: PeerId, cause: &str) {
-        self.channels.close(peer, peer.failed(cause));
+    fn close(&mut self, peer: PeerId, error: Error) {
+        self.channels.close(peer, error);
         self.channels.schedule(peer);
     }
 }

@@ -157,4 +157,11 @@ impl Host {
         self.burst.forget(peer);
         self.deregister_spent(requests, modules);
     }
+
+    /// Frees what is left of a later peer that has been cut off. Says whether it could: the program
+    /// may hold a message of that peer's.
+    pub(crate) fn forget(&mut self, peer: PeerId) -> bool {
+        self.unexpected.drop_all_from(&mut self.channels, peer);
+        self.channels.forget(peer)
+    }
 }

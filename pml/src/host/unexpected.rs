@@ -128,6 +128,14 @@ impl UnexpectedMessages {
         (self.queue.get(entry).0 == from.envelope).then(|| self.remove(entry))
     }
 
+    pub(super) fn drop_all_from(&mut self, channels: &mut Channels, peer: PeerId) {
+        let entries = self.queue.slots().filter(|&entry| self.queue.get(entry).1 == peer.index());
+        for entry in entries.collect::<Vec<_>>() {
+            let message = self.remove(entry);
+            self.recycle(channels, message);
+        }
+    }
+
     #[inline]
     fn remove(&mut self, entry: u32) -> Message {
         let (envelope, sender, arrival) = self.queue.remove(entry);

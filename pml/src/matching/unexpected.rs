@@ -179,10 +179,13 @@ impl<T> Unexpected<T> {
 
     /// Every message, in order of arrival.
     pub(crate) fn iter(&self) -> impl Iterator<Item = (Envelope, u32, &T)> {
+        self.slots().map(|slot| self.get(slot))
+    }
+
+    /// Their slots.
+    pub(crate) fn slots(&self) -> impl Iterator<Item = u32> {
         let next = |&slot: &u32| self.links.get(slot as usize).map(|link| link.next);
-        std::iter::successors(Some(self.oldest), next)
-            .take_while(|&slot| slot != NONE)
-            .map(|slot| self.get(slot))
+        std::iter::successors(Some(self.oldest), next).take_while(|&slot| slot != NONE)
     }
 
     #[inline(always)]

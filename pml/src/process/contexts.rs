@@ -39,7 +39,7 @@ impl Contexts {
     /// `match_bits` are those that a transport which matches has for a context.
     pub(crate) fn new(directory: &Directory, match_bits: Option<u32>) -> Self {
         let bits = match_bits.unwrap_or(u64::BITS - JOB_BITS);
-        let job = if match_bits.is_some() { 0 } else { u64::from(directory.job_number()) << bits };
+        let job = if match_bits.is_some() { 0 } else { directory.job_id() << bits };
         let rank_bits = directory.size().next_power_of_two().ilog2();
         // The first two are the world's and each rank's own, which never leave the job.
         let ledger = Ledger { next_count: 2, released: BTreeMap::new(), free: VecDeque::new() };
@@ -83,11 +83,18 @@ impl Contexts {
         })
     }
 
-    /// The leader of a context, if it wants the context back.
+    /// Whether two jobs' contexts could be the same.
+    pub(crate) fn may_clash(job: u64, other: u64) -> bool {
+        job != other && (job ^ other).trailing_zeros() >= JOB_BITS
+    }
+
+    /// The leader of a context, if it is of this job and wants the context back.
     pub(crate) fn owner(&self, context: Context) -> Option<PeerId> {
         let number = (context.0 ^ self.job) >> Context::DERIVED_BITS;
         let leader = number & ((1 << self.rank_bits) - 1);
-        self.is_reused(number >> self.rank_bits).then_some(PeerId::from_index(leader as u32))
+        let count = number >> self.rank_bits;
+        (count < self.capacity && self.is_reused(count))
+            .then_some(PeerId::from_index(leader as u32))
     }
 
     /// One of the `holders` of a context of ours is done with it.

@@ -2,22 +2,28 @@
 
 use super::{Addressed, Communicators, PeerId};
 use crate::{Error, ErrorKind};
-use hashbrown::{HashMap, hash_map::Entry};
+use hashbrown::HashMap;
 
-/// A peer that has failed stays so.
+/// A peer that has failed stays so, until it is forgotten.
 #[derive(Default)]
 pub(crate) struct Failures {
     errors: HashMap<PeerId, Error>,
-    in_order: Vec<PeerId>,
+    /// Each with the count of the failures before it.
+    in_order: Vec<(usize, PeerId)>,
+    count: usize,
 }
 
 impl Failures {
-    /// Says whether the failure is news.
-    pub(crate) fn record(&mut self, peer: PeerId, error: &Error) -> bool {
-        let Entry::Vacant(entry) = self.errors.entry(peer) else { return false };
-        entry.insert(error.clone());
-        self.in_order.push(peer);
-        true
+    /// The failure must be news.
+    pub(crate) fn record(&mut self, peer: PeerId, error: &Error) {
+        self.errors.insert(peer, error.clone());
+        self.in_order.push((self.count, peer));
+        self.count += 1;
+    }
+
+    pub(crate) fn forget(&mut self, peer: PeerId) {
+        self.errors.remove(&peer);
+        self.in_order.retain(|&(_, other)| other != peer);
     }
 
     #[inline]
@@ -25,9 +31,10 @@ impl Failures {
         self.in_order.is_empty()
     }
 
+    /// How many there have ever been.
     #[inline]
-    pub(crate) fn len(&self) -> usize {
-        self.in_order.len()
+    pub(crate) fn count(&self) -> usize {
+        self.count
     }
 
     pub(crate) fn of(&self, peer: PeerId) -> Option<&Error> {
@@ -36,7 +43,13 @@ impl Failures {
 
     /// Oldest first.
     pub(crate) fn iter(&self) -> impl Iterator<Item = (PeerId, &Error)> {
-        self.in_order.iter().map(|peer| (*peer, &self.errors[peer]))
+        self.since(0)
+    }
+
+    /// Those that have come since [`count`](Self::count) gave this.
+    pub(crate) fn since(&self, count: usize) -> impl Iterator<Item = (PeerId, &Error)> {
+        let first = self.in_order.partition_point(|&(before, _)| before < count);
+        self.in_order[first..].iter().map(|(_, peer)| (*peer, &self.errors[peer]))
     }
 
     /// Why an operation of the process `me` will never be matched, if that is so.
@@ -52,7 +65,9 @@ impl Failures {
         let members = communicators.members(operation.envelope.context)?;
         if operation.envelope.tag.is_internal() {
             // A collective needs every member, and its survivors must not wait for each other.
-            self.iter().find(|&(peer, _)| members.includes(peer)).map(|(_, error)| error.clone())
+            // One that has left in good order has done its part.
+            let mut dead = self.iter().filter(|(_, error)| !error.is_departure());
+            dead.find(|&(peer, _)| members.includes(peer)).map(|(_, error)| error.clone())
         } else if operation.peer == PeerId::ANY {
             let mut others = members.senders().peers().filter(|&peer| peer != me);
             let last = others.try_fold(None, |_, peer| self.of(peer).map(Some))??;

@@ -1,20 +1,35 @@
-//! Ordered sets of the job's ranks.
+//! Ordered sets of processes.
 
-use super::PeerId;
+use super::{Block, PeerId};
 use crate::Rank;
 use std::sync::Arc;
 
 /// The processes of a communicator, in rank order.
+///
+/// A process of another job has a "world rank" too, from the job's size up. That number means
+/// something only in this process, and only while a group that Weft has made holds it.
 #[derive(Clone, Debug)]
 pub struct Group {
     len: u32,
     /// `None` for `0..len`, so that the world takes no memory at any size.
     world_ranks: Option<Arc<[u32]>>,
+    /// It keeps the numbers of its members from other jobs, if it has any.
+    blocks: Option<Arc<Vec<Arc<Block>>>>,
 }
 
 impl Group {
     pub(crate) fn first(len: u32) -> Self {
-        Self { len, world_ranks: None }
+        Self { len, world_ranks: None, blocks: None }
+    }
+
+    pub(super) fn keeping(self, blocks: Vec<Arc<Block>>) -> Self {
+        Self { blocks: (!blocks.is_empty()).then(|| Arc::new(blocks)), ..self }
+    }
+
+    /// Whether it has a member of another job. A communicator's groups know.
+    #[inline]
+    pub(crate) fn has_later_peers(&self) -> bool {
+        self.blocks.is_some()
     }
 
     /// The group of these ranks of the world, in this order.
@@ -23,7 +38,7 @@ impl Group {
         if ranks.iter().copied().eq(0..len) {
             Self::first(len)
         } else {
-            Self { len, world_ranks: Some(ranks.into()) }
+            Self { len, world_ranks: Some(ranks.into()), blocks: None }
         }
     }
 

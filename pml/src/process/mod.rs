@@ -6,6 +6,7 @@ mod contexts;
 mod failures;
 mod group;
 mod image;
+mod later;
 mod peer;
 mod tree;
 
@@ -18,5 +19,6 @@ pub(crate) use contexts::Contexts;
 pub(crate) use failures::Failures;
 pub use group::Group;
 pub(crate) use image::own_file;
+pub(crate) use later::{Block, LaterPeers, Name, number_in_block};
 pub(crate) use peer::{Addressed, PeerId, PeerMap, Roster};
 pub(crate) use tree::Tree;

@@ -14,7 +14,7 @@ impl PeerId {
     pub(crate) const ANY: Self = Self(Rank::ANY.0);
     pub(crate) const NULL: Self = Self(Rank::NULL.0);
 
-    /// Check an index from outside with [`Roster::is_other`] before anything is made for it.
+    /// Check an index from outside with `Directory::is_peer` before anything is made for it.
     #[inline(always)]
     pub(crate) const fn from_index(index: u32) -> Self {
         Self(index)
@@ -40,6 +40,12 @@ impl PeerId {
     pub(crate) fn failed(self, cause: impl fmt::Display) -> Error {
         Error::new(ErrorKind::PeerFailed, format_args!("{self} has failed: {cause}"))
     }
+
+    /// The error of whatever needs this later peer, which has left in good order.
+    #[cold]
+    pub(crate) fn left(self) -> Error {
+        Error::departure(format!("{self} has disconnected or finalized"))
+    }
 }
 
 impl fmt::Display for PeerId {
@@ -48,7 +54,7 @@ impl fmt::Display for PeerId {
     }
 }
 
-/// Which ids name a process.
+/// Which ids name a process of this job.
 #[derive(Clone, Copy)]
 pub(crate) struct Roster {
     me: PeerId,
@@ -71,6 +77,12 @@ impl Roster {
 
     pub(crate) fn is_other(self, peer: PeerId) -> bool {
         peer.0 < self.len && peer != self.me
+    }
+
+    /// Whether it has the kind of number that a process of another job gets.
+    #[inline]
+    pub(crate) fn is_later(self, peer: PeerId) -> bool {
+        (self.len..PeerId::NULL.0).contains(&peer.0)
     }
 }
 

@@ -50,7 +50,7 @@ impl Route {
 impl Rails {
     pub(crate) fn explain(&self, modules: &mut Modules, peer: PeerId) -> Route {
         let mut candidates = Vec::new();
-        if !self.directory.roster().is_other(peer) {
+        if !self.directory.is_peer(peer) {
             return Route { candidates };
         }
         let rails = self.peers.get(peer).map_or(&[][..], |rails| &rails.list);

@@ -68,7 +68,8 @@ impl Rails {
 
         let is_stranded = self.peers.entry(peer).control.is_none();
         let is_news = (was_up && failures <= 3) || (failures == 1 && is_stranded) || is_useless;
-        let level = if is_news && !self.is_finalizing { Level::Warn } else { Level::Debug };
+        let is_expected = self.is_finalizing || self.expects_loss(peer);
+        let level = if is_news && !is_expected { Level::Warn } else { Level::Debug };
         let cause =
             if is_useless { format!("{cause}; it fails whenever it has connected") } else { cause };
         note!(level, "lost a rail to {peer}, {cause}");

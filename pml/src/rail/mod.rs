@@ -151,6 +151,26 @@ impl Rails {
         self.peers.entry(peer).give_up();
     }
 
+    /// The rail of a peer's control frames.
+    pub(crate) fn control(&self, peer: PeerId) -> Option<ModuleId> {
+        self.peers.get(peer)?.control
+    }
+
+    /// This process and `peer` are parting.
+    pub(crate) fn expect_loss(&mut self, peer: PeerId) {
+        self.peers.entry(peer).expects_loss = true;
+    }
+
+    pub(crate) fn expects_loss(&self, peer: PeerId) -> bool {
+        self.peers.get(peer).is_some_and(|rails| rails.expects_loss)
+    }
+
+    /// Frees all that is kept for a peer that has been given up.
+    pub(crate) fn forget(&mut self, peer: PeerId) {
+        self.peers.remove(peer);
+        self.timers.cancel_all(peer);
+    }
+
     fn fail_peer(&mut self, peer: PeerId, error: Error) {
         self.give_up(peer);
         self.events.push_back(Event::PeerFailed { peer, error });
@@ -198,6 +218,8 @@ impl Rails {
 fn reach(modules: &mut Modules, module: ModuleId, peer: PeerId) -> Result<(), String> {
     if modules.is_retired(module) {
         Err("the device has failed".to_owned())
+    } else if !modules[module].can_name(peer) {
+        Err("it cannot serve the processes of other jobs".to_owned())
     } else {
         modules[module].reach(peer.index())
     }

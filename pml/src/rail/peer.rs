@@ -18,6 +18,8 @@ pub(super) struct PeerRails {
     /// We have begun to connect.
     pub(super) is_engaged: bool,
     pub(super) is_given_up: bool,
+    /// The two are parting, so a lost rail is no news.
+    pub(super) expects_loss: bool,
     /// The best rail can fail, or has failed, so frames are kept and can change rails.
     pub(super) may_fail: bool,
     /// Every module that reaches the peer, best first. Empty until it is routed.

@@ -73,6 +73,10 @@ impl Timers {
         self.retries.remove(&(when, peer));
     }
 
+    pub(super) fn cancel_all(&mut self, peer: PeerId) {
+        self.retries.retain(|&(_, other)| other != peer);
+    }
+
     pub(super) fn next_retry(&self) -> Option<Instant> {
         self.retries.first().map(|&(when, _)| when)
     }

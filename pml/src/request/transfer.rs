@@ -305,8 +305,8 @@ impl Requests {
         match request.state {
             // A flush of a send buffer ends when the sends do.
             State::Settled if request.peer == PeerId::ANY => {}
-            // It has every byte, and only owed an answer.
-            State::Settled if !request.is_send() => {
+            // It has every byte, and only owed an answer; or its peer has all that it wanted.
+            State::Settled if !request.is_send() || error.is_departure() => {
                 request.holds = 0;
                 self.settle(slot);
             }

@@ -277,7 +277,7 @@ impl Link {
         );
         record.write(&mut bytes);
         let (head, me, peer) =
-            (Head { window: self.window, number: number as u8 }, carrier.me(), self.peer);
+            (Head { window: self.window, number: number as u8 }, carrier.me(self.peer), self.peer);
         *self.step(number) =
             Step { awaits_answer: true, is_moving: true, is_payload: true, fetches: 0 };
         let started =

@@ -98,7 +98,7 @@ impl Mail {
         peer: PeerId,
         mut bytes: Vec<u8>,
     ) -> Result<()> {
-        let to = Addressed::among_all(Rank(carrier.me().world_rank()), Tag::WINDOW, peer);
+        let to = Addressed::among_all(Rank(carrier.me(peer).world_rank()), Tag::WINDOW, peer);
         match carrier.send(to, Buffer::bytes(bytes.as_mut_ptr(), bytes.len()))? {
             Some(slot) => self.leaving.push((slot, bytes)),
             None => self.recycle(bytes),

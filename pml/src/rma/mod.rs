@@ -39,7 +39,8 @@ use target::Targets;
 
 /// What windows need of the worker. Each buffer is lent until its request completes.
 pub(crate) trait Carrier {
-    fn me(&self) -> PeerId;
+    /// This process, by the number that `peer` has for it.
+    fn me(&self, peer: PeerId) -> PeerId;
     fn requests(&mut self) -> &mut Requests;
     fn failures(&self) -> &Failures;
     /// Gives no request if the message has left at once.
@@ -134,7 +135,7 @@ impl Windows {
             || self.origins.has_work(carrier.requests())
             || self.targets.has_work(carrier.requests())
             || !carrier.ended_transfers().is_empty()
-            || carrier.failures().len() != self.known_failures
+            || carrier.failures().count() != self.known_failures
     }
 
     #[inline]
@@ -159,12 +160,9 @@ impl Windows {
         }
         origins.collect(carrier, mail);
         targets.collect(carrier, mail);
-        while self.known_failures < carrier.failures().len() {
-            let failure = carrier.failures().iter().nth(self.known_failures);
-            let Some((peer, error)) = failure.map(|(peer, error)| (peer, error.clone())) else {
-                break;
-            };
-            self.known_failures += 1;
+        let known = std::mem::replace(&mut self.known_failures, carrier.failures().count());
+        let news = carrier.failures().since(known).map(|(peer, error)| (peer, error.clone()));
+        for (peer, error) in news.collect::<Vec<_>>() {
             origins.lose(carrier, peer, &error);
             targets.lose(carrier, mail, peer);
         }

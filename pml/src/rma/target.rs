@@ -297,7 +297,7 @@ impl Server {
         answer: Vec<u8>,
     ) -> Option<()> {
         let started = match is_get {
-            true => carrier.send(head.payload(true, carrier.me(), peer), buffer),
+            true => carrier.send(head.payload(true, carrier.me(peer), peer), buffer),
             false => carrier.post(head.payload(false, peer, peer), buffer).map(Some),
         };
         match started.ok()? {

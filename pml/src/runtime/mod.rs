@@ -6,6 +6,7 @@
 mod backoff;
 mod finalize;
 mod lock;
+mod parting;
 mod service;
 mod sleep;
 mod wait;

@@ -3,7 +3,7 @@
 use crate::{
     loader::{Component, Settings, Wrapped},
     logging::note,
-    process::Directory,
+    process::{AddressRecord, Directory},
 };
 use hashbrown::HashMap;
 use log::Level;
@@ -22,6 +22,14 @@ struct Tables {
     v1_1: raw::HostV1_1,
 }
 
+/// The addresses of a peer that was looked up. They point into its record, which the directory
+/// keeps until the peer is withdrawn.
+#[derive(Default)]
+struct Lent {
+    record: Weak<AddressRecord>,
+    addresses: Vec<Bytes>,
+}
+
 /// A [`raw::Host`] and all that it points at. The component's modules share it.
 pub(super) struct HostTable {
     tables: Tables,
@@ -31,8 +39,7 @@ pub(super) struct HostTable {
     settings: Settings,
     log_target: String,
     directory: Arc<Directory>,
-    /// Per rank that was looked up, its addresses, which point into the directory's records.
-    peers: Mutex<HashMap<u32, Vec<Bytes>>>,
+    peers: Mutex<HashMap<u32, Lent>>,
     _values: Vec<raw::Value>,
     _items: Vec<(Vec<CString>, Vec<*const c_char>)>,
 }
@@ -107,6 +114,10 @@ impl HostTable {
         })
     }
 
+    pub(super) fn job_size(&self) -> u32 {
+        self.directory.size()
+    }
+
     /// Has the component open its modules, or gives its reason for having none. The table must
     /// outlive them.
     pub(super) fn open(&self, component: &raw::ComponentV1_0) -> Result<Vec<*mut Opaque>, String> {
@@ -146,10 +157,12 @@ impl HostTable {
         let complain = |error: &_| note!(Warn, "cannot look up rank {rank}: {error}");
         let record = self.directory.record(rank).inspect_err(complain).ok()?;
         let mut peers = self.peers.lock().unwrap_or_else(PoisonError::into_inner);
-        let addresses = peers.entry(rank).or_insert_with(|| {
+        let Lent { record: source, addresses } = peers.entry(rank).or_default();
+        if source.as_ptr() != Arc::as_ptr(&record) {
             let ours = record.transports.iter().filter(|(name, _)| *name == self.transport);
-            ours.flat_map(|(_, addresses)| addresses).map(|address| Bytes::of(address)).collect()
-        });
+            *addresses = ours.flat_map(|(_, all)| all).map(|address| Bytes::of(address)).collect();
+            *source = Arc::downgrade(&record);
+        }
         Some(raw::Peer {
             same_host: record.host_id == self.tables.host.v1_0.job.host_id,
             addresses: addresses.as_ptr(),

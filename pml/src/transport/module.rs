@@ -7,7 +7,7 @@ use super::{
     memcheck::Annotator,
     port::{InPlace, Port, TagPort},
 };
-use crate::traps::Masked;
+use crate::{process::PeerId, traps::Masked};
 use std::{
     os::fd::{FromRawFd, OwnedFd, RawFd},
     ptr::NonNull,
@@ -44,7 +44,7 @@ pub struct Module {
     pub address: Vec<u8>,
     /// Its place among the modules that its transport opened.
     pub(super) index: usize,
-    _host: Arc<HostTable>,
+    host: Arc<HostTable>,
 }
 
 // SAFETY: the contract lets any thread call a module, and `&mut self` serialises the calls.
@@ -75,6 +75,11 @@ impl Module {
     #[inline]
     pub(crate) fn offers(&self, feature: u64) -> bool {
         self.capabilities.features & feature != 0
+    }
+
+    /// Whether it may be told of `peer` at all.
+    pub(crate) fn can_name(&self, peer: PeerId) -> bool {
+        peer.index() < self.host.job_size() || self.offers(raw::FEATURE_LATER_PEERS)
     }
 
     /// Whether its endpoints fail only when a process ends.
@@ -137,7 +142,7 @@ impl Module {
             wait_fd: (info.wait_fd >= 0).then_some(info.wait_fd),
             address: Vec::new(),
             index,
-            _host: Arc::clone(host),
+            host: Arc::clone(host),
         };
         capabilities::check(&info, table)
             .map_err(|why| format!("module {:?}: {why}", module.name))?;

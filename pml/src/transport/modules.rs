@@ -206,8 +206,10 @@ impl Modules {
         peer: PeerId,
         upcalls: &mut Upcalls<impl Recipient>,
     ) {
-        // SAFETY: a recipient cannot call a module.
-        unsafe { self[id].disconnect(peer.index(), upcalls.lend(id)) }
+        if self[id].can_name(peer) {
+            // SAFETY: a recipient cannot call a module.
+            unsafe { self[id].disconnect(peer.index(), upcalls.lend(id)) }
+        }
     }
 
     /// Prepares every module for a sleep, and has their descriptors watched. Gives the longest sleep.
@@ -223,7 +225,6 @@ impl Modules {
     }
 
     /// From each module that arranges meetings, a stream socket to whoever presents the same token.
-    #[expect(dead_code)]
     pub(crate) fn meet(&mut self, token: &[u8; raw::TOKEN_LEN], is_caller: bool) -> Vec<OwnedFd> {
         let usable: Vec<_> = self.ids().filter(|&id| !self.is_retired(id)).collect();
         usable.into_iter().filter_map(|id| self[id].meet(token, is_caller)).collect()

@@ -63,12 +63,18 @@ impl Worker {
 
     /// Ends all traffic with a peer, for good.
     pub(crate) fn fail_peer(&mut self, peer: PeerId, error: Error) {
-        if !self.protocol.failures.record(peer, &error) {
+        if self.protocol.failures.of(peer).is_some() {
             return;
         }
+        let is_later = self.directory.roster().is_later(peer);
+        let error = if is_later { self.end_of_later_peer(peer, error) } else { error };
+        self.protocol.failures.record(peer, &error);
         if !self.is_finalizing {
             note!(Info, "{error}");
-            self.liveness.note_death(&error);
+            // This job can end well, whatever becomes of another.
+            if !is_later {
+                self.liveness.note_death(&error);
+            }
         }
         self.rails.give_up(peer);
         // No transport touches a buffer for the peer after this.

@@ -130,6 +130,7 @@ impl Worker {
                 self.fail_peer(ended.peer, ended.error);
             }
         }
+        self.follow_up_failures();
         if now >= self.liveness.next_watch {
             self.liveness.next_watch = now + self.liveness.period;
             self.watch_long_waits();
@@ -147,6 +148,10 @@ impl Worker {
             let mut notices = std::mem::take(&mut self.liveness.notices);
             notices.spread(self, collectives.map(|envelope| envelope.context).collect());
             self.liveness.notices = notices;
+        }
+        if !awaited.is_empty() {
+            let has_wildcard = awaited.contains(&PeerId::ANY);
+            awaited.extend(self.peers_to_watch(&operations, has_wildcard));
             // Probing for notices is no wait of the program's.
             self.liveness.probed.clear();
         }

@@ -4,6 +4,7 @@
 //! rails, and what the rails decide goes to the matching.
 
 mod failure;
+mod later;
 mod liveness;
 mod notices;
 mod operations;
@@ -26,6 +27,7 @@ use crate::{
     rma::Windows,
     transport::{Modules, Transports, Upcalls},
 };
+use later::Deaths;
 use liveness::Liveness;
 use poll::Schedule;
 use protocol::{Matching, Protocol};
@@ -39,6 +41,7 @@ pub(crate) struct Worker {
     schedule: Schedule,
     rails: Rails,
     liveness: Liveness,
+    deaths: Deaths,
     communicators: Communicators,
     inspector: Option<inspect::Server>,
     directory: Arc<Directory>,
@@ -67,6 +70,7 @@ impl Worker {
             schedule: Schedule::new(),
             rails: Rails::new(directory.clone(), settings.peer_timeout, settings.native_matching),
             liveness: Liveness::new(settings.peer_timeout),
+            deaths: Deaths::default(),
             communicators: Communicators::default(),
             inspector: settings.inspect.then(|| inspect::Server::open(directory)).flatten(),
             directory: directory.clone(),
@@ -126,7 +130,10 @@ impl Worker {
             .iter()
             .filter(|request| matches!(request.state(), State::Posted | State::Offloaded));
         let batch = (requests.slots().len() / 64).min(most_unreported);
-        self.communicators.free(freed, batch, posted.map(|request| request.envelope().context))
+        let posted = posted.map(|request| request.envelope().context);
+        let unused = self.communicators.free(freed, batch, posted);
+        self.forget_later_peers();
+        unused
     }
 
     /// Memory from the best transport that has any of its own.

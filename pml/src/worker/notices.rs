@@ -46,7 +46,8 @@ impl Notices {
             }
         }
         let mut tree = Tree::new(worker.directory.rank(), worker.directory.size());
-        for (peer, error) in worker.failures().iter() {
+        let roster = worker.directory.roster();
+        for (peer, error) in worker.failures().iter().filter(|it| !roster.is_later(it.0)) {
             tree.lose(peer.world_rank());
             if error.kind() == ErrorKind::PeerFailed {
                 self.0.entry(peer).or_default();

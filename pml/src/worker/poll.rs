@@ -99,16 +99,15 @@ impl Worker {
     fn do_pending_work_now(&mut self) -> bool {
         let mut moved = false;
         while let Some(report) = self.protocol.next_report() {
-            let roster = self.directory.roster();
             match report {
-                Report::Connected { module, peer } if roster.is_other(peer) => {
+                Report::Connected { module, peer } if self.directory.is_peer(peer) => {
                     self.connected(module, peer)
                 }
                 Report::Failed { module, peer: None, cause, .. } => {
                     self.module_failed(module, &cause)
                 }
                 Report::Failed { module, peer: Some(peer), failure, cause }
-                    if roster.is_other(peer) =>
+                    if self.directory.is_peer(peer) =>
                 {
                     self.endpoint_failed(module, peer, failure, &cause)
                 }
@@ -141,8 +140,8 @@ impl Worker {
     }
 
     /// Connects to a peer, unless that has begun.
-    pub(super) fn engage(&mut self, peer: PeerId) {
-        if self.directory.roster().is_other(peer) {
+    pub(crate) fn engage(&mut self, peer: PeerId) {
+        if self.directory.is_peer(peer) {
             self.rails.engage(&mut self.modules, peer);
             self.act_on_rail_events();
         }

@@ -65,8 +65,8 @@ impl Worker {
 
 impl Carrier for Worker {
     #[inline]
-    fn me(&self) -> PeerId {
-        self.directory.roster().me()
+    fn me(&self, peer: PeerId) -> PeerId {
+        PeerId::from_index(self.directory.alias(peer))
     }
 
     #[inline]

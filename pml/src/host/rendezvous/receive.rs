@@ -312,6 +312,7 @@ impl Receives {
         peer: PeerId,
     ) {
         self.abort_waiting_gets(requests, channels, peer, None);
+        self.waiting.remove(peer);
         let pending = self.pending.iter().filter(|(_, get)| requests[get.slot].peer() == peer);
         for key in pending.map(|(key, _)| key as u32).collect::<Vec<_>>() {
             self.get_ended(requests, channels, key, STATUS_ABORTED);

@@ -9,7 +9,7 @@ use super::{
 use crate::{
     Error, ErrorKind, Result,
     logging::note,
-    process::{PeerId, Roster},
+    process::{LaterPeers, Name, PeerId, Roster},
     traps::Masked,
 };
 use std::{
@@ -31,10 +31,10 @@ pub struct Directory {
     has_events: AtomicBool,
     identity: OnceLock<Identity>,
     launcher: Mutex<Box<dyn Launcher>>,
-    /// Only ever added to, so that `record` can lend its entries.
     records: Mutex<BTreeMap<u32, Arc<AddressRecord>>>,
-    /// The peers that are no ranks of this job.
-    later: Mutex<BTreeMap<u32, Introduction>>,
+    /// Those of the peers that are no ranks of this job.
+    introductions: Mutex<BTreeMap<u32, Introduction>>,
+    later: LaterPeers,
 }
 
 impl Directory {
@@ -68,7 +68,8 @@ impl Directory {
             identity: OnceLock::new(),
             launcher: Mutex::new(launcher),
             records: Mutex::default(),
-            later: Mutex::default(),
+            introductions: Mutex::default(),
+            later: LaterPeers::new(placement.size),
         }
     }
 
@@ -135,7 +136,7 @@ impl Directory {
     pub fn exchange(&self, record: AddressRecord) -> Result<()> {
         if self.rank() == 0 {
             let mut identity = Identity::default();
-            let drawn = getrandom::fill(&mut identity.secret).and_then(|()| getrandom::u32());
+            let drawn = getrandom::fill(&mut identity.secret).and_then(|()| getrandom::u64());
             identity.number = drawn.map_err(|error| {
                 Error::new(ErrorKind::Other, format!("cannot make the job's secret: {error}"))
             })?;
@@ -152,7 +153,7 @@ impl Directory {
         }
         self.call(|launcher| launcher.exchange(&bytes))?;
         let own = self.keep(self.rank(), record);
-        self.check_agreement(own, self.record(0)?)
+        self.check_agreement(&own, &*self.record(0)?)
     }
 
     fn check_agreement(&self, own: &AddressRecord, first: &AddressRecord) -> Result<()> {
@@ -188,20 +189,55 @@ impl Directory {
     pub fn admit(&self, number: u32, record: AddressRecord, introduction: Introduction) {
         assert!(number >= self.size() && number != introduction.alias);
         self.keep(number, record);
-        lock(&self.later).insert(number, introduction);
+        lock(&self.introductions).insert(number, introduction);
+    }
+
+    /// Undoes [`admit`](Self::admit). Keep what this gives until every module has disconnected the
+    /// peer, since they may have been lent its addresses.
+    #[must_use]
+    pub fn withdraw(&self, number: u32) -> Option<Arc<AddressRecord>> {
+        lock(&self.introductions).remove(&number)?;
+        self.later.remove(PeerId::from_index(number));
+        lock(&self.records).remove(&number)
+    }
+
+    pub(crate) fn later(&self) -> &LaterPeers {
+        &self.later
+    }
+
+    /// Whether `peer` is another process that this one knows, of whatever job.
+    #[inline]
+    pub(crate) fn is_peer(&self, peer: PeerId) -> bool {
+        self.roster().is_other(peer)
+            || (self.roster().is_later(peer) && self.introduce(peer.index()).is_some())
+    }
+
+    /// What every process calls `peer`, unless it has been withdrawn.
+    pub(crate) fn name(&self, peer: PeerId) -> Option<Name> {
+        match self.roster().is_later(peer) {
+            true => self.later.name(peer),
+            false => Some(Name { job: self.job_id(), rank: peer.world_rank() }),
+        }
+    }
+
+    /// The number by which `peer` knows this process.
+    #[inline]
+    pub(crate) fn alias(&self, peer: PeerId) -> u32 {
+        let later = self.roster().is_later(peer).then(|| self.introduce(peer.index()));
+        later.flatten().map_or(self.rank(), |introduction| introduction.alias)
     }
 
     /// What this process shares with `peer`, if there is such a peer.
     pub(crate) fn introduce(&self, peer: u32) -> Option<Introduction> {
         if peer >= self.size() {
-            return lock(&self.later).get(&peer).copied();
+            return lock(&self.introductions).get(&peer).copied();
         }
         let secret = self.secret().filter(|_| peer != self.rank())?;
         Some(Introduction { secret, alias: self.rank() })
     }
 
     /// A number that sets this job apart from others, once `exchange` has run.
-    pub(crate) fn job_number(&self) -> u32 {
+    pub(crate) fn job_id(&self) -> u64 {
         self.identity.get().map_or(0, |identity| identity.number)
     }
 
@@ -210,15 +246,14 @@ impl Directory {
     }
 
     /// What a peer published.
-    pub(crate) fn record_of(&self, peer: PeerId) -> Result<&AddressRecord> {
+    pub(crate) fn record_of(&self, peer: PeerId) -> Result<Arc<AddressRecord>> {
         self.record(peer.world_rank())
     }
 
     /// What `rank` published. The first call for a rank asks the launcher.
-    pub fn record(&self, rank: u32) -> Result<&AddressRecord> {
+    pub fn record(&self, rank: u32) -> Result<Arc<AddressRecord>> {
         if let Some(record) = lock(&self.records).get(&rank) {
-            // SAFETY: the record is never changed, and `records` holds it as long as `self` lives.
-            return Ok(unsafe { &*Arc::as_ptr(record) });
+            return Ok(record.clone());
         }
         if rank >= self.size() {
             let message = format!("rank {rank} is not in this job of {} ranks", self.size());
@@ -235,11 +270,8 @@ impl Directory {
         Ok(self.keep(rank, record))
     }
 
-    fn keep(&self, rank: u32, record: AddressRecord) -> &AddressRecord {
-        let record =
-            Arc::as_ptr(lock(&self.records).entry(rank).or_insert_with(|| Arc::new(record)));
-        // SAFETY: the record is never changed, and `records` holds it as long as `self` lives.
-        unsafe { &*record }
+    fn keep(&self, rank: u32, record: AddressRecord) -> Arc<AddressRecord> {
+        lock(&self.records).entry(rank).or_insert_with(|| Arc::new(record)).clone()
     }
 
     /// Becomes readable when there are events. After [`Event::LauncherLost`] it may stay so.
@@ -324,7 +356,7 @@ mod tests {
         let directory = second();
         directory.exchange(AddressRecord::default()).unwrap();
         assert_eq!(directory.secret(), Some([5; 32]));
-        assert_eq!(directory.record(0).unwrap(), &AddressRecord::default());
+        assert_eq!(*directory.record(0).unwrap(), AddressRecord::default());
         assert_eq!(directory.record(100_000).unwrap_err().kind(), ErrorKind::Rank);
     }
 

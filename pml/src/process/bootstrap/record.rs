@@ -30,8 +30,8 @@ pub struct AddressRecord {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Identity {
     pub(super) secret: [u8; SECRET_LEN],
-    /// Sets the job's contexts apart from other jobs'.
-    pub(super) number: u32,
+    /// Sets the job apart from others.
+    pub(super) number: u64,
 }
 
 impl AddressRecord {

@@ -93,9 +93,10 @@ impl Meeting {
             let is_death = error.kind() != ErrorKind::Unreachable;
             self.barrier.lose(rank, is_death.then(|| error.to_string()));
         };
-        for (peer, error) in worker.failures().iter().skip(self.failures_seen) {
+        let seen = std::mem::replace(&mut self.failures_seen, worker.failures().count());
+        for (peer, error) in worker.failures().since(seen).filter(|it| !self.roster.is_later(it.0))
+        {
             lose(peer.world_rank(), error);
-            self.failures_seen += 1;
         }
         let mut is_pending = |request: RequestId, rank| {
             let status = worker.requests().collect(request.slot());

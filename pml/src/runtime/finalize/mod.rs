@@ -15,6 +15,7 @@ impl Runtime {
     /// Answers the other ranks until all of them have arrived, then closes the transports.
     pub(crate) fn finalize(&self) -> Result<()> {
         self.with(Worker::begin_finalizing)?;
+        self.leave_other_jobs();
         let mut meeting = Meeting::new(&self.directory);
         let arrived = if self.directory.reports_deaths() {
             self.meet_at_the_launcher()

@@ -75,7 +75,8 @@ impl Program {
         self
     }
 
-    pub(crate) fn rank_count(&self) -> u32 {
+    /// How many ranks run it.
+    pub fn rank_count(&self) -> u32 {
         self.ranks
     }
 
