@@ -6,7 +6,7 @@ use std::{
     panic::{self, AssertUnwindSafe},
 };
 use weft_abi::raw::{FEATURE_COALESCE, FEATURE_FREE_REGISTRATION, FEATURE_GET, FEATURE_RELIABLE};
-use weft_pml::{Rank, Tag, Weft, raw};
+use weft_pml::{Comm, Rank, Tag, raw};
 use weft_tests::{
     Job,
     program::{self, Player, Program},
@@ -25,8 +25,8 @@ fn seeds(count: usize) -> Range<u64> {
     }
 }
 
-pub(crate) fn play(weft: &Weft, program: &Program) {
-    let mut player = Player::new(program, weft);
+pub(crate) fn play(comm: &Comm, program: &Program) {
+    let (weft, mut player) = (comm.weft(), Player::new(program, comm));
     while !player.is_done() {
         if let Some(blocker) = player.step().unwrap() {
             raw::wait_for_any(weft, &[blocker]).unwrap();
@@ -34,17 +34,16 @@ pub(crate) fn play(weft: &Weft, program: &Program) {
     }
     weft.detach_buffer().unwrap();
 
-    let world = weft.world();
-    let peers = (0..world.size()).map(Rank);
-    let tell = |peer| world.isend(player.fates().to_vec(), peer, Tag(0)).unwrap();
+    let peers = (0..comm.size()).map(Rank);
+    let tell = |peer| comm.isend(player.fates().to_vec(), peer, Tag(0)).unwrap();
     let sends: Vec<_> = peers.clone().map(tell).collect();
     let hear = |peer| {
         let mut fates = player.fates().to_vec();
-        world.recv(&mut fates, peer, Tag(0)).map(|_| fates).unwrap()
+        comm.recv(&mut fates, peer, Tag(0)).map(|_| fates).unwrap()
     };
     let fates: Vec<_> = peers.map(hear).collect();
     sends.into_iter().for_each(|send| _ = send.wait().1.unwrap());
-    program::check(program, weft.rank().0, player.history(), &fates, weft.limits()).unwrap();
+    program::check(program, comm.rank().0, player.history(), &fates, weft.limits()).unwrap();
 }
 
 /// A job whose output, shown when it fails or hangs, ends with the seed at fault.
@@ -56,7 +55,7 @@ pub(crate) fn play_random_programs(job: Job, count: usize) {
             if weft.rank() == Rank(0) {
                 println!("seed {seed}");
             }
-            play(weft, &Program::random(seed, weft.size(), &thresholds));
+            play(&weft.world(), &Program::random(seed, weft.size(), &thresholds));
         }
     });
 }

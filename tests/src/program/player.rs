@@ -43,10 +43,11 @@ enum Role {
 }
 
 impl<'a> Player<'a> {
-    /// It attaches a buffer for buffered sends, and leaves the world's own context alone.
-    pub fn new(program: &'a Program, weft: &Weft) -> Self {
+    /// It attaches a buffer for buffered sends, and leaves the own context of `comm` alone.
+    pub fn new(program: &'a Program, comm: &Comm) -> Self {
+        let weft = comm.weft();
         weft.attach_buffer(program.buffered_bytes()).expect("no buffer is attached");
-        let channel = |number| raw::side_channel(&weft.world(), number as u8);
+        let channel = |number| raw::side_channel(comm, number as u8);
         Self {
             program,
             weft: weft.clone(),
@@ -94,7 +95,7 @@ impl<'a> Player<'a> {
     }
 
     fn steps(&self) -> &'a [Step] {
-        &self.program.steps[self.weft.rank().0 as usize]
+        &self.program.steps[self.comms[0].rank().0 as usize]
     }
 
     fn perform(&mut self, step: Step) -> Result<Option<RequestId>> {
@@ -229,7 +230,7 @@ impl<'a> Player<'a> {
     }
 
     fn identify(&self, pattern: Pattern, status: &Status) -> usize {
-        let (from, to) = (status.source.0, self.weft.rank().0);
+        let (from, to) = (status.source.0, self.comms[0].rank().0);
         let found = self.program.identify(from, to, pattern.comm, status.tag.0, status.sent);
         let message = found.unwrap_or_else(|| panic!("no one sent {status:?}"));
         assert!(pattern.fits(&self.program.messages[message]), "{pattern:?} took {status:?}");

@@ -121,7 +121,7 @@ impl Simulation {
     /// Runs `program`, giving turns to the ranks at random, and holds it against the model.
     pub fn play(&self, program: &Program) {
         let mut players: Vec<_> =
-            self.ranks.iter().map(|weft| Player::new(program, weft)).collect();
+            self.ranks.iter().map(|weft| Player::new(program, &weft.world())).collect();
 
         let (mut idle_turns, mut steps) = (0, 0);
         // Buffered sends outlast the requests that the players hold.

@@ -1,6 +1,6 @@
 //! One-sided access. MPI's calls on top have their cases in tests/mpi/windows.c.
 
-mod random;
+pub(crate) mod random;
 
 use std::{fmt::Debug, thread, time::Duration};
 use weft_pml::{Accumulation, ErrorKind, Lock, Rank, Result, Sum, Weft, Window};

@@ -223,7 +223,7 @@ fn play_round(rng: &mut Rng, window: &Window, bases: &[isize], accesses: &mut [A
     }
 }
 
-fn play(world: &Comm, seed: u64) {
+pub(crate) fn play(world: &Comm, seed: u64) {
     let (mut rng, me) = (Rng::with_seed(seed), world.rank());
     let longest = scaled(80_000);
     let mut parts: Vec<_> = (0..world.size()).map(|_| vec![0; rng.usize(..longest)]).collect();

@@ -131,7 +131,7 @@ fn random_programs_fit_the_model_in_any_weather() {
             sizes.retain(|&size| size <= 128 << 10);
             (0..)
                 .take_while(|&seed| seed < repeats(15, 300) || !has_suffered_enough(weft))
-                .for_each(|seed| play(weft, &Program::random(seed, 2, &sizes)));
+                .for_each(|seed| play(&weft.world(), &Program::random(seed, 2, &sizes)));
             let [repeated, rejected] =
                 ["packets_repeated", "packets_rejected"].map(|name| live_counter(weft, name));
             assert!(
