@@ -12,8 +12,8 @@ use crate::{
 };
 
 pub(crate) fn version(major: Out<i32>, minor: Out<i32>) -> Result<()> {
-    major.set(4);
-    minor.give(0)
+    major.set(MPI_VERSION.0);
+    minor.give(MPI_VERSION.1)
 }
 
 pub(crate) fn library_version(text: TextOut, len: Out<i32>) -> Result<()> {

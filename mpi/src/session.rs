@@ -98,8 +98,12 @@ pub(crate) fn nth_set(
 
 fn members(session: SessionHandle, name: Text) -> Result<Group> {
     SESSIONS.get(session)?;
-    let (weft, name) = (runtime::weft()?, name.get()?);
-    match PROCESS_SETS.iter().position(|known| known.eq_ignore_ascii_case(&name)) {
+    process_set(&name.get()?)
+}
+
+pub(crate) fn process_set(name: &str) -> Result<Group> {
+    let weft = runtime::weft()?;
+    match PROCESS_SETS.iter().position(|known| known.eq_ignore_ascii_case(name)) {
         Some(0) => Ok(weft.world().group().clone()),
         Some(_) => Ok(weft.self_comm().group().clone()),
         None => fail!(ERR_ARG, "there is no process set {name:?}, only {PROCESS_SETS:?}"),

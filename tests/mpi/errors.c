@@ -121,14 +121,6 @@ static void truncation_reaches_the_handler_of_the_request_s_communicator(void) {
     MPI_Comm_free(&comm);
 }
 
-static void an_unsupported_function_names_itself(void) {
-    MPI_Comm parent;
-    char port[MPI_MAX_PORT_NAME];
-    int code = MPI_Open_port(MPI_INFO_NULL, port);
-    CHECK(class_of(code) == MPI_ERR_UNSUPPORTED_OPERATION && says(code, "MPI_Open_port"));
-    CHECK(MPI_Comm_get_parent(&parent) == MPI_SUCCESS && parent == MPI_COMM_NULL);
-}
-
 static void a_program_s_codes_keep_their_class_and_text(void) {
     int class, code, *last, flag;
     MPI_Add_error_class(&class);
@@ -188,7 +180,6 @@ int main(int argc, char **argv) {
     RUN(a_stale_request_is_refused_and_changes_nothing);
     RUN(a_freed_handle_stays_invalid_when_its_slot_is_used_again);
     RUN(truncation_reaches_the_handler_of_the_request_s_communicator);
-    RUN(an_unsupported_function_names_itself);
     RUN(a_program_s_codes_keep_their_class_and_text);
     RUN(a_failed_copy_deletes_the_others_and_a_key_in_use_survives_frees);
     return MPI_Finalize();

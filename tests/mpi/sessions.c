@@ -8,6 +8,20 @@ int MPI_Send(const void *data, int count, MPI_Datatype datatype, int to, int tag
     return PMPI_Send(data, count, datatype, to, tag, comm);
 }
 
+static int members_of_set(MPI_Comm comm, const char *name) {
+    int members = 0;
+    MPI_Info hints;
+    MPI_Info_create(&hints);
+    MPI_Info_set(hints, "mpi_pset_name", name);
+    MPI_Comm_split_type(comm, MPI_COMM_TYPE_RESOURCE_GUIDED, 0, hints, &comm);
+    MPI_Info_free(&hints);
+    if (comm != MPI_COMM_NULL) {
+        MPI_Comm_size(comm, &members);
+        MPI_Comm_free(&comm);
+    }
+    return members;
+}
+
 static void a_session_s_world_carries_messages(void) {
     int heard, initialized;
     MPI_Comm comm;
@@ -25,6 +39,8 @@ static void a_session_s_world_carries_messages(void) {
     MPI_Barrier(comm);
     MPI_Initialized(&initialized);
     CHECK(heard == previous && !initialized);
+    CHECK(members_of_set(comm, "mpi://WORLD") == size && members_of_set(comm, "mpi://SELF") == 1);
+    CHECK(members_of_set(comm, "mpi://ELSEWHERE") == 0);
     MPI_Group_free(&group);
     MPI_Comm_free(&comm);
     CHECK(MPI_Session_finalize(&session) == MPI_SUCCESS && session == MPI_SESSION_NULL);

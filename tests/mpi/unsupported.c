@@ -1,12 +1,15 @@
-/* Calls functions that Weft lacks, and checks no code. */
+/* Calls functions that Weft lacks. */
 #include "check.h"
 
+int MPIX_Comm_agree(MPI_Comm comm, int *flag);
+int MPIX_Comm_revoke(MPI_Comm comm);
+
 int main(void) {
-    char port[MPI_MAX_PORT_NAME];
+    int flag = 1;
     begin();
     MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_RETURN);
     for (int i = 0; i < 2; i++)
-        MPI_Open_port(MPI_INFO_NULL, port);
-    MPI_Close_port("");
+        REFUSED(MPI_ERR_UNSUPPORTED_OPERATION, MPIX_Comm_revoke(WORLD));
+    REFUSED(MPI_ERR_UNSUPPORTED_OPERATION, MPIX_Comm_agree(WORLD, &flag));
     return MPI_Finalize();
 }

@@ -10,6 +10,7 @@ mod chains;
 mod collectives;
 mod communicators;
 mod configuration;
+mod connections;
 mod contexts;
 mod dead_peers;
 mod floating_point;

@@ -34,8 +34,8 @@ fn info_states_the_mpi_libraries_and_bindings_that_are_there() {
     let abi = |name: &str| {
         report()["mpi"]["abis"].as_array().unwrap().iter().find(|it| it["name"] == name).cloned()
     };
-    assert_eq!(abi("standard").unwrap()["level"], "4.0");
-    assert!(info(&[]).contains("MPI 4.0 in the MPICH ABI, as libmpi.so.12, libmpich.so.12"));
+    assert_eq!(abi("standard").unwrap()["level"], "5.0");
+    assert!(info(&[]).contains("MPI 5.0 in the MPICH ABI, as libmpi.so.12, libmpich.so.12"));
     assert!(report()["build"]["compilers"].to_string().contains("rustc"));
 
     let (libraries, modules) = (prefix.join("lib/weft"), prefix.join("include/weft/mpi"));

@@ -12,7 +12,7 @@ use crate::{
     },
     group, info,
     registry::{Ref, is_predefined},
-    runtime, status,
+    runtime, session, status,
 };
 
 /// Registers a duplicate of `original`, whose handle is `parent`, with its topology and attributes.
@@ -68,7 +68,7 @@ pub(crate) fn split(comm: CommHandle, color: i32, key: i32, out: Out<CommHandle>
     original.give_child(original.comm()?.split(color.try_into().ok(), key)?, None, out)
 }
 
-/// The host is the only resource that Weft can split by.
+/// The host is the only hardware that Weft can split by.
 pub(crate) fn split_type(
     comm: CommHandle,
     kind: i32,
@@ -77,6 +77,7 @@ pub(crate) fn split_type(
     out: Out<CommHandle>,
 ) -> Result<()> {
     let resource = info::hint(hints, "mpi_hw_resource_type")?.unwrap_or_default();
+    let set = info::hint(hints, "mpi_pset_name")?.filter(|_| kind == COMM_TYPE_RESOURCE_GUIDED);
     let hints = Hints::new(hints)?;
     let by_host = match kind {
         COMM_TYPE_SHARED => true,
@@ -92,7 +93,13 @@ pub(crate) fn split_type(
     let own = parent.weft().host_id();
     let mut hosts = vec![own; everyone.size() as usize];
     everyone.allgather(&[own], &mut hosts)?;
-    let color = hosts.iter().position(|&host| by_host && host == own).map(|first| first as u32);
+    let set = set.filter(|_| original.buffers.session.is_some());
+    let first_of_part = match set.map(|name| session::process_set(&String::from_utf8_lossy(&name)))
+    {
+        Some(Ok(set)) => everyone.group().iter().position(|member| set.rank_of(member).is_some()),
+        _ => hosts.iter().position(|&host| by_host && host == own),
+    };
+    let color = first_of_part.map(|first| first as u32);
     let Some(part) = parent.split(color, key)? else { return out.give(COMM_NULL) };
     out.give(COMMS.insert(Communicator { hints, ..original.child(Some(part), None) })?)
 }

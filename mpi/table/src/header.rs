@@ -1,7 +1,7 @@
 //! Generates `mpi.h`.
 
 use crate::{
-    Abi, Constant, HANDLES, c_type, constants,
+    Abi, Constant, HANDLES, MPI_VERSION, c_type, constants,
     function::{Function, Parameter, functions},
 };
 
@@ -24,6 +24,8 @@ pub fn header(abi: Abi) -> String {
         .filter(|it| it.is_in(abi) && (it.name.starts_with("MPI_") || is_named(&it.name)));
     include_str!("../header/mpi.h.in")
         .replace("@SONAME@", abi.soname())
+        .replace("@VERSION@", &MPI_VERSION.0.to_string())
+        .replace("@SUBVERSION@", &MPI_VERSION.1.to_string())
         .replace("@TYPES@", &(HANDLES.map(handle).concat() + types))
         .replace("@CONSTANTS@", &constants.iter().map(definition).collect::<String>())
         .replace(

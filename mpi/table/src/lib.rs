@@ -44,6 +44,9 @@ pub use header::header;
 pub use library::{Abi, Library};
 pub use page::page;
 
+/// The version of the standard that Weft implements.
+const MPI_VERSION: (i32, i32) = (5, 0);
+
 /// The rows of a table file, each with the name of its `[section]`.
 fn rows(file: &'static str) -> impl Iterator<Item = (&'static str, &'static str)> {
     let mut section = "";

@@ -29,6 +29,7 @@ pub fn constants(abi: Abi) -> String {
     }
     let others = Abi::ALL.into_iter().filter(|&other| other != abi);
     let others: String = others.map(|other| format!("c{:?},", other.soname())).collect();
+    code += &format!("pub(crate) const MPI_VERSION: (i32, i32) = {:?};\n", crate::MPI_VERSION);
     code += &format!("pub(crate) const SONAME: &str = {:?};\n", abi.soname());
     code += &format!("pub(crate) const OTHER_SONAMES: &[&std::ffi::CStr] = &[{others}];\n");
     if abi == Abi::OpenMpi {

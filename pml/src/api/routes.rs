@@ -1,6 +1,6 @@
 //! How one rank reaches all the others, for `weft explain`.
 
-use crate::{Candidate, Rank, Result, Route, Weft};
+use crate::{Candidate, Comm, Rank, Result, Route, Weft};
 use serde::{Deserialize, Serialize};
 use std::{fmt, io::Write};
 
@@ -26,11 +26,16 @@ pub struct RouteGroup {
 impl Routes {
     /// Asks for the route from `weft`'s rank to every other. This connects to none.
     pub fn of(weft: &Weft) -> Result<Self> {
-        let rank = weft.rank().0;
+        Self::to_members(&weft.world())
+    }
+
+    /// The same, to those that `comm` sends to, by their ranks in it.
+    fn to_members(comm: &Comm) -> Result<Self> {
+        let rank = comm.weft().rank().0;
         let mut groups: Vec<RouteGroup> = Vec::new();
         let mut places = hashbrown::HashMap::new();
-        for peer in (0..weft.size()).filter(|&peer| peer != rank) {
-            let route = weft.route(Rank(peer))?;
+        for peer in (0..comm.remote_size()).filter(|&peer| comm.is_inter() || peer != rank) {
+            let route = comm.route(Rank(peer))?;
             let place = *places.entry(route.clone()).or_insert(groups.len());
             if place == groups.len() {
                 groups.push(RouteGroup { peers: Vec::new(), route });
@@ -43,6 +48,17 @@ impl Routes {
     /// Writes them to standard error, if that is open, in one piece.
     pub(crate) fn print(&self) {
         let _ = std::io::stderr().write_all(self.to_string().as_bytes());
+    }
+
+    /// The same for an intercommunicator's routes to another job.
+    pub(crate) fn print_to_other_job(comm: &Comm) {
+        let Ok(Self { rank, groups }) = Self::to_members(comm) else { return };
+        let mut text = String::new();
+        for RouteGroup { peers, route } in groups {
+            let pair = format!("rank {rank} to the other job's {}", name_ranks(&peers));
+            let _ = route.describe(&mut text, &pair);
+        }
+        let _ = std::io::stderr().write_all(text.as_bytes());
     }
 }
 

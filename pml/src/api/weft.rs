@@ -47,6 +47,7 @@ struct Shared {
     predefined_tags: [Arc<Tags>; 2],
     heap: Heap,
     peer_timeout: Duration,
+    explains_routes: bool,
     /// Until the program takes it.
     parent: Mutex<Option<Comm>>,
     parameters: Vec<Setting>,
@@ -179,6 +180,7 @@ impl Builder {
             predefined_tags,
             heap,
             peer_timeout: settings.peer_timeout,
+            explains_routes: settings.explain,
             parent: Mutex::default(),
             parameters: loaded.all_parameters().cloned().collect(),
             _first_thread: thread::current(),
@@ -322,6 +324,10 @@ impl Weft {
 
     pub(crate) fn peer_timeout(&self) -> Duration {
         self.shared.peer_timeout
+    }
+
+    pub(crate) fn explains_routes(&self) -> bool {
+        self.shared.explains_routes
     }
 
     fn parent(&self) -> MutexGuard<'_, Option<Comm>> {

@@ -9,6 +9,7 @@
 use super::{Bridge, Secret, derive, random};
 use crate::{
     Comm, Context, Error, ErrorKind, Group, Lease, Max, Rank, Result, Weft,
+    api::routes::Routes,
     channel::Credit,
     process::{AddressRecord, Block, Contexts, Directory, Name, PeerId, number_in_block},
     wire,
@@ -83,7 +84,11 @@ pub(super) fn hold<'a, B: Bridge + 'a>(
     if let (Err(error), Some(_)) = (&outcome, &meeting.bridge) {
         let _ = meeting.swap::<(), ()>(Err(error.clone()));
     }
-    outcome
+    outcome.inspect(|met| {
+        if comm.weft().explains_routes() && met.spans_jobs() {
+            Routes::print_to_other_job(met);
+        }
+    })
 }
 
 fn encode<T: Serialize>(result: &Result<T>) -> Vec<u8> {

@@ -71,7 +71,7 @@ fn builds_three_languages(name: &str, text: &str, script: &str) -> Outcome {
 fn cmake_finds_all_three_languages() {
     let project = "cmake_minimum_required(VERSION 3.16)
         project(ring C CXX Fortran)
-        find_package(MPI 4.0 REQUIRED C CXX Fortran)
+        find_package(MPI 5.0 REQUIRED C CXX Fortran)
         message(\"${MPI_Fortran_HAVE_F77_HEADER} ${MPI_Fortran_HAVE_F90_MODULE} ${MPI_Fortran_HAVE_F08_MODULE}\")
         add_executable(c c.c)
         add_executable(cxx cxx.cc)

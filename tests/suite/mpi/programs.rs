@@ -58,6 +58,11 @@ fn groups_communicators_attributes_and_info_follow_the_standard() {
 }
 
 #[test]
+fn jobs_spawn_connect_and_part() {
+    passes("spawn.c", &[(2, Job::new(2).matched_by_pml())]);
+}
+
+#[test]
 fn sessions_work_without_init_and_a_profiler_can_interpose() {
     passes("sessions.c", &[(2, Job::new(2).once())]);
 }
@@ -129,11 +134,12 @@ fn mpich_s_abi_has_mpich_s_habits() {
 
 #[test]
 fn each_missing_function_is_logged_once() {
-    for abi in ABIS {
+    // The standard's ABI lacks none.
+    for abi in [Abi::Mpich, Abi::OpenMpi] {
         let program = compile("tests/mpi/unsupported.c", abi);
         for outcome in Job::new(1).once().launch_program(&program, [""; 0]) {
-            for name in ["Open_port", "Close_port"] {
-                let line = format!("MPI_{name}: Weft does not support this function");
+            for name in ["Comm_revoke", "Comm_agree"] {
+                let line = format!("MPIX_{name}: Weft does not support this function");
                 let times = outcome.assert_success().stderr.matches(&line).count();
                 assert_eq!(times, 1, "{name}\n{outcome}");
             }

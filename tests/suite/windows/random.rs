@@ -6,7 +6,7 @@
 use fastrand::Rng;
 use std::{ops::Range, ptr::null_mut};
 use weft_pml::{
-    Comm, Datatype, Group, Lock, Rank, Weft,
+    Comm, Datatype, Lock, Rank, Weft,
     raw::{Buffer, Combiner, Completion, Locking, Memory, Place, Update, Window},
 };
 use weft_tests::{Job, Setup, scaled};
@@ -181,8 +181,8 @@ fn draw_round(rng: &mut Rng, parts: &mut [Vec<u64>]) -> Vec<Access> {
 
 /// Runs `accesses` in an epoch of the kind that `rng` draws.
 fn play_round(rng: &mut Rng, window: &Window, bases: &[isize], accesses: &mut [Access]) {
-    let (ranks, mut own) = (bases.len() as u32, rng.fork());
-    let everyone = Group::from_world_ranks((0..ranks).collect());
+    let mut own = rng.fork();
+    let everyone = window.comm().group();
     let start = |access: &mut Access| access.start(window, bases[access.target.0 as usize]);
     let flush = |rng: &mut Rng, target| {
         let completion = if rng.bool() { Completion::Local } else { Completion::Remote };
@@ -195,8 +195,8 @@ fn play_round(rng: &mut Rng, window: &Window, bases: &[isize], accesses: &mut [A
             window.fence(false).unwrap();
         }
         1 => {
-            window.post(&everyone, Locking::Checked).unwrap();
-            window.start(&everyone, Locking::Checked).unwrap();
+            window.post(everyone, Locking::Checked).unwrap();
+            window.start(everyone, Locking::Checked).unwrap();
             accesses.iter_mut().for_each(start);
             window.complete().and_then(|()| window.wait()).unwrap();
         }

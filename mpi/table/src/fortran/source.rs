@@ -50,7 +50,9 @@ pub fn modules() -> String {
 
 /// The C type, the name and the value in Fortran of each constant that is a number there.
 fn numbers() -> Vec<(&'static str, &'static str, i64)> {
-    let mut numbers = vec![("int", "MPI_VERSION", 4), ("int", "MPI_SUBVERSION", 0)];
+    let (major, minor) = crate::MPI_VERSION;
+    let mut numbers =
+        vec![("int", "MPI_VERSION", major.into()), ("int", "MPI_SUBVERSION", minor.into())];
     numbers.push(("int", "MPI_INTEGER_KIND", 4));
     numbers
         .extend(["MPI_ADDRESS_KIND", "MPI_COUNT_KIND", "MPI_OFFSET_KIND"].map(|it| ("int", it, 8)));
