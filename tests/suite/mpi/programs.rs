@@ -1,7 +1,7 @@
 //! Our own C and C++ programs, in every ABI. Their cases are in tests/mpi.
 
 use weft_mpi_table::Abi;
-use weft_tests::Job;
+use weft_tests::{Job, scratch_dir};
 
 use super::{ABIS, compile, has};
 
@@ -23,6 +23,21 @@ fn the_readme_s_example_runs() {
     {
         outcome.assert_success().assert_says("rank 0 of 4 got 3");
     }
+}
+
+#[test]
+fn the_manual_s_server_and_client_find_each_other() {
+    let [server, client] =
+        ["server", "client"].map(|it| compile(&format!("examples/{it}.c"), Abi::Mpich));
+    let names = scratch_dir();
+    let job = |ranks| Job::new(ranks).once().env("_WEFT_NAMES_DIR", names.path());
+    std::thread::scope(|scope| {
+        let calling = scope.spawn(|| job(3).launch_program(client, [""; 0]));
+        for outcome in job(2).launch_program(server, [""; 0]) {
+            outcome.assert_success().assert_says("add up to 3");
+        }
+        calling.join().unwrap().iter().for_each(|outcome| _ = outcome.assert_success());
+    });
 }
 
 #[test]
