@@ -6,6 +6,7 @@ use std::{io, process::ExitCode};
 mod bench;
 mod cards;
 mod config;
+mod daemon;
 
 mod explain;
 
@@ -16,6 +17,7 @@ mod launch;
 mod manual;
 mod output_file;
 mod plugin;
+mod relay;
 
 mod run;
 mod tune;
@@ -47,6 +49,9 @@ enum Command {
     Explain(explain::Args),
     /// Show what the ranks of a running job are waiting for
     Inspect(inspect::Args),
+    /// Run a gateway for ranks that cannot reach each other
+    #[command(subcommand)]
+    Relay(relay::Command),
     /// Give the xdp transport's bypass to users without privilege
     #[command(subcommand)]
     Xdp(xdp::Command),
@@ -73,6 +78,7 @@ impl Command {
             Self::Tune(args) => tune::main(args),
             Self::Explain(args) => explain::main(args),
             Self::Inspect(args) => inspect::main(args),
+            Self::Relay(command) => relay::main(command),
             Self::Xdp(command) => xdp::main(command),
             Self::Completions(args) => manual::completions(args, Cli::command()),
             Self::Manual(args) => manual::pages(args, Cli::command()),

@@ -1,14 +1,10 @@
 //! `weft xdp serve`: hands AF_XDP sockets to the members of a group.
 
 use anyhow::{Context, Result, anyhow};
-use rustix::{
-    fs::Mode,
-    process::{Resource, Rlimit, getrlimit, setrlimit, umask},
-};
-use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+use rustix::{fs::Mode, process::umask};
 use std::{
     ffi::{CString, OsStr},
-    os::unix::{ffi::OsStrExt, net::UnixStream},
+    os::unix::ffi::OsStrExt,
     path::PathBuf,
     process::ExitCode,
 };
@@ -34,15 +30,9 @@ pub(crate) enum Command {
 pub(crate) fn main(Command::Serve { group, socket, zero_copy }: Command) -> Result<ExitCode> {
     let id = group_id(&group)
         .with_context(|| format!("there is no group {group:?}: make it with `groupadd`"))?;
-    // Each rank costs some descriptors.
-    let most = getrlimit(Resource::Nofile).maximum;
-    setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most })?;
+    let stop = crate::daemon::prepare()?;
     // The group must reach the socket through its folder.
     umask(Mode::WGRP | Mode::WOTH);
-    let (stop, signalled) = UnixStream::pair()?;
-    for signal in [SIGHUP, SIGINT, SIGTERM] {
-        signal_hook::low_level::pipe::register(signal, signalled.try_clone()?)?;
-    }
     let mut server = Server::open(&socket, id).map_err(|why| anyhow!(why))?;
     server.zero_copy = zero_copy;
     eprintln!("weft: serving the group {group} at {}", socket.display());

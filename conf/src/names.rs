@@ -3,13 +3,14 @@
 use strsim::osa_distance;
 
 /// Weft's own transports, each with what a build needs to have it.
-pub const OWN_TRANSPORTS: [(&str, &str); 7] = [
+pub const OWN_TRANSPORTS: [(&str, &str); 8] = [
     ("shm", "the cargo feature `builtin` is on"),
     ("tcp", "the cargo feature `builtin` is on"),
     ("verbs", "libibverbs-dev, libclang-dev and pkg-config are installed"),
     ("mx", "libucx-dev, libclang-dev and pkg-config are installed"),
     ("ofi", "libfabric-dev, libclang-dev and pkg-config are installed"),
     ("xdp", "Weft's whole source is at hand"),
+    ("relay", "Weft's whole source is at hand"),
     ("impair", "Weft's whole source is at hand"),
 ];
 

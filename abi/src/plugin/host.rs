@@ -150,6 +150,12 @@ impl Host {
         })
     }
 
+    /// In `disconnect`: whether `peer` came later and is gone for good. Drop all that is held for
+    /// it, since its number may come to stand for another process.
+    pub fn is_withdrawn(&self, peer: u32) -> bool {
+        peer >= self.job().size && self.introduce(peer).is_none()
+    }
+
     /// What `rank` published. The first look-up of a rank may wait for the launcher.
     pub fn peer(&self, rank: u32) -> Option<Peer> {
         let mut peer =

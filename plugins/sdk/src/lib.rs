@@ -9,6 +9,7 @@
 //! | Prove that a message comes from the job | [`Seal`] |
 //! | Connect and reconnect by datagrams | [`Greeter`], [`Handshakes`] |
 //! | Connect and reconnect by TCP | [`net::Connector`] |
+//! | Encrypt such connections | [`net::Cipher`] |
 //! | Order frames, keep strangers' out, and notice lost ones | [`Lanes`] |
 //! | Send frames over a link that loses packets | [`reliable::Link`] |
 //! | Notice a dead peer where the fabric does not | [`Liveness`] |

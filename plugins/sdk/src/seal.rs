@@ -31,6 +31,12 @@ impl Seal {
         [content, &self.absorb(content).finalize().into_bytes()].concat()
     }
 
+    /// A key that belongs to the conversation so far, and that no message gives away.
+    pub fn derive_key(&self) -> [u8; SECRET_LEN] {
+        // No message has this length.
+        self.0.clone().chain_update(u64::MAX.to_le_bytes()).finalize().into_bytes().into()
+    }
+
     /// The content of the next message, if its sender knows the secret.
     pub fn open<'a>(&mut self, message: &'a [u8]) -> Option<&'a [u8]> {
         let (content, code) = message.split_last_chunk::<{ Self::LEN }>()?;

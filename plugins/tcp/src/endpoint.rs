@@ -1,11 +1,13 @@
 //! A peer's connection.
 
 use crate::{
+    coding::{Coding, Output},
     frame::{self, PREFIX_LEN},
     inbox::Inbox,
     outbox::Outbox,
+    spares::Spares,
 };
-use rustix::{io::Errno, net::SendFlags};
+use rustix::io::Errno;
 use std::{io, mem::MaybeUninit, time::Instant};
 use weft_sdk::{
     Header, Interest, PollSet, Status, Upcalls,
@@ -16,30 +18,12 @@ use weft_sdk::{
 const READS_AT_ONCE: usize = 8;
 /// A payload up to this size may be written from the stack.
 const DIRECT_LIMIT: usize = 1024;
-/// The most empty inboxes, and outboxes, that a module keeps.
-const MAX_SPARES: usize = 8;
-
-/// Boxes that connections borrow only while they hold bytes, so that an idle peer has none.
-#[derive(Default)]
-struct Spares<T>(Vec<Box<T>>);
-
-impl<T: Default> Spares<T> {
-    #[inline]
-    fn take(&mut self) -> Box<T> {
-        self.0.pop().unwrap_or_default()
-    }
-
-    #[inline]
-    fn give(&mut self, spare: Option<Box<T>>) {
-        if let Some(spare) = spare.filter(|_| self.0.len() < MAX_SPARES) {
-            self.0.push(spare);
-        }
-    }
-}
 
 /// What the connections of a module share.
 #[derive(Default)]
-pub(crate) struct Traffic {
+pub(crate) struct Traffic<B> {
+    /// Those of the coding.
+    buffers: B,
     inboxes: Spares<Inbox>,
     outboxes: Spares<Outbox>,
     /// The tokens of written frames, until there is an upcall to report them with.
@@ -53,8 +37,9 @@ weft_sdk::counters! {
     pub(crate) struct Counts { bytes_sent, bytes_received, writes, reads, connections, failures }
 }
 
-pub(crate) struct Connection {
+pub(crate) struct Connection<C> {
     pub(crate) stream: Stream,
+    coding: C,
     inbox: Option<Box<Inbox>>,
     outbox: Option<Box<Outbox>>,
     /// The next write puts the peer in `Traffic::unsettled`.
@@ -67,15 +52,20 @@ pub(crate) struct Connection {
     pub(crate) fault: Option<io::Error>,
 }
 
-impl Connection {
-    pub(crate) fn new(stream: Stream) -> Self {
+impl<C: Coding> Connection<C> {
+    pub(crate) fn new(mut stream: Stream) -> Self {
+        let coding = C::of(&mut stream);
         let (inbox, outbox, fault, is_settled) = (None, None, None, !stream.is_local());
-        Self { stream, inbox, outbox, is_settled, blocked: false, listed: false, fault }
+        Self { stream, coding, inbox, outbox, is_settled, blocked: false, listed: false, fault }
     }
 
     /// Where the next frame goes, unless its lane is busy.
     #[inline]
-    pub(crate) fn outbox(&mut self, bulk: bool, traffic: &mut Traffic) -> Option<&mut Outbox> {
+    pub(crate) fn outbox(
+        &mut self,
+        bulk: bool,
+        traffic: &mut Traffic<C::Buffers>,
+    ) -> Option<&mut Outbox> {
         let outbox = self.outbox.get_or_insert_with(|| traffic.outboxes.take());
         outbox.has_room(bulk).then_some(outbox)
     }
@@ -87,15 +77,15 @@ impl Connection {
 
     /// Writes what the kernel takes, and returns whether it took anything.
     #[inline]
-    pub(crate) fn write(&mut self, traffic: &mut Traffic) -> bool {
+    pub(crate) fn write(&mut self, traffic: &mut Traffic<C::Buffers>) -> bool {
         let Some(outbox) = self.outbox.as_mut().filter(|_| self.fault.is_none()) else {
             return false;
         };
-        let written =
-            outbox.write(self.stream.socket(), &mut traffic.done).unwrap_or_else(|error| {
-                self.fault = Some(error.into());
-                0
-            });
+        let output = self.coding.output(self.stream.socket(), &mut traffic.buffers);
+        let written = outbox.write(output, &mut traffic.done).unwrap_or_else(|error| {
+            self.fault = Some(error.into());
+            0
+        });
         self.blocked = !outbox.is_empty();
         if !self.blocked {
             traffic.outboxes.give(self.outbox.take());
@@ -112,14 +102,15 @@ impl Connection {
         header: &Header,
         payload: &[u8],
         token: u64,
-        traffic: &mut Traffic,
+        traffic: &mut Traffic<C::Buffers>,
     ) -> Status {
         if payload.len() > DIRECT_LIMIT || self.outbox.is_some() || self.fault.is_some() {
             return Status::Busy;
         }
         let mut room = [MaybeUninit::uninit(); PREFIX_LEN + DIRECT_LIMIT];
         let frame = frame::assemble(&mut room, header, payload);
-        let written = match rustix::net::send(self.stream.socket(), frame, SendFlags::NOSIGNAL) {
+        let result = self.coding.output(self.stream.socket(), &mut traffic.buffers).send(frame);
+        let written = match result {
             Ok(written) => written,
             Err(Errno::AGAIN | Errno::INTR) => return Status::Busy,
             Err(error) => {
@@ -136,13 +127,13 @@ impl Connection {
     }
 
     #[cold]
-    fn queue_rest(&mut self, rest: &[u8], token: u64, traffic: &mut Traffic) {
+    fn queue_rest(&mut self, rest: &[u8], token: u64, traffic: &mut Traffic<C::Buffers>) {
         self.outbox.insert(traffic.outboxes.take()).push_rest(rest, token);
         self.blocked = true;
     }
 
     #[inline(always)]
-    fn note_write(&mut self, written: usize, traffic: &mut Traffic) {
+    fn note_write(&mut self, written: usize, traffic: &mut Traffic<C::Buffers>) {
         traffic.counts.bytes_sent += written as u64;
         traffic.counts.writes += u64::from(written > 0);
         if self.is_settled {
@@ -155,13 +146,13 @@ impl Connection {
     #[inline]
     pub(crate) fn read(
         &mut self,
-        traffic: &mut Traffic,
+        traffic: &mut Traffic<C::Buffers>,
         upcalls: &mut Upcalls<'_>,
     ) -> io::Result<bool> {
         let inbox = self.inbox.get_or_insert_with(|| traffic.inboxes.take());
         let mut found = false;
         for _ in 0..READS_AT_ONCE {
-            let arrival = inbox.read(self.stream.socket(), self.stream.peer(), upcalls)?;
+            let arrival = self.coding.read(&self.stream, &mut traffic.buffers, inbox, upcalls)?;
             found |= arrival.bytes > 0;
             traffic.counts.bytes_received += arrival.bytes as u64;
             traffic.counts.reads += u64::from(arrival.bytes > 0);

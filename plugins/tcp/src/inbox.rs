@@ -3,11 +3,13 @@
 #[cfg(any(test, fuzzing))]
 pub(crate) mod trial;
 
-use crate::frame::{self, Frame, Oversized, PREFIX_LEN};
-use rustix::{io::Errno, net::RecvFlags};
-use socket2::Socket;
+use crate::{
+    coding::Input,
+    frame::{self, Frame, Oversized, PREFIX_LEN},
+};
+use rustix::io::Errno;
 use std::{
-    io::{self, ErrorKind, IoSliceMut},
+    io::{self, ErrorKind},
     ptr::NonNull,
 };
 use weft_sdk::{Fragment, Header, Status, Upcalls};
@@ -75,6 +77,26 @@ pub(crate) struct Arrival {
     pub(crate) more: bool,
 }
 
+impl Arrival {
+    /// Judges the `result` of a read into so much room, and has `absorb` take the bytes, if any.
+    #[inline(always)]
+    pub(crate) fn of(
+        result: Result<usize, Errno>,
+        room: usize,
+        absorb: impl FnOnce(usize) -> io::Result<()>,
+    ) -> io::Result<Self> {
+        match result {
+            Err(Errno::AGAIN | Errno::INTR) => Ok(Self { bytes: 0, more: false }),
+            Err(error) => Err(error.into()),
+            Ok(0) => Err(io::Error::new(ErrorKind::UnexpectedEof, "closed by the peer")),
+            Ok(bytes) => {
+                absorb(bytes)?;
+                Ok(Self { bytes, more: bytes == room })
+            }
+        }
+    }
+}
+
 #[derive(Default)]
 pub(crate) struct Inbox {
     /// Starts with the `have` bytes of an unfinished frame.
@@ -96,7 +118,7 @@ impl Inbox {
     #[inline]
     pub(crate) fn read(
         &mut self,
-        socket: &Socket,
+        input: impl Input,
         peer: u32,
         upcalls: &mut impl Recipient,
     ) -> io::Result<Arrival> {
@@ -110,28 +132,21 @@ impl Inbox {
         let room = &mut self.buffer[self.have..end];
         let mut offered = room.len();
         let result = match &mut self.placement {
-            None => rustix::net::recv(socket, room, RecvFlags::empty()).map(|(count, _)| count),
+            None => input.receive(room),
             Some(placement) => {
                 let unfilled = placement.unfilled();
                 offered += unfilled.len();
-                rustix::io::readv(socket, &mut [IoSliceMut::new(unfilled), IoSliceMut::new(room)])
+                input.receive_into_both(unfilled, room)
             }
         };
-        match result {
-            Err(Errno::AGAIN | Errno::INTR) => Ok(Arrival { bytes: 0, more: false }),
-            Err(error) => Err(error.into()),
-            Ok(0) => Err(io::Error::new(ErrorKind::UnexpectedEof, "closed by the peer")),
-            Ok(bytes) => {
-                self.absorb(bytes, peer, upcalls).map_err(|Oversized(len)| {
-                    io::Error::other(format!(
-                        "the peer sent a frame of {len} bytes, above the limit"
-                    ))
-                })?;
-                Ok(Arrival { bytes, more: bytes == offered })
-            }
-        }
+        Arrival::of(result, offered, |bytes| {
+            self.absorb(bytes, peer, upcalls).map_err(|Oversized(len)| {
+                io::Error::other(format!("the peer sent a frame of {len} bytes, above the limit"))
+            })
+        })
     }
 
+    #[inline(always)]
     fn absorb(
         &mut self,
         mut bytes: usize,
@@ -191,7 +206,7 @@ impl Inbox {
 
 /// Delivers whole frames up to the first that the host should be asked to place, and returns
 /// their length. With `asked`, it has declined to place the first.
-#[inline]
+#[inline(always)]
 fn deliver(bytes: &[u8], asked: bool, peer: u32, upcalls: &mut impl Recipient) -> usize {
     const NO_HEADER: Header = Header { bytes: [0; 24] };
     let mut batch = [Fragment::new(&NO_HEADER, &[]); BATCH];

@@ -1,18 +1,22 @@
-//! One interface's endpoints: sending, and the progress loop.
+//! One network's endpoints: sending, and the progress loop.
 
 mod lifecycle;
 
 use crate::{
+    coding::Coding,
     endpoint::{Connection, Traffic},
     outbox::COPY_LIMIT,
 };
 use std::{
     io,
+    os::fd::OwnedFd,
     time::{Duration, Instant},
 };
 use weft_sdk::{
     Capabilities, Description, Endpoints, Header, Module, PollSet, SendFlags, Sleep, Status,
-    Upcalls, net::Connector,
+    Upcalls,
+    net::{Connector, Network},
+    raw::TOKEN_LEN,
 };
 
 /// The connector's key in the poll set. A connection's is its peer.
@@ -25,14 +29,15 @@ const READS_BEFORE_LEAVING_EPOLL: u32 = 16;
 /// How often a module with no endpoint looks at its listeners while the host polls.
 const IDLE_PERIOD: Duration = Duration::from_micros(500);
 
-/// The TCP module of one interface.
-pub(crate) struct TcpModule {
-    connector: Connector,
+/// Frames over the connections of one network, such as an interface.
+#[expect(private_bounds, reason = "there are two codings, and no other crate adds one")]
+pub struct TcpModule<C: Coding, N: Network> {
+    connector: Connector<N>,
     poll_set: PollSet,
     capabilities: Capabilities,
     link_timeout: Duration,
-    endpoints: Endpoints<Connection>,
-    traffic: Traffic,
+    endpoints: Endpoints<Connection<C>>,
+    traffic: Traffic<C::Buffers>,
     /// The peers whose connections need a write, or have a fault to report.
     writers: Vec<u32>,
     /// The peer that last sent something, which is likely to be next too.
@@ -44,9 +49,12 @@ pub(crate) struct TcpModule {
     idle_until: Option<Instant>,
 }
 
-impl TcpModule {
-    pub(crate) fn new(
-        connector: Connector,
+#[expect(private_bounds, reason = "as for the type")]
+impl<C: Coding, N: Network> TcpModule<C, N> {
+    /// A module with no endpoint yet. The connector of an [`Encrypted`](crate::Encrypted) one must
+    /// encrypt, and a frame may hold at most 1 MiB.
+    pub fn new(
+        connector: Connector<N>,
         capabilities: Capabilities,
         link_timeout: Duration,
     ) -> io::Result<Self> {
@@ -229,10 +237,10 @@ impl TcpModule {
     }
 }
 
-impl Module for TcpModule {
+impl<C: Coding, N: Network> Module for TcpModule<C, N> {
     fn describe(&self) -> Description {
         Description {
-            name: self.connector.interface().name.clone(),
+            name: self.connector.name().to_owned(),
             address: self.connector.address(),
             capabilities: self.capabilities,
             wait_fd: self.poll_set.wait_fd(),
@@ -337,5 +345,9 @@ impl Module for TcpModule {
         self.traffic.counts.emit(emit);
         emit("open_connections", self.endpoints.peers().len() as u64);
         emit("strangers", self.connector.strangers());
+    }
+
+    fn meet(&mut self, token: &[u8; TOKEN_LEN], is_caller: bool) -> Option<OwnedFd> {
+        self.connector.network().meet(token, is_caller)
     }
 }

@@ -3,12 +3,11 @@
 //! Both lanes share the queue. It takes one bulk frame at a time, which is therefore the most
 //! that a control frame waits behind.
 
-use crate::frame::{self, PREFIX_LEN};
-use rustix::{
-    io::Errno,
-    net::{SendAncillaryBuffer, SendFlags},
+use crate::{
+    coding::Output,
+    frame::{self, PREFIX_LEN},
 };
-use socket2::Socket;
+use rustix::io::Errno;
 use std::{collections::VecDeque, io::IoSlice};
 use weft_sdk::{Header, Lent};
 
@@ -118,15 +117,19 @@ impl Outbox {
     /// Writes until the queue is empty or the kernel is full, and returns the number of bytes.
     /// The tokens of finished frames go to `done`.
     #[inline]
-    pub(crate) fn write(&mut self, socket: &Socket, done: &mut Vec<u64>) -> Result<usize, Errno> {
+    pub(crate) fn write(
+        &mut self,
+        mut output: impl Output,
+        done: &mut Vec<u64>,
+    ) -> Result<usize, Errno> {
         let mut total = 0;
         while !self.is_empty() {
             let all_staged = !self.has_bulk && self.control_bytes == self.end - self.start;
             let (offered, result) = if all_staged {
                 let bytes = &self.staging[self.start..self.end];
-                (bytes.len(), rustix::net::send(socket, bytes, SendFlags::NOSIGNAL))
+                (bytes.len(), output.send(bytes))
             } else {
-                self.write_vectored(socket)
+                self.write_vectored(&mut output)
             };
             let written = match result {
                 Err(Errno::AGAIN | Errno::INTR) => break,
@@ -142,7 +145,7 @@ impl Outbox {
     }
 
     /// Gives the number of bytes offered, and the kernel's answer.
-    fn write_vectored(&self, socket: &Socket) -> (usize, Result<usize, Errno>) {
+    fn write_vectored(&self, output: &mut impl Output) -> (usize, Result<usize, Errno>) {
         let mut vectors = [IoSlice::new(&[]); MAX_VECTORS];
         let (mut count, mut from, mut to) = (0, self.start, self.start);
         for frame in &self.frames {
@@ -161,12 +164,12 @@ impl Outbox {
             vectors[count] = IoSlice::new(&self.staging[from..to]);
             count += 1;
         }
-        let (vectors, mut control) = (&vectors[..count], SendAncillaryBuffer::default());
+        let vectors = &vectors[..count];
         let offered = vectors.iter().map(|vector| vector.len()).sum();
-        (offered, rustix::net::sendmsg(socket, vectors, &mut control, SendFlags::NOSIGNAL))
+        (offered, output.send_vectored(vectors))
     }
 
-    #[inline]
+    #[inline(always)]
     fn consume(&mut self, mut written: usize, done: &mut Vec<u64>) {
         while let Some(frame) = self.frames.front_mut() {
             let staged = written.min(frame.staged);
@@ -196,7 +199,7 @@ impl Outbox {
 mod tests {
     use super::*;
     use proptest::{prelude::*, test_runner::RngSeed};
-    use socket2::{Domain, Type};
+    use socket2::{Domain, Socket, Type};
     use std::io::Read;
 
     #[test]

@@ -30,11 +30,12 @@ pub(crate) struct Address {
     pub(crate) stack: [u8; 8],
     /// The interface leads beyond its own subnets.
     pub(crate) has_gateway: bool,
+    pub(crate) encrypts: bool,
     pub(crate) ports: Vec<Port>,
 }
 
 impl crate::Address for Address {
-    const VERSION: u8 = 2;
+    const VERSION: u8 = 3;
 
     fn is_valid(&self) -> bool {
         let is_reachable = |port: &Port| {
@@ -53,7 +54,12 @@ mod tests {
     fn a_senseless_address_is_refused() {
         let survives = |nets: &[&str]| {
             let ports = nets.iter().map(|net| Port { net: net.parse().unwrap(), number: 4000 });
-            let address = Address { stack: [7; 8], has_gateway: true, ports: ports.collect() };
+            let address = Address {
+                stack: [7; 8],
+                has_gateway: true,
+                encrypts: false,
+                ports: ports.collect(),
+            };
             Address::decode(&address.encode()) == Ok(address)
         };
         assert!(survives(&["10.1.2.3/16", "fd00::5/64"]));

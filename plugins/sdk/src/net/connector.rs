@@ -1,15 +1,18 @@
-//! Making one interface's connections, whichever side begins them.
+//! Making one network's connections, whichever side begins them.
 
 use super::{
     dialer::{Dialer, Proven},
+    direct::Direct,
     interface::Interface,
     listener::Listener,
     listening::{Listening, listen_as_configured},
+    network::Network,
     rail::{Rail, Source},
     socket::{self, Options},
     stream::Stream,
 };
-use crate::{Address, Endpoints, PollSet};
+use crate::{Endpoints, PollSet};
+use socket2::Socket;
 use std::{
     collections::BTreeMap,
     io,
@@ -23,8 +26,8 @@ use weft_abi::{Failure, Host, Level, Param, raw};
 /// Listens on one interface, dials, and settles attempts that cross. It keeps strangers out, and
 /// never takes an abandoned attempt for a new one. Its descriptor is readable when
 /// [`advance`](Self::advance) has work.
-pub struct Connector {
-    rail: Rail,
+pub struct Connector<N = Direct> {
+    rail: Rail<N>,
     listener: Listener,
     dialers: BTreeMap<u32, Dialer>,
     /// When the dialers between hosts are next checked for silence.
@@ -73,12 +76,22 @@ impl Connector {
     /// One for each chosen interface, or for loopback alone if every rank is on this host. Make a
     /// module of each, in this order.
     pub fn open(host: &Host) -> Result<Vec<Self>, String> {
+        Self::open_tuned(host, false)
+    }
+
+    /// As `open`, with a [`Cipher`](super::Cipher) in each stream.
+    pub fn open_encrypting(host: &Host) -> Result<Vec<Self>, String> {
+        Self::open_tuned(host, true)
+    }
+
+    fn open_tuned(host: &Host, encrypts: bool) -> Result<Vec<Self>, String> {
         let congestion = socket::congestion(&host.text("congestion"));
         let options = Options {
             congestion: congestion
                 .map_err(|why| format!("transport.{}.congestion: {why}", host.transport()))?,
             buffer: host.size("socket_buffer"),
             link_timeout: host.link_timeout(),
+            encrypts,
         };
         Self::open_with(host, options)
     }
@@ -92,18 +105,10 @@ impl Connector {
         let listening = listen_as_configured(host, &options)?;
         let addresses: Arc<[_]> = listening.iter().map(|it| it.address.clone()).collect();
         let open = |(index, Listening { interface, sockets, .. })| {
-            let (host, addresses, options) = (host.clone(), addresses.clone(), options.clone());
-            let rail = Rail {
-                host,
-                interface,
-                addresses,
-                index,
-                options,
-                poll_set: PollSet::new()?,
-                serial: 0,
-            };
-            let listener = Listener::new(&rail, sockets)?;
-            Ok(Self { rail, listener, dialers: BTreeMap::new(), next_check: Instant::now() })
+            let (addresses, options) = (addresses.clone(), options.clone());
+            let encrypts = options.encrypts;
+            let direct = Direct { host: host.clone(), interface, addresses, index, options };
+            Self::new(host, direct, sockets, encrypts)
         };
         let opened: io::Result<_> = listening.into_iter().enumerate().map(open).collect();
         opened.map_err(|error| format!("cannot open a module: {}", socket::explain(&error)))
@@ -111,22 +116,49 @@ impl Connector {
 
     /// Where it listens.
     pub fn interface(&self) -> &Interface {
-        &self.rail.interface
+        &self.rail.network.interface
     }
 
     /// Its address and port on each of the interface's networks.
     pub fn ports(&self) -> impl Iterator<Item = SocketAddr> {
-        self.rail.addresses[self.rail.index].ports.iter().map(|port| port.socket_address())
+        let Direct { addresses, index, .. } = &self.rail.network;
+        addresses[*index].ports.iter().map(|port| port.socket_address())
+    }
+}
+
+impl<N: Network> Connector<N> {
+    /// One that gets its sockets from a go-between, and so has a [`Cipher`](super::Cipher) in each
+    /// stream.
+    pub fn through(host: &Host, network: N) -> io::Result<Self> {
+        Self::new(host, network, Vec::new(), true)
+    }
+
+    fn new(host: &Host, network: N, sockets: Vec<Socket>, encrypts: bool) -> io::Result<Self> {
+        let poll_set = PollSet::new()?;
+        network.wait_fd().map(|fd| poll_set.add(fd, Source::Network.key())).transpose()?;
+        let rail = Rail { host: host.clone(), network, encrypts, poll_set, serial: 0 };
+        let listener = Listener::new(&rail, sockets)?;
+        Ok(Self { rail, listener, dialers: BTreeMap::new(), next_check: Instant::now() })
+    }
+
+    /// What its module is called.
+    pub fn name(&self) -> &str {
+        self.rail.network.name()
+    }
+
+    /// Where its sockets come from.
+    pub fn network(&mut self) -> &mut N {
+        &mut self.rail.network
     }
 
     /// What its module publishes.
     pub fn address(&self) -> Vec<u8> {
-        self.rail.addresses[self.rail.index].encode()
+        self.rail.network.address()
     }
 
-    /// Whether its interface is one of the rails to `peer`, or why not.
+    /// Whether its network is one of the rails to `peer`, or why not.
     pub fn reach(&self, peer: u32) -> Result<(), String> {
-        self.rail.path(peer).map(drop)
+        self.rail.network.way(peer).map(drop)
     }
 
     /// For `connect`: starts to dial, unless `peer` has an endpoint or is being dialed.
@@ -134,9 +166,9 @@ impl Connector {
         if !endpoints.is_vacant(peer) || self.dialers.contains_key(&peer) {
             return;
         }
-        match self.rail.path(peer) {
-            Ok(path) => {
-                self.dialers.insert(peer, Dialer::new(peer, path));
+        match self.rail.network.way(peer) {
+            Ok(way) => {
+                self.dialers.insert(peer, Dialer::new(peer, way));
                 // The first step only starts the attempt.
                 self.step_dialer(peer, endpoints);
             }
@@ -144,10 +176,17 @@ impl Connector {
         }
     }
 
-    /// For `disconnect`: stops dialing.
+    /// For `disconnect`: stops dialing, and forgets a peer that the host has withdrawn.
     pub fn hang_up(&mut self, peer: u32) {
+        self.stop_dialing(peer);
+        if self.rail.host.is_withdrawn(peer) {
+            self.listener.forget(&self.rail, peer);
+        }
+    }
+
+    fn stop_dialing(&mut self, peer: u32) {
         if let Some(mut dialer) = self.dialers.remove(&peer) {
-            dialer.abandon(&self.rail);
+            dialer.abandon(&mut self.rail);
         }
     }
 
@@ -169,7 +208,7 @@ impl Connector {
 
     /// When `advance` has work though the descriptor is not readable.
     pub fn deadline(&self) -> Option<Instant> {
-        let due = |it: &Dialer| it.resumes_at().or((!it.path.local).then_some(self.next_check));
+        let due = |it: &Dialer| it.resumes_at().or((!it.way.is_local).then_some(self.next_check));
         self.dialers.values().filter_map(due).chain(self.listener.deadline()).min()
     }
 
@@ -182,16 +221,26 @@ impl Connector {
                 Source::Listener(index) => self.listener.accept(&self.rail, index),
                 Source::Caller(fd) => streams.extend(self.hear(fd, &streams, endpoints)),
                 Source::Dialer(peer) => streams.extend(self.step_dialer(peer, endpoints)),
+                Source::Network => streams.extend(self.collect(endpoints)),
             }
         }
         let now = Instant::now();
         if self.deadline().is_some_and(|deadline| deadline <= now) {
-            self.next_check = now + Stream::period(self.rail.options.link_timeout);
+            self.next_check = now + Stream::period(self.rail.host.link_timeout());
             self.listener.expire(&self.rail, now);
             let dialed: Vec<_> = self.dialers.keys().copied().collect();
             streams.extend(dialed.into_iter().filter_map(|peer| self.step_dialer(peer, endpoints)));
         }
         streams
+    }
+
+    fn collect<T>(&mut self, endpoints: &mut Endpoints<T>) -> Vec<Stream> {
+        for socket in self.rail.network.collect() {
+            self.listener.adopt(&self.rail, socket);
+        }
+        let waiting = self.dialers.iter().filter(|(_, dialer)| dialer.awaits_socket);
+        let waiting: Vec<_> = waiting.map(|(&peer, _)| peer).collect();
+        waiting.into_iter().filter_map(|peer| self.step_dialer(peer, endpoints)).collect()
     }
 
     fn step_dialer<T>(&mut self, peer: u32, endpoints: &mut Endpoints<T>) -> Option<Stream> {
@@ -204,9 +253,9 @@ impl Connector {
                 Err(error) => break error,
             }
         };
-        let cause = format!("cannot connect to {}: {}", dialer.path.to, socket::explain(&error));
+        let cause = format!("cannot connect to {}: {}", dialer.way.to, socket::explain(&error));
         endpoints.fail(peer, Failure::Unreachable, cause);
-        self.hang_up(peer);
+        self.stop_dialing(peer);
         None
     }
 
@@ -228,22 +277,25 @@ impl Connector {
             if alias < peer {
                 return None;
             }
-            dialer.abandon(&self.rail);
+            dialer.abandon(&mut self.rail);
         }
         self.listener.admit(&self.rail, caller).map(|proven| self.establish(peer, proven))
     }
 
-    fn establish(&mut self, peer: u32, Proven { mut watched, local, serial }: Proven) -> Stream {
+    fn establish(&mut self, peer: u32, proven: Proven) -> Stream {
+        let Proven { mut watched, local, serial, cipher } = proven;
         self.listener.end_attempts(&self.rail, peer, serial);
-        self.hang_up(peer);
+        self.stop_dialing(peer);
         self.rail.poll_set.forget(&mut watched);
-        let name = &self.rail.interface.name;
+        let name = self.name();
         self.rail.host.log(Level::Debug, format_args!("{name}: connected to rank {peer}"));
-        Stream::new(peer, watched, local, self.rail.options.link_timeout)
+        let mut stream = Stream::new(peer, watched, local, self.rail.host.link_timeout());
+        stream.cipher = cipher;
+        stream
     }
 }
 
-impl AsFd for Connector {
+impl<N> AsFd for Connector<N> {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.rail.poll_set.as_fd()
     }

@@ -9,6 +9,10 @@
 //!
 //! The hello's seal tells a slow peer from a stranger at once. It could be a replay, so only the
 //! proof admits the dialer.
+//!
+//! Where connections are encrypted, the proof and the verdict each end in a message of the key
+//! exchange. Its shared key comes from the seal after the challenge, and so holds for these two
+//! ranks and this attempt alone.
 
 use crate::Seal;
 use rustix::{
@@ -17,7 +21,6 @@ use rustix::{
 };
 use socket2::Socket;
 use std::io::{self, ErrorKind};
-use weft_abi::Host;
 
 /// The protocol's name and version.
 const MAGIC: [u8; 6] = *b"WEFT\x02\0";
@@ -25,7 +28,9 @@ const NONCE_LEN: usize = 16;
 pub(crate) const HELLO_LEN: usize = 24 + NONCE_LEN + Seal::LEN;
 pub(crate) const CHALLENGE_LEN: usize = NONCE_LEN + Seal::LEN;
 pub(crate) const PROOF_LEN: usize = Seal::LEN;
-pub(crate) const VERDICT_LEN: usize = 9 + Seal::LEN;
+pub(crate) const VERDICT_LEN: usize = OUTCOME_LEN + Seal::LEN;
+/// The part of a verdict that [`Verdict`] stands for.
+pub(crate) const OUTCOME_LEN: usize = 9;
 
 pub(crate) type Nonce = [u8; NONCE_LEN];
 
@@ -33,11 +38,6 @@ pub(crate) fn nonce() -> io::Result<Nonce> {
     let mut nonce = [0; NONCE_LEN];
     getrandom::fill(&mut nonce).map_err(|error| io::Error::other(error.to_string()))?;
     Ok(nonce)
-}
-
-/// The seal of a new handshake with `peer`, and the peer's number for this process.
-pub(crate) fn begin(host: &Host, peer: u32) -> Option<(Seal, u32)> {
-    host.introduce(peer).map(|it| (Seal::new(&it.secret, host.transport()), it.alias))
 }
 
 /// Takes the first `N` bytes off `bytes`.
@@ -102,19 +102,17 @@ impl Verdict {
     }
 }
 
-/// Collects one message, and never reads past it.
-pub(crate) struct Reader {
-    bytes: [u8; HELLO_LEN],
+/// Collects the messages of a handshake from a socket that does not block, and never reads past one.
+#[derive(Default)]
+pub struct Reader {
+    bytes: Vec<u8>,
     have: usize,
 }
 
 impl Reader {
-    pub(crate) fn new() -> Self {
-        Self { bytes: [0; HELLO_LEN], have: 0 }
-    }
-
     /// The next message, of `len` bytes, or `WouldBlock`.
-    pub(crate) fn read(&mut self, socket: &Socket, len: usize) -> io::Result<&[u8]> {
+    pub fn read(&mut self, socket: &Socket, len: usize) -> io::Result<&[u8]> {
+        self.bytes.resize(len, 0);
         while self.have < len {
             match rustix::net::recv(socket, &mut self.bytes[self.have..len], RecvFlags::empty())?.0
             {
@@ -128,7 +126,7 @@ impl Reader {
 }
 
 /// Sends a message, for which a new connection always has room.
-pub(crate) fn write(socket: &Socket, message: &[u8]) -> io::Result<()> {
+pub fn send_whole(socket: &Socket, message: &[u8]) -> io::Result<()> {
     let sent = rustix::net::send(socket, message, SendFlags::NOSIGNAL)?;
     if sent == message.len() { Ok(()) } else { Err(Errno::PIPE.into()) }
 }

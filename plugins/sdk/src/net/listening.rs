@@ -113,7 +113,7 @@ fn listen(
             listening.push(Listening {
                 interface,
                 sockets,
-                address: Address { stack, has_gateway, ports },
+                address: Address { stack, has_gateway, encrypts: options.encrypts, ports },
             });
         }
     }

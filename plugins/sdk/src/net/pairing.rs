@@ -87,6 +87,7 @@ mod tests {
         let module = |text: &str| Address {
             stack: [stack; 8],
             has_gateway: text.contains("gw"),
+            encrypts: false,
             ports: (text.split(' ').filter_map(|net| net.parse().ok()))
                 .map(|net| Port { net, number: 1 })
                 .collect(),

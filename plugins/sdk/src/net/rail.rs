@@ -1,13 +1,7 @@
 //! What the parts of one connector share.
 
-use super::{
-    address::Address,
-    interface::Interface,
-    pairing::{self, Path},
-    socket::Options,
-};
-use crate::{Address as _, PollSet};
-use std::sync::Arc;
+use super::cipher::Exchange;
+use crate::{PollSet, Seal};
 use weft_abi::Host;
 
 /// Whose socket is ready.
@@ -19,6 +13,8 @@ pub(crate) enum Source {
     Caller(u32),
     /// That of our attempt to reach this peer.
     Dialer(u32),
+    /// The network's own descriptor.
+    Network,
 }
 
 impl Source {
@@ -27,38 +23,40 @@ impl Source {
             Self::Listener(index) => index.into(),
             Self::Caller(fd) => 1 << 32 | u64::from(fd),
             Self::Dialer(peer) => 2 << 32 | u64::from(peer),
+            Self::Network => 3 << 32,
         }
     }
 
     pub(crate) fn of(key: u64) -> Self {
-        [Self::Listener, Self::Caller, Self::Dialer][(key >> 32) as usize](key as u32)
+        match key >> 32 {
+            0 => Self::Listener(key as u32),
+            1 => Self::Caller(key as u32),
+            2 => Self::Dialer(key as u32),
+            _ => Self::Network,
+        }
     }
 }
 
-/// One interface's place in the job.
-pub(crate) struct Rail {
+/// One network's place in the job.
+pub(crate) struct Rail<N> {
     pub(crate) host: Host,
-    pub(crate) interface: Interface,
-    /// What each module of this rank published, and our place among them.
-    pub(crate) addresses: Arc<[Address]>,
-    pub(crate) index: usize,
-    pub(crate) options: Options,
+    pub(crate) network: N,
+    pub(crate) encrypts: bool,
     pub(crate) poll_set: PollSet,
     /// The number of our latest attempt to connect, to any peer.
     pub(crate) serial: u64,
 }
 
-impl Rail {
-    /// The way to `peer`, or why this module is not one of its rails.
-    pub(crate) fn path(&self, peer: u32) -> Result<Path, String> {
-        let theirs = Address::look_up(&self.host, peer)?;
-        pairing::path(&self.addresses, self.index, &theirs.modules, theirs.alias < peer).ok_or_else(
-            || {
-                let nets =
-                    theirs.modules.iter().flat_map(|module| &module.ports).map(|port| port.net);
-                let (name, nets) = (&self.interface.name, nets.collect::<Vec<_>>());
-                format!("{name} is paired with none of rank {peer}'s addresses {nets:?}")
-            },
-        )
+impl<N> Rail<N> {
+    /// The seal of a new handshake with `peer`, and the peer's number for this process.
+    pub(crate) fn begin(&self, peer: u32) -> Option<(Seal, u32)> {
+        let suffix = if self.encrypts { ", encrypted" } else { "" };
+        let purpose = format!("{}{suffix}", self.host.transport());
+        self.host.introduce(peer).map(|it| (Seal::new(&it.secret, &purpose), it.alias))
+    }
+
+    /// The bytes that the key exchange adds to the proof and to the verdict.
+    pub(crate) fn exchange_len(&self) -> usize {
+        if self.encrypts { Exchange::LEN } else { 0 }
     }
 }

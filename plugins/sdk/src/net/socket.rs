@@ -23,6 +23,7 @@ pub(crate) struct Options {
     /// The size of the kernel's buffers, or 0 to leave them to it.
     pub(crate) buffer: usize,
     pub(crate) link_timeout: Duration,
+    pub(crate) encrypts: bool,
 }
 
 /// Checks the `congestion` parameter. `None` stands for `auto`.
@@ -87,7 +88,7 @@ pub(crate) fn listen(
 pub(crate) fn connect(path: &Path, options: &Options) -> io::Result<Socket> {
     let socket = create(path.from, options, path.local)?;
     if !path.local {
-        tune_for_network(&socket, options)?;
+        tune_for_network(&socket, options.link_timeout)?;
     }
     dial(socket, path)
 }
@@ -107,17 +108,28 @@ fn dial(socket: Socket, path: &Path) -> io::Result<Socket> {
         let _ = set_option(&socket, libc::IPPROTO_IP, libc::IP_BIND_ADDRESS_NO_PORT, 1);
         socket.bind(&SocketAddr::new(path.from, 0).into())?;
     }
-    match socket.connect(&path.to.into()) {
+    start_connecting(socket, path.to)
+}
+
+/// Starts to connect to what is no rank, by any interface.
+pub fn connect_to(to: SocketAddr, link_timeout: Duration) -> io::Result<Socket> {
+    let socket = create(to.ip(), &Options::default(), to.ip().is_loopback())?;
+    tune_for_network(&socket, link_timeout)?;
+    start_connecting(socket, to)
+}
+
+fn start_connecting(socket: Socket, to: SocketAddr) -> io::Result<Socket> {
+    match socket.connect(&to.into()) {
         Err(error) if error.raw_os_error() != Some(libc::EINPROGRESS) => Err(error),
         _ => Ok(socket),
     }
 }
 
 /// Sets the options of a connection between hosts.
-pub(crate) fn tune_for_network(socket: &Socket, options: &Options) -> io::Result<()> {
+pub fn tune_for_network(socket: &Socket, link_timeout: Duration) -> io::Result<()> {
     // Sandboxed kernels lack it, and it affects only speed.
     let _ = socket.set_tcp_notsent_lowat(UNSENT_LIMIT);
-    silence::keep_probing(socket, options.link_timeout)
+    silence::keep_probing(socket, link_timeout)
 }
 
 /// Sets an integer option that `socket2` does not offer.
@@ -130,7 +142,8 @@ pub(crate) fn set_option(socket: &Socket, level: i32, name: i32, value: i32) -> 
     if result == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
 }
 
-pub(crate) fn is_out_of_descriptors(error: &io::Error) -> bool {
+/// Whether closing a descriptor could help.
+pub fn is_out_of_descriptors(error: &io::Error) -> bool {
     matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE))
 }
 

@@ -1,6 +1,9 @@
 //! A connection whose other end has proved the secret.
 
-use super::silence::{Health, Sample, Watch};
+use super::{
+    cipher::Cipher,
+    silence::{Health, Sample, Watch},
+};
 use crate::{Interest, PollSet, Watched};
 use rustix::net::RecvFlags;
 use socket2::Socket;
@@ -17,16 +20,23 @@ pub struct Stream {
     is_local: bool,
     watch: Watch,
     link_timeout: Duration,
+    pub(super) cipher: Option<Box<Cipher>>,
 }
 
 impl Stream {
-    pub(super) fn new(
+    /// Takes a connected socket that is in no poll set. A [`Connector`](super::Connector) does this.
+    pub fn new(
         peer: u32,
         watched: Watched<Socket>,
         is_local: bool,
         link_timeout: Duration,
     ) -> Self {
-        Self { peer, watched, is_local, watch: Watch::default(), link_timeout }
+        Self { peer, watched, is_local, watch: Watch::default(), link_timeout, cipher: None }
+    }
+
+    /// The keys, if its connector encrypts. The stream itself passes bytes as they are.
+    pub fn take_cipher(&mut self) -> Option<Box<Cipher>> {
+        self.cipher.take()
     }
 
     /// The peer at the other end.

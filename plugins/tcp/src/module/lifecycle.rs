@@ -1,20 +1,21 @@
 //! How a module's endpoints open, fail and close.
 
 use super::{MAX_DIRECT, TcpModule};
-use crate::endpoint::Connection;
+use crate::{coding::Coding, endpoint::Connection};
 use std::{
     io,
     time::{Duration, Instant},
 };
 use weft_sdk::{
     Failure, Upcalls,
-    net::{self, Health, Stream},
+    net::{self, Health, Network, Stream},
 };
 
 /// Enough turns to empty any receive buffer, but not to follow a peer that never stops.
 const LAST_READS: usize = 4096;
 
-impl TcpModule {
+#[expect(private_bounds, reason = "as for the type")]
+impl<C: Coding, N: Network> TcpModule<C, N> {
     /// Says whether a connection has opened.
     pub(super) fn advance_connector(&mut self, upcalls: &mut Upcalls<'_>) -> bool {
         let streams = self.connector.advance(&mut self.endpoints);
@@ -112,7 +113,7 @@ impl TcpModule {
     }
 }
 
-impl Drop for TcpModule {
+impl<C: Coding, N: Network> Drop for TcpModule<C, N> {
     /// Anything that reaches a closed socket resets it, and the kernel then drops what it has
     /// not delivered. So frames that were answered done get a bounded time to leave first.
     fn drop(&mut self) {
