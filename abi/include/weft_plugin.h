@@ -158,6 +158,7 @@
 #define WEFT_FEATURE_LASTING_REGISTRATION (1 << 14)
 
 // Since 1.1: it serves peers that come later, by asking the host to `introduce` each peer.
+// A `disconnect` of one that is no longer introduced drops all that the module has for its number.
 #define WEFT_FEATURE_LATER_PEERS (1 << 15)
 
 // Since 1.1: the module repeats lost packets itself, so a frame that is done may need further

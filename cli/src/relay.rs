@@ -33,8 +33,8 @@ pub(crate) fn main(command: Command) -> Result<ExitCode> {
         Command::Keygen { file } => drop(Key::create(&file).map_err(Error::msg)?),
         Command::Serve { listen, key_file, max_connections } => {
             let (key, stop) = (Key::read(&key_file).map_err(Error::msg)?, daemon::prepare()?);
-            let server =
-                Server::open(&listen, key, max_connections.map(|it| it as usize)).map_err(Error::msg)?;
+            let server = Server::open(&listen, key, max_connections.map(|it| it as usize))
+                .map_err(Error::msg)?;
             for address in server.addresses() {
                 let most = server.max_connections();
                 eprintln!("weft: relaying at {address}, for up to {most} connections");

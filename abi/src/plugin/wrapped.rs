@@ -160,7 +160,10 @@ impl Wrapped {
 
     /// Closes an endpoint, and ends each of its pending frames with an event.
     pub fn disconnect(&mut self, peer: u32, mut hear: impl FnMut(Event)) {
-        self.check_peer(peer);
+        let serves_later = self.description.capabilities.features & raw::FEATURE_LATER_PEERS != 0;
+        if !(serves_later && peer != raw::EVERY_PEER && self.host.is_withdrawn(peer)) {
+            self.check_peer(peer);
+        }
         self.connected.remove(peer);
         // SAFETY: as `call` says.
         self.listen(&mut hear, |ops, it, up| unsafe {

@@ -59,6 +59,7 @@ pub const FEATURE_MEMORY_COPY: u64 = 1 << 13;
 /// Since 1.1: `register_region` takes `EVERY_PEER`, and such a region outlasts any endpoint.
 pub const FEATURE_LASTING_REGISTRATION: u64 = 1 << 14;
 /// Since 1.1: it serves peers that come later, by asking the host to `introduce` each peer.
+/// A `disconnect` of one that is no longer introduced drops all that the module has for its number.
 pub const FEATURE_LATER_PEERS: u64 = 1 << 15;
 /// Since 1.1: the module repeats lost packets itself, so a frame that is done may need further
 /// calls to arrive. The host goes on serving it while the program is away.

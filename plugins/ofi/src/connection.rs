@@ -62,6 +62,7 @@ impl Endpoint {
 
 /// What outlives a peer's endpoints.
 pub(crate) struct Contact {
+    address: Address,
     target: Target,
     /// The latest greeting, with its label, until the provider takes it.
     greeting: Option<(Vec<u8>, Instant)>,
@@ -121,7 +122,7 @@ impl Port {
     /// Closes the endpoint, and ends its operations.
     pub(crate) fn end(&mut self, peer: u32, upcalls: &mut Upcalls<'_>) {
         if self.endpoints.is_vacant(peer) {
-            return;
+            return self.part(peer, false);
         }
         self.endpoints.fail(peer, Failure::Broken, "it is being closed");
         self.suspicion.note_loss();
@@ -243,8 +244,9 @@ impl Greeter for Port {
                 self.liveness
                     .watch(peer, &theirs.whereabouts, same_host, |name| name == facts.domain);
                 // SAFETY: the name has a checksum, and `address_of` has compared it with ours.
-                let target = unsafe { self.nic.target(&theirs.name) }?;
-                self.contacts.get_or_insert_with(peer, || Contact { target, greeting: None }).target
+                let target = unsafe { self.targets.acquire(&mut self.nic, &theirs.name) }?;
+                let contact = Contact { address: theirs, target, greeting: None };
+                self.contacts.get_or_insert_with(peer, || contact).target
             }
         };
         let (lanes, unfinished, backlog, sends, credit) = Default::default();
@@ -266,6 +268,12 @@ impl Greeter for Port {
             self.farewells.push((peer, FAREWELLS_REPEATED, bytes.clone()));
         }
         self.offer_greeting(peer, bytes);
+    }
+
+    fn forget(&mut self, peer: u32) {
+        self.liveness.forget(peer);
+        self.farewells.retain(|&(other, ..)| other != peer);
+        self.contacts.remove(peer).into_iter().for_each(|it| self.targets.release(it.address));
     }
 
     fn discard(&mut self, peer: u32, endpoint: Endpoint) {

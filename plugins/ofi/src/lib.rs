@@ -15,6 +15,7 @@ mod offload;
 mod outbound;
 mod regions;
 mod slots;
+mod targets;
 
 weft_sdk::export!(component::Ofi);
 

@@ -32,6 +32,7 @@ impl Port {
             }
         }
         self.repeat_farewells();
+        self.targets.sweep(&mut self.nic);
     }
 
     /// With no room it is left out, and the sender asks again.

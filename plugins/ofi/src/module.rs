@@ -7,6 +7,7 @@ use crate::{
     offload::{self, Offload},
     regions::{Key, Regions},
     slots::{Job, Reader, Slots, Task},
+    targets::Targets,
 };
 use rustix::process::{Resource, getrlimit};
 use std::{
@@ -40,6 +41,7 @@ pub(crate) struct Port {
     pub(crate) nic: Nic,
     pub(crate) endpoints: Endpoints<Endpoint>,
     pub(crate) contacts: PeerTable<Contact>,
+    pub(crate) targets: Targets,
     pub(crate) handshakes: Handshakes,
     pub(crate) liveness: Liveness,
     pub(crate) suspicion: Suspicion,
@@ -95,6 +97,7 @@ impl Port {
             nic,
             endpoints: Endpoints::default(),
             contacts: PeerTable::default(),
+            targets: Targets::default(),
             liveness,
             suspicion: Suspicion::default(),
             offload: Offload::new(&facts),

@@ -90,6 +90,9 @@ pub trait Greeter: Sized {
     /// busy, so fail the endpoint only on the kernel's or the card's word.
     fn still_waiting(&mut self, _peer: u32, _waited: Duration) {}
 
+    /// Drops all that is kept for a peer that the host has withdrawn, and that has no endpoint.
+    fn forget(&mut self, _peer: u32) {}
+
     /// For `connect`.
     fn begin(&mut self, peer: u32) {
         let (handshakes, endpoints) = self.parts();
@@ -137,7 +140,7 @@ pub trait Greeter: Sized {
     fn repeat_hellos(&mut self, now: Instant) {
         while let Some((peer, epoch)) = self.parts().0.hellos.take_due(now) {
             let (handshakes, endpoints) = self.parts();
-            let it = handshakes.with(peer);
+            let Some(it) = handshakes.peers.get_mut(peer) else { continue };
             if it.epochs.ours != epoch || endpoints.is_announced(peer) || endpoints.has_failed(peer)
             {
                 continue;
@@ -168,9 +171,14 @@ pub trait Greeter: Sized {
         }
     }
 
-    /// For `disconnect`, once the endpoint has been removed. With `tell`, the peer hears of it.
+    /// For every `disconnect`, once any endpoint has been removed. With `tell`, the peer hears of it.
     fn part(&mut self, peer: u32, tell: bool) {
-        let Some(it) = self.parts().0.peers.get_mut(peer) else { return };
+        let handshakes = self.parts().0;
+        if handshakes.host.is_withdrawn(peer) {
+            handshakes.peers.remove(peer);
+            return self.forget(peer);
+        }
+        let Some(it) = handshakes.peers.get_mut(peer) else { return };
         let theirs = it.epochs.theirs;
         *it = Handshake { epochs: it.epochs.retired(), ..Handshake::default() };
         if tell && theirs != 0 {

@@ -111,6 +111,12 @@ impl Liveness {
         self.next_round.get_or_insert(first_round);
     }
 
+    /// Stops watching a peer that the host has withdrawn.
+    pub fn forget(&mut self, peer: u32) {
+        self.processes.remove(&peer);
+        self.pulses.remove(&peer);
+    }
+
     /// When `check` next has work.
     pub fn deadline(&self) -> Option<Instant> {
         self.next_round

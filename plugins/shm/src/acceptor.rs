@@ -101,8 +101,12 @@ impl Acceptor {
         }
     }
 
-    /// An endpoint has been closed, which a deferred request may have waited for.
-    pub(crate) fn note_close(&mut self) {
+    /// The endpoint of `peer` has been closed, which a deferred request may have waited for.
+    pub(crate) fn note_close(&mut self, peer: u32) {
+        if self.host.is_withdrawn(peer) {
+            let stale = self.deferred.extract_if(.., |it| it.queue.peer() == peer);
+            stale.for_each(|it| it.queue.ring().segment().close());
+        }
         self.may_retry = !self.deferred.is_empty();
     }
 

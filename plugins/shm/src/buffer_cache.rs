@@ -277,18 +277,15 @@ impl BufferCache {
         }
     }
 
-    /// Returns our blocks to the pool, but for the unread ones if the peer still `may_use` them.
-    pub(crate) fn close(mut self, pool: &mut Pool, consumed: u64, may_use: bool) {
-        self.release(pool, consumed);
-        for (index, class) in self.classes.into_iter().enumerate() {
+    /// Returns our blocks to the pool. Those that the process `pid` may still use follow once it
+    /// has closed `ring` too, or has ended.
+    pub(crate) fn close(mut self, pool: &mut Pool, ring: &mut Producer, pid: u32) {
+        self.release(pool, ring.refresh());
+        let ours = |(index, class): (usize, Class)| {
             let left = class.sent.into_iter().map(|(entry, _)| entry).chain(class.away);
-            for entry in left.filter(Entry::is_ours) {
-                if may_use {
-                    pool.write_off(index);
-                } else {
-                    pool.take_back(index, entry.block);
-                }
-            }
-        }
+            left.filter(Entry::is_ours).map(move |entry| (index, entry.block))
+        };
+        let blocks = self.classes.into_iter().enumerate().flat_map(ours).collect();
+        pool.write_off(blocks, ring.segment(), pid);
     }
 }

@@ -100,12 +100,10 @@ impl Endpoint {
         self.send_queue().is_some_and(|queue| queue.ring().segment().is_closed())
     }
 
-    /// Marks the ring as closed, and returns to the pool the blocks that the peer cannot use.
+    /// Marks the ring as closed, and returns its blocks to the pool.
     pub(crate) fn close(self, pool: &mut Pool, poller: &Poller) {
-        let may_read = !self.process.has_ended() && !self.is_closed_by_peer();
-        if let Some(mut queue) = self.send_queue {
-            queue.ring().segment().close();
-            self.buffers.close(pool, queue.refresh(), may_read);
+        if let Some(queue) = self.send_queue {
+            queue.close(pool, self.buffers, self.neighbour.address.pid as u32);
         }
         self.process.unwatch(poller);
     }

@@ -276,6 +276,7 @@ impl Endpoints {
 
     /// Takes back idle peers' blocks, and finds the failures that raise no event.
     pub(crate) fn sweep(&mut self) {
+        self.pool.recover();
         for index in 0..self.peers().len() {
             let peer = self.peers()[index];
             let Some(endpoint) = self.table.live(peer) else { continue };

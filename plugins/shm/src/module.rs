@@ -96,7 +96,7 @@ impl Module for ShmModule {
         self.connector.forget(peer);
         self.poll_set.close(peer);
         self.endpoints.close(peer);
-        self.acceptor.note_close();
+        self.acceptor.note_close(peer);
         self.update_slow_path();
     }
 

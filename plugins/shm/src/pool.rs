@@ -5,8 +5,10 @@ use crate::{
     heap::{Block, Heap},
     memory::File,
     ring::LINE,
+    segment::Segment,
 };
 use rustix::{io::Result, param::page_size};
+use weft_sdk::has_exited;
 
 /// The payload that a block of each class holds.
 pub(crate) const CAPACITIES: [usize; 2] = [4 << 10, MAX_FRAGMENT];
@@ -23,7 +25,15 @@ pub(crate) const fn block_len(class: usize) -> usize {
     PAYLOAD_AT + CAPACITIES[class]
 }
 
+/// The blocks of a closed endpoint, each with its class, which its peer may still read or write.
+struct WrittenOff {
+    blocks: Vec<(usize, Block)>,
+    ring: Segment,
+    pid: u32,
+}
+
 pub(crate) struct Pool {
+    written_off: Vec<WrittenOff>,
     heap: Heap,
     free: [Vec<Block>; 2],
     size: usize,
@@ -35,7 +45,7 @@ impl Pool {
     pub(crate) fn new(heap: Heap, size: usize) -> Self {
         // Under `ulimit -f` the heap is short. Most of it is kept for each peer's first block.
         let size = size.min((heap.file().len() / 8) as usize);
-        Self { heap, free: Default::default(), size, lent: 0 }
+        Self { written_off: Vec::new(), heap, free: Default::default(), size, lent: 0 }
     }
 
     /// The heap's file, which peers map to read the blocks.
@@ -69,9 +79,21 @@ impl Pool {
         self.free[class].push(block);
     }
 
-    /// Ends the loan of a block that a peer may still use. That block is never lent again.
-    pub(crate) fn write_off(&mut self, class: usize) {
-        self.lent -= CAPACITIES[class];
+    /// Ends the loan of blocks that the process `pid` may use until it closes `ring`.
+    pub(crate) fn write_off(&mut self, blocks: Vec<(usize, Block)>, ring: &Segment, pid: u32) {
+        self.lent -= blocks.iter().map(|&(class, _)| CAPACITIES[class]).sum::<usize>();
+        if !blocks.is_empty() {
+            self.written_off.push(WrittenOff { blocks, ring: ring.clone(), pid });
+        }
+        self.recover();
+    }
+
+    /// Frees the blocks that were written off, and that no peer can use any more.
+    pub(crate) fn recover(&mut self) {
+        let is_over = |it: &mut WrittenOff| it.ring.is_closed_by_both() || has_exited(it.pid);
+        for (class, block) in self.written_off.extract_if(.., is_over).flat_map(|it| it.blocks) {
+            self.free[class].push(block);
+        }
     }
 
     fn make(&mut self, class: usize) -> Result<Block> {

@@ -29,7 +29,7 @@ struct CachePadded<T>(T);
 pub(crate) struct Flags {
     pub(crate) consumer_sleeps: AtomicU64,
     pub(crate) producer_sleeps: AtomicU64,
-    /// Either side has disconnected.
+    /// How many of the two sides have disconnected.
     closed: AtomicU64,
 }
 
@@ -94,13 +94,17 @@ impl Segment {
         &self.words().flags.0
     }
 
-    /// Tells the other side that this one has disconnected.
+    /// Tells the other side that this one has disconnected. Each side does so once.
     pub(crate) fn close(&self) {
-        self.flags().closed.store(1, Release);
+        self.flags().closed.fetch_add(1, Release);
     }
 
     pub(crate) fn is_closed(&self) -> bool {
         self.flags().closed.load(Acquire) != 0
+    }
+
+    pub(crate) fn is_closed_by_both(&self) -> bool {
+        self.flags().closed.load(Acquire) > 1
     }
 
     /// The position up to which the producer may reuse lines.

@@ -196,6 +196,12 @@ impl SendQueue {
         buffers.release_if_idle(pool, &mut self.ring);
     }
 
+    /// Marks the ring to the process `pid` as closed, and gives up the blocks.
+    pub(crate) fn close(mut self, pool: &mut Pool, buffers: BufferCache, pid: u32) {
+        self.ring.segment().close();
+        buffers.close(pool, &mut self.ring, pid);
+    }
+
     /// Bulk traffic leaves a quarter of the ring to control frames.
     #[inline]
     fn find_room(&mut self, bytes: usize, bulk: bool) -> bool {

@@ -263,3 +263,18 @@ fn a_connection_request_gets_past_silent_and_garbled_callers_and_only_to_its_pro
     let is_kept = |caller: &&_| net::send(caller, b"?", net::SendFlags::NOSIGNAL).is_ok();
     assert!(callers.iter().filter(is_kept).count() <= 16);
 }
+
+#[test]
+fn blocks_that_a_closed_endpoint_left_unread_return_once_the_peer_has_closed_too() {
+    let (mut ours, theirs) = (pool(8 << 20), pool(8 << 20));
+    let mut close_over_a_frame = |byte: u8| {
+        let [mut end, other] = link([&ours, &theirs], 1, SMALLEST_SEGMENT);
+        send(&mut end, &mut ours, &[byte; MAX_FRAGMENT], false).unwrap();
+        end.send_queue.close(&mut ours, end.buffers, std::process::id());
+        other
+    };
+    let mut slow = close_over_a_frame(0);
+    (1..100).for_each(|byte| close_over_a_frame(byte).recv_queue.ring().segment().close());
+    assert_eq!(slow.receive(), [[0; MAX_FRAGMENT]]);
+    assert!(memory_of(&ours) <= 3 * (BLOCK + 4096));
+}

@@ -81,7 +81,9 @@ impl Rail {
         let any = !outcomes.is_empty();
         for outcome in outcomes {
             match outcome {
-                Outcome::Route { peer, route } => self.take_route(peer, route),
+                Outcome::Route { peer, module, .. }
+                    if self.contacts.get(peer).is_none_or(|it| it.address.id != module) => {}
+                Outcome::Route { peer, route, .. } => self.take_route(peer, route),
                 Outcome::Joined { peer, pair, .. }
                     if self.endpoints.live(peer).is_none_or(|it| it.number != pair) => {}
                 Outcome::Joined { peer, result: Ok(()), .. } => self.joined(peer, upcalls),
@@ -97,7 +99,7 @@ impl Rail {
         let Some(Contact { way, address, .. }) = self.contacts.get_mut(peer) else { return };
         match (std::mem::replace(way, Way::Unknown), route) {
             (Way::Sought(greeting), Ok(route)) => {
-                *way = Way::Found(route);
+                *way = Way::Found(route.into());
                 greeting.into_iter().for_each(|greeting| self.post(peer, greeting));
             }
             (_, Err(error)) if self.endpoints.get(peer).is_some() => {
@@ -153,13 +155,14 @@ impl Greeter for Rail {
         let Some(Contact { address, way, path, .. }) = self.contacts.get_mut(peer) else { return };
         let Way::Found(route) = way else {
             if let Way::Unknown = std::mem::replace(way, Way::Sought(Some(greeting))) {
-                let (device, path) = (self.completions.device.clone(), *path);
+                let (device, path, module) = (self.completions.device.clone(), *path, address.id);
                 if self.port.link == Link::InfiniBand {
                     self.take_route(peer, Route::new(&device, path));
-                } else if let Err(error) = self
-                    .resolver
-                    .start(move || Outcome::Route { peer, route: Route::new(&device, path) })
-                {
+                } else if let Err(error) = self.resolver.start(move || Outcome::Route {
+                    peer,
+                    module,
+                    route: Route::new(&device, path),
+                }) {
                     self.take_route(peer, Err(error));
                 }
             }
@@ -176,6 +179,10 @@ impl Greeter for Rail {
 
     fn discard(&mut self, peer: u32, endpoint: Endpoint) {
         self.retire(peer, endpoint);
+    }
+
+    fn forget(&mut self, peer: u32) {
+        self.contacts.remove(peer);
     }
 
     fn still_waiting(&mut self, peer: u32, waited: Duration) {

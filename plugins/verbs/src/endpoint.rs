@@ -25,7 +25,7 @@ pub(crate) enum Way {
     Unknown,
     /// The resolver is looking, and this is the latest greeting.
     Sought(Option<Greeting>),
-    Found(Route),
+    Found(Arc<Route>),
 }
 
 /// What the completion of one signalled work request frees.

@@ -16,8 +16,17 @@ use weft_sdk::PollSet;
 const MOST_THREADS: usize = 8;
 
 pub(crate) enum Outcome {
-    Route { peer: u32, route: io::Result<Route> },
-    Joined { peer: u32, pair: u32, result: io::Result<()> },
+    /// `module` tells this peer from a later one of the same number.
+    Route {
+        peer: u32,
+        module: u64,
+        route: io::Result<Route>,
+    },
+    Joined {
+        peer: u32,
+        pair: u32,
+        result: io::Result<()>,
+    },
 }
 
 type Job = Box<dyn FnOnce() -> Outcome + Send>;

@@ -26,9 +26,6 @@ pub(crate) struct Args {
     beyond_loopback: bool,
 }
 
-/// Where each process is a job of its own, the number by which the first is known to the other.
-const FIRST_LATER_PEER: u32 = 7;
-
 /// The conductor, as the launcher of this job.
 struct Conducted {
     channel: Channel,
@@ -87,6 +84,21 @@ impl Subject {
         tools::open_component(&plugin.name, component, &self.loaded.settings, &self.directory)
             .map_err(|error| error.to_string())?
     }
+
+    /// What a process with these modules publishes.
+    pub(super) fn record(&self, modules: &mut Vec<Module>) -> AddressRecord {
+        let open = tools::Transports { modules: std::mem::take(modules), unusable: Vec::new() };
+        let transports = open.addresses();
+        *modules = open.modules;
+        AddressRecord {
+            host_id: self.directory.host_id(),
+            wire_version: 0,
+            native_matching: self.loaded.settings.native_matching,
+            outnumbers_cores: false,
+            unexpected_limit: 0,
+            transports,
+        }
+    }
 }
 
 pub(crate) fn main(args: &Args) -> anyhow::Result<ExitCode> {
@@ -129,7 +141,7 @@ fn play(args: &Args, scenario: &Scenario, channel: &Channel, names: &mut Vec<Str
         Conducted { channel: channel.clone(), rank, size, loopback_only, records: Vec::new() };
     let subject = Subject { loaded, directory: Arc::new(Directory::with(Box::new(launcher))) };
 
-    let modules =
+    let mut modules =
         watchdog.watch("open", || subject.open()).map_err(|why| match native_matching {
             true => Stop::Skipped(format!("it does not open for native matching: {why}")),
             false if scenario.cast == Cast::TwoHosts => {
@@ -142,25 +154,13 @@ fn play(args: &Args, scenario: &Scenario, channel: &Channel, names: &mut Vec<Str
     if tested.capabilities.features & scenario.needs != scenario.needs {
         return Err(Stop::Skipped("not claimed".into()));
     }
-    let transports = tools::Transports { modules, unusable: Vec::new() };
-    let record = AddressRecord {
-        host_id: subject.directory.host_id(),
-        wire_version: 0,
-        native_matching,
-        outnumbers_cores: false,
-        unexpected_limit: 0,
-        transports: transports.addresses(),
-    };
-    subject.directory.exchange(record.clone()).map_err(unusable)?;
-    if scenario.cast == Cast::TwoJobs {
-        join_jobs(&subject.directory, args.rank, &record, channel);
-    }
+    subject.directory.exchange(subject.record(&mut modules)).map_err(unusable)?;
 
     let mut session =
-        Session::new(subject, transports.modules, args.module, channel.clone(), watchdog, patience);
+        Session::new(subject, modules, args.module, channel.clone(), watchdog, patience);
     match scenario.cast {
         Cast::OneHost => {}
-        Cast::TwoJobs => session.renumber(args.rank, FIRST_LATER_PEER),
+        Cast::TwoJobs => session.join_other_job(args.rank),
         Cast::TwoHosts => session.is_stranger = args.rank == 2,
     }
     let outcome = session.reach_all(scenario.cast).and_then(|()| (scenario.play)(&mut session));
@@ -168,21 +168,4 @@ fn play(args: &Args, scenario: &Scenario, channel: &Channel, names: &mut Vec<Str
     // A plugin that has broken a rule may still use the buffers, or hang in `close`.
     std::mem::forget(session);
     outcome
-}
-
-/// Makes the other process of a pair known, with a secret that is neither job's own.
-fn join_jobs(directory: &Directory, index: u32, record: &AddressRecord, channel: &Channel) {
-    channel.report(&Report::Meet(
-        serde_json::to_vec(&(record, directory.secret())).unwrap_or_default(),
-    ));
-    let theirs = channel.answer().swap_remove(index as usize ^ 1);
-    let (record, other): (AddressRecord, [u8; raw::SECRET_LEN]) =
-        serde_json::from_slice(&theirs).unwrap_or_default();
-    let own = directory.secret().unwrap_or_default();
-    let secret = std::array::from_fn(|byte| own[byte] ^ other[byte]);
-    directory.admit(
-        FIRST_LATER_PEER + (index ^ 1),
-        record,
-        raw::Introduction { secret, alias: FIRST_LATER_PEER + index },
-    );
 }

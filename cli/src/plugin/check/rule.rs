@@ -50,6 +50,7 @@ rules! {
     SilentLink "silent-link" "An endpoint whose link passes no packets fails, on both sides."
     Stranger "stranger" "A process without the job's secret gets no endpoint, and harms none."
     LaterPeers "later-peers" "With `FEATURE_LATER_PEERS`, a peer of another job is served, by its own number and secret."
+    Withdrawal "withdrawal" "Nothing is kept of a later peer that is withdrawn, and its number serves for another."
     Get "get" "`get` reads exactly the bytes asked for, from read-only memory too."
     Put "put" "`put` writes exactly the bytes asked for, and they are there once it is done."
     ForeignKey "foreign-key" "A key that is not the component's own is refused."
@@ -88,3 +89,13 @@ macro_rules! require {
     }};
 }
 pub(super) use require;
+
+impl Stop {
+    /// The same, with the blame on `rule`.
+    pub(super) fn under(self, rule: Rule) -> Self {
+        match self {
+            Self::Broken(_, how) => Self::Broken(rule, how),
+            other => other,
+        }
+    }
+}

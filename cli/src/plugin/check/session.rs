@@ -17,10 +17,12 @@ use std::{
     time::{Duration, Instant},
 };
 use weft_abi::raw::{self, Capabilities, TagMatch};
-use weft_pml::tools::Module;
+use weft_pml::tools::{AddressRecord, Module};
 
 /// Idle calls to `progress` after which a wait naps instead of yielding.
 const SPINS: u32 = 200;
+/// Where each process is a job of its own, the number by which the first is known to the other.
+const FIRST_LATER_PEER: u32 = 7;
 
 pub(super) struct Session {
     pub(super) rank: u32,
@@ -41,6 +43,7 @@ pub(super) struct Session {
     polls: u64,
     idle_polls: u32,
     tokens: u64,
+    meetings: u8,
 }
 
 impl Session {
@@ -70,13 +73,41 @@ impl Session {
             polls: 0,
             idle_polls: 0,
             tokens: 0,
+            meetings: 0,
         }
     }
 
-    /// Makes this the rank `rank` of a pair, whose ranks the plugin knows by numbers from `first` up.
-    pub(super) fn renumber(&mut self, rank: u32, first: u32) {
-        (self.rank, self.size, self.ledger.rank, self.ledger.first_number) = (rank, 2, rank, first);
+    /// Makes this the rank `rank` of a pair whose other process is a later peer, with a new secret.
+    pub(super) fn join_other_job(&mut self, rank: u32) {
+        (self.rank, self.size, self.ledger.rank) = (rank, 2, rank);
+        self.ledger.first_number = FIRST_LATER_PEER;
         self.ledger.endpoints.resize_with(2, Endpoint::default);
+        let own = self.subject.directory.secret().unwrap_or_default();
+        let own = own.map(|byte| byte.wrapping_add(self.meetings));
+        self.meetings += 1;
+        let offer = (self.subject.record(&mut self.modules), own);
+        self.channel.report(&Report::Meet(serde_json::to_vec(&offer).unwrap_or_default()));
+        let theirs = self.channel.answer().swap_remove(self.peer() as usize);
+        let (record, other): (AddressRecord, [u8; raw::SECRET_LEN]) =
+            serde_json::from_slice(&theirs).unwrap_or_default();
+        let secret = std::array::from_fn(|byte| own[byte].wrapping_add(other[byte]));
+        let introduction = raw::Introduction { secret, alias: FIRST_LATER_PEER + rank };
+        self.subject.directory.admit(FIRST_LATER_PEER + self.peer(), record, introduction);
+    }
+
+    /// Has the plugin forget the other job's process.
+    pub(super) fn withdraw(&mut self, peer: u32) -> Checked {
+        let _addresses = self.subject.directory.withdraw(self.ledger.first_number + peer);
+        self.disconnect(peer)
+    }
+
+    /// Closes the modules, and opens new ones.
+    pub(super) fn reopen(&mut self) -> Checked {
+        self.close();
+        let opened = self.watchdog.watch("open", || self.subject.open());
+        self.modules = opened.map_err(|why| Stop::Broken(Rule::Describe, why))?;
+        require!(self.tested < self.modules.len(), Rule::Describe, "the module is gone");
+        Ok(())
     }
 
     /// The other rank of a pair.
@@ -285,9 +316,10 @@ impl Session {
 
     pub(super) fn disconnect(&mut self, peer: u32) -> Checked {
         self.endpoint(peer).may_fail = true;
+        let number = self.ledger.first_number + peer;
         // SAFETY: the upcalls are the ledger's, which calls no module.
         self.each_module("disconnect", |module, upcalls| unsafe {
-            module.disconnect(peer, upcalls)
+            module.disconnect(number, upcalls)
         })?;
         let left = self.ledger.pending.values().filter(|(other, _)| *other == peer).count();
         let left = left + std::mem::take(self.endpoint(peer)).placements.len();

@@ -186,6 +186,17 @@ impl Nic {
             .map(|()| target)
     }
 
+    /// Ends the use of a target. A provider that cannot remove one keeps it.
+    pub(crate) fn remove_target(&mut self, mut target: Target) {
+        if self.open_endpoint().is_ok() {
+            // SAFETY: the vector is open for as long as the endpoint, and has given this entry.
+            unsafe {
+                let remove = (*(*self.targets.0).ops).remove;
+                remove.map(|remove| remove(self.targets.0, &mut target.0, 1, 0));
+            }
+        }
+    }
+
     /// Whether the buffers of this process's own operations must be registered.
     pub(crate) fn needs_local_registration(&self) -> bool {
         self.facts().memory_rules & sys::FI_MR_LOCAL != 0

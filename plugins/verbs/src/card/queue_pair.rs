@@ -99,6 +99,8 @@ pub(crate) struct Route {
 
 // SAFETY: libibverbs is thread-safe.
 unsafe impl Send for Route {}
+// SAFETY: as above.
+unsafe impl Sync for Route {}
 
 impl Route {
     pub(crate) fn new(device: &Arc<Device>, mut path: Path) -> io::Result<Self> {

@@ -1,11 +1,14 @@
 //! Opening, connecting, disconnecting and failing.
 
-use super::frames::{join, saturate, stream};
+use super::{
+    Cast,
+    frames::{join, saturate, stream},
+};
 use crate::plugin::check::{
     rule::{Checked, Rule, Stop, require},
     session::Session,
 };
-use std::{path::Path, thread, time::Duration};
+use std::{fs, path::Path, thread, time::Duration};
 use weft_abi::raw::{self, SEND_BULK};
 
 /// The `link_timeout_ms` under which a peer plays busy.
@@ -85,11 +88,39 @@ pub(super) fn connect_both(session: &mut Session) -> Checked {
 
 pub(super) fn later_peer(session: &mut Session) -> Checked {
     let peer = session.peer();
-    session.connect(peer).map_err(|stop| match stop {
-        Stop::Broken(_, how) => Stop::Broken(Rule::LaterPeers, how),
-        other => other,
-    })?;
+    session.connect(peer).map_err(|stop| stop.under(Rule::LaterPeers))?;
     stream(session, peer, 200)
+}
+
+/// Rank 0 stays. In each round rank 1 has new modules, and so other addresses, and another secret.
+pub(super) fn withdrawal(session: &mut Session) -> Checked {
+    const ROUNDS: usize = 8;
+    let descriptors = || fs::read_dir("/proc/self/fd").map_or(0, Iterator::count);
+    let mut first = None;
+    for round in 0..ROUNDS {
+        serve_and_withdraw(session, round as u32 % 2).map_err(|it| it.under(Rule::Withdrawal))?;
+        first.get_or_insert_with(descriptors);
+    }
+    let limit = first.unwrap_or_default() + ROUNDS / 2;
+    session.until(Rule::Withdrawal, "descriptors to be closed", |_| Ok(descriptors() < limit))
+}
+
+fn serve_and_withdraw(session: &mut Session, caller: u32) -> Checked {
+    let peer = session.peer();
+    if session.rank != caller {
+        session.receive(Rule::Withdrawal, peer, 0, 1)?;
+    }
+    session.connect(peer)?;
+    session.send(peer, 0, 8)?;
+    stream(session, peer, 20)?;
+    session.settle()?;
+    session.meet_away();
+    session.withdraw(peer)?;
+    if session.rank == 1 {
+        session.reopen()?;
+    }
+    session.join_other_job(session.rank);
+    session.reach_all(Cast::TwoJobs)
 }
 
 /// Leaves rank 0 with as much pending as it takes, while rank 1 is away.

@@ -74,6 +74,10 @@ pub(super) const SCENARIOS: &[Scenario] = &[
         cast: Cast::TwoJobs,
         ..pair(Rule::LaterPeers, FEATURE_LATER_PEERS, endpoints::later_peer)
     },
+    Scenario {
+        cast: Cast::TwoJobs,
+        ..pair(Rule::Withdrawal, FEATURE_LATER_PEERS, endpoints::withdrawal)
+    },
     pair(Rule::Get, FEATURE_GET, memory::get),
     pair(Rule::Put, FEATURE_PUT, memory::put),
     pair(Rule::ForeignKey, FEATURE_GET, memory::foreign_key),
