@@ -4,7 +4,7 @@ use super::*;
 use crate::resources::memory;
 use std::fs;
 use weft_pml::{Tag, raw};
-use weft_tests::{Flag, repeats};
+use weft_tests::{Flag, repeats, scaled};
 
 #[test]
 fn what_was_sent_arrives_before_the_jobs_part() {
@@ -80,7 +80,8 @@ fn holdings() -> [usize; 4] {
 
 #[test]
 fn rounds_of_spawn_and_disconnect_leak_nothing() {
-    let (warm_up, rounds) = (10, repeats(40, 1000) as u32);
+    let (warm_up, rounds) =
+        (scaled(10).max(5) as u32, scaled(repeats(40, 1000) as usize).max(5) as u32);
     let talk = |comm: Comm| {
         converse(&comm, &[SMALL, LARGE]);
         comm.disconnect().unwrap();
