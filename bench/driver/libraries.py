@@ -190,7 +190,13 @@ def weft(
         return Library(name, Role.WEFT, path, launcher, benchmark, must_map, environment)
 
     yield library("shm", "libweft_plugin_shm.so", [])
-    yield library("tcp", "libweft_plugin_tcp.so", ["--transports", "tcp"])
+    yield (tcp := library("tcp", "libweft_plugin_tcp.so", ["--transports", "tcp"]))
+    yield from (replace(tcp, name=f"{name}-tcp", path=path) for path in ("relay", "encrypted"))
+    encrypt = ["--transports", "tcp", "--set", "transport.tcp.encrypt=true"]
+    yield library("encrypted", "libweft_plugin_tcp.so", encrypt)
+    relay = library("relay", "libweft_plugin_relay.so", ["--transports", "relay"])
+    gateway = [str(REPOSITORY / "bench/through-gateway"), str(build / "weft")]
+    yield replace(relay, launcher=lambda shape: [*gateway, *relay.launcher(shape)])
     offload = ["--transports", "mx", "--set", "pml.matching=native"]
     yield library("ucx", "libweft_optional_mx.so", offload, ucx)
     for provider in PROVIDERS:

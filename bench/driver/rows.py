@@ -261,6 +261,15 @@ def link() -> Iterator[Row]:
     yield from (replace(row, shape=shape) for row in rows)
 
 
+def relay() -> Iterator[Row]:
+    near = Target("≤ 2.5× tcp", lambda we, _, tcp: we <= 2.5 * tcp, False, "weft-tcp")
+    wide = Target("≥ 1 or 0.5× tcp", lambda we, _, tcp: we >= 1 or we >= tcp / 2, False, "weft-tcp")
+    yield pair("relay", "latency", 8, near)
+    yield pair("relay", "bandwidth", MIB)
+    yield pair("encrypted", "latency", 8)
+    yield pair("encrypted", "bandwidth", MIB, wide)
+
+
 def incast() -> Iterator[Row]:
     shape = Shape("incast", ranks=17, patience=60, peers=False)
     full = Target(f"≥ 0.8 × {INCAST_RATE}", lambda weft, _, __: weft >= 0.8 * INCAST_RATE, False)
@@ -285,6 +294,7 @@ SETS = {
         mx,
         ofi,
         link,
+        relay,
         incast,
     )
 }

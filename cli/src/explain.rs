@@ -7,7 +7,7 @@ use std::{
     process::ExitCode,
 };
 use weft_pml::{
-    Weft,
+    Rank, Tag, Weft,
     tools::{self, Routes, name_ranks},
 };
 
@@ -41,10 +41,29 @@ pub(crate) fn main(args: Args) -> Result<ExitCode> {
     if weft.rank().0 == 0 && !args.worker {
         advise(&tools::load(&args.flags.sources(), &[])?)?;
     }
+    try_relayable_routes(&weft)?;
     let status = report(&[Routes::of(&weft)?], &args)?;
     // Finalizing waits until all have printed, since a launcher ends the job when one rank fails.
     weft.finalize()?;
     Ok(status)
+}
+
+/// Only trying shows whether a NAT or a firewall is in the way. So two ranks that could be relayed,
+/// which both know, exchange a message.
+fn try_relayable_routes(weft: &Weft) -> Result<()> {
+    let (world, mut sends) = (weft.world(), Vec::new());
+    for peer in (0..weft.size()).map(Rank) {
+        let route = weft.route(peer)?;
+        let is_relayable = route.candidates.iter().any(|it| it.transport == "relay" && it.reaches);
+        if is_relayable && route.transport() != Some("shm") {
+            sends.push((peer, world.isend(vec![0u8], peer, Tag(0))?));
+        }
+    }
+    for (peer, send) in sends {
+        // A failure shows in the route.
+        let _ = (world.recv(&mut [0u8], peer, Tag(0)), send.wait());
+    }
+    Ok(())
 }
 
 fn advise(loaded: &tools::Loaded) -> std::io::Result<()> {

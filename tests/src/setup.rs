@@ -31,6 +31,7 @@ const SETUPS: &[Setup] = &[
     local("shm", "shm", "libweft_plugin_shm.so", &[]),
     local("shm-pipelined", "shm", "libweft_plugin_shm.so", &["transport.shm.single_copy=false"]),
     local("tcp", "tcp", "libweft_plugin_tcp.so", &[]),
+    local("tcp-encrypted", "tcp", "libweft_plugin_tcp.so", &["transport.tcp.encrypt=true"]),
     local("verbs", "verbs", "libweft_plugin_verbs.so", &[]),
     local("mx", "mx", "libweft_optional_mx.so", &[]),
     local("mx-native", "mx", "libweft_optional_mx.so", &[NATIVE]),

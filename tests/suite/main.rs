@@ -36,6 +36,7 @@ mod probe;
 mod programs;
 mod progress;
 mod rail_cuts;
+mod relay;
 mod requests;
 mod resources;
 mod safe_api;

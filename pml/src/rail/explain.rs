@@ -1,6 +1,6 @@
 //! Which way to a peer wins, and why each other one loses.
 
-use super::{Rails, reach, split::Split};
+use super::{Rails, peer::Link, reach, split::Split};
 use crate::{process::PeerId, transport::Modules};
 use serde::{Deserialize, Serialize};
 
@@ -25,6 +25,9 @@ pub struct Candidate {
     /// If it is used only for messages of more than so many bytes, that number.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub only_above: Option<usize>,
+    /// By the addresses it leads to the peer, whether or not it is used.
+    #[serde(skip)]
+    pub reaches: bool,
 }
 
 impl Route {
@@ -55,15 +58,27 @@ impl Rails {
         }
         let rails = self.peers.get(peer).map_or(&[][..], |rails| &rails.list);
         let ids = modules.ids();
-        let mut fault = |id| {
-            let is_down = rails.iter().any(|rail| rail.module == id && rail.is_out_of_order());
-            reach(modules, id, peer).err().or(is_down.then(|| "its link is down".to_owned()))
+        let reaches: Vec<_> = ids.map(|id| (id, reach(modules, id, peer))).collect();
+        let trouble = |id| {
+            let place = rails.iter().position(|rail| rail.module == id)?;
+            let is_another = |used| !modules.share_a_transport(used, id);
+            let is_passed_over =
+                rails[place..].iter().any(|it| Some(it.module) == self.control(peer))
+                    && self.control(peer).is_some_and(is_another);
+            match rails[place].link {
+                _ if rails[place].is_out_of_order() => Some("its link is down".to_owned()),
+                Link::Connecting if is_passed_over => Some("it gets no answer".to_owned()),
+                _ => None,
+            }
         };
-        let faults: Vec<_> = ids.map(|id| (id, fault(id))).collect();
+        let faults: Vec<_> = reaches
+            .iter()
+            .map(|(id, it)| (*id, it.clone().err().or_else(|| trouble(*id))))
+            .collect();
         let usable = faults.iter().filter(|(_, fault)| fault.is_none()).map(|&(id, _)| id);
         let winner = usable.clone().next();
         let split = winner.and_then(|winner| Split::of(modules, winner, usable));
-        for (id, fault) in faults {
+        for ((id, fault), (_, reach)) in faults.into_iter().zip(reaches) {
             let module = &modules[id];
             let split =
                 split.filter(|it| fault.is_none() && modules.share_a_transport(it.wide, id));
@@ -76,13 +91,15 @@ impl Rails {
             });
             let (transport, module) = (module.transport.clone(), module.name.clone());
             let only_above = split.map(|split| split.short_limit);
-            candidates.push(Candidate { transport, module, lost_because, only_above });
+            let reaches = reach.is_ok();
+            candidates.push(Candidate { transport, module, lost_because, only_above, reaches });
         }
         candidates.extend(modules.unusable().iter().map(|(name, why)| Candidate {
             transport: name.clone(),
             module: String::new(),
             lost_because: Some(why.clone()),
             only_above: None,
+            reaches: false,
         }));
         Route { candidates }
     }

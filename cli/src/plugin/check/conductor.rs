@@ -6,7 +6,7 @@ use super::{
     rule::{Rule, Stop},
     scenarios::{Cast, SCENARIOS},
 };
-use anyhow::Context;
+use anyhow::{Context, Error, bail};
 use std::{
     io::{self, BufReader},
     os::{fd::OwnedFd, unix::net::UnixStream},
@@ -26,6 +26,7 @@ pub(super) struct Conductor {
     pub(super) sources: Sources,
     pub(super) time_limit: u64,
     pub(super) under: Option<PathBuf>,
+    pub(super) daemon: Option<String>,
 }
 
 /// A rank's process, which ends with this value.
@@ -54,19 +55,25 @@ fn broken(rule: Rule, how: String) -> Verdict {
 impl Conductor {
     pub(super) fn run(&self, scenario: usize, module: usize) -> anyhow::Result<Verdict> {
         let (sender, reports) = mpsc::channel();
-        let network =
-            match (SCENARIOS[scenario].cast == Cast::TwoHosts).then(Network::new).transpose() {
-                Ok(network) => network,
-                Err(why) => {
-                    let outcome =
-                        Err(Stop::Skipped(format!("no namespaces can be made here: {why}")));
-                    return Ok(Verdict { outcome, modules: Vec::new() });
-                }
-            };
+        let hosts = if SCENARIOS[scenario].cast == Cast::TwoHosts { 2 } else { 1 };
+        let mut network = match (hosts == 2 || self.daemon.is_some()).then(Network::new).transpose()
+        {
+            Ok(network) => network,
+            Err(why) if self.daemon.is_some() => bail!("--daemon needs namespaces: {why}"),
+            Err(why) => {
+                let outcome = Err(Stop::Skipped(format!("no namespaces can be made here: {why}")));
+                return Ok(Verdict { outcome, modules: Vec::new() });
+            }
+        };
+        if let Some((network, command)) = network.as_mut().zip(self.daemon.as_ref()) {
+            network
+                .start_daemon(command, Duration::from_secs(self.time_limit))
+                .map_err(Error::msg)?;
+        }
         let program = std::env::current_exe()?;
         let start = |rank: usize| {
             let command = match (&network, &self.under) {
-                (Some(network), _) => network.command(rank % 2, &program),
+                (Some(network), _) => network.command(rank % hosts, &program),
                 (None, Some(wrapper)) => {
                     let mut command = Command::new(wrapper);
                     command.arg(&program).env("PMI_RANK", rank.to_string());
@@ -86,6 +93,7 @@ impl Conductor {
             else {
                 return Ok(broken(Rule::NoBlocking, format!("the scenario took over {limit:?}")));
             };
+            network.as_mut().map_or(Ok(()), Network::check_daemon).map_err(Error::msg)?;
             let rank = &mut ranks[index];
             match report {
                 Some(Report::Meet(bytes)) => rank.brought = Some(bytes),

@@ -45,6 +45,10 @@ pub(super) struct Args {
     /// it into another network namespace
     #[arg(long, value_name = "PROGRAM")]
     under: Option<PathBuf>,
+    /// Run every scenario in network namespaces, beside this shell command on the host 10.199.0.1.
+    /// It is ready once it has written a line to its standard error
+    #[arg(long, value_name = "COMMAND", conflicts_with = "under")]
+    daemon: Option<String>,
     #[command(flatten)]
     flags: crate::config::Flags,
 }
@@ -65,6 +69,7 @@ pub(super) fn main(args: &Args) -> anyhow::Result<ExitCode> {
         sources,
         time_limit: args.time_limit,
         under: args.under.clone(),
+        daemon: args.daemon.clone(),
     };
 
     let (mut passed, mut skipped, mut broken) = (0, 0, Vec::new());

@@ -6,6 +6,7 @@ use std::{
     ffi::OsStr,
     io::{BufRead, BufReader},
     process::{Child, Command, Stdio},
+    sync::mpsc,
     thread,
     time::Duration,
 };
@@ -18,11 +19,14 @@ const HOLD: &str = "mount -t sysfs sys /sys 2>/dev/null; echo ready; exec cat";
 /// The namespaces go when this is dropped and their last process has ended.
 pub(super) struct Network {
     holders: Vec<Child>,
+    daemon: Option<Child>,
+    /// Its first line.
+    daemon_said: String,
 }
 
 impl Network {
     pub(super) fn new() -> Result<Self, String> {
-        let mut network = Self { holders: Vec::new() };
+        let mut network = Self { holders: Vec::new(), daemon: None, daemon_said: String::new() };
         network.hold(Command::new("unshare").arg("--map-root-user"))?;
         network.hold(&mut network.command(0, "unshare"))?;
         let second = network.holders[1].id();
@@ -64,6 +68,32 @@ impl Network {
         Ok(())
     }
 
+    /// Runs a shell command on host 0 for as long as this lives, and waits for its first line.
+    pub(super) fn start_daemon(&mut self, command: &str, limit: Duration) -> Result<(), String> {
+        let mut shell = self.command(0, "sh");
+        shell.args(["-c", &format!("exec {command}")]).stdin(Stdio::null()).stderr(Stdio::piped());
+        let daemon = shell.spawn().map_err(|error| format!("cannot start the daemon: {error}"))?;
+        let (stderr, (tell, first)) = (self.daemon.insert(daemon).stderr.take(), mpsc::channel());
+        thread::spawn(move || {
+            let mut lines = stderr.into_iter().flat_map(|it| BufReader::new(it).lines());
+            let _ = tell.send(lines.next().and_then(Result::ok));
+            lines.map_while(Result::ok).for_each(|line| eprintln!("{line}"));
+        });
+        let line = first.recv_timeout(limit).ok().flatten();
+        self.daemon_said = line.ok_or("the daemon wrote no line to its standard error")?;
+        Ok(())
+    }
+
+    /// An error if the daemon has ended, which would explain any failure.
+    pub(super) fn check_daemon(&mut self) -> Result<(), String> {
+        match self.daemon.as_mut().map(Child::try_wait) {
+            Some(Ok(Some(status))) => {
+                Err(format!("the daemon ended with {status}: {}", self.daemon_said))
+            }
+            _ => Ok(()),
+        }
+    }
+
     /// Runs `program` on `host`, which is 0 or 1.
     pub(super) fn command(&self, host: usize, program: impl AsRef<OsStr>) -> Command {
         let mut command = Command::new("nsenter");
@@ -75,7 +105,8 @@ impl Network {
 
 impl Drop for Network {
     fn drop(&mut self) {
-        self.holders.iter_mut().for_each(|holder| drop(holder.wait()));
+        self.daemon.iter_mut().for_each(|daemon| drop(daemon.kill()));
+        self.holders.iter_mut().chain(&mut self.daemon).for_each(|child| drop(child.wait()));
     }
 }
 

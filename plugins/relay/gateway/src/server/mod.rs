@@ -133,6 +133,10 @@ fn listen(address: SocketAddr) -> io::Result<Socket> {
         socket.set_only_v6(true)?;
     }
     socket.set_tcp_nodelay(true)?;
+    if address.ip().is_loopback() {
+        // Nothing congests within a host, and an algorithm that paces only costs.
+        let _ = socket.set_tcp_congestion(b"reno");
+    }
     socket.bind(&address.into())?;
     socket.listen(i32::MAX)?;
     Ok(socket)
