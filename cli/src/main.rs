@@ -65,6 +65,9 @@ enum Command {
     /// Run a job that a rank spawns
     #[command(hide = true)]
     Spawned,
+    /// Run one rank of a job that is spawned through another launcher
+    #[command(hide = true)]
+    Keep,
 }
 
 impl Command {
@@ -84,6 +87,7 @@ impl Command {
             Self::Manual(args) => manual::pages(args, Cli::command()),
             Self::Rank => match launch::become_rank()? {},
             Self::Spawned => launch::run_spawned(),
+            Self::Keep => launch::keep_rank(),
         }
     }
 }

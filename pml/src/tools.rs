@@ -7,7 +7,9 @@ pub use crate::process::fuzz as fuzz_bootstrap;
 pub use crate::process::{AddressRecord, Directory, Event, Launcher, Placement, PmiLine};
 
 // Spawning one.
-pub use crate::process::{FoundProgram, SpawnChannel, SpawnOrders, Spawned, is_runnable};
+pub use crate::connection::{ParentLine, Verdict};
+pub use crate::process::{FoundProgram, Seat, SpawnChannel, SpawnOrders, Spawned};
+pub use crate::process::{is_host_name, is_runnable};
 
 // Loading and configuration.
 pub use crate::loader::{Component, Fault, Loaded, Plugin, Selection, Settings, load, survey};

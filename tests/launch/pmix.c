@@ -7,7 +7,8 @@
 #include <string.h>
 #include <unistd.h>
 
-enum { SUCCESS = 0, ERR_TIMEOUT = -24, ERR_NOT_IMPLEMENTED = -48, OPERATION_SUCCEEDED = -157 };
+enum { SUCCESS = 0, ERR_TIMEOUT = -24, ERR_NOT_SUPPORTED = -47, ERR_NOT_IMPLEMENTED = -48 };
+enum { OPERATION_SUCCEEDED = -157 };
 enum { TYPE_BOOL = 1, TYPE_UINT32 = 14, TYPE_BYTE_OBJECT = 27 };
 enum { LONGEST_VALUE = 1 << 20 };
 
@@ -104,6 +105,18 @@ int PMIx_Get(const Proc *owner, const char *key, const Info *info, size_t count,
     fclose(file);
     return SUCCESS;
 }
+
+int PMIx_Spawn(const Info *info, size_t count, const void *apps, size_t app_count, char *job) {
+    return ERR_NOT_SUPPORTED;
+}
+
+int PMIx_Publish(const Info *info, size_t count) { return ERR_NOT_SUPPORTED; }
+
+int PMIx_Lookup(void *names, size_t name_count, const Info *info, size_t count) {
+    return ERR_NOT_SUPPORTED;
+}
+
+int PMIx_Unpublish(char **names, const Info *info, size_t count) { return ERR_NOT_SUPPORTED; }
 
 int PMIx_Finalize(const Info *info, size_t count) { return SUCCESS; }
 

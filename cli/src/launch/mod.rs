@@ -25,15 +25,15 @@ mod universe;
 pub(crate) use binding::{Bind, Binding, Map};
 pub(crate) use failure::{Failure, Interrupted};
 pub(crate) use handover::{Launcher, Preferences, become_rank, ensure_not_handed_over, hand_over};
-pub(crate) use hosts::{Hosts, Layout, Spread};
+pub(crate) use hosts::{Hosts, Layout, Slots, Spread};
 pub(crate) use mpi_library::Preload;
 pub(crate) use program::Program;
-pub(crate) use spawned::run_spawned;
+pub(crate) use spawned::{keep_rank, run_spawned};
 pub(crate) use streams::{Input, Pattern, Streams};
 pub(crate) use universe::Universe;
 pub(crate) use weft_pml::tools::is_runnable;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use output::Sink;
 use program::Executable;
 use rustix::io::Errno;
@@ -148,6 +148,17 @@ impl Job {
             ensure!(rank < ranks, "the input is for rank {rank}, but the last is {}", ranks - 1);
         }
         Ok(())
+    }
+
+    /// Only that of `rank`, since this host may lack the other programs.
+    fn executable_of(&self, rank: u32) -> Result<Executable> {
+        let mut end = 0;
+        let number = self.programs.iter().position(|program| {
+            end += program.ranks;
+            rank < end
+        });
+        let number = number.context("the launcher has started more ranks than it was asked to")?;
+        Executable::new(number, &self.programs[number], self)
     }
 
     fn executables(&self) -> Result<Vec<Executable>> {

@@ -1,12 +1,14 @@
 //! Where the ranks' input comes from, and where their output goes.
 
 use anyhow::{Context, Error, Result, bail};
+use rustix::stdio;
 use serde::{Deserialize, Serialize};
 use std::{
     fmt,
     fs::{self, File},
-    os::unix::fs::OpenOptionsExt,
+    os::{fd::OwnedFd, unix::fs::OpenOptionsExt},
     path::{Path, PathBuf},
+    process::{Command, Stdio},
     str::FromStr,
 };
 
@@ -39,6 +41,31 @@ impl Streams {
         let path = PathBuf::from(pattern.expand(writer));
         let file = open(&path, pattern.names_the_rank() && !self.appends)?;
         Ok(Some((path, file)))
+    }
+
+    /// Points this process's output at a rank's files, where no launcher of ours forwards it.
+    pub(super) fn redirect(&self, writer: Writer) -> Result<()> {
+        if let Some(target) = self.target(0, writer)? {
+            stdio::dup2_stdout(target)?;
+        }
+        if self.merges {
+            stdio::dup2_stderr(stdio::stdout())?;
+        } else if let Some(target) = self.target(1, writer)? {
+            stdio::dup2_stderr(target)?;
+        }
+        Ok(())
+    }
+
+    /// A stream's file or, if the launcher is to get a copy, a pipe to tee(1).
+    fn target(&self, stream: usize, writer: Writer) -> Result<Option<OwnedFd>> {
+        let Some((path, file)) = self.open(stream, writer)? else { return Ok(None) };
+        if !self.copies {
+            return Ok(Some(file.into()));
+        }
+        let original = [stdio::stdout(), stdio::stderr()][stream].try_clone_to_owned()?;
+        let mut tee = Command::new("tee");
+        tee.args(["-a", "--"]).arg(path).stdin(Stdio::piped()).stdout(original);
+        Ok(tee.spawn().context("cannot run tee")?.stdin.map(OwnedFd::from))
     }
 }
 

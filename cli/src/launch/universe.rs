@@ -1,5 +1,6 @@
 //! `MPI_UNIVERSE_SIZE`: how many ranks a program is told that it may usefully have in all.
 
+use super::Slots;
 use anyhow::{Context, Error, Result};
 use std::str::FromStr;
 
@@ -17,6 +18,14 @@ pub(crate) enum Universe {
 }
 
 impl Universe {
+    /// For a job on these `hosts`, if any are named.
+    pub(crate) fn among(self, hosts: &[Slots]) -> Self {
+        match hosts.iter().map(|host| host.all).reduce(u32::saturating_add) {
+            Some(slots) if self == Self::System => Self::Slots(slots),
+            _ => self,
+        }
+    }
+
     /// For a job of so many `ranks`.
     pub(super) fn size(self, ranks: u32, cores: u32) -> Option<u32> {
         match self {

@@ -50,8 +50,8 @@ pub(super) struct JobOptions {
     /// Which of Weft's MPI libraries to load ahead of the program's own
     #[arg(long, value_enum, value_name = "ABI", default_value_t)]
     pub(super) preload: Preload,
-    /// MPI_UNIVERSE_SIZE, by which programs judge how many ranks to spawn [default: the hosts'
-    /// slots, or the cores]
+    /// MPI_UNIVERSE_SIZE, by which programs judge how many ranks to spawn. If it is given, they may
+    /// spawn on all the hosts [default: the slots of the hosts that have ranks, or the cores]
     #[arg(long, value_name = "N|system|infinite", value_parser = value::<Universe>)]
     pub(super) universe_size: Option<Universe>,
     /// End the job after this many seconds

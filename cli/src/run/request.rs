@@ -4,7 +4,7 @@ use super::options::{Inherited, JobOptions, ProgramOptions};
 use crate::{
     config::RunSettings,
     launch::{
-        self, Bind, Binding, Hosts, Job, Layout, Map, Pattern, Preferences, Program, Spread,
+        self, Bind, Binding, Hosts, Job, Layout, Map, Pattern, Preferences, Program, Slots, Spread,
         Streams, Universe,
     },
 };
@@ -48,7 +48,10 @@ impl Request {
         weft_pml::tools::load(&sources, &[])?;
         let site = RunSettings::read(&sources)?;
         let binding = self.binding(&site)?;
-        let (ranks, layout, slots) = self.lay_out(&binding)?;
+        let (ranks, layout, mut slots) = self.lay_out(&binding)?;
+        let asked = self.asked_universe()?;
+        // Unless it asks for a universe, a job has only the hosts that its ranks are on.
+        slots.retain(|host| host.taken > 0 || asked.is_some());
         let programs = self.programs.iter().zip(ranks).map(|(it, ranks)| self.program(it, ranks));
         let mut job = Job {
             sources,
@@ -59,27 +62,23 @@ impl Request {
             sets_open_mpi_variables: self.is_mpiexec,
             preload: options.preload,
             timeout: options.timeout,
-            universe: self.universe(slots)?,
+            universe: asked.unwrap_or_default().among(&slots),
             ..Job::new(programs.collect())
         };
         job.grace = options.grace.unwrap_or(job.grace);
-        if layout.other_host().is_some() {
-            let wanted = Preferences { choice: site.launcher, ..self.launcher };
+        let universe = if asked.is_some() { slots } else { Vec::new() };
+        if layout.other_host().is_some() || universe.iter().any(Slots::is_elsewhere) {
+            let wanted = Preferences { choice: site.launcher, universe, ..self.launcher };
             match launch::hand_over(&job, &layout, &wanted)? {}
         }
         Ok(job.run()?.code().into())
     }
 
-    /// `slots` are those of the hosts, if any are named.
-    fn universe(&self, slots: Option<u32>) -> Result<Universe> {
-        let given = match self.job.universe_size {
-            None => super::variable("MPIEXEC_UNIVERSE_SIZE", str::parse)?,
-            given => given,
-        };
-        Ok(match (given.unwrap_or_default(), slots) {
-            (Universe::System, Some(slots)) => Universe::Slots(slots),
-            (given, _) => given,
-        })
+    fn asked_universe(&self) -> Result<Option<Universe>> {
+        match self.job.universe_size {
+            None => super::variable("MPIEXEC_UNIVERSE_SIZE", str::parse),
+            given => Ok(given),
+        }
     }
 
     /// The site's defaults fill in what the command line leaves open, unless they contradict it.
@@ -104,7 +103,7 @@ impl Request {
     }
 
     /// Each program's number of ranks, each rank's host, and the slots of the hosts that are named.
-    fn lay_out(&self, binding: &Binding) -> Result<(Vec<u32>, Layout, Option<u32>)> {
+    fn lay_out(&self, binding: &Binding) -> Result<(Vec<u32>, Layout, Vec<Slots>)> {
         let spread = Spread {
             per_host: self.ranks_per_host.map_or(binding.ranks_per_host(), |it| Ok(Some(it)))?,
             by_host: binding.map().by_host,
@@ -137,7 +136,8 @@ impl Request {
         };
         let programs = ranks.iter().copied().zip(own.iter().map(Option::as_ref));
         let layout = Layout::new(&Vec::from_iter(programs), &common, spread)?;
-        Ok((ranks, layout, named.map(|hosts| hosts.slots(spread))))
+        let slots = named.map(|hosts| layout.slots_on(&hosts, spread));
+        Ok((ranks, layout, slots.unwrap_or_default()))
     }
 
     fn program(&self, options: &ProgramOptions, ranks: u32) -> Program {

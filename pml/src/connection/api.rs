@@ -1,6 +1,6 @@
 //! The public ways to connect and to part.
 
-use super::{Port, bridge::Messages, caller, line::Call, meeting, port_error};
+use super::{Port, bridge::Messages, caller, keepers, line::Call, meeting, port_error};
 use crate::{Comm, Error, ErrorKind, Group, Program, Rank, Result, Tag, Weft, process::PeerId};
 use std::{os::fd::AsFd, time::Duration};
 
@@ -35,15 +35,8 @@ impl Comm {
     pub fn spawn(&self, programs: &[Program], root: Rank) -> Result<Comm> {
         meeting::hold(self, root, || {
             let port = Port::with_backlog(self.weft(), (None, 0), 1)?;
-            let mut job = self.weft().runtime().directory().spawn(programs, port.name())?;
-            port.next_call(|| match job.ending() {
-                Some(ending) => {
-                    let message =
-                        format_args!("the new job has ended before it connected: {ending}");
-                    Err(Error::new(ErrorKind::Spawn, message))
-                }
-                None => Ok(()),
-            })
+            let job = self.weft().runtime().directory().spawn(programs, port.name())?;
+            keepers::await_job(self.weft(), &port, job)
         })
     }
 

@@ -1,7 +1,7 @@
 //! The calling side of a port. It tries this host, then every address at once, then the gateways.
 
 use super::{
-    line::{Call, Handshake, Records, pause},
+    line::{Call, Handshake, Line, Records, pause},
     name::PortName,
     port::watch_for_silence,
     port_error,
@@ -17,8 +17,7 @@ use std::{
 const HEAD_START: Duration = Duration::from_millis(250);
 
 /// The ways to a port that may still work, and why each other did not.
-struct Attempts<'a> {
-    weft: &'a Weft,
+struct Attempts {
     name: PortName,
     open: Vec<(String, Handshake)>,
     failures: Vec<String>,
@@ -31,8 +30,7 @@ pub(super) fn call(weft: &Weft, name: &str, timeout: Duration) -> Result<Call> {
         true => Err(port_error(format_args!("the port has not accepted within {timeout:?}"))),
         false => Ok(()),
     };
-    let mut attempts = Attempts { weft, name, open: Vec::new(), failures: Vec::new() };
-    attempts.dial_directly();
+    let mut attempts = Attempts::dial_directly(name, weft.peer_timeout());
     let mut has_tried_gateways = false;
     loop {
         if let Some(proven) = attempts.advance() {
@@ -42,7 +40,7 @@ pub(super) fn call(weft: &Weft, name: &str, timeout: Duration) -> Result<Call> {
         let is_connected = attempts.open.iter().any(|(_, it)| it.records().is_flushed());
         let is_stuck = attempts.open.is_empty() || (!is_connected && start.elapsed() > HEAD_START);
         if is_stuck && !std::mem::replace(&mut has_tried_gateways, true) {
-            attempts.ask_gateways();
+            attempts.ask_gateways(weft);
         } else if attempts.open.is_empty() {
             return Err(attempts.failure());
         }
@@ -51,7 +49,22 @@ pub(super) fn call(weft: &Weft, name: &str, timeout: Duration) -> Result<Call> {
     }
 }
 
-impl Attempts<'_> {
+/// Reaches the port of that name by no gateway, for a process that has not started Weft.
+pub(super) fn call_directly(name: &str, timeout: Duration) -> Result<Line> {
+    let mut attempts = Attempts::dial_directly(PortName::decode(name)?, timeout);
+    loop {
+        match attempts.advance() {
+            Some(proven) => return Ok(proven.finish()),
+            None if attempts.open.is_empty() => return Err(attempts.failure()),
+            None => {}
+        }
+        let sockets = attempts.open.iter().map(|(_, it)| it.records().interest());
+        // Whatever ends it early, the loop looks again.
+        let _ = rustix::event::poll(&mut Vec::from_iter(sockets), None);
+    }
+}
+
+impl Attempts {
     fn add(&mut self, way: String, socket: io::Result<impl Into<std::os::fd::OwnedFd>>) {
         match socket.map(|socket| Records::new(socket.into())) {
             Ok(records) => self.open.push((way, Handshake::new(records, &self.name.secret, true))),
@@ -59,18 +72,20 @@ impl Attempts<'_> {
         }
     }
 
-    fn dial_directly(&mut self) {
-        let timeout = self.weft.peer_timeout();
-        self.add("this host".into(), self.name.local_address().and_then(|it| dial(&it, timeout)));
-        if self.open.is_empty() {
-            for address in self.name.addresses.clone() {
-                self.add(address.to_string(), dial(&address.into(), timeout));
+    fn dial_directly(name: PortName, timeout: Duration) -> Self {
+        let (local, addresses) = (name.local_address(), name.addresses.clone());
+        let mut attempts = Self { name, open: Vec::new(), failures: Vec::new() };
+        attempts.add("this host".into(), local.and_then(|it| dial(&it, timeout)));
+        if attempts.open.is_empty() {
+            for address in addresses {
+                attempts.add(address.to_string(), dial(&address.into(), timeout));
             }
         }
+        attempts
     }
 
-    fn ask_gateways(&mut self) {
-        for socket in self.weft.runtime().with(|worker| worker.meet(&self.name.token(), true)) {
+    fn ask_gateways(&mut self, weft: &Weft) {
+        for socket in weft.runtime().with(|worker| worker.meet(&self.name.token(), true)) {
             self.add("the gateways".into(), Ok(socket));
         }
     }

@@ -8,11 +8,13 @@
 mod api;
 mod bridge;
 mod caller;
+mod keepers;
 mod line;
 mod meeting;
 mod name;
 mod port;
 
+pub use keepers::{ParentLine, Verdict};
 pub use port::Port;
 
 use crate::{Error, ErrorKind, Result};

@@ -105,14 +105,22 @@ impl Port {
     }
 
     /// Waits for a caller, or until `is_hopeless` gives an error.
-    pub(super) fn next_call(&self, mut is_hopeless: impl FnMut() -> Result<()>) -> Result<Call> {
+    pub(super) fn next_call(&self, is_hopeless: impl FnMut() -> Result<()>) -> Result<Call> {
+        self.next_line(is_hopeless).map(|(line, key)| Call::take(&self.weft, line, key))
+    }
+
+    /// As `next_call`, for a caller that has given this key and has not been welcomed.
+    pub(super) fn next_line(
+        &self,
+        mut is_hopeless: impl FnMut() -> Result<()>,
+    ) -> Result<(Line, Secret)> {
         loop {
             is_hopeless()?;
             let mut listener = self.listener();
             let open = listener.as_mut().filter(|_| !self.is_closing.load(Relaxed));
             let open = open.ok_or_else(|| port_error("the port has been closed"))?;
-            if let Some((line, key)) = open.advance(&self.weft)? {
-                return Ok(Call::take(&self.weft, line, key));
+            if let Some(chosen) = open.advance(&self.weft)? {
+                return Ok(chosen);
             }
             pause(&self.weft, open.interests())?;
         }

@@ -13,7 +13,8 @@ mod tree;
 #[cfg(fuzzing)]
 pub use bootstrap::fuzz;
 pub use bootstrap::{AddressRecord, Directory, Event, Launcher, Placement, PmiLine};
-pub use bootstrap::{FoundProgram, Program, SpawnChannel, SpawnOrders, Spawned, is_runnable};
+pub use bootstrap::{FoundProgram, Program, Seat, SpawnChannel, SpawnOrders, Spawned};
+pub use bootstrap::{is_host_name, is_runnable};
 pub(crate) use communicators::{Communicators, Members};
 pub(crate) use contexts::Contexts;
 pub(crate) use failures::Failures;

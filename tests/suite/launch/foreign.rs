@@ -1,21 +1,29 @@
 //! Jobs under the launchers that clusters have.
 
-use super::Tree;
-use weft_tests::{repository, run_command, skip};
+use super::{Tree, peer};
+use weft_tests::{run_command, skip};
 
 /// The launchers listen on every interface, so they get a network with nothing but loopback.
 pub(super) const ISOLATE: [&str; 5] =
     ["-rn", "sh", "-c", "/sbin/ip link set lo up && exec \"$@\"", "sh"];
 
-fn runs_and_aborts_under(launcher: &str, options: &str) {
-    let launcher = repository().join("target/peers").join(launcher);
-    if !launcher.exists() {
-        return skip(&format!("{} is missing: run `scripts/setup test`", launcher.display()));
+/// An installation, unless one of the `launchers` is missing or cannot be isolated.
+pub(super) fn tree_beside(launchers: &[&str]) -> Option<Tree> {
+    if let Some(missing) = launchers.iter().map(|it| peer(it)).find(|path| !path.exists()) {
+        skip(&format!("{} is missing: run `scripts/setup test`", missing.display()));
+        return None;
     }
     let tree = Tree::new();
     if !run_command(tree.command("unshare").args(ISOLATE).arg("true")).status.success() {
-        return skip("this user may not make a network namespace");
+        skip("this user may not make a network namespace");
+        return None;
     }
+    Some(tree)
+}
+
+fn runs_and_aborts_under(launcher: &str, options: &str) {
+    let Some(tree) = tree_beside(&[launcher]) else { return };
+    let launcher = peer(launcher);
     let job = tree.job();
     let command = || {
         let mut command = tree.command("unshare");

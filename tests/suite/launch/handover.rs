@@ -1,6 +1,6 @@
 //! Job scripts that span hosts, which are network namespaces, under real launchers and a real Slurm.
 
-use super::{Tree, sorted_lines};
+use super::{Tree, peer, sorted_lines};
 use std::{fs, path::Path, path::PathBuf, process::Command};
 use weft_tests::{Outcome, repository, run_command, skip};
 
@@ -8,13 +8,13 @@ use weft_tests::{Outcome, repository, run_command, skip};
 const AWKWARD: &str = "a  b;$(echo c) 'd\" %t";
 
 /// An installed Weft, and a folder with `./program`.
-struct Site {
-    tree: Tree,
+pub(super) struct Site {
+    pub(super) tree: Tree,
 }
 
 impl Site {
     /// The test is skipped unless the files that it `needs` exist.
-    fn new(needs: &[PathBuf]) -> Option<Self> {
+    pub(super) fn new(needs: &[PathBuf]) -> Option<Self> {
         if !rustix::process::geteuid().is_root() {
             skip("scripts/cluster needs root");
             return None;
@@ -46,7 +46,7 @@ impl Site {
     }
 
     /// Runs a shell script on the first of two hosts.
-    fn run(&self, launcher: &Path, script: &str) -> Outcome {
+    pub(super) fn run(&self, launcher: &Path, script: &str) -> Outcome {
         let shell = repository().join("scripts/remote-shell");
         let first = "nsenter --net=/run/netns/host1 unshare --uts sh -ec";
         let mut command = self.command("cluster", launcher);
@@ -56,7 +56,13 @@ impl Site {
     }
 
     /// Submits a batch script to a Slurm of so many nodes, and gives the job's output.
-    fn submit(&self, nodes: u32, launcher: &Path, options: &str, script: &str) -> Outcome {
+    pub(super) fn submit(
+        &self,
+        nodes: u32,
+        launcher: &Path,
+        options: &str,
+        script: &str,
+    ) -> Outcome {
         fs::write(self.file("job.sh"), format!("#!/bin/sh -e\n#SBATCH {options}\n{script}"))
             .unwrap();
         let submit = "sbatch --quiet --wait -o out -e err job.sh; status=$?
@@ -100,23 +106,19 @@ impl Site {
     }
 }
 
-fn peer(path: &str) -> PathBuf {
-    repository().join("target/peers").join(path)
-}
-
-fn hydra() -> PathBuf {
+pub(super) fn hydra() -> PathBuf {
     peer("mpich/bin/mpiexec.hydra")
 }
 
-fn prterun() -> PathBuf {
+pub(super) fn prterun() -> PathBuf {
     peer("ompi/bin/prterun")
 }
 
-fn srun() -> PathBuf {
+pub(super) fn srun() -> PathBuf {
     "/usr/bin/srun".into()
 }
 
-fn slurm() -> Vec<PathBuf> {
+pub(super) fn slurm() -> Vec<PathBuf> {
     let daemons = ["slurmctld", "slurmd", "munged"].map(|name| Path::new("/usr/sbin").join(name));
     daemons.into_iter().chain([srun()]).collect()
 }

@@ -48,6 +48,11 @@ fn sorted_lines(outcome: &Outcome) -> Vec<&str> {
     lines
 }
 
+/// A file of another MPI's.
+fn peer(path: &str) -> PathBuf {
+    repository().join("target/peers").join(path)
+}
+
 fn run_script(options: &str, script: &str) -> Outcome {
     run_command(weft_run(options).args(["sh", "-c", script]))
 }
@@ -76,6 +81,7 @@ impl Tree {
         let mut command = Command::new(program.into());
         command.env_clear().env("PATH", "/usr/bin:/bin").env("HOME", self.scratch.path());
         command.env("WEFT_TRANSPORT_TCP_INTERFACES", "lo").current_dir(self.scratch.path());
+        command.env("_WEFT_NAMES_DIR", self.scratch.path());
         command
     }
 
@@ -92,6 +98,12 @@ impl Tree {
 
     fn job(&self) -> PathBuf {
         self.compile(self.path("bin/mpicc"), "job.c", &[])
+    }
+
+    /// Builds `family.c` as `./family`.
+    fn add_family(&self) {
+        let program = self.compile(self.path("bin/mpicc"), "family.c", &[]);
+        std::fs::rename(program, self.scratch.path().join("family")).unwrap();
     }
 
     /// Asserts that all `ranks` of `job.c` finished, in one job and on this tree's library.

@@ -1,7 +1,7 @@
 //! The command line that makes each launcher start `weft rank` where the layout says.
 
 use super::{Launcher, rank};
-use crate::launch::{Input, Job, Layout, Pattern};
+use crate::launch::{Input, Job, Layout, Pattern, Slots};
 use anyhow::{Context, Result, bail, ensure};
 use rustix::fs::{MemfdFlags, memfd_create};
 use std::{
@@ -22,7 +22,7 @@ pub(super) fn add_to(
     command: &mut Command,
     launcher: Launcher,
     job: &Job,
-    layout: &Layout,
+    (layout, universe): (&Layout, &[Slots]),
     options: Vec<OsString>,
 ) -> Result<File> {
     ensure!(
@@ -32,12 +32,18 @@ pub(super) fn add_to(
     );
     let mut file = File::from(memfd_create("hosts", MemfdFlags::empty())?);
     let path = format!("/proc/self/fd/{}", file.as_raw_fd());
-    let lines: String = match launcher {
-        Launcher::Hydra => {
-            layout.rounds().iter().map(|(host, n)| format!("{host}:{n}\n")).collect()
-        }
-        _ => layout.names().flat_map(|host| [host, "\n"]).collect(),
+    // The launcher fills the list from its start, and spawns on what is left.
+    let free = universe.iter().map(|it| (&*it.host, it.all.saturating_sub(it.taken) as usize));
+    let free = free.filter(|&(_, slots)| slots > 0 && launcher != Launcher::Srun);
+    let runs = match launcher {
+        Launcher::Hydra if universe.is_empty() => layout.rounds(),
+        _ => layout.runs().into_iter().chain(free).collect(),
     };
+    let line = |(host, slots): (&str, usize)| match launcher {
+        Launcher::Hydra => format!("{host}:{slots}\n"),
+        _ => format!("{host}\n").repeat(slots),
+    };
+    let lines = String::from_iter(runs.into_iter().map(line));
     file.write_all(lines.as_bytes()).context("cannot write the list of hosts")?;
     for name in OBEYED {
         command.env_remove(name);
@@ -77,7 +83,9 @@ fn hydra(command: &mut Command, job: &Job, hosts: &str, weft: &Path) -> Result<(
         other => bail!("Hydra passes the input to rank 0 only, and not to {other}"),
     }
     // Given as `-f`, the file would lose its counts to Intel's Hydra.
-    command.args(["-machinefile", hosts, "-genvall", "-bind-to", "none"]);
+    command.args(["-machinefile", hosts]);
+    // By default it passes every variable on. Told so by a flag, or told not to bind, MPICH's fails to spawn.
+    command.env_remove("HYDRA_ENV").env_remove("I_MPI_HYDRA_ENV");
     command.args(job.keep_going.then_some("-disable-auto-cleanup"));
     if let Some(tag) = &job.streams.tag {
         ensure!(!tag.text().contains("%R"), "across hosts, a line cannot begin with %R: use %r");

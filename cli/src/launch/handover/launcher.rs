@@ -1,6 +1,6 @@
 //! Finds the site's launcher.
 
-use crate::launch::{hosts::is_in_slurm, is_runnable};
+use crate::launch::{Slots, hosts::is_in_slurm, is_runnable};
 use anyhow::{Context, Result, bail};
 use serde::{Deserialize, Serialize};
 use std::{
@@ -77,7 +77,7 @@ fn is_foreign(path: &Path) -> bool {
 }
 
 /// What the user and the site have said of the launcher.
-#[derive(Debug, Default)]
+#[derive(Default)]
 pub(crate) struct Preferences {
     /// The value of `run.launcher`.
     pub choice: Option<String>,
@@ -85,6 +85,8 @@ pub(crate) struct Preferences {
     pub options: Vec<(Launcher, Vec<OsString>)>,
     /// The interface by which other hosts reach this one, which only Hydra needs to be told.
     pub interface: Option<OsString>,
+    /// The hosts that the job is to spawn on, if it asks for any.
+    pub universe: Vec<Slots>,
 }
 
 impl Preferences {
@@ -101,6 +103,8 @@ impl Preferences {
         }
         let mut order = Vec::from_iter(Launcher::ALL);
         order.retain(|&launcher| launcher != Launcher::Srun || is_in_slurm());
+        // `srun` cannot spawn.
+        order.sort_by_key(|&launcher| launcher == Launcher::Srun && !self.universe.is_empty());
         order.sort_by_key(|launcher| !self.options.iter().any(|(it, _)| it == launcher));
         order.into_iter().find_map(|launcher| Some((launcher, launcher.find()?))).context(
             "it needs mpiexec.hydra or prterun on PATH, or srun inside a Slurm job, or the path \

@@ -10,6 +10,7 @@ mod launcher;
 mod rank;
 
 pub(crate) use launcher::{Launcher, Preferences};
+pub(super) use rank::is_launchers;
 pub(crate) use rank::{become_rank, ensure_not_handed_over};
 
 use super::{Job, Layout, streams::Writer};
@@ -24,12 +25,15 @@ use std::{
 pub(crate) fn hand_over(job: &Job, layout: &Layout, wanted: &Preferences) -> Result<Infallible> {
     job.check()?;
     let (launcher, path) = wanted.choose().with_context(|| {
-        let elsewhere = layout.other_host().unwrap_or_default();
-        format!("the job has ranks on {elsewhere}, and Weft starts ranks on this machine only")
+        let need = match layout.other_host() {
+            Some(elsewhere) => format!("has ranks on {elsewhere}"),
+            None => "is to spawn on other hosts".into(),
+        };
+        format!("the job {need}, and Weft starts ranks on this machine only")
     })?;
     let (mut command, options) = (within_time(job, &path), wanted.options_for(launcher));
     // The file stays open, for the launcher to inherit.
-    let _hosts = command::add_to(&mut command, launcher, job, layout, options)?;
+    let _hosts = command::add_to(&mut command, launcher, job, (layout, &wanted.universe), options)?;
     Orders::new(job, layout, launcher)?.pass_to(&mut command)?;
     for (rank, host_number) in (0..).zip(layout.numbers()) {
         let host = &layout.hosts()[host_number];

@@ -5,18 +5,19 @@ use crate::launch::{
     Binding, Job, Layout, Streams,
     hosts::this_host,
     program::{Executable, Position},
+    spawned,
     streams::Writer,
 };
 use anyhow::{Context, Result, ensure};
 use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
-use rustix::{stdio, thread::sched_setaffinity};
+use rustix::thread::sched_setaffinity;
 use serde::{Deserialize, Serialize};
 use std::{
     convert::Infallible,
     env,
     ffi::{OsStr, OsString},
     io::{self, Write},
-    os::{fd::OwnedFd, unix::process::CommandExt},
+    os::unix::process::CommandExt,
     process::{Command, Stdio},
 };
 use weft_pml::tools::Directory;
@@ -41,6 +42,8 @@ pub(super) struct Orders {
     streams: Streams,
     sets_open_mpi_variables: bool,
     universe_size: Option<u32>,
+    /// The variable that gives the options of the jobs that the ranks spawn.
+    for_spawned: (String, String),
 }
 
 impl Orders {
@@ -56,6 +59,7 @@ impl Orders {
             streams: job.streams.clone(),
             sets_open_mpi_variables: job.sets_open_mpi_variables,
             universe_size: job.universe.size(job.ranks(), 0),
+            for_spawned: spawned::hand_down(job)?,
         })
     }
 
@@ -98,42 +102,19 @@ impl Orders {
         command.envs(position.variables(self.sets_open_mpi_variables)).env_remove(VARIABLE);
         let universe = self.universe_size.map(|size| size.to_string());
         command.env(Directory::UNIVERSE_VARIABLE, universe.unwrap_or_default());
+        command.env(&self.for_spawned.0, &self.for_spawned.1);
         if !self.streams.input.is_for(rank) {
             // A launcher may leave it a pipe that never ends.
             command.stdin(Stdio::null());
         }
-        self.redirect(Writer { rank, ranks, host, host_number })?;
+        self.streams.redirect(Writer { rank, ranks, host, host_number })?;
         let error = executable.explain(command.exec());
         Err(error.context(format!("cannot run {}", executable.name.display())))
-    }
-
-    fn redirect(&self, writer: Writer) -> Result<()> {
-        if let Some(target) = self.target(0, writer)? {
-            stdio::dup2_stdout(target)?;
-        }
-        if self.streams.merges {
-            stdio::dup2_stderr(stdio::stdout())?;
-        } else if let Some(target) = self.target(1, writer)? {
-            stdio::dup2_stderr(target)?;
-        }
-        Ok(())
-    }
-
-    /// A stream's file or, if the launcher is to get a copy, a pipe to tee(1).
-    fn target(&self, stream: usize, writer: Writer) -> Result<Option<OwnedFd>> {
-        let Some((path, file)) = self.streams.open(stream, writer)? else { return Ok(None) };
-        if !self.streams.copies {
-            return Ok(Some(file.into()));
-        }
-        let original = [stdio::stdout(), stdio::stderr()][stream].try_clone_to_owned()?;
-        let mut tee = Command::new("tee");
-        tee.args(["-a", "--"]).arg(path).stdin(Stdio::piped()).stdout(original);
-        Ok(tee.spawn().context("cannot run tee")?.stdin.map(OwnedFd::from))
     }
 }
 
 /// Whether a variable is one that launchers or logins set for each process.
-pub(super) fn is_launchers(name: &OsStr) -> bool {
+pub(in crate::launch) fn is_launchers(name: &OsStr) -> bool {
     let prefixes = ["PMI", "PRTE_", "OMPI_", "SLURM", "SSH_", "HOSTNAME", "DISPLAY"];
     prefixes.iter().any(|prefix| name.as_encoded_bytes().starts_with(prefix.as_bytes()))
 }

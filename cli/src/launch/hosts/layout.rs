@@ -24,6 +24,20 @@ pub(crate) struct Layout {
     host_of_rank: Vec<u16>,
 }
 
+/// What a host has room for.
+pub(crate) struct Slots {
+    pub host: String,
+    pub all: u32,
+    /// By the job's own ranks, which may be more.
+    pub taken: u32,
+}
+
+impl Slots {
+    pub(crate) fn is_elsewhere(&self) -> bool {
+        !names::is_this_host(&self.host)
+    }
+}
+
 /// A host, with all its entries taken together.
 struct Host<'a> {
     name: &'a str,
@@ -57,9 +71,7 @@ impl Layout {
                 let number =
                     if names::is_this_host(name) { *here.get_or_insert(next) } else { next };
                 if number == next {
-                    // Seen from another host, `localhost` would be that one.
-                    let is_relative = names::is_loopback(name);
-                    layout.hosts.push(if is_relative { names::this_host() } else { name.into() });
+                    layout.hosts.push(absolute(name));
                 }
                 number
             });
@@ -95,14 +107,39 @@ impl Layout {
         Some((usize::from(*host), before, all))
     }
 
+    /// The slots of each of `hosts`, and how many of them this layout takes.
+    pub(crate) fn slots_on(&self, hosts: &Hosts, spread: Spread) -> Vec<Slots> {
+        let key = |name: &str| (!names::is_this_host(name)).then(|| name.to_lowercase());
+        let mut counts = vec![0; self.hosts.len()];
+        self.numbers().for_each(|host| counts[host] += 1);
+        let taken: HashMap<_, _> = self.hosts.iter().map(|name| key(name)).zip(counts).collect();
+        let slots = |Host { name, slots, .. }| Slots {
+            host: absolute(name),
+            all: slots,
+            taken: taken.get(&key(name)).copied().unwrap_or(0),
+        };
+        hosts.merged(spread).0.into_iter().map(slots).collect()
+    }
+
+    /// Hosts with so many ranks each, in the order of the ranks.
+    pub(crate) fn runs(&self) -> Vec<(&str, usize)> {
+        let runs = self.host_of_rank.chunk_by(|a, b| a == b);
+        runs.map(|run| (self.hosts[usize::from(run[0])].as_str(), run.len())).collect()
+    }
+
     /// Hosts with so many ranks each, which give this layout if they are filled round and round.
     pub(crate) fn rounds(&self) -> Vec<(&str, usize)> {
-        let runs: Vec<_> = self.host_of_rank.chunk_by(|a, b| a == b).collect();
+        let runs = self.runs();
         let round = &runs[..self.hosts.len()];
-        let repeated = round.iter().copied().flatten().cycle().take(self.host_of_rank.len());
-        let runs = if repeated.eq(&self.host_of_rank) { round } else { &runs };
-        runs.iter().map(|run| (self.hosts[usize::from(run[0])].as_str(), run.len())).collect()
+        let repeated = round.iter().flat_map(|&(host, ranks)| std::iter::repeat_n(host, ranks));
+        let repeats = repeated.cycle().take(self.host_of_rank.len()).eq(self.names());
+        if repeats { round.into() } else { runs }
     }
+}
+
+/// Seen from another host, `localhost` would be that one.
+fn absolute(name: &str) -> String {
+    if names::is_loopback(name) { names::this_host() } else { name.into() }
 }
 
 impl Hosts {

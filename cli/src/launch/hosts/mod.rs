@@ -6,11 +6,12 @@ mod layout;
 mod names;
 
 pub(super) use allocation::is_in_slurm;
-pub(crate) use layout::{Layout, Spread};
-pub(super) use names::this_host;
+pub(crate) use layout::{Layout, Slots, Spread};
+pub(super) use names::{is_this_host, this_host};
 
 use anyhow::{Context, Result, bail, ensure};
 use std::{net::IpAddr, str::FromStr};
+use weft_pml::tools::is_host_name;
 
 const MAX_SLOTS: u32 = 1 << 20;
 
@@ -35,11 +36,7 @@ impl Entry {
                 "{name:?} names a user: set that in ssh's configuration, and give the host alone"
             );
         }
-        // The name reaches ssh's command line, where it must be neither an option nor code.
-        let is_name = name.starts_with(|c: char| c.is_ascii_alphanumeric())
-            && name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
-            && name.len() <= 255;
-        ensure!(is_name || name.parse::<IpAddr>().is_ok(), "{name:?} is not a host's name");
+        ensure!(is_host_name(name), "{name:?} is not a host's name");
         Ok(Self { name: name.into(), slots, max_slots: None })
     }
 }

@@ -62,7 +62,7 @@ pub(super) fn is_loopback(name: &str) -> bool {
 }
 
 /// Whether `name` is known to mean this machine. No name server is asked.
-pub(super) fn is_this_host(name: &str) -> bool {
+pub(in crate::launch) fn is_this_host(name: &str) -> bool {
     is_loopback(name)
         || match name.parse::<IpAddr>() {
             Ok(address) => if_addrs::get_if_addrs().iter().flatten().any(|it| it.ip() == address),

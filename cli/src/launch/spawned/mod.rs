@@ -3,20 +3,26 @@
 //! Each has a launcher to itself, `weft spawned`, so that its failures are its own. The launcher
 //! above keeps those in [`SpawnedJobs`], and hands its options down as [`Inherited`]. The orders
 //! come straight from the rank, over a socket that it has passed up through PMI.
+//!
+//! Under Hydra or a PMIx launcher there is a [`keeper`] for each rank instead.
 
 mod jobs;
+mod keeper;
 
 pub(super) use jobs::{SPAWNED, SpawnedJobs};
+pub(crate) use keeper::keep_rank;
 
 use super::{
-    Binding, Hosts, Input, Interrupted, Job, Layout, Outcome, Preload, Program, Spread, Streams,
-    Universe,
+    Binding, Input, Interrupted, Job, Outcome, Preload, Program, Streams, Universe,
+    hosts::is_this_host,
 };
 use anyhow::{Context, Result, bail};
 use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
 use rustix::stdio;
 use serde::{Deserialize, Serialize};
-use std::{cell::RefCell, env, fs::File, path::Path, process::ExitCode, time::Duration};
+use std::{
+    cell::RefCell, env, ffi::OsString, fs::File, path::Path, process::ExitCode, time::Duration,
+};
 use weft_pml::tools::{FoundProgram, SpawnChannel, SpawnOrders};
 
 /// Holds [`Inherited`].
@@ -49,12 +55,20 @@ impl Inherited {
         Ok(URL_SAFE_NO_PAD.encode(postcard::to_allocvec(self)?))
     }
 
-    /// A process that was started alone has no launcher, and so hands down the defaults.
+    /// A process that no `weft` has started hands down the defaults.
     fn from_env() -> Result<Self> {
         let Ok(text) = env::var(VARIABLE) else { return Ok(Self::of(&Job::new(Vec::new()))) };
         let options = URL_SAFE_NO_PAD.decode(text).ok().map(|bytes| postcard::from_bytes(&bytes));
         options.and_then(Result::ok).context("`weft` has been replaced since the job began")
     }
+}
+
+/// The variable by which a rank of a job that is handed over passes `job`'s options on.
+pub(super) fn hand_down(job: &Job) -> Result<(String, String)> {
+    let mut options = Inherited::of(job);
+    // The site's launcher tags the lines.
+    options.streams.tag = None;
+    Ok((VARIABLE.into(), options.encode()?))
 }
 
 /// The process that spawned a job, as that job's launcher sees it.
@@ -110,19 +124,48 @@ fn refuse(channel: SpawnChannel, error: &anyhow::Error) -> ExitCode {
 
 /// The job, its parent's port, and its label.
 fn prepare(orders: SpawnOrders) -> Result<(Job, String, String)> {
-    let Inherited { keep_going, binding, streams, sets_open_mpi_variables, preload, grace } =
-        Inherited::from_env()?;
-    let is_settable = |name: &std::ffi::OsStr| !name.as_encoded_bytes().contains(&b'=');
-    // SAFETY: this process has one thread so far.
-    unsafe {
-        libc::clearenv();
-        for (name, value) in orders.environment.iter().filter(|pair| is_settable(&pair.0)) {
-            env::set_var(name, value);
-        }
+    let mut hosts = orders.programs.iter().flat_map(|program| &program.hosts);
+    if let Some((host, _)) = hosts.find(|(host, _)| !is_this_host(host)) {
+        bail!(
+            "the hint host names {host}, and only Hydra and prterun spawn on other hosts: start \
+             the job under one of them, or give `mpiexec` the hosts and `--universe-size`"
+        );
     }
+    let options = Inherited::from_env()?;
+    // SAFETY: this process has one thread so far.
+    unsafe { adopt_environment(orders.environment.clone()) };
     let first = orders.programs.first().and_then(|it| Path::new(&it.path).file_name());
     let label = format!("in the spawned job of {}", first.unwrap_or_default().display());
-    let job = Job {
+    let port = orders.port.clone();
+    Ok((job_of(orders, options), port, label))
+}
+
+/// Replaces this process's variables.
+///
+/// # Safety
+///
+/// It must have only one thread.
+unsafe fn adopt_environment(variables: Vec<(OsString, OsString)>) {
+    let settable = variables.iter().filter(|pair| !pair.0.as_encoded_bytes().contains(&b'='));
+    // SAFETY: no other thread reads them meanwhile.
+    unsafe {
+        libc::clearenv();
+        settable.for_each(|(name, value)| env::set_var(name, value));
+    }
+}
+
+fn job_of(orders: SpawnOrders, options: Inherited) -> Job {
+    let Inherited { keep_going, binding, streams, sets_open_mpi_variables, preload, grace } =
+        options;
+    let program = |found: FoundProgram| Program {
+        ranks: found.ranks,
+        name: found.path,
+        args: found.args,
+        env: found.variables,
+        directory: Some(found.directory.into()),
+        ..Program::default()
+    };
+    Job {
         keep_going,
         beyond_loopback: !orders.loopback_only,
         binding,
@@ -131,28 +174,6 @@ fn prepare(orders: SpawnOrders) -> Result<(Job, String, String)> {
         preload,
         grace,
         universe: orders.universe_size.map_or(Universe::Infinite, Universe::Slots),
-        ..Job::new(orders.programs.into_iter().map(program).collect::<Result<_>>()?)
-    };
-    Ok((job, orders.port, label))
-}
-
-fn program(found: FoundProgram) -> Result<Program> {
-    if let Some(list) = &found.hosts {
-        let hosts: Hosts = list.parse().context("the hint host")?;
-        let layout = Layout::new(&[(found.ranks, None)], &hosts, Spread::default())?;
-        if let Some(host) = layout.other_host() {
-            bail!(
-                "the hint host names {host}, and a job that runs on one machine spawns only there: \
-                 start it with ranks on several hosts, or under Hydra or prterun"
-            );
-        }
+        ..Job::new(orders.programs.into_iter().map(program).collect())
     }
-    Ok(Program {
-        ranks: found.ranks,
-        name: found.path,
-        args: found.args,
-        env: found.variables,
-        directory: Some(found.directory.into()),
-        ..Program::default()
-    })
 }

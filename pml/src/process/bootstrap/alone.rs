@@ -31,7 +31,7 @@ impl Launcher for Alone {
     }
 
     fn spawn(&mut self, orders: SpawnOrders) -> Result<Launch> {
-        Ok(Box::new(|| own::launch(orders, own::start_launcher)?()))
+        Ok(Box::new(|| own::launch_here(orders)))
     }
 
     fn universe_size(&mut self) -> Option<u32> {

@@ -24,7 +24,7 @@ pub struct Placement {
     pub cpus: Option<u32>,
     /// The launcher sends [`Event::RankEnded`], and has a final barrier that spares dead ranks.
     pub reports_deaths: bool,
-    /// Another job has spawned this one.
+    /// Another job has spawned this one on its own CPUs.
     pub is_spawned: bool,
 }
 
@@ -81,7 +81,7 @@ pub trait Launcher: Send {
         None
     }
 
-    /// The launcher's own published names. Without them, the host's are used.
+    /// The launcher's own published names, if it keeps any.
     fn names(&mut self) -> Option<&mut dyn NameService> {
         None
     }

@@ -18,7 +18,8 @@ pub use directory::Directory;
 pub use launcher::{Event, Launcher, Placement};
 pub use pmi::line::PmiLine;
 pub use record::AddressRecord;
-pub use spawn::{FoundProgram, Program, SpawnChannel, SpawnOrders, Spawned, is_runnable};
+pub use spawn::{FoundProgram, Program, Seat, SpawnChannel, SpawnOrders, Spawned};
+pub use spawn::{is_host_name, is_runnable};
 
 use crate::{Error, ErrorKind};
 

@@ -1,6 +1,9 @@
-//! Starting new jobs and publishing names, under each launcher, with no connection between the jobs.
+//! Starting new jobs and publishing names, under each launcher.
 
+mod apart;
 mod ending;
+mod foreign;
+mod hosts;
 mod names;
 mod starting;
 

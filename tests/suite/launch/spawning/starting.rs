@@ -84,7 +84,7 @@ pub(super) fn bad_programs(directory: &Directory) {
         (shell("a\0b"), "zero byte"),
         (shell("").hint("wdir", "/no/such"), "/no/such: no such directory"),
         (shell("").hint("env", "A=1\nB"), "line 2 of the hint env"),
-        (shell("").hint("host", "-oProxyCommand"), "is not a host's name"),
+        (shell("").hint("host", "-oProxyCommand"), "is not HOST[:SLOTS]"),
         (shell("").ranks(0), "no ranks"),
     ] {
         let error = directory.spawn(&[program], PORT).unwrap_err();

@@ -4,7 +4,6 @@
 //! record lock on it. The kernel drops such a lock when the process dies, and gives it to no forked
 //! child. Whoever next finds the file unlocked removes it.
 
-use super::NameService;
 use crate::{Error, ErrorKind, Result};
 use rustix::{
     fs::{AtFlags, Dir, FlockOperation, Mode, OFlags, fcntl_lock, flock, open, openat, unlinkat},
@@ -90,30 +89,28 @@ impl HostNames {
         self.own.push(Entry { service, port, file_name, _locked: file });
         Ok(())
     }
-}
 
-impl NameService for HostNames {
-    fn publish(&mut self, service: &str, port: &str) -> Result<bool> {
+    /// Tells whether the name was free.
+    pub(super) fn publish(&mut self, service: &str, port: &str) -> Result<bool> {
         if self.look_up(service)?.is_some() {
             return Ok(false);
         }
         self.add(service, port).map(|()| true).map_err(|error| failure(&self.path, error))
     }
 
-    fn look_up(&mut self, service: &str) -> Result<Option<String>> {
+    pub(super) fn look_up(&mut self, service: &str) -> Result<Option<String>> {
         match self.own.iter().find(|own| own.service == service) {
             Some(own) => Ok(Some(own.port.clone())),
             None => self.search(service).map_err(|error| failure(&self.path, error)),
         }
     }
 
-    fn unpublish(&mut self, service: &str) -> Result<bool> {
-        let Some(index) = self.own.iter().position(|own| own.service == service) else {
-            return Ok(false);
-        };
-        // If the file stays, it no longer counts.
-        let _ = unlinkat(&self.folder, &self.own.swap_remove(index).file_name, AtFlags::empty());
-        Ok(true)
+    /// Removes the name, if it is this process's.
+    pub(super) fn unpublish(&mut self, service: &str) {
+        for own in self.own.extract_if(.., |own| own.service == service) {
+            // If the file stays, it no longer counts.
+            let _ = unlinkat(&self.folder, &own.file_name, AtFlags::empty());
+        }
     }
 }
 

@@ -59,20 +59,35 @@ impl Connection {
     /// Sends `command` and waits for its reply, which must be named `expected`.
     pub(super) fn ask(&mut self, command: &str, expected: &str) -> Result<PmiLine> {
         self.send(command)?;
+        self.reply(expected)
+    }
+
+    /// Waits for a reply, which must be named `expected`.
+    pub(super) fn reply(&mut self, expected: &str) -> Result<PmiLine> {
+        let reply = self.next_reply()?;
+        if reply.command() != expected {
+            let got = reply.command();
+            return Err(self.lose(format!("it sent `{got}` in place of `{expected}`")));
+        }
+        // Events that came with the reply no longer show on the socket.
+        let _ = self.take_events();
+        Ok(reply)
+    }
+
+    fn next_reply(&mut self) -> Result<PmiLine> {
         loop {
             if let Some(reply) = self.take_reply()? {
-                if reply.command() != expected {
-                    let got = reply.command();
-                    return Err(self.lose(format!("it sent `{got}` in place of `{expected}`")));
-                }
-                // Events that came with the reply no longer show on the socket.
-                let _ = self.take_events();
                 return Ok(reply);
             }
             if !self.receive(RecvFlags::empty())? {
                 self.wait(PollFlags::IN);
             }
         }
+    }
+
+    /// Drops replies until one is named `last`, or the launcher is lost.
+    pub(super) fn skip_to(&mut self, last: &str) {
+        while self.next_reply().is_ok_and(|reply| reply.command() != last) {}
     }
 
     /// Queues the events that have arrived, the loss of the launcher among them.

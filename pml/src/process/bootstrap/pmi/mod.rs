@@ -10,6 +10,8 @@
 
 mod connection;
 pub(super) mod line;
+mod names;
+mod spawn;
 #[cfg(test)]
 mod tests;
 
@@ -17,8 +19,9 @@ use super::{
     Event, Launcher, Placement,
     ancestry::socket_maker,
     launcher_error,
+    names::NameService,
     record::MAX_RECORD,
-    spawn::{Launch, SpawnOrders, own, spawn_error},
+    spawn::{KeeperJob, Launch, SpawnOrders, keeper, own, spawn_error},
 };
 use crate::{Error, ErrorKind, Result};
 use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD as BASE64};
@@ -60,6 +63,26 @@ impl Pmi {
         Self::greet(socket, Placement { rank, size, launcher_pid, ..Placement::default() })
     }
 
+    /// As `inherit`, for a keeper, whose rank inherits the socket in turn. Gives the parent's port too.
+    pub(super) fn share(fd: u32, rank: u32, size: u32) -> Result<(Self, Option<String>)> {
+        let mut pmi = Self::inherit(fd, rank, size)?;
+        fcntl_setfd(&pmi.connection.socket, FdFlags::empty()).map_err(launcher_error)?;
+        let port = pmi.parent_port();
+        Ok((pmi, port))
+    }
+
+    /// Finalizes for the keeper's rank, which may have left a reply unread, or have done so itself.
+    pub(super) fn vacate(mut self) {
+        if self.connection.send("finalize").is_ok() {
+            self.connection.skip_to("finalize_ack");
+        }
+    }
+
+    /// Of the others, Flux refuses to spawn, and Slurm answers a failure in another protocol.
+    fn is_hydra(&self) -> bool {
+        !self.placement.reports_deaths && self.store.starts_with("kvs_")
+    }
+
     fn greet(socket: OwnedFd, mut placement: Placement) -> Result<Self> {
         let mut connection = Connection::new(socket);
         let hello =
@@ -92,12 +115,16 @@ impl Pmi {
         Ok(Self { connection, placement, store: store.to_owned(), piece_len, parent_port })
     }
 
-    fn get(&mut self, rank: u32, piece: usize) -> Result<String> {
-        let command = format!("get kvsname={} key=weft-{rank}-{piece}", self.store);
+    fn value_of(&mut self, key: &str) -> Result<Option<String>> {
+        let command = format!("get kvsname={} key={key}", self.store);
         let reply = self.connection.ask(&command, "get_result")?;
-        match reply.get("value") {
-            Some(value) if reply.succeeded() => Ok(value.to_owned()),
-            _ => Err(Error::new(
+        Ok(reply.get("value").filter(|_| reply.succeeded()).map(str::to_owned))
+    }
+
+    fn get(&mut self, rank: u32, piece: usize) -> Result<String> {
+        match self.value_of(&format!("weft-{rank}-{piece}"))? {
+            Some(value) => Ok(value),
+            None => Err(Error::new(
                 ErrorKind::PeerFailed,
                 format!("rank {rank} published no address: it has ended, or does not use Weft"),
             )),
@@ -128,14 +155,30 @@ impl Launcher for Pmi {
     }
 
     fn spawn(&mut self, orders: SpawnOrders) -> Result<Launch> {
-        if !self.placement.reports_deaths {
-            return Err(spawn_error("this launcher cannot spawn"));
+        if self.placement.reports_deaths {
+            let pass =
+                |socket: OwnedFd| self.connection.write("cmd=weft_spawn\n", &[socket.as_fd()]);
+            return own::launch(orders, pass);
+        } else if !self.is_hydra() {
+            return Ok(Box::new(|| own::launch_here(orders)));
         }
-        own::launch(orders, |socket| self.connection.write("cmd=weft_spawn\n", &[socket.as_fd()]))
+        let command = spawn::command(&KeeperJob::of(&orders)?, &orders.port, &self.store)?;
+        self.connection.write(&command, &[])?;
+        match self.connection.reply("spawn_result")? {
+            reply if reply.succeeded() => Ok(Box::new(|| Ok(keeper::launched(orders)))),
+            reply => Err(spawn_error(format_args!("Hydra refuses to spawn {}", reply.message()))),
+        }
     }
 
     fn parent_port(&mut self) -> Option<String> {
-        self.parent_port.clone()
+        match self.is_hydra() && std::env::var_os("PMI_SPAWNED").is_some() {
+            true => self.value_of(spawn::PARENT_KEY).ok()?,
+            false => self.parent_port.clone(),
+        }
+    }
+
+    fn names(&mut self) -> Option<&mut dyn NameService> {
+        (!self.placement.reports_deaths && self.has_name_service()).then_some(self)
     }
 
     fn universe_size(&mut self) -> Option<u32> {

@@ -3,12 +3,21 @@
 //! The one fence brings every record to every host. Flux cannot fetch one on demand, and no server
 //! can from a host that has died.
 
+mod names;
+mod spawn;
 mod sys;
 
-use super::{Launcher, Placement, launcher_error};
+pub(super) use spawn::{Kept, PORT_VARIABLE};
+
+use super::{
+    Launcher, Placement, launcher_error,
+    names::NameService,
+    spawn::{KeeperJob, Launch, SpawnOrders, keeper, own},
+};
 use crate::Result;
 use std::{
     ffi::CStr,
+    os::unix::process::parent_id,
     ptr::{null, null_mut},
 };
 use sys::{Api, ByteObject, Data, Info, Proc, Value};
@@ -19,18 +28,21 @@ pub(super) struct Pmix {
     api: Api,
     me: Proc,
     size: u32,
+    launcher_pid: u32,
+    parent_port: Option<String>,
 }
 
 impl Pmix {
     pub(super) fn connect() -> Result<Self> {
-        let api = Api::load()?;
+        let (launcher_pid, parent_port) =
+            Kept::inherited().map(|it| (it.launcher_pid, it.port)).unzip();
+        let launcher_pid = launcher_pid.unwrap_or_else(parent_id);
+        let api = Api::load(launcher_pid)?;
         let mut me = Proc { namespace: [0; 256], rank: 0 };
         // SAFETY: `me` is writable, and there are no directives.
         api.check("PMIx_Init", unsafe { (api.init)(&mut me, null(), 0) })?;
-        let mut pmix = Self { api, me, size: 0 };
-        // SAFETY: the value has the type that is read.
-        let read = |data: &Data| unsafe { data.uint32 };
-        pmix.size = pmix.get(sys::RANK_WILDCARD, sys::JOB_SIZE, sys::TYPE_UINT32, read)?;
+        let mut pmix = Self { api, me, size: 0, launcher_pid, parent_port };
+        pmix.size = pmix.number(sys::RANK_WILDCARD, sys::JOB_SIZE)?;
         if me.rank >= pmix.size {
             return Err(launcher_error(format!("PMIx gave rank {} of {}", me.rank, pmix.size)));
         }
@@ -56,15 +68,25 @@ impl Pmix {
         result.ok_or_else(|| launcher_error(format!("PMIx gave {key:?} an unexpected type")))
     }
 
+    fn number(&self, rank: u32, key: &CStr) -> Result<u32> {
+        // SAFETY: the value has the type that is read.
+        self.get(rank, key, sys::TYPE_UINT32, |data| unsafe { data.uint32 })
+    }
+
     fn everyone(&self) -> Proc {
         Proc { rank: sys::RANK_WILDCARD, ..self.me }
     }
 }
 
+/// Joins and leaves for a keeper's rank, which may have done only the first.
+pub(super) fn vacate() {
+    let _ = Pmix::connect().and_then(|mut pmix| pmix.finish());
+}
+
 impl Launcher for Pmix {
     fn placement(&self) -> Placement {
-        let launcher_pid = std::os::unix::process::parent_id();
-        Placement { rank: self.me.rank, size: self.size, launcher_pid, ..Placement::default() }
+        let (rank, size, launcher_pid) = (self.me.rank, self.size, self.launcher_pid);
+        Placement { rank, size, launcher_pid, ..Placement::default() }
     }
 
     fn exchange(&mut self, record: &[u8]) -> Result<()> {
@@ -92,9 +114,27 @@ impl Launcher for Pmix {
     }
 
     fn application(&mut self) -> Option<u32> {
-        // SAFETY: the value has the type that is read.
-        let read = |data: &Data| unsafe { data.uint32 };
-        self.get(self.me.rank, sys::APPNUM, sys::TYPE_UINT32, read).ok()
+        self.number(self.me.rank, sys::APPNUM).ok()
+    }
+
+    fn spawn(&mut self, orders: SpawnOrders) -> Result<Launch> {
+        let (api, job) = (self.api, KeeperJob::of(&orders)?);
+        Ok(Box::new(move || match spawn::start(&api, &job, &orders.port)? {
+            true => Ok(keeper::launched(orders)),
+            false => own::launch_here(orders),
+        }))
+    }
+
+    fn parent_port(&mut self) -> Option<String> {
+        self.parent_port.clone()
+    }
+
+    fn universe_size(&mut self) -> Option<u32> {
+        self.number(sys::RANK_WILDCARD, sys::UNIVERSE_SIZE).ok().filter(|&size| size > 0)
+    }
+
+    fn names(&mut self) -> Option<&mut dyn NameService> {
+        self.has_name_service().then_some(self)
     }
 
     fn finish(&mut self) -> Result<()> {

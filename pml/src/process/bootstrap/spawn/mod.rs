@@ -2,16 +2,22 @@
 //!
 //! Read [`SpawnOrders`], which is what a launcher is given, and [`Spawned`].
 
+pub(super) mod keeper;
 pub(super) mod own;
 mod program;
 
+pub(super) use keeper::KeeperJob;
+pub use keeper::Seat;
 pub use own::SpawnChannel;
-pub use program::{FoundProgram, Program, is_runnable};
+pub use program::{FoundProgram, Program, is_host_name, is_runnable};
 
 use super::Directory;
 use crate::{Error, ErrorKind, Result, traps::Masked};
 use serde::{Deserialize, Serialize};
-use std::{env, ffi::OsString};
+use std::{env, ffi::OsString, fmt};
+
+/// Other launchers would try to start any number.
+const MAX_RANKS: u32 = 16_384;
 
 /// All that a launcher must know to start a job. It holds a secret, and so has no `Debug`.
 #[derive(Serialize, Deserialize)]
@@ -28,18 +34,48 @@ pub struct SpawnOrders {
     pub loopback_only: bool,
 }
 
+impl SpawnOrders {
+    /// How many ranks the new job has.
+    pub(crate) fn ranks(&self) -> u32 {
+        self.programs.iter().map(|program| program.ranks).sum()
+    }
+}
+
 /// The part of a launch that may take long. It runs while the launcher is free for other threads.
 pub(super) type Launch = Box<dyn FnOnce() -> Result<Spawned>>;
 
 /// A job that has been started. Dropping this does nothing to the job.
-#[derive(Debug, Default)]
-pub struct Spawned(Option<own::Report>);
+pub struct Spawned(Watch);
+
+/// How the process that spawns hears of its job.
+enum Watch {
+    Launcher(own::Report),
+    /// They will call its port for these.
+    Keepers(SpawnOrders),
+}
+
+impl fmt::Debug for Spawned {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Spawned").finish_non_exhaustive()
+    }
+}
 
 impl Spawned {
     /// How the job ended, if it has and the launcher tells: `its rank 1 exited with status 3`.
     /// Never blocks.
     pub fn ending(&mut self) -> Option<String> {
-        self.0.as_mut()?.ending()
+        match &mut self.0 {
+            Watch::Launcher(report) => report.ending(),
+            Watch::Keepers(_) => None,
+        }
+    }
+
+    /// What the job's keepers wait for, if it has any.
+    pub(crate) fn orders_for_keepers(&self) -> Option<&SpawnOrders> {
+        match &self.0 {
+            Watch::Launcher(_) => None,
+            Watch::Keepers(orders) => Some(orders),
+        }
     }
 }
 
@@ -48,8 +84,13 @@ impl Directory {
     /// [`parent_port`](Self::parent_port). Returns once they have been started.
     pub fn spawn(&self, programs: &[Program], port: &str) -> Result<Spawned> {
         super::check_port(port).map_err(spawn_error)?;
-        if programs.iter().all(|program| program.rank_count() == 0) {
-            return Err(spawn_error("cannot spawn a job of no ranks"));
+        match programs.iter().map(|program| u64::from(program.rank_count())).sum() {
+            0 => return Err(spawn_error("cannot spawn a job of no ranks")),
+            ranks if ranks > u64::from(MAX_RANKS) => {
+                let why = format_args!("a job has 1 to {MAX_RANKS} ranks, not {ranks}");
+                return Err(spawn_error(format_args!("cannot spawn: {why}")));
+            }
+            _ => {}
         }
         let orders = SpawnOrders {
             programs: programs.iter().map(Program::find).collect::<Result<_>>()?,
@@ -68,7 +109,7 @@ impl Directory {
         self.call(|launcher| launcher.parent_port())
     }
 
-    /// Holds [`Self::universe_size`] for a rank of a job that `weft run` has handed over.
+    /// Holds [`Self::universe_size`] for a rank that `weft` has prepared under another launcher.
     pub const UNIVERSE_VARIABLE: &str = "_WEFT_UNIVERSE_SIZE";
 
     /// How many ranks can usefully run in all, this job's among them, if that is known.
@@ -80,6 +121,6 @@ impl Directory {
     }
 }
 
-pub(super) fn spawn_error(message: impl std::fmt::Display) -> Error {
+pub(super) fn spawn_error(message: impl fmt::Display) -> Error {
     Error::new(ErrorKind::Spawn, message)
 }

@@ -1,11 +1,11 @@
 //! Spawning through Weft's own launcher.
 //!
 //! Each new job has a launcher to itself, `weft spawned`, whose standard input is a socket to the
-//! process that spawns. `weft run` starts it for a rank, and a process that is alone starts it
-//! itself. The [`SpawnOrders`] go one way. Back come [`STARTED`] and later how the job ended, or
-//! else why it cannot start.
+//! process that spawns. `weft run` starts it for a rank, and a process whose launcher cannot spawn,
+//! or that has none, starts it itself. The [`SpawnOrders`] go one way. Back come [`STARTED`] and
+//! later how the job ended, or else why it cannot start.
 
-use super::{Launch, SpawnOrders, Spawned, is_runnable, spawn_error};
+use super::{Launch, SpawnOrders, Spawned, Watch, is_runnable, spawn_error};
 use crate::{Result, process::own_file, traps::spawn_unseen};
 use rustix::{
     io::Errno,
@@ -28,7 +28,7 @@ const RELEASE: &str = concat!(env!("CARGO_PKG_VERSION"), ":");
 
 impl SpawnOrders {
     /// For [`decode`](Self::decode).
-    pub(in super::super) fn encode(&self) -> Vec<u8> {
+    pub(crate) fn encode(&self) -> Vec<u8> {
         postcard::to_extend(self, Vec::from(RELEASE)).expect("the orders are plain data")
     }
 
@@ -74,7 +74,6 @@ impl SpawnChannel {
 }
 
 /// The spawning process's end of the socket, with what has come through it.
-#[derive(Debug)]
 pub(super) struct Report {
     socket: UnixStream,
     text: Vec<u8>,
@@ -110,21 +109,21 @@ pub(in super::super) fn launch(
             return Err(spawn_error("cannot spawn: the launcher gave no answer"));
         }
         if answer == [STARTED] {
-            return Ok(Spawned(Some(Report { socket, text: Vec::new() })));
+            return Ok(Spawned(Watch::Launcher(Report { socket, text: Vec::new() })));
         }
         let _ = socket.read_to_end(&mut answer);
         Err(spawn_error(format_args!("cannot spawn: {}", String::from_utf8_lossy(&answer))))
     }))
 }
 
+/// Launches a job on this host, with no help from the launcher above.
+pub(in super::super) fn launch_here(orders: SpawnOrders) -> Result<Spawned> {
+    launch(orders, start_launcher)?()
+}
+
 /// Starts `weft spawned` as a child of this process, with a thread that lives only to reap it.
-pub(in super::super) fn start_launcher(socket: OwnedFd) -> Result<()> {
-    let weft = find_weft().ok_or_else(|| {
-        spawn_error(
-            "a program that was started alone spawns through the command `weft`, which is neither \
-             installed with Weft's library nor on PATH",
-        )
-    })?;
+fn start_launcher(socket: OwnedFd) -> Result<()> {
+    let weft = find_weft()?;
     let mut command = Command::new(&weft);
     command.arg(SpawnChannel::SUBCOMMAND).stdin(socket);
     let (tell, told) = mpsc::channel();
@@ -141,7 +140,7 @@ pub(in super::super) fn start_launcher(socket: OwnedFd) -> Result<()> {
 }
 
 /// The `weft` that prepared this rank, or the one that belongs with this code, or the one on `PATH`.
-pub(in super::super) fn find_weft() -> Option<PathBuf> {
+pub(super) fn find_weft() -> Result<PathBuf> {
     let launcher = weft_conf::Sources::from_env().launcher().map(Path::to_owned);
     let home = own_file().and_then(|file| Some(file.parent()?.to_owned()));
     let near = home.iter().flat_map(|home| {
@@ -152,7 +151,13 @@ pub(in super::super) fn find_weft() -> Option<PathBuf> {
     });
     let path = env::var_os("PATH").unwrap_or_default();
     let folders = near.chain(env::split_paths(&path).filter(|folder| folder.is_absolute()));
-    launcher.into_iter().chain(folders.map(|it| it.join("weft"))).find(|it| is_runnable(it))
+    let mut all = launcher.into_iter().chain(folders.map(|it| it.join("weft")));
+    all.find(|it| is_runnable(it)).ok_or_else(|| {
+        spawn_error(
+            "spawning needs the command `weft`, which is neither installed with Weft's library nor \
+             on PATH",
+        )
+    })
 }
 
 /// Unlike `write_all`, it raises no `SIGPIPE`, which would end a C program.

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use std::{
     env,
     ffi::{OsStr, OsString},
+    net::IpAddr,
     os::unix::ffi::OsStrExt,
     path::{Path, PathBuf},
 };
@@ -40,8 +41,8 @@ pub struct FoundProgram {
     pub directory: OsString,
     /// Added to the ranks' environment.
     pub variables: Vec<(OsString, OsString)>,
-    /// As in `HOST[:SLOTS],...`.
-    pub hosts: Option<String>,
+    /// Each with its slots. The ranks fill them in order, and go round again. There may be none.
+    pub hosts: Vec<(String, u32)>,
 }
 
 impl Program {
@@ -68,7 +69,7 @@ impl Program {
     /// |---|---|
     /// | `wdir` | The working directory, in place of this process's |
     /// | `path` | Folders in which to look for the command first, joined by `:` |
-    /// | `host` | The hosts to run on, as `HOST[:SLOTS],...` |
+    /// | `host`, `hosts` | The hosts to run on, as `HOST[:SLOTS],...` |
     /// | `env` | Variables to set, one `NAME=VALUE` on each line |
     pub fn hint(mut self, key: &str, value: impl AsRef<OsStr>) -> Self {
         self.hints.push((key.into(), value.as_ref().into()));
@@ -87,8 +88,8 @@ impl Program {
     }
 
     fn resolve(&self) -> Result<FoundProgram, String> {
-        let words = self.args.iter().map(OsString::as_os_str).chain(self.value_of("env"));
-        if words.chain(self.value_of("host")).any(|word| word.as_bytes().contains(&0)) {
+        let mut words = self.args.iter().map(OsString::as_os_str).chain(self.value_of("env"));
+        if words.any(|word| word.as_bytes().contains(&0)) {
             return Err("an argument or a hint holds a zero byte".into());
         }
         let here = env::current_dir()
@@ -103,7 +104,7 @@ impl Program {
             ranks: self.rank_count(),
             directory: directory.into(),
             variables: self.variables()?,
-            hosts: self.value_of("host").map(|hosts| hosts.to_string_lossy().into()),
+            hosts: self.hosts()?,
         })
     }
 
@@ -128,6 +129,21 @@ impl Program {
         }
     }
 
+    fn hosts(&self) -> Result<Vec<(String, u32)>, String> {
+        let list = self.value_of("host").or(self.value_of("hosts")).unwrap_or_default();
+        let entry = |word: &str| {
+            let (name, slots) = match word.rsplit_once(':') {
+                Some((name, slots)) if !is_host_name(word) => (name, slots.parse().unwrap_or(0)),
+                _ => (word, 1),
+            };
+            (is_host_name(name) && slots > 0)
+                .then(|| (name.to_owned(), slots))
+                .ok_or_else(|| format!("the hint host has {word:?}, which is not HOST[:SLOTS]"))
+        };
+        let list = list.to_string_lossy();
+        list.split(',').map(str::trim).filter(|word| !word.is_empty()).map(entry).collect()
+    }
+
     fn variables(&self) -> Result<Vec<(OsString, OsString)>, String> {
         let lines = self.value_of("env").unwrap_or_default().as_bytes().split(|&it| it == b'\n');
         let text = |bytes| OsStr::from_bytes(bytes).to_owned();
@@ -138,6 +154,15 @@ impl Program {
             })
             .collect()
     }
+}
+
+/// Whether `name` is a host's name or address. It reaches ssh's command line, where it must be
+/// neither an option nor code.
+pub fn is_host_name(name: &str) -> bool {
+    let is_name = name.starts_with(|c: char| c.is_ascii_alphanumeric())
+        && name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
+        && name.len() <= 255;
+    is_name || name.parse::<IpAddr>().is_ok()
 }
 
 /// Whether `path` is a file that this user may execute.
