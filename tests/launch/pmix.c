@@ -7,8 +7,8 @@
 #include <string.h>
 #include <unistd.h>
 
-enum { SUCCESS = 0, ERR_TIMEOUT = -24, ERR_NOT_SUPPORTED = -47, ERR_NOT_IMPLEMENTED = -48 };
-enum { OPERATION_SUCCEEDED = -157 };
+enum { SUCCESS = 0, ERR_TIMEOUT = -24, ERR_NOT_FOUND = -46, ERR_NOT_SUPPORTED = -47 };
+enum { ERR_NOT_IMPLEMENTED = -48, OPERATION_SUCCEEDED = -157 };
 enum { TYPE_BOOL = 1, TYPE_UINT32 = 14, TYPE_BYTE_OBJECT = 27 };
 enum { LONGEST_VALUE = 1 << 20 };
 
@@ -93,6 +93,7 @@ int PMIx_Fence_nb(const Proc *procs, size_t proc_count, const Info *info, size_t
 
 int PMIx_Get(const Proc *owner, const char *key, const Info *info, size_t count, Value **out) {
     bool is_size = !strcmp(key, "pmix.job.size");
+    if (!is_size && strcmp(key, "weft.record")) return ERR_NOT_FOUND;
     if (!is_size && !collected && !fetches_on_demand) return ERR_NOT_IMPLEMENTED;
     Value *value = *out = malloc(sizeof *value);
     if (is_size) {

@@ -73,6 +73,12 @@ pub(super) fn restore_in_child() {
     }
 }
 
+/// With `--keep-going`, Hydra tells every rank of a death by a signal that would kill it too.
+pub(super) fn ignore_hydras_notice() {
+    // SAFETY: ignoring a signal is always valid. The program inherits that.
+    unsafe { libc::signal(libc::SIGUSR1, libc::SIG_IGN) };
+}
+
 /// Makes this thread's reading of a terminal fail in the background, and not stop the launcher.
 pub(super) fn block_background_stop() {
     // SAFETY: zeroes are the empty set.

@@ -155,6 +155,7 @@ fn either_hydra_keeps_an_uneven_layout_and_may_go_on_after_a_death() {
         run("--keep-going -host host1 sh -c 'kill -9 $$' : -host host2 sh -c 'sleep 1; hostname'")
             .assert_failure()
             .assert_says("host2\n");
+        run("--keep-going -host host1,host2 ./program die").assert_says("rank 0 of 2 used");
     }
 }
 

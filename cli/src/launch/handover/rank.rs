@@ -5,7 +5,7 @@ use crate::launch::{
     Binding, Job, Layout, Streams,
     hosts::this_host,
     program::{Executable, Position},
-    spawned,
+    signals, spawned,
     streams::Writer,
 };
 use anyhow::{Context, Result, ensure};
@@ -41,6 +41,7 @@ pub(super) struct Orders {
     binding: Binding,
     streams: Streams,
     sets_open_mpi_variables: bool,
+    keep_going: bool,
     universe_size: Option<u32>,
     /// The variable that gives the options of the jobs that the ranks spawn.
     for_spawned: (String, String),
@@ -58,6 +59,7 @@ impl Orders {
             binding: job.binding.clone(),
             streams: job.streams.clone(),
             sets_open_mpi_variables: job.sets_open_mpi_variables,
+            keep_going: job.keep_going,
             universe_size: job.universe.size(job.ranks(), 0),
             for_spawned: spawned::hand_down(job)?,
         })
@@ -103,6 +105,9 @@ impl Orders {
         let universe = self.universe_size.map(|size| size.to_string());
         command.env(Directory::UNIVERSE_VARIABLE, universe.unwrap_or_default());
         command.env(&self.for_spawned.0, &self.for_spawned.1);
+        if self.keep_going && self.launcher == Launcher::Hydra {
+            signals::ignore_hydras_notice();
+        }
         if !self.streams.input.is_for(rank) {
             // A launcher may leave it a pipe that never ends.
             command.stdin(Stdio::null());

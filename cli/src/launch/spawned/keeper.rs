@@ -78,7 +78,7 @@ fn start(seat: &Seat, orders: SpawnOrders, host: &str) -> Result<(Child, OwnedFd
         adopt_environment(env::vars_os().filter(|it| is_own(&it.0)).chain(parents).collect())
     };
     let universe = orders.universe_size.map(|size| size.to_string());
-    let (job, rank) = (job_of(orders, Inherited::from_env()?), seat.rank());
+    let (job, rank) = (job_of(orders, Inherited::from_env()?)?, seat.rank());
     let executable = job.executable_of(rank)?;
     executable.check_directory()?;
     job.streams.redirect(Writer { rank, ranks: job.ranks(), host, host_number: 0 })?;
@@ -86,6 +86,9 @@ fn start(seat: &Seat, orders: SpawnOrders, host: &str) -> Result<(Child, OwnedFd
     let mut command = executable.command();
     command.env(Directory::UNIVERSE_VARIABLE, universe.unwrap_or_default());
     command.envs(seat.variable()).stdin(Stdio::null());
+    if job.keep_going {
+        signals::ignore_hydras_notice();
+    }
     // Launchers signal the whole process group, so the rank gets its own copy and decides.
     std::mem::forget(Signals::catch()?);
     let keeper = getpid();

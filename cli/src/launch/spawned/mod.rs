@@ -34,6 +34,8 @@ struct Inherited {
     keep_going: bool,
     binding: Binding,
     streams: Streams,
+    /// Where the paths of the streams' files begin, if not in the launcher's working directory.
+    directory: Option<OsString>,
     sets_open_mpi_variables: bool,
     preload: Preload,
     grace: Duration,
@@ -45,10 +47,17 @@ impl Inherited {
             keep_going: job.keep_going,
             binding: job.binding.loosened(),
             streams: Streams { input: Input::None, appends: true, ..job.streams.clone() },
+            directory: None,
             sets_open_mpi_variables: job.sets_open_mpi_variables,
             preload: job.preload,
             grace: job.grace,
         }
+    }
+
+    fn enter_directory(&self) -> Result<()> {
+        let Some(directory) = &self.directory else { return Ok(()) };
+        env::set_current_dir(directory)
+            .with_context(|| format!("cannot enter {}", directory.display()))
     }
 
     fn encode(&self) -> Result<String> {
@@ -68,6 +77,9 @@ pub(super) fn hand_down(job: &Job) -> Result<(String, String)> {
     let mut options = Inherited::of(job);
     // The site's launcher tags the lines.
     options.streams.tag = None;
+    if job.streams.files.iter().any(Option::is_some) {
+        options.directory = Some(env::current_dir()?.into());
+    }
     Ok((VARIABLE.into(), options.encode()?))
 }
 
@@ -137,7 +149,7 @@ fn prepare(orders: SpawnOrders) -> Result<(Job, String, String)> {
     let first = orders.programs.first().and_then(|it| Path::new(&it.path).file_name());
     let label = format!("in the spawned job of {}", first.unwrap_or_default().display());
     let port = orders.port.clone();
-    Ok((job_of(orders, options), port, label))
+    Ok((job_of(orders, options)?, port, label))
 }
 
 /// Replaces this process's variables.
@@ -154,8 +166,9 @@ unsafe fn adopt_environment(variables: Vec<(OsString, OsString)>) {
     }
 }
 
-fn job_of(orders: SpawnOrders, options: Inherited) -> Job {
-    let Inherited { keep_going, binding, streams, sets_open_mpi_variables, preload, grace } =
+fn job_of(orders: SpawnOrders, options: Inherited) -> Result<Job> {
+    options.enter_directory()?;
+    let Inherited { keep_going, binding, streams, sets_open_mpi_variables, preload, grace, .. } =
         options;
     let program = |found: FoundProgram| Program {
         ranks: found.ranks,
@@ -165,7 +178,7 @@ fn job_of(orders: SpawnOrders, options: Inherited) -> Job {
         directory: Some(found.directory.into()),
         ..Program::default()
     };
-    Job {
+    Ok(Job {
         keep_going,
         beyond_loopback: !orders.loopback_only,
         binding,
@@ -175,5 +188,5 @@ fn job_of(orders: SpawnOrders, options: Inherited) -> Job {
         grace,
         universe: orders.universe_size.map_or(Universe::Infinite, Universe::Slots),
         ..Job::new(orders.programs.into_iter().map(program).collect())
-    }
+    })
 }

@@ -1,11 +1,14 @@
-//! MPI programs that spawn and publish under other launchers, on one host.
+//! Programs that spawn and publish under other launchers, on one host.
 
+use super::{itself, names::PLACE};
 use crate::launch::{
     Tree,
     foreign::{ISOLATE, tree_beside},
+    mock::{Mock, Server},
     peer,
 };
-use weft_tests::{Outcome, run_command};
+use weft_pml::{Rank, Tag};
+use weft_tests::{Outcome, run_command, scratch_dir};
 
 pub(super) const HYDRA: &str = "mpich/bin/mpiexec.hydra";
 pub(super) const INTEL: &str = "impi/bin/mpiexec.hydra";
@@ -99,4 +102,31 @@ fn a_child_that_was_built_for_another_mpi_gets_wefts_library() {
                     --library-path "$TREE/lib/weft""#;
     let outcome = run_isolated(&tree, &format!("hydra -n 1 {loader} {} two", program.display()));
     assert_spawned_two(&tree, &outcome);
+}
+
+#[test]
+fn under_a_pmix_server_that_does_neither_this_host_spawns_and_keeps_names() {
+    let (mut mock, scratch) = (Mock::new(Server::SlurmPmix, 2), scratch_dir());
+    mock.job = mock.job.once().env(PLACE, scratch.path());
+    mock.run(2, |weft| {
+        if let Some(parent) = weft.take_parent() {
+            parent.send(weft.look_up("service").unwrap().as_bytes(), Rank(1), Tag(0)).unwrap();
+            parent.disconnect().unwrap();
+            weft.finalize().unwrap();
+            // The launcher does not wait for it, so it does not count as finished.
+            std::process::exit(0);
+        }
+        let publishes = weft.rank() == Rank(1);
+        if publishes {
+            weft.publish("service", "port").unwrap();
+        }
+        let child = weft.world().spawn(&[itself()], Rank(0)).unwrap();
+        if publishes {
+            let mut found = [0u8; 4];
+            child.recv(&mut found, Rank(0), Tag(0)).unwrap();
+            assert_eq!(&found, b"port");
+        }
+        child.disconnect().unwrap();
+        weft.finalize().unwrap();
+    });
 }

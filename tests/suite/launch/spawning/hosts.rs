@@ -5,7 +5,10 @@ use crate::launch::{
     handover::{Site, hydra, prterun, slurm, srun},
     peer,
 };
-use std::path::{Path, PathBuf};
+use std::{
+    fs,
+    path::{Path, PathBuf},
+};
 use weft_tests::Outcome;
 
 fn site(needs: &[PathBuf]) -> Option<Site> {
@@ -70,18 +73,14 @@ fn a_job_that_asks_for_no_universe_has_only_its_own_hosts() {
 fn under_srun_a_job_is_spawned_on_the_callers_host() {
     let Some(site) = site(&slurm()) else { return };
     let script = format!(
-        "srun --mpi=pmi2 ./family two >pmi2; srun --mpi=pmix ./family two >pmix; mpiexec ./family two
+        "srun --mpi=pmi2 ./family two
          srun --mpi=pmi2 {NAMES_APART}
-         srun --mpi=pmix -N 1 -n 2 --overcommit ./family names | sed s/^/pmix:/
-         srun --mpi=pmi2 -N 1 -n 1 -w host1 ./family one talk host2 1"
+         srun --mpi=pmi2 -N 1 -n 1 -w host1 ./family one talk host2 1
+         mpiexec -outfile-pattern handed-over ./family two"
     );
     let outcome = site.submit(2, &srun(), "--nodes=2 --ntasks-per-node=1", &script);
     assert_children_on(&site, &outcome, [2, 2, 2]);
-    outcome.assert_says("\nrank 1 has seen the name").assert_says("pmix:rank 1 has seen the name");
-    outcome.assert_says("only Hydra and prterun spawn on other hosts");
-    let mut outcome = outcome;
-    for protocol in ["pmi2", "pmix"] {
-        outcome.stdout = std::fs::read_to_string(site.tree.scratch.path().join(protocol)).unwrap();
-        assert_children_on(&site, &outcome, [2, 2, 2]);
-    }
+    outcome.assert_says("rank 1 has seen the name").assert_says("only Hydra and prterun spawn");
+    let stdout = fs::read_to_string(site.tree.scratch.path().join("handed-over")).unwrap();
+    assert_children_on(&site, &Outcome { stdout, ..outcome }, [2, 2, 2]);
 }
