@@ -41,9 +41,9 @@ enum Command {
     Config(config::Args),
     /// Make or check a transport plugin
     Plugin(plugin::Args),
-    /// Measure transports side by side
+    /// Measure transports side by side, or under a launcher every link of a job
     Bench(bench::Args),
-    /// Measure the protocol thresholds on this machine, and write them as a configuration
+    /// Measure the protocol thresholds between two ranks, and write them as a configuration
     Tune(tune::Args),
     /// Show which transport each pair of ranks would use, and why
     Explain(explain::Args),

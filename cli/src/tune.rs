@@ -1,6 +1,6 @@
-//! `weft tune`: finds where each protocol takes over on this machine.
+//! `weft tune`: finds where each protocol takes over between two ranks.
 
-use crate::bench::{Case, Contender, Disturbed, Plan, Test, measure, open_modules, quantile};
+use crate::bench::{Case, Contender, Disturbed, Effort, Plan, RankFlags, Test, Testbed, quantile};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use std::{
     fmt::Write as _, io::Write as _, path::PathBuf, process::ExitCode, sync::Arc, time::Duration,
@@ -28,11 +28,19 @@ pub(crate) struct Args {
     #[arg(value_parser = clap::value_parser!(u8).range(1..=100))]
     max_load: u8,
     #[command(flatten)]
+    ranks: RankFlags,
+    #[command(flatten)]
     flags: crate::config::Flags,
 }
 
 pub(crate) fn main(args: Args) -> Result<ExitCode> {
-    if let Some(path) = &args.output {
+    Testbed::run(&args.ranks, &args.flags, |testbed| tune_all(testbed, &args))
+}
+
+fn tune_all(testbed: &Testbed, args: &Args) -> Result<ExitCode> {
+    let ranks = testbed.size();
+    ensure!(ranks == 2, "tuning takes two ranks, and the launcher has started {ranks}");
+    if let Some(path) = args.output.as_ref().filter(|_| testbed.reports()) {
         ensure!(
             !path.exists(),
             "{} exists, and tuning would replace all of it; name a new file",
@@ -40,19 +48,22 @@ pub(crate) fn main(args: Args) -> Result<ExitCode> {
         );
         crate::output_file::check_writable(path)?;
     }
-    let mut config =
-        "# Protocol thresholds, measured by `weft tune` between two ranks of one machine.\n"
-            .to_owned();
-    let contenders = Contender::choose(&args.transports_to_tune, &args.flags)?;
+    let place = match testbed.two_hosts() {
+        Some([first, second]) => format!("the hosts {first:?} and {second:?}"),
+        None => "two ranks of one machine".to_owned(),
+    };
+    let mut config = format!("# Protocol thresholds, measured by `weft tune` between {place}.\n");
+    let contenders = testbed.choose(&args.transports_to_tune, &args.flags)?;
     if let Some(name) = contenders.iter().find_map(|it| it.name.strip_suffix(" #2")) {
         bail!("a configuration has one section for {name:?}, so tune one build of it at a time");
     }
     for contender in contenders {
-        tune(&contender, &args, &mut config).map_err(|error| {
+        tune(testbed, &contender, args, &mut config).map_err(|error| {
             match error.downcast_ref::<Disturbed>() {
                 Some(disturbed) => anyhow!(
-                    "this machine is too busy to tune: {disturbed}, and --max-load is {}%; \
+                    "{} is too busy to tune: {disturbed}, and --max-load is {}%; \
                      nothing was written. Run it where two cores are idle",
+                    if testbed.two_hosts().is_some() { "one of the hosts" } else { "this machine" },
                     args.max_load
                 ),
                 None => error,
@@ -60,6 +71,7 @@ pub(crate) fn main(args: Args) -> Result<ExitCode> {
         })?;
     }
     match &args.output {
+        _ if !testbed.reports() => {}
         Some(path) => std::fs::write(path, config)
             .with_context(|| format!("cannot write {}", path.display()))?,
         None => std::io::stdout().write_all(config.as_bytes())?,
@@ -68,26 +80,32 @@ pub(crate) fn main(args: Args) -> Result<ExitCode> {
 }
 
 /// Times a ping-pong of buffers that are really written and read, with each protocol forced.
-fn tune(contender: &Contender, args: &Args, config: &mut String) -> Result<()> {
-    let modules = open_modules(&contender.sources)?;
+fn tune(testbed: &Testbed, contender: &Contender, args: &Args, config: &mut String) -> Result<()> {
+    let modules = testbed.open_modules(&contender.flags)?;
     let (name, capabilities) = (&modules[0].transport, modules[0].capabilities);
     // A limit that only loopback can carry would stop every job on several hosts.
     let network = Arc::new(Directory::alone_on_network());
-    let between_hosts = tools::open(&tools::load(&contender.sources, &[])?, &network);
+    let between_hosts = tools::open(&tools::load(&contender.flags.sources(), &[])?, &network);
     let largest_eager = (modules.iter())
         .chain(between_hosts.iter().flat_map(|opened| &opened.modules))
         .map(|module| tools::longest_eager(&module.capabilities))
         .min()
         .unwrap_or(0);
     drop(between_hosts);
+    let (name, can_get) = (name.clone(), capabilities.features & FEATURE_GET != 0);
+    // The measuring may need what they hold, such as a card's queue.
+    drop(modules);
+    // Two hosts may have different cards.
+    let both = testbed.share((largest_eager, can_get))?;
+    let largest_eager = both.iter().fold(largest_eager, |least, (limit, _)| least.min(*limit));
     let is_bare =
         name.chars().all(|letter| letter.is_ascii_alphanumeric() || "_-".contains(letter));
     let section =
-        format!("transport.{}", if is_bare { name.clone() } else { serde_json::to_string(name)? });
+        format!("transport.{}", if is_bare { name.clone() } else { serde_json::to_string(&name)? });
     let forced = |protocol: &str, eager_limit: usize, zero_copy_min: usize| Contender {
         name: format!("{name}, {protocol}"),
-        sources: contender
-            .sources
+        flags: contender
+            .flags
             .clone()
             // A rank that slept, or shared its core with a thread, would seem to be disturbed.
             .set("pml.sleep_after=1h")
@@ -96,14 +114,15 @@ fn tune(contender: &Contender, args: &Args, config: &mut String) -> Result<()> {
             .set(format!("{section}.zero_copy_min={zero_copy_min}")),
     };
     let mut protocols = vec![forced("eager", largest_eager, NEVER), forced("pipelined", 0, NEVER)];
-    if capabilities.features & FEATURE_GET != 0 {
+    if both.iter().all(|(_, can_get)| *can_get) {
         protocols.push(forced("zero copy", 0, 0));
     }
     let sizes: Vec<usize> = SIZES.map(|power| 1 << power).collect();
     let cases = sizes.iter().map(|&size| Case { test: Test::Latency, size }).collect();
     let time = Duration::from_millis(10);
-    let plan = Plan { cases, time, touch: true, max_load: Some(args.max_load) };
-    let samples = measure(&protocols, &plan, args.passes)?;
+    let plan =
+        Plan { cases, time, touch: true, max_load: Some(args.max_load), effort: Effort::ONE_PAIR };
+    let samples = testbed.measure(&protocols, &plan, args.passes)?;
     let times: Vec<Vec<f64>> = samples
         .iter()
         .map(|cases| cases.iter().map(|passes| quantile(&passes.concat(), 0.5)).collect())

@@ -1,14 +1,11 @@
 //! `weft bench compare`: what changed beyond the noise.
 
 use super::{
-    results::{Results, Row, Test},
-    table::{align, figure},
+    results::{ENOUGH_PASSES, Results, Row, Test},
+    table::{align, figure, printable},
 };
 use anyhow::{Result, ensure};
 use std::{collections::BTreeMap, io::Write, path::PathBuf, process::ExitCode};
-
-/// With fewer passes than this, their spread says too little about the noise.
-const ENOUGH_PASSES: usize = 3;
 
 #[derive(clap::Args)]
 pub(super) struct Args {
@@ -38,12 +35,12 @@ pub(super) fn main(args: Args) -> Result<ExitCode> {
     let (before, after) = (Results::read(&args.before)?, Results::read(&args.after)?);
     // One transport against another is a comparison too.
     let by_name = before.transports.len() > 1 || after.transports.len() > 1;
-    let key = |row: &Row| {
-        (if by_name { row.transport.clone() } else { String::new() }, row.test, row.size)
+    let key = |(ranks, row): (_, &Row)| {
+        (if by_name { row.transport.clone() } else { String::new() }, ranks, row.test, row.size)
     };
-    let earlier: BTreeMap<_, _> = before.rows.iter().map(|row| (key(row), row)).collect();
-    let pairs: Vec<(&Row, &Row)> =
-        after.rows.iter().filter_map(|row| Some((*earlier.get(&key(row))?, row))).collect();
+    let earlier: BTreeMap<_, _> = before.all_rows().map(|it| (key(it), it.1)).collect();
+    let pairs: Vec<(_, &Row, &Row)> =
+        after.all_rows().filter_map(|it| Some((it.0, *earlier.get(&key(it))?, it.1))).collect();
     ensure!(
         !pairs.is_empty(),
         "{} and {} have no transport, test and size in common",
@@ -56,11 +53,13 @@ pub(super) fn main(args: Args) -> Result<ExitCode> {
             .map(str::to_owned)
             .to_vec(),
     ];
-    for (old, new) in &pairs {
+    for (ranks, old, new) in &pairs {
         if let Some(percent) = change(old, new, args.threshold.into()) {
             let verdict =
                 if (percent < 0.0) == new.test.lower_is_better() { "better" } else { "worse" };
-            let what = [new.transport.clone(), new.test.name(), new.test.size_label(new.size)];
+            let link = ranks.map_or(String::new(), |(from, to)| format!(", rank {from} to {to}"));
+            let what =
+                [new.transport.clone() + &link, new.test.name(), new.test.size_label(new.size)];
             let how = [
                 figure(old.median),
                 figure(new.median),
@@ -76,20 +75,18 @@ pub(super) fn main(args: Args) -> Result<ExitCode> {
         writeln!(out, "{}", align(&lines))?;
     }
     writeln!(out, "{} of {} rows changed beyond the noise.", lines.len() - 1, pairs.len())?;
-    let unpaired = (before.rows.len() + after.rows.len()).saturating_sub(2 * pairs.len());
+    let unpaired =
+        before.all_rows().chain(after.all_rows()).count().saturating_sub(2 * pairs.len());
     if unpaired != 0 {
         writeln!(out, "{unpaired} rows are in one file only.")?;
     }
-    if pairs.iter().any(|(old, new)| old.passes.len().min(new.passes.len()) < ENOUGH_PASSES) {
+    if pairs.iter().any(|(_, old, new)| old.passes.len().min(new.passes.len()) < ENOUGH_PASSES) {
         writeln!(out, "With fewer than {ENOUGH_PASSES} passes, the noise is underestimated.")?;
     }
-    if before.machine != after.machine {
-        writeln!(
-            out,
-            "The machines differ: {:?} and {:?}.",
-            before.machine.to_string(),
-            after.machine.to_string()
-        )?;
+    if before.place() != after.place() {
+        writeln!(out, "The machines differ: {:?} and {:?}.", before.place(), after.place())?;
+    } else if before.links.is_some() && before.ranks != after.ranks {
+        writeln!(out, "The ranks are on other hosts.")?;
     }
     for (old, new) in before
         .transports
@@ -98,12 +95,8 @@ pub(super) fn main(args: Args) -> Result<ExitCode> {
     {
         for (key, was) in &old.config {
             if let Some(is) = new.config.get(key).filter(|is| *is != was && key != "transports") {
-                writeln!(
-                    out,
-                    "{}",
-                    format!("For {}, {key} was {was} and is {is}.", new.name)
-                        .replace(char::is_control, "?")
-                )?;
+                let line = format!("For {}, {key} was {was} and is {is}.", new.name);
+                writeln!(out, "{}", printable(&line))?;
             }
         }
     }

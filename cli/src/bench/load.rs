@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 #[derive(Debug, Serialize, Deserialize, thiserror::Error)]
 #[error("a rank had no CPU for {percent}% of its time")]
 pub(crate) struct Disturbed {
-    percent: u32,
+    pub(super) percent: u32,
 }
 
 /// Compares the CPU time of a thread that never sleeps with the clock. What is missing went to

@@ -1,22 +1,31 @@
-//! `weft bench`: transports side by side, between two ranks of this machine.
+//! `weft bench`: transports side by side between two ranks, or every link between more.
+//!
+//! Read [`Testbed`] first, which is where the ranks run, and then [`Plan`], which is what they do.
 
 mod compare;
+mod contender;
+mod control;
+mod links;
 mod load;
+mod nested;
 mod page;
 mod results;
 mod runner;
 mod table;
-mod worker;
+mod testbed;
+mod trial;
 
+pub(crate) use contender::Contender;
 pub(crate) use load::Disturbed;
 pub(crate) use results::{Test, quantile};
-pub(crate) use runner::{Contender, measure, open_modules};
-pub(crate) use worker::{Case, Plan};
+pub(crate) use testbed::{RankFlags, Testbed};
+pub(crate) use trial::{Case, Effort, Plan};
 
 use anyhow::{Context, Result, ensure};
 use results::Results;
 use std::{fs::File, io::Write, path::PathBuf, process::ExitCode, time::Duration};
 
+const SIZES: [usize; 6] = [8, 64, 1 << 10, 8 << 10, 64 << 10, 1 << 20];
 const LARGEST_SIZE: u64 = 1 << 30;
 const DEEPEST_QUEUE: i64 = 1 << 20;
 
@@ -25,14 +34,16 @@ const DEEPEST_QUEUE: i64 = 1 << 20;
 pub(crate) struct Args {
     #[command(subcommand)]
     command: Option<Command>,
-    /// Transports or plugin files [default: every selected transport that opens]
+    /// Transports or plugin files [default: every selected transport that opens; with more than
+    /// two ranks, the one that each pair would use]
     #[arg(value_name = "TRANSPORT", value_delimiter = ',')]
     contenders: Vec<String>,
-    /// What to measure [default: everything]
+    /// What to measure [default: everything; with more than two ranks, latency and bandwidth]
     #[arg(long, value_delimiter = ',', ignore_case = true)]
     tests: Vec<Test>,
-    /// Message sizes, up to 1 GiB
-    #[arg(long, value_delimiter = ',', value_parser = size, default_value = "8,64,1KiB,8KiB,64KiB,1MiB")]
+    /// Message sizes, up to 1 GiB [default: 8,64,1KiB,8KiB,64KiB,1MiB; with more than two ranks,
+    /// 8 for latency and rate, and else 1MiB]
+    #[arg(long, value_delimiter = ',', value_parser = size)]
     sizes: Vec<usize>,
     /// Posted receives, for the depth test
     #[arg(long, value_delimiter = ',', value_parser = clap::value_parser!(u32).range(1..=DEEPEST_QUEUE), default_value = "64,1024,8192")]
@@ -43,6 +54,9 @@ pub(crate) struct Args {
     /// The time for one test at one size, in each pass
     #[arg(long, value_parser = time, default_value = "20ms")]
     time: Duration,
+    /// With more than two ranks, a link is slow if it is this many times worse than its like
+    #[arg(long, value_name = "FACTOR", value_parser = factor, default_value_t = 2.0)]
+    slow_factor: f64,
     /// Write the results as JSON, which `weft bench compare` reads
     #[arg(long, value_name = "FILE")]
     json: Option<PathBuf>,
@@ -52,6 +66,8 @@ pub(crate) struct Args {
     /// Write them as one HTML page, with plots
     #[arg(long, value_name = "FILE")]
     html: Option<PathBuf>,
+    #[command(flatten)]
+    ranks: RankFlags,
     #[command(flatten)]
     flags: crate::config::Flags,
 }
@@ -76,50 +92,83 @@ fn time(text: &str) -> Result<Duration> {
         .context("write a time such as 20ms or 1s")
 }
 
+fn factor(text: &str) -> Result<f64> {
+    let factor = text.parse().ok().filter(|factor: &f64| factor.is_finite() && *factor > 1.0);
+    factor.context("write a number above 1, such as 1.5")
+}
+
 impl Args {
-    fn plan(&self) -> Plan {
-        let tests = if self.tests.is_empty() {
-            <Test as clap::ValueEnum>::value_variants()
-        } else {
-            &self.tests
+    fn plan(&self, every_pair: bool) -> Plan {
+        let tests = match &self.tests[..] {
+            [] if every_pair => &[Test::Latency, Test::Bandwidth],
+            [] => <Test as clap::ValueEnum>::value_variants(),
+            tests => tests,
         };
-        let depths: Vec<usize> = self.depths.iter().map(|&depth| depth as usize).collect();
-        let sizes = |test| if test == Test::Depth { &depths } else { &self.sizes };
+        let sizes = |test| match test {
+            Test::Depth => self.depths.iter().map(|&depth| depth as usize).collect(),
+            _ if !self.sizes.is_empty() => self.sizes.clone(),
+            _ if !every_pair => SIZES.to_vec(),
+            Test::Latency | Test::Rate => vec![8],
+            _ => vec![1 << 20],
+        };
         let mut cases: Vec<Case> = tests
             .iter()
-            .flat_map(|&test| sizes(test).iter().map(move |&size| Case { test, size }))
+            .flat_map(|&test| sizes(test).into_iter().map(move |size| Case { test, size }))
             .collect();
         cases.sort();
         cases.dedup();
-        Plan { cases, time: self.time, touch: false, max_load: None }
+        let effort = if every_pair { Effort::EVERY_PAIR } else { Effort::ONE_PAIR };
+        Plan { cases, time: self.time, touch: false, max_load: None, effort }
+    }
+
+    fn measure(&self, testbed: &Testbed) -> Result<Results> {
+        let every_pair = testbed.control().filter(|_| testbed.size() > 2);
+        let contenders = if every_pair.is_some() && self.contenders.is_empty() {
+            vec![Contender::as_configured(&self.flags)]
+        } else {
+            testbed.choose(&self.contenders, &self.flags)?
+        };
+        let (plan, ranks) = (self.plan(every_pair.is_some()), testbed.members());
+        let mut results = Results::new(&contenders, ranks)?;
+        match every_pair {
+            Some(control) => {
+                let survey = links::Survey::new(control, ranks, &plan)?;
+                results.links = Some(survey.run(&contenders, self.passes, self.slow_factor)?);
+            }
+            None => results.add_rows(&plan, &testbed.measure(&contenders, &plan, self.passes)?),
+        }
+        Ok(results)
+    }
+
+    fn bench(&self, testbed: &Testbed) -> Result<ExitCode> {
+        if !testbed.reports() {
+            return self.measure(testbed).map(|_| ExitCode::SUCCESS);
+        }
+        type Render = fn(&Results) -> Result<String>;
+        let formats: [(_, Render); 3] =
+            [(&self.json, Results::to_json), (&self.csv, table::csv), (&self.html, page::html)];
+        let outputs = formats.iter().filter_map(|(path, render)| Some((path.as_ref()?, render)));
+        // A bad path shows before the measuring does, and an old file stays until there is a new one.
+        for (path, _) in outputs.clone() {
+            crate::output_file::check_writable(path)?;
+        }
+        let results = self.measure(testbed)?;
+        for (path, render) in outputs {
+            let text = render(&results)?;
+            File::create(path)
+                .and_then(|mut file| file.write_all(text.as_bytes()))
+                .with_context(|| format!("cannot write {}", path.display()))?;
+        }
+        std::io::stdout().write_all(table::text(&results).as_bytes())?;
+        let is_whole = results.links.is_none_or(|links| links.failed.is_empty());
+        Ok(if is_whole { ExitCode::SUCCESS } else { ExitCode::FAILURE })
     }
 }
 
 pub(crate) fn main(args: Args) -> Result<ExitCode> {
     match args.command {
-        Some(Command::Compare(args)) => return compare::main(args),
-        Some(Command::Worker { plan }) => return worker::main(&plan),
-        None => {}
+        Some(Command::Compare(args)) => compare::main(args),
+        Some(Command::Worker { plan }) => runner::worker(&plan),
+        None => Testbed::run(&args.ranks, &args.flags, |testbed| args.bench(testbed)),
     }
-    let contenders = Contender::choose(&args.contenders, &args.flags)?;
-    type Render = fn(&Results) -> Result<String>;
-    let formats: [(_, Render); 3] =
-        [(&args.json, Results::to_json), (&args.csv, table::csv), (&args.html, page::html)];
-    let outputs: Vec<_> =
-        formats.into_iter().filter_map(|(path, render)| Some((path.as_ref()?, render))).collect();
-    // A bad path shows before the measuring does, and an old file stays until there is a new one.
-    for (path, _) in &outputs {
-        crate::output_file::check_writable(path)?;
-    }
-    let plan = args.plan();
-    let samples = measure(&contenders, &plan, args.passes)?;
-    let results = Results::new(&contenders, &plan, &samples)?;
-    for (path, render) in outputs {
-        let text = render(&results)?;
-        File::create(path)
-            .and_then(|mut file| file.write_all(text.as_bytes()))
-            .with_context(|| format!("cannot write {}", path.display()))?;
-    }
-    std::io::stdout().write_all(table::text(&results).as_bytes())?;
-    Ok(ExitCode::SUCCESS)
 }

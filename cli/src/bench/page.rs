@@ -23,13 +23,14 @@ const COLOURS: [RGBColor; 6] = [
 const STYLE: &str = "body{font:15px system-ui,sans-serif;max-width:72rem;margin:2rem auto;padding:0 1rem;color:#222;background:#fff}\
     section{display:flex;flex-wrap:wrap;gap:2rem;align-items:center}svg{max-width:100%;height:auto}h2{font-size:1.1rem;margin:2rem 0 0}\
     table{border-collapse:collapse;font-variant-numeric:tabular-nums}td,th{padding:.25rem .7rem;text-align:right;border-bottom:1px solid #ddd}\
-    details td{text-align:left}details{margin:.5rem 0}b{margin-right:1.5rem}";
+    details td{text-align:left}details{margin:.5rem 0}b{margin-right:1.5rem}\
+    .warning{background:#fff4dc;border-left:4px solid #e69f00;padding:.5rem .8rem}";
 
-fn escape(text: &str) -> String {
+pub(super) fn escape(text: &str) -> String {
     text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace('"', "&quot;")
 }
 
-fn html_table(lines: impl IntoIterator<Item = Vec<String>>) -> String {
+pub(super) fn html_table(lines: impl IntoIterator<Item = Vec<String>>) -> String {
     let line = |(number, cells): (usize, Vec<String>)| {
         let tag = if number == 0 { "th" } else { "td" };
         format!(
@@ -40,15 +41,18 @@ fn html_table(lines: impl IntoIterator<Item = Vec<String>>) -> String {
     format!("<table>\n{}</table>\n", lines.into_iter().enumerate().map(line).collect::<String>())
 }
 
-/// Medians over size. Both axes are logarithmic, but for percentages.
+/// Medians over size, each with a bar over its passes. Both axes are logarithmic, but for percentages.
 fn plot(results: &Results, test: Test, rows: &[Row]) -> Result<String> {
     let linear = test == Test::Overlap;
     let x_of = |size: usize| (size as f64).max(0.5).log2();
-    let point = |row: &Row| (x_of(row.size), if linear { row.median } else { row.median.log10() });
-    let shown = || rows.iter().filter(|row| linear || row.median > 0.0);
+    let at = |row: &Row, value: f64| (x_of(row.size), if linear { value } else { value.log10() });
+    let point = |row: &Row| at(row, row.median);
+    let bar = |row: &Row| [at(row, row.range().0), at(row, row.range().1)];
+    let shown = || rows.iter().filter(|row| linear || row.range().0 > 0.0);
     let span = |of: fn((f64, f64)) -> f64| {
         shown()
-            .map(|row| of(point(row)))
+            .flat_map(bar)
+            .map(of)
             .fold((f64::MAX, f64::MIN), |(low, high), at| (low.min(at), high.max(at)))
     };
     if shown().next().is_none() {
@@ -89,9 +93,12 @@ fn plot(results: &Results, test: Test, rows: &[Row]) -> Result<String> {
         area.draw_text(&label, &font.pos(Pos::new(HPos::Right, VPos::Center)), (at_x - 6, at_y))?;
     }
     for (transport, colour) in results.transports.iter().zip(COLOURS.iter().cycle()) {
-        let points = shown().filter(|row| row.transport == transport.name).map(point);
-        chart
-            .draw_series(LineSeries::new(points, colour.filled().stroke_width(2)).point_size(3))?;
+        let own = || shown().filter(|row| row.transport == transport.name);
+        for row in own() {
+            chart.draw_series(LineSeries::new(bar(row), colour.mix(0.45).stroke_width(5)))?;
+        }
+        let line = LineSeries::new(own().map(point), colour.filled().stroke_width(2));
+        chart.draw_series(line.point_size(3))?;
     }
     area.present()?;
     drop(chart);
@@ -103,16 +110,20 @@ pub(super) fn html(results: &Results) -> Result<String> {
     let mut page = format!(
         "<!doctype html>\n<html lang=\"en\">\n<meta charset=\"utf-8\">\n<title>weft bench</title>\n<style>{STYLE}</style>\n"
     );
-    writeln!(
-        page,
-        "<h1>weft bench</h1>\n<p>Weft {}, two ranks on {}.",
-        escape(&results.weft),
-        escape(&results.machine.to_string())
-    )?;
-    writeln!(
-        page,
-        "The plots show medians. 99 in 100 samples were as good as p99, or better.</p>"
-    )?;
+    let (weft, summary) = (escape(&results.weft), escape(&results.summary()));
+    writeln!(page, "<h1>weft bench</h1>\n<p>Weft {weft}. {summary}.</p>")?;
+    if let Some(warning) = results.noise_warning() {
+        writeln!(page, "<p class=\"warning\">Warning: {}</p>", escape(&warning))?;
+    }
+    match &results.links {
+        Some(links) => page += &links.html(&results.ranks)?,
+        None => writeln!(
+            page,
+            "<p>The plots show medians, and a bar from the lowest pass to the highest. The spread \
+             is that bar's length, in percent of the median. 99 in 100 samples were as good as \
+             p99, or better.</p>"
+        )?,
+    }
     let key = |(transport, RGBColor(red, green, blue)): (&super::results::Transport, &RGBColor)| {
         format!("<b style=\"color:rgb({red},{green},{blue})\">● {}</b>", escape(&transport.name))
     };
@@ -129,11 +140,8 @@ pub(super) fn html(results: &Results) -> Result<String> {
     writeln!(page, "<h2>Configuration</h2>")?;
     for transport in &results.transports {
         let settings = transport.config.iter().map(|(key, value)| vec![key.clone(), value.clone()]);
-        let title = escape(&format!(
-            "{}: {}",
-            transport.name,
-            transport.file.as_deref().unwrap_or("built in")
-        ));
+        let file = transport.file.as_ref().map_or(String::new(), |file| format!(": {file}"));
+        let title = escape(&format!("{}{file}", transport.name));
         writeln!(
             page,
             "<details><summary>{title}</summary>\n{}</details>",

@@ -13,6 +13,7 @@ pub(crate) use run_settings::RunSettings;
 
 use std::{path::PathBuf, process::ExitCode};
 use weft_conf::Sources;
+use weft_pml::Builder;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -36,7 +37,7 @@ pub(crate) fn main(args: Args) -> anyhow::Result<ExitCode> {
 }
 
 /// The flags that add to the configuration.
-#[derive(clap::Args, Default)]
+#[derive(clap::Args, Clone, Default)]
 pub(crate) struct Flags {
     /// Read this file, after the system's and the user's
     #[arg(long, value_name = "FILE")]
@@ -58,7 +59,23 @@ impl Flags {
     pub(crate) fn sources_above(&self, settings: &[String]) -> Sources {
         let sources = self.config.iter().fold(Sources::from_env(), Sources::file);
         let sources = settings.iter().fold(sources, Sources::set);
+        self.settings().fold(sources, Sources::set)
+    }
+
+    /// With one more `--set`.
+    pub(crate) fn set(mut self, setting: impl Into<String>) -> Self {
+        self.set.push(setting.into());
+        self
+    }
+
+    /// For making this process a rank.
+    pub(crate) fn builder(&self) -> Builder {
+        let builder = self.config.iter().fold(Builder::default(), Builder::config);
+        self.settings().fold(builder, Builder::set)
+    }
+
+    fn settings(&self) -> impl Iterator<Item = String> {
         let transports = self.transports.iter().map(|list| format!("transports={list}"));
-        transports.chain(self.set.iter().cloned()).fold(sources, Sources::set)
+        transports.chain(self.set.iter().cloned())
     }
 }

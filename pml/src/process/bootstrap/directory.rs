@@ -43,6 +43,11 @@ impl Directory {
         detect::launcher().map(Self::with)
     }
 
+    /// The launcher that [`join`](Self::join) would use. A process can take it only once.
+    pub fn find_launcher() -> Result<Box<dyn Launcher>> {
+        detect::launcher()
+    }
+
     /// A job of one, whatever started this process.
     pub fn alone() -> Self {
         Self::with(Box::new(Alone::default()))

@@ -1,23 +1,18 @@
-//! The two ranks of a measuring job. Rank 0 keeps the time, and prints a line per case.
+//! What two ranks do to measure one test at one size. The leader keeps the time.
 
 use super::{Disturbed, Test, load::LoadMeter};
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 use std::{
     hint::black_box,
-    process::ExitCode,
     time::{Duration, Instant},
 };
-use weft_pml::{Comm, Rank, Tag, Weft};
+use weft_pml::{Comm, Rank, Tag};
 
-pub(super) const SAMPLES: &str = "samples ";
-pub(super) const DISTURBED: &str = "disturbed ";
-/// A round that takes this long may have waited for a CPU.
-const SLOW_ROUND: Duration = Duration::from_micros(500);
-const MOST_SAMPLES: usize = 2000;
+const FEWEST_ROUNDS: usize = 3;
+/// The two ranks agree whether to go on after this many rounds at most.
+const LONGEST_BATCH: usize = 256;
 const WINDOW: usize = 64;
-/// A window of large messages is cut to this much memory.
-const WINDOW_BYTES: usize = 16 << 20;
 const DATA: Tag = Tag(0);
 const SIGNAL: Tag = Tag(1);
 const FIRST_DEEP_TAG: i32 = 2;
@@ -30,6 +25,21 @@ pub(crate) struct Plan {
     pub touch: bool,
     /// The job fails if a rank has no CPU for more percent of its time. Ranks must not sleep.
     pub max_load: Option<u8>,
+    pub effort: Effort,
+}
+
+/// How much one case may cost, beside its time.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(crate) struct Effort {
+    /// A window of large messages is cut to this much memory.
+    window_bytes: usize,
+    most_samples: usize,
+}
+
+impl Effort {
+    pub(crate) const ONE_PAIR: Self = Self { window_bytes: 16 << 20, most_samples: 2000 };
+    /// A slow link holds up all the others, and a rank keeps samples for each of its peers.
+    pub(super) const EVERY_PAIR: Self = Self { window_bytes: 4 << 20, most_samples: 200 };
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -39,27 +49,36 @@ pub(crate) struct Case {
     pub size: usize,
 }
 
-pub(super) fn main(plan: &str) -> Result<ExitCode> {
-    let plan: Plan = serde_json::from_str(plan)?;
-    let weft = Weft::init()?;
-    if let Err(error) = run_cases(&weft, &plan) {
-        println!("{DISTURBED}{}", serde_json::to_string(&error.downcast::<Disturbed>()?)?);
-        // The peer is in the middle of a case, so finalizing would wait for ever.
-        std::process::exit(1);
-    }
-    weft.finalize()?;
-    Ok(ExitCode::SUCCESS)
-}
-
-fn run_cases(weft: &Weft, plan: &Plan) -> Result<()> {
-    let meter = plan.max_load.map(LoadMeter::start);
-    for &case in &plan.cases {
-        let samples = Trial::new(weft.world(), case, plan.touch).run(plan.time, meter.as_ref())?;
-        if weft.rank() == Rank(0) {
-            println!("{SAMPLES}{}", serde_json::to_string(&samples)?);
+impl Plan {
+    /// Runs every case in a job of two ranks, and gives `report` the samples of each. Those of
+    /// rank 0 count. If it is [`Disturbed`], it is so on both ranks.
+    pub(super) fn run(
+        &self,
+        world: &Comm,
+        mut report: impl FnMut(Vec<f64>) -> Result<()>,
+    ) -> Result<()> {
+        let (leads, peer) = (world.rank() == Rank(0), Rank(1 - world.rank().0));
+        let meter = self.max_load.map(LoadMeter::start);
+        for (position, &case) in self.cases.iter().enumerate() {
+            let mut trial = Trial::new(world.clone(), peer, leads, case, self);
+            report(trial.run(self, meter.as_ref())?)?;
+            if let Some(meter) = meter.as_ref().filter(|_| position + 1 == self.cases.len()) {
+                trial.agree(true, meter.check())?;
+            }
         }
+        Ok(())
     }
-    Ok(meter.map_or(Ok(()), |meter| meter.check())?)
+
+    /// Runs one case with `peer`, which does the same. The samples of the one that leads count.
+    pub(super) fn run_case(
+        &self,
+        world: Comm,
+        peer: Rank,
+        leads: bool,
+        case: Case,
+    ) -> Result<Vec<f64>> {
+        Trial::new(world, peer, leads, case, self).run(self, None)
+    }
 }
 
 struct Trial {
@@ -79,28 +98,27 @@ fn pattern(rank: Rank, salt: u8, len: usize) -> impl Iterator<Item = u8> {
 }
 
 impl Trial {
-    fn new(world: Comm, case: Case, touch: bool) -> Self {
+    fn new(world: Comm, peer: Rank, leads: bool, case: Case, plan: &Plan) -> Self {
         let (len, messages) = match case.test {
             Test::Latency | Test::Overlap => (case.size, 1),
             Test::Bandwidth | Test::Bidirectional | Test::Rate => {
-                (case.size, (WINDOW_BYTES / case.size.max(1)).clamp(1, WINDOW))
+                (case.size, (plan.effort.window_bytes / case.size.max(1)).clamp(1, WINDOW))
             }
             Test::Depth => (8, case.size),
         };
-        let (leads, peer) = (world.rank() == Rank(0), Rank(1 - world.rank().0));
         Self {
             world,
             leads,
             peer,
             case,
-            touch,
+            touch: plan.touch,
             outgoing: vec![1; len],
             incoming: vec![vec![2; len]; messages],
             alone: Duration::ZERO,
         }
     }
 
-    fn run(mut self, time: Duration, meter: Option<&LoadMeter>) -> Result<Vec<f64>> {
+    fn run(&mut self, plan: &Plan, meter: Option<&LoadMeter>) -> Result<Vec<f64>> {
         self.checked_round(0x35)?;
         let mut quickest = Duration::MAX;
         for _ in 0..3 {
@@ -115,21 +133,43 @@ impl Trial {
             self.world.recv(&mut agreed, self.peer, SIGNAL)?;
         }
         self.alone = Duration::from_nanos(agreed[0]);
-        let rounds = (time.as_nanos() / u128::from(agreed[0])).max(3) as usize;
-        let stride = rounds.div_ceil(MOST_SAMPLES);
-        let mut samples = Vec::with_capacity(MOST_SAMPLES);
-        for round in 0..rounds {
-            let start = round.is_multiple_of(stride).then(Instant::now);
-            self.round()?;
-            let Some(took) = start.map(|start| start.elapsed()) else { continue };
-            samples.push(self.figure(took));
-            // Under load, the remaining rounds could take minutes.
-            if let Some(meter) = meter.filter(|_| took > SLOW_ROUND) {
-                meter.check_so_far()?;
+        let rounds = ((plan.time.as_nanos() / u128::from(agreed[0])) as usize).max(FEWEST_ROUNDS);
+        let stride = rounds.div_ceil(plan.effort.most_samples);
+        let mut samples = Vec::with_capacity(plan.effort.most_samples);
+        let (began, mut batch) = (Instant::now(), 0..FEWEST_ROUNDS);
+        while !batch.is_empty() {
+            for round in batch.clone() {
+                let start = round.is_multiple_of(stride).then(Instant::now);
+                self.round()?;
+                samples.extend(start.map(|start| self.figure(start.elapsed())));
             }
+            // Under load, or on a link that let the first rounds through in a burst, the rest
+            // could take minutes.
+            let is_late = self.leads && began.elapsed() / 2 > plan.time;
+            if self.agree(is_late, meter.map_or(Ok(()), LoadMeter::check_so_far))? {
+                break;
+            }
+            batch = batch.end..rounds.min(batch.end + LONGEST_BATCH.min(2 * batch.len()));
         }
         self.checked_round(0xca)?;
         Ok(samples)
+    }
+
+    /// Whether either rank wants to stop. It fails on both if either was disturbed.
+    fn agree(&self, stops: bool, load: Result<(), Disturbed>) -> Result<bool> {
+        let ours = [u32::from(stops), load.err().map_or(0, |disturbed| disturbed.percent)];
+        let mut theirs = [0u32; 2];
+        for sends in [self.leads, !self.leads] {
+            if sends {
+                self.world.send(&ours, self.peer, SIGNAL)?;
+            } else {
+                self.world.recv(&mut theirs, self.peer, SIGNAL)?;
+            }
+        }
+        match ours[1].max(theirs[1]) {
+            0 => Ok(stops || theirs[0] != 0),
+            percent => Err(Disturbed { percent }.into()),
+        }
     }
 
     /// A round with fresh contents, every byte of which is checked.

@@ -1,5 +1,7 @@
 //! `weft bench` and `weft tune`.
 
+mod launched;
+
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 use serde_json::{Value, json};
 use std::{fs, path::Path, thread};
@@ -12,6 +14,10 @@ fn weft(folder: &Path, args: &[&str]) -> Outcome {
     run_command(weft_command().current_dir(folder).args(args))
 }
 
+fn read_json(folder: &Path, name: &str) -> Value {
+    serde_json::from_slice(&fs::read(folder.join(name)).unwrap()).unwrap()
+}
+
 #[test]
 fn every_test_is_measured_on_every_transport_and_stored() {
     let folder = scratch_dir();
@@ -21,8 +27,7 @@ fn every_test_is_measured_on_every_transport_and_stored() {
     );
     outcome.assert_success();
     outcome.assert_says("tcp median");
-    let results: Value =
-        serde_json::from_slice(&fs::read(folder.path().join("a.json")).unwrap()).unwrap();
+    let results = read_json(folder.path(), "a.json");
     let rows = results["rows"].as_array().unwrap();
     assert_eq!(rows.len(), 2 * (5 * 3 + 1));
     for row in rows.iter().filter(|row| row["test"] == "latency") {
@@ -93,6 +98,9 @@ fn bad_input_is_named_before_anything_is_measured() {
         (&["bench", "--sizes", "2GiB"], "the limit is 1 GiB"),
         (&["bench", "--json", "missing/a.json"], "cannot write missing/a.json"),
         (&["bench", "compare", "a.json", "b.json"], "cannot read a.json"),
+        (&["bench", "--slow-factor", "nan"], "a number above 1"),
+        (&["bench", "--as-rank"], "needs two ranks or more"),
+        (&["tune", "--as-rank"], "needs two ranks or more"),
         (&["tune", "shm", "shm"], "one section for \"shm\""),
         (&["tune", "-o", "."], "name a new file"),
     ] {
@@ -127,10 +135,12 @@ fn tune_refuses_a_loaded_machine_and_writes_nothing() {
         cpus.iter().for_each(|&cpu| set.set(cpu));
         sched_setaffinity(None, &set).unwrap();
     };
-    let outcome = thread::scope(|scope| {
+    let outcomes = thread::scope(|scope| {
         let tune = scope.spawn(|| {
             confine_to(&cpus);
-            weft(folder.path(), &["tune", "shm", "--passes", "1", "-o", "tuned.toml"])
+            let (own, program) = (["tune", "shm", "-o", "tuned.toml"], artifact("weft"));
+            let launched = [&["run", "-n", "2", program.to_str().unwrap()], &own[..]].concat();
+            [&own[..], &launched].map(|args| weft(folder.path(), args))
         });
         thread::scope(|spinners| {
             for cpu in cpus.chunks(1) {
@@ -142,6 +152,8 @@ fn tune_refuses_a_loaded_machine_and_writes_nothing() {
         });
         tune.join().unwrap()
     });
-    outcome.assert_failure().assert_says("this machine is too busy");
+    for outcome in outcomes {
+        outcome.assert_failure().assert_says("this machine is too busy");
+    }
     assert!(!folder.path().join("tuned.toml").exists());
 }
