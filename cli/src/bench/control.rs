@@ -7,19 +7,30 @@ use super::{results::Machine, testbed::open_modules};
 use crate::config::Flags;
 use anyhow::{Context, Result, anyhow};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
-use std::{process::ExitCode, sync::OnceLock, time::Duration};
+use std::{
+    process::ExitCode,
+    sync::{
+        OnceLock,
+        mpsc::{self, RecvTimeoutError},
+    },
+    thread,
+    time::Duration,
+};
 use weft_pml::{
-    Rank, Tag, Weft,
+    Mode, Rank, Tag, Weft,
     tools::{Launcher, Placement},
 };
 
 const TAG: Tag = Tag(0);
 /// How long a waiting rank leaves its core to those that measure.
 const NAP: Duration = Duration::from_millis(1);
+/// More than any packet holds.
+const LONG_MESSAGE: usize = 64 << 10;
 
 pub(super) struct Control {
     weft: Weft,
     placement: Placement,
+    timeout: Duration,
     /// What ended the measuring, once every rank knows.
     failure: OnceLock<String>,
 }
@@ -41,22 +52,61 @@ enum Audience {
 }
 
 impl Control {
-    pub(super) fn join(launcher: Box<dyn Launcher>, flags: &Flags) -> Result<Self> {
+    pub(super) fn join(
+        mut launcher: Box<dyn Launcher>,
+        flags: &Flags,
+        timeout: Duration,
+    ) -> Result<Self> {
         let placement = launcher.placement();
-        // These leave the measuring jobs what only one job can have, such as a card's queue.
-        let transports = if placement.loopback_only {
-            "shm"
-        } else if open_modules(flags, false)?.iter().any(|module| module.transport == "relay") {
-            "tcp,relay"
-        } else {
-            "tcp"
+        let flags = configure(flags, placement.loopback_only).unwrap_or_else(|error| {
+            // If this rank only exited, srun would leave the others waiting for it.
+            eprintln!("weft: rank {} on {}: {error:#}", placement.rank, Machine::this().host);
+            launcher.abort(1);
+            std::process::exit(1)
+        });
+        let weft =
+            flags.builder().launcher(launcher).init().context("cannot coordinate the ranks")?;
+        let control = Self { weft, placement, timeout, failure: OnceLock::new() };
+        control.check_links();
+        Ok(control)
+    }
+
+    /// Ends the job unless long messages pass to and from rank 0, since later waits have no limit.
+    fn check_links(&self) {
+        let fail = |cause: anyhow::Error| {
+            let host = Machine::this().host;
+            self.abort(&cause.context(format!("on {host}, cannot coordinate through rank 0")))
         };
-        let quiet = ["matching=pml", "progress_thread=false", "inspect=false", "explain=false"];
-        let builder = flags.builder().launcher(launcher).set(format!("transports={transports}"));
-        let weft = (quiet.iter().fold(builder, |builder, it| builder.set(format!("pml.{it}"))))
-            .init()
-            .with_context(|| format!("cannot coordinate the ranks over {transports}"))?;
-        Ok(Self { weft, placement, failure: OnceLock::new() })
+        if self.placement.rank == 0 {
+            // Only the other end knows which link is late.
+            return self.trade_long_messages(1..self.placement.size).unwrap_or_else(fail);
+        }
+        let (running, finished) = mpsc::channel::<()>();
+        thread::scope(|threads| {
+            threads.spawn(move || {
+                if finished.recv_timeout(self.timeout) == Err(RecvTimeoutError::Timeout) {
+                    fail(anyhow!("no long message passed within --timeout: check the link's MTU"));
+                }
+            });
+            self.trade_long_messages(0..1).unwrap_or_else(fail);
+            drop(running);
+        });
+    }
+
+    fn trade_long_messages(&self, peers: std::ops::Range<u32>) -> Result<()> {
+        let (world, outgoing) = (self.weft.world(), vec![0u8; LONG_MESSAGE]);
+        let mut incoming = vec![outgoing.clone(); peers.len()];
+        Ok(world.scope(|scope| {
+            for (peer, message) in peers.map(Rank).zip(&mut incoming) {
+                scope.irecv(message, peer, TAG)?;
+                scope.isend_in(Mode::Synchronous, &outgoing, peer, TAG)?;
+            }
+            Ok(())
+        })?)
+    }
+
+    pub(super) fn timeout(&self) -> Duration {
+        self.timeout
     }
 
     pub(super) fn placement(&self) -> Placement {
@@ -145,12 +195,30 @@ impl Control {
             && world.iprobe(from, TAG)?.is_none()
         {
             job.progress()?;
-            std::thread::sleep(NAP);
+            thread::sleep(NAP);
         }
         let mut bytes = vec![0u8; world.probe(from, TAG)?.sent];
         world.recv(&mut bytes, from, TAG)?;
         Ok(postcard::from_bytes(&bytes)?)
     }
+}
+
+/// The coordinating job's configuration, which is known to open on this host.
+fn configure(flags: &Flags, loopback_only: bool) -> Result<Flags> {
+    // These leave the measuring jobs what only one job can have, such as a card's queue.
+    let transports = if loopback_only {
+        "shm"
+    } else if open_modules(flags, false)?.iter().any(|module| module.transport == "relay") {
+        "tcp,relay"
+    } else {
+        "tcp"
+    };
+    let quiet = ["matching=pml", "progress_thread=false", "inspect=false", "explain=false"];
+    let flags = flags.clone().set(format!("transports={transports}"));
+    let flags = quiet.iter().fold(flags, |flags, it| flags.set(format!("pml.{it}")));
+    open_modules(&flags, loopback_only)
+        .with_context(|| format!("cannot coordinate the ranks over {transports}"))?;
+    Ok(flags)
 }
 
 /// The first complaint, with its rank unless all have the same; or else every value.

@@ -5,6 +5,7 @@
 mod compare;
 mod contender;
 mod control;
+mod deadline;
 mod links;
 mod load;
 mod nested;

@@ -3,9 +3,13 @@
 //! A launcher serves each process one job, and every contender and pass needs a fresh one. So the
 //! [`Control`] job stands in for the launcher.
 
-use super::{Contender, control::Control};
+use super::{
+    Contender,
+    control::Control,
+    deadline::{Armed, Deadline},
+};
 use anyhow::Result;
-use std::sync::Arc;
+use std::{os::fd::RawFd, sync::Arc, time::Duration};
 use weft_pml::{
     Error, ErrorKind, Rank, Weft,
     tools::{Event, Launcher, Placement},
@@ -14,13 +18,21 @@ use weft_pml::{
 pub(super) struct NestedJob<'control> {
     control: &'control Control,
     weft: Weft,
+    deadline: Arc<Deadline>,
 }
 
 impl<'control> NestedJob<'control> {
     /// Every rank must call it.
     pub(super) fn start(control: &'control Arc<Control>, contender: &Contender) -> Result<Self> {
-        let launcher = StandIn { control: control.clone(), records: Vec::new(), event: None };
-        Ok(Self { control, weft: contender.flags.builder().launcher(Box::new(launcher)).init()? })
+        let deadline = Arc::new(Deadline::new()?);
+        let launcher = StandIn {
+            control: control.clone(),
+            deadline: deadline.clone(),
+            records: Vec::new(),
+            event: None,
+        };
+        let weft = contender.flags.builder().launcher(Box::new(launcher)).init()?;
+        Ok(Self { control, weft, deadline })
     }
 
     pub(super) fn weft(&self) -> &Weft {
@@ -38,6 +50,11 @@ impl<'control> NestedJob<'control> {
         Ok(route.transport().map(str::to_owned).ok_or_else(|| reasons.join("; ")))
     }
 
+    /// Has `peer` fail if the result lives for `--timeout` beyond the `allowance`.
+    pub(super) fn limit(&self, peer: Rank, allowance: Duration) -> Result<Armed<'_>> {
+        self.deadline.arm(peer, allowance.saturating_add(self.control.timeout()))
+    }
+
     /// Waits for all ranks, by way of no link that is being measured.
     pub(super) fn barrier(&self) -> Result<()> {
         self.control.barrier(Some(&self.weft))
@@ -52,6 +69,7 @@ impl<'control> NestedJob<'control> {
 
 struct StandIn {
     control: Arc<Control>,
+    deadline: Arc<Deadline>,
     records: Vec<Vec<u8>>,
     event: Option<Event>,
 }
@@ -82,7 +100,11 @@ impl Launcher for StandIn {
     }
 
     fn poll(&mut self) -> Vec<Event> {
-        self.event.take().into_iter().collect()
+        self.event.take().into_iter().chain(self.deadline.take_event()).collect()
+    }
+
+    fn wait_fd(&self) -> Option<RawFd> {
+        Some(self.deadline.fd())
     }
 
     fn has_events(&self) -> bool {

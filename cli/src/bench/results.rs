@@ -165,6 +165,13 @@ impl Row {
 }
 
 impl Machine {
+    /// With all its cores, though a launcher has bound this process to one.
+    pub(super) fn whole() -> Self {
+        // SAFETY: it takes no pointer, and any name is allowed.
+        let online = unsafe { libc::sysconf(libc::_SC_NPROCESSORS_ONLN) };
+        Self { cores: online.try_into().unwrap_or(0), ..Self::this() }
+    }
+
     pub(super) fn this() -> Self {
         let system = rustix::system::uname();
         let cpus = std::fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
@@ -230,7 +237,7 @@ impl Results {
             version: VERSION,
             weft: env!("CARGO_PKG_VERSION").to_owned(),
             time: SystemTime::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_secs()),
-            machine: Machine::this(),
+            machine: ranks.first().map_or_else(Machine::this, |rank| rank.machine.clone()),
             ranks: ranks.to_vec(),
             transports: contenders.iter().map(Transport::of).collect::<Result<_>>()?,
             rows: Vec::new(),

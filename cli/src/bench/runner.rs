@@ -9,19 +9,21 @@ use weft_pml::{Rank, Weft};
 
 const SAMPLES: &str = "samples ";
 const DISTURBED: &str = "disturbed ";
-/// A job may take this much longer than its plan before it counts as hung.
-const SLACK: Duration = Duration::from_secs(120);
 
 /// Is a rank of that job. Rank 0 prints a line per case.
 pub(super) fn worker(plan: &str) -> Result<ExitCode> {
     let plan: Plan = serde_json::from_str(plan)?;
     let weft = Weft::init()?;
-    let ran = plan.run(&weft.world(), |samples| {
-        if weft.rank() == Rank(0) {
-            println!("{SAMPLES}{}", serde_json::to_string(&samples)?);
-        }
-        Ok(())
-    });
+    let ran = plan.run(
+        &weft.world(),
+        |_| Ok(()),
+        |samples| {
+            if weft.rank() == Rank(0) {
+                println!("{SAMPLES}{}", serde_json::to_string(&samples)?);
+            }
+            Ok(())
+        },
+    );
     if let Err(error) = ran {
         println!("{DISTURBED}{}", serde_json::to_string(&error.downcast::<Disturbed>()?)?);
     }
@@ -43,12 +45,18 @@ impl Write for Progress {
     }
 }
 
-/// Gives each case's samples.
-pub(super) fn run(contender: &Contender, plan: &Plan, bar: &ProgressBar) -> Result<Vec<Vec<f64>>> {
+/// Gives each case's samples. The job may take `timeout` longer than its cases are allowed.
+pub(super) fn run(
+    contender: &Contender,
+    plan: &Plan,
+    timeout: Duration,
+    bar: &ProgressBar,
+) -> Result<Vec<Vec<f64>>> {
     let mut job = Job::of_weft(2, &["bench", "worker", &serde_json::to_string(plan)?])?;
     job.sources = contender.flags.sources();
     job.capture = true;
-    job.timeout = Some(plan.time.saturating_mul(4 * plan.cases.len() as u32).saturating_add(SLACK));
+    job.timeout =
+        Some(plan.cases.iter().fold(timeout, |sum, &it| sum.saturating_add(plan.allowance(it))));
     let (sender, output) = mpsc::channel();
     let outcome = job.run_into(Some(Box::new(Progress(bar.clone(), sender))))?;
     let output: Vec<u8> = output.try_iter().flatten().collect();
@@ -58,7 +66,11 @@ pub(super) fn run(contender: &Contender, plan: &Plan, bar: &ProgressBar) -> Resu
     }
     let said = String::from_utf8_lossy(&outcome.stderr);
     if outcome.timed_out || !outcome.failures.is_empty() {
-        bail!("{}{}", if outcome.timed_out { "the job hung\n" } else { "" }, said.trim_end());
+        bail!(
+            "{}{}",
+            if outcome.timed_out { "the job did not finish within --timeout\n" } else { "" },
+            said.trim_end()
+        );
     }
     bar.suspend(|| eprint!("{said}"));
     // A plugin may print too.

@@ -12,7 +12,7 @@ use crate::config::Flags;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 use serde::{Serialize, de::DeserializeOwned};
-use std::{process::ExitCode, sync::Arc};
+use std::{process::ExitCode, sync::Arc, time::Duration};
 use weft_pml::{
     Rank,
     tools::{self, Directory, Module},
@@ -24,7 +24,7 @@ const ATTEMPTS: u32 = 5;
 /// Samples by contender, case and pass.
 pub(super) type Samples = Vec<Vec<Vec<Vec<f64>>>>;
 
-/// Whether to be a rank of a launcher's job. By default a process is one if it has peers.
+/// How the ranks run. By default a process is a rank of its launcher's job if it has peers there.
 #[derive(clap::Args)]
 pub(crate) struct RankFlags {
     /// Fail unless srun, mpiexec or `weft run` has started this as one of several ranks
@@ -33,13 +33,16 @@ pub(crate) struct RankFlags {
     /// Start two ranks on this machine, even under a launcher
     #[arg(long, conflicts_with = "as_rank")]
     alone: bool,
+    /// Give a link up if a test takes this much longer than it would at 10 MB/s
+    #[arg(long, value_name = "TIME", value_parser = super::time, default_value = "60s")]
+    timeout: Duration,
 }
 
 /// Under a launcher, all ranks must make the same calls in the same order.
-#[derive(Default)]
 pub(crate) struct Testbed {
     control: Option<Arc<Control>>,
     members: Vec<Member>,
+    timeout: Duration,
 }
 
 /// The modules that a job would have here.
@@ -55,8 +58,9 @@ impl Testbed {
         flags: &Flags,
         command: impl FnOnce(&Self) -> Result<ExitCode>,
     ) -> Result<ExitCode> {
+        let alone = Self { control: None, members: Vec::new(), timeout: wanted.timeout };
         if wanted.alone {
-            return command(&Self::default());
+            return command(&alone);
         }
         let mut launcher = Directory::find_launcher()
             .map_err(|error| anyhow!("{error}. To measure this machine alone, give --alone"))?;
@@ -66,9 +70,9 @@ impl Testbed {
                 !wanted.as_rank,
                 "--as-rank needs two ranks or more: start it with srun, mpiexec or `weft run`"
             );
-            return command(&Self::default());
+            return command(&alone);
         }
-        let control = Arc::new(Control::join(launcher, flags)?);
+        let control = Arc::new(Control::join(launcher, flags, wanted.timeout)?);
         control.conclude(Self::of(&control).and_then(|testbed| command(&testbed)))
     }
 
@@ -86,8 +90,9 @@ impl Testbed {
             });
             Member { host_number, machine }
         };
-        let all = control.share(&(control.host_id(), Machine::this()))?;
-        Ok(Self { control: Some(control.clone()), members: all.into_iter().map(member).collect() })
+        let all = control.share(&(control.host_id(), Machine::whole()))?;
+        let members = all.into_iter().map(member).collect();
+        Ok(Self { control: Some(control.clone()), members, timeout: control.timeout() })
     }
 
     pub(super) fn control(&self) -> Option<&Arc<Control>> {
@@ -193,7 +198,7 @@ impl Testbed {
     ) -> Result<Vec<Vec<f64>>> {
         let run = || match &self.control {
             Some(control) => run_nested(control, contender, plan, bar),
-            None => runner::run(contender, plan, bar),
+            None => runner::run(contender, plan, self.timeout, bar),
         };
         let position = bar.position();
         for _ in 1..ATTEMPTS {
@@ -222,7 +227,8 @@ fn run_nested(
 ) -> Result<Vec<Vec<f64>>> {
     let (job, mut by_case) = (NestedJob::start(control, contender)?, Vec::new());
     job.barrier()?;
-    let ran = plan.run(&job.weft().world(), |samples| {
+    let limit = |case| job.limit(Rank(1 - job.weft().rank().0), plan.allowance(case));
+    let ran = plan.run(&job.weft().world(), limit, |samples| {
         by_case.push(samples);
         bar.inc(1);
         Ok(())

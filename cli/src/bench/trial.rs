@@ -9,10 +9,15 @@ use std::{
 };
 use weft_pml::{Comm, Rank, Tag};
 
+const WARM_UP_ROUNDS: usize = 3;
 const FEWEST_ROUNDS: usize = 3;
 /// The two ranks agree whether to go on after this many rounds at most.
 const LONGEST_BATCH: usize = 256;
 const WINDOW: usize = 64;
+/// A case is allowed the time that it takes at this many bytes a second, counting each message as
+/// `SHORTEST_MESSAGE` at least.
+const SLOW_RATE: f64 = 10e6;
+const SHORTEST_MESSAGE: usize = 1 << 10;
 const DATA: Tag = Tag(0);
 const SIGNAL: Tag = Tag(1);
 const FIRST_DEEP_TAG: i32 = 2;
@@ -50,16 +55,38 @@ pub(crate) struct Case {
 }
 
 impl Plan {
-    /// Runs every case in a job of two ranks, and gives `report` the samples of each. Those of
-    /// rank 0 count. If it is [`Disturbed`], it is so on both ranks.
-    pub(super) fn run(
+    /// The length of a round's messages, and how many go one way.
+    fn messages(&self, case: Case) -> (usize, usize) {
+        match case.test {
+            Test::Latency | Test::Overlap => (case.size, 1),
+            Test::Bandwidth | Test::Bidirectional | Test::Rate => {
+                (case.size, (self.effort.window_bytes / case.size.max(1)).clamp(1, WINDOW))
+            }
+            Test::Depth => (8, case.size),
+        }
+    }
+
+    /// How long `case` may take on a slow link that works.
+    pub(super) fn allowance(&self, case: Case) -> Duration {
+        let (len, messages) = self.messages(case);
+        // Two rounds are checked.
+        let rounds = WARM_UP_ROUNDS + FEWEST_ROUNDS + 2;
+        let bytes = (rounds * messages) as f64 * len.max(SHORTEST_MESSAGE) as f64;
+        self.time.saturating_mul(4).saturating_add(Duration::from_secs_f64(bytes / SLOW_RATE))
+    }
+
+    /// Runs every case in a job of two ranks, holding what `guard` gives for it, and gives `report`
+    /// its samples. Those of rank 0 count. If it is [`Disturbed`], it is so on both ranks.
+    pub(super) fn run<Guard>(
         &self,
         world: &Comm,
+        guard: impl Fn(Case) -> Result<Guard>,
         mut report: impl FnMut(Vec<f64>) -> Result<()>,
     ) -> Result<()> {
         let (leads, peer) = (world.rank() == Rank(0), Rank(1 - world.rank().0));
         let meter = self.max_load.map(LoadMeter::start);
         for (position, &case) in self.cases.iter().enumerate() {
+            let _guard = guard(case)?;
             let mut trial = Trial::new(world.clone(), peer, leads, case, self);
             report(trial.run(self, meter.as_ref())?)?;
             if let Some(meter) = meter.as_ref().filter(|_| position + 1 == self.cases.len()) {
@@ -99,13 +126,7 @@ fn pattern(rank: Rank, salt: u8, len: usize) -> impl Iterator<Item = u8> {
 
 impl Trial {
     fn new(world: Comm, peer: Rank, leads: bool, case: Case, plan: &Plan) -> Self {
-        let (len, messages) = match case.test {
-            Test::Latency | Test::Overlap => (case.size, 1),
-            Test::Bandwidth | Test::Bidirectional | Test::Rate => {
-                (case.size, (plan.effort.window_bytes / case.size.max(1)).clamp(1, WINDOW))
-            }
-            Test::Depth => (8, case.size),
-        };
+        let (len, messages) = plan.messages(case);
         Self {
             world,
             leads,
@@ -121,7 +142,7 @@ impl Trial {
     fn run(&mut self, plan: &Plan, meter: Option<&LoadMeter>) -> Result<Vec<f64>> {
         self.checked_round(0x35)?;
         let mut quickest = Duration::MAX;
-        for _ in 0..3 {
+        for _ in 0..WARM_UP_ROUNDS {
             let start = Instant::now();
             self.round()?;
             quickest = quickest.min(start.elapsed());

@@ -79,23 +79,40 @@ fn bench_two_ranks(launcher: &str) -> String {
 
 #[test]
 fn two_hosts_are_measured_once_over_what_joins_them() {
-    let hydra = repository().join("target/peers/mpich/bin/mpiexec.hydra");
-    let Some(site) = Site::with_hosts(&[&hydra]) else { return };
-    for launcher in [ON_HOSTS, "$PEERS/mpich/bin/mpiexec.hydra -launcher fork -iface lo"] {
-        let outcome = site.run("cluster", &bench_two_ranks(&format!("{launcher} -n 2 on-host")));
-        site.assert_one_pair(&outcome, [0, 1], &["tcp"]);
-        outcome.assert_says("on two hosts").assert_says("Note: shm does not join the two ranks");
-    }
+    let Some(site) = Site::with_hosts(&[]) else { return };
+    let outcome = site.run("cluster", &bench_two_ranks(&format!("{ON_HOSTS} -n 2 on-host")));
+    site.assert_one_pair(&outcome, [0, 1], &["tcp"]);
+    outcome.assert_says("on two hosts").assert_says("Note: shm does not join the two ranks");
     let named = site.run("cluster", &format!("{ON_HOSTS} -n 2 on-host weft bench tcp shm"));
     named.assert_failure().assert_says("weft: shm does not join the two ranks");
 }
 
 #[test]
-fn two_ranks_under_pmix_are_measured_once() {
-    let mpirun = repository().join("target/peers/ompi/bin/mpirun");
-    let Some(site) = Site::with_hosts(&[&mpirun]) else { return };
-    let launcher = "$PEERS/ompi/bin/mpirun --allow-run-as-root --oversubscribe -n 2";
-    site.assert_one_pair(&site.run("cluster", &bench_two_ranks(launcher)), [0, 0], &["shm", "tcp"]);
+fn two_bound_ranks_of_one_host_are_measured_once_and_report_all_its_cores() {
+    let site = Site::new();
+    let outcome = site.run("", &bench_two_ranks("weft run -n 2"));
+    site.assert_one_pair(&outcome, [0, 0], &["shm", "tcp"]);
+    let online = site.run("", "getconf _NPROCESSORS_ONLN").stdout;
+    assert_eq!(site.results()["machine"]["cores"].to_string(), online.trim());
+}
+
+#[test]
+fn hydra_and_open_mpis_launcher_span_two_hosts() {
+    let peers = ["mpich/bin/mpiexec.hydra", "ompi/bin/mpirun"];
+    let [hydra, mpirun] = peers.map(|it| repository().join("target/peers").join(it));
+    let Some(site) = Site::with_hosts(&[&hydra, &mpirun]) else { return };
+    for launcher in [
+        "$PEERS/mpich/bin/mpiexec.hydra -launcher ssh -launcher-exec $shell -iface link0 \
+         -hosts 10.1.0.1,10.1.0.2",
+        "PRTE_MCA_plm_ssh_agent=$shell $PEERS/ompi/bin/mpirun --allow-run-as-root -x PATH \
+         --bind-to none --host host1,host2",
+    ] {
+        let bench = bench_two_ranks(&format!("{launcher} -n 2"));
+        let script = format!("hostname host1; shell=$(command -v remote-shell); {bench}");
+        let outcome = site.run("cluster nsenter --net=/run/netns/host1 unshare --uts", &script);
+        site.assert_one_pair(&outcome, [0, 1], &["tcp"]);
+        assert_eq!(column(&site.results()["ranks"], "host"), json!(["host1", "host2"]));
+    }
 }
 
 #[test]
@@ -107,12 +124,14 @@ fn two_nodes_of_slurm_are_measured_and_tuned() {
         "{}
          srun --mpi=pmi2 -N 2 weft tune --as-rank tcp --passes 1 --max-load 100 -o tuned.toml
          weft config check --config tuned.toml
+         if srun --mpi=pmi2 -N 2 sh -c '[ $SLURM_PROCID = 0 ] || export WEFT_TRANSPORTS=smh; weft bench'
+         then exit 1; fi
          ! srun --mpi=none -N 2 weft bench",
         bench_two_ranks("srun --mpi=pmi2 -N 2")
     );
     let outcome = site.run("slurm 2", &script);
     site.assert_one_pair(&outcome, [0, 1], &["tcp"]);
-    outcome.assert_says("srun --mpi=pmi2");
+    outcome.assert_says("weft: rank 1 on host2: ").assert_says("srun --mpi=pmi2");
     let tuned = site.read("tuned.toml");
     assert!(tuned.contains("between the hosts \"host1\" and \"host2\""), "{tuned}");
     assert!(tuned.contains("[transport.tcp]") && tuned.contains("\neager_limit = "), "{tuned}");
@@ -146,7 +165,8 @@ fn a_failure_on_any_rank_ends_all_and_is_reported_once() {
 #[test]
 fn the_one_throttled_link_among_four_hosts_is_named() {
     let Some(site) = Site::with_hosts(&[]) else { return };
-    // Only what host 2 sends to host 4, at less than a thousandth of the others' rate.
+    // Only what host 2 sends to host 4. A window takes half a second there, and elsewhere a
+    // fraction of a millisecond, so no load brings the others near it.
     let script = format!(
         "tc -n host2 qdisc add dev link0 root handle 1: htb
          tc -n host2 class add dev link0 parent 1: classid 1:1 htb rate 4mbit
@@ -159,8 +179,13 @@ fn the_one_throttled_link_among_four_hosts_is_named() {
     let results = site.results();
     assert_eq!(links(&results, json!({ "test": "latency", "over": "tcp" })).len(), 6);
     assert_eq!(links(&results, json!({ "test": "bandwidth", "over": "tcp" })).len(), 12);
-    // Load may slow others too.
-    assert!(links(&results, json!({ "test": "bandwidth", "slow": true })).contains(&[1, 3]));
+    // Load may make others slow beside the best, but not as slow as this one.
+    let rows = results["links"]["rows"].as_array().unwrap().iter();
+    let median = |row: &&Value| row["median"].as_f64().unwrap();
+    let bandwidths = rows.filter(|row| row["test"] == "bandwidth");
+    let worst = bandwidths.min_by(|one, other| median(one).total_cmp(&median(other))).unwrap();
+    assert_eq!(json!([worst["from"], worst["to"], worst["slow"]]), json!([1, 3, true]));
+    assert!(median(&worst) < 0.001, "it measured more than the link can carry: {worst}");
     let host = results["ranks"][1]["host"].as_str().unwrap();
     let words = Vec::from_iter(outcome.stdout.split_whitespace()).join(" ");
     assert!(words.contains(&format!("1 ({host}) 3 ({host}) tcp bandwidth")), "{outcome}");
@@ -202,4 +227,35 @@ fn a_broken_link_is_named_and_the_others_are_still_measured() {
     let results = site.results();
     assert_eq!(column(&results["links"]["failed"], "ranks"), json!([[1, 2]]));
     assert_eq!(links(&results, json!({})), [[0, 1], [0, 2]]);
+}
+
+/// Has a host drop the long packets that the last one sends it, as a wrong MTU would.
+fn drop_long_packets(host: u32, last: u32) -> String {
+    format!(
+        "ip netns exec host{host} nft 'add table inet mtu
+             add chain inet mtu input {{ type filter hook input priority 0; }}
+             add rule inet mtu input ip saddr 10.1.0.{last} meta length > 1000 drop
+             add rule inet mtu input ip6 saddr fd01::{last} meta length > 1000 drop'"
+    )
+}
+
+#[test]
+fn a_link_that_passes_only_short_packets_is_given_up_and_named() {
+    let Some(site) = Site::with_hosts(&[Path::new("/usr/sbin/nft")]) else { return };
+    let bench = |hosts: u32, timeout: &str| {
+        let script = format!(
+            "{}
+             {ON_HOSTS} -n {hosts} on-host weft bench --transports tcp --tests latency {BRIEF} \
+                 --set pml.peer_timeout=10m --timeout {timeout}",
+            drop_long_packets(hosts - 1, hosts)
+        );
+        site.run(&format!("cluster --hosts {hosts}"), &script)
+    };
+    // The healthy links need a few milliseconds of that.
+    bench(3, "10s").assert_failure().assert_says("did not finish a test within --timeout");
+    let results = site.results();
+    assert_eq!(column(&results["links"]["failed"], "ranks"), json!([[1, 2]]));
+    assert_eq!(links(&results, json!({})), [[0, 1], [0, 2]]);
+
+    bench(2, "100ms").assert_failure().assert_says("through rank 0: no long message passed");
 }

@@ -15,9 +15,10 @@ use std::fmt::Write;
 const MOST_LINES: usize = 200;
 /// With more ranks than this, a map leaves the healthy links out.
 const MOST_MAPPED: usize = 64;
-/// A map's greatest width, and the room for its labels, in pixels.
+/// A map's greatest width, the room above it, and a wide letter's width, in pixels.
 const WIDTH: usize = 512;
-const MARGIN: usize = 36;
+const MARGIN: usize = 28;
+const LETTER: usize = 9;
 /// A cell of this width has room for its figure.
 const ROOMY: usize = 48;
 const HEALTHY: &str = "#cfe3f1";
@@ -98,19 +99,22 @@ impl<'members> Map<'members> {
     fn new(members: &'members [Member]) -> Result<Self> {
         let ranks = members.len();
         let step = (WIDTH / ranks).clamp(1, 72);
-        let (side, whole) = (step * ranks, step * ranks + MARGIN + MARGIN / 2);
+        let side = step * ranks;
+        let labelled = (0..ranks).step_by(ranks.div_ceil(16));
+        let labels = Vec::from_iter(labelled.map(|rank| (rank, name(members, rank as u32))));
+        let longest = labels.iter().map(|(_, label)| label.chars().count()).max().unwrap_or(0);
+        let left = LETTER * (longest + 1);
+        let (width, height) = (left + side + MARGIN / 2, MARGIN + side + MARGIN / 2);
         let ground = if ranks <= MOST_MAPPED { "#f4f4f4" } else { HEALTHY };
         let mut svg = format!(
-            "<svg width=\"{whole}\" height=\"{whole}\" viewBox=\"-{MARGIN} -{MARGIN} {whole} {whole}\" \
+            "<svg width=\"{width}\" height=\"{height}\" viewBox=\"-{left} -{MARGIN} {width} {height}\" \
              font-size=\"13\" text-anchor=\"middle\" dominant-baseline=\"central\">\n\
              <rect width=\"{side}\" height=\"{side}\" fill=\"{ground}\"/>\n"
         );
-        for rank in (0..ranks).step_by(ranks.div_ceil(16)) {
-            let at = rank * step + step / 2;
-            writeln!(
-                svg,
-                "<text x=\"{at}\" y=\"-12\">{rank}</text><text x=\"-16\" y=\"{at}\">{rank}</text>"
-            )?;
+        for (rank, label) in labels {
+            let (at, label) = (rank * step + step / 2, escape(&label));
+            writeln!(svg, "<text x=\"{at}\" y=\"-12\">{rank}</text>")?;
+            writeln!(svg, "<text x=\"-8\" y=\"{at}\" text-anchor=\"end\">{label}</text>")?;
         }
         Ok(Self { svg, members, step })
     }

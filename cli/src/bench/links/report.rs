@@ -61,6 +61,7 @@ impl Links {
         let (slow, all) = (pairs.values().filter(|&&is_slow| is_slow).count(), pairs.len());
         let rule = format!("{factor} times worse than is typical of its kind, in every pass");
         let mut sentences = vec![match slow {
+            0 if all == 0 => "No link could be measured.".to_owned(),
             0 => format!("None of {all} links is {rule}."),
             1 => format!("1 of {all} links is slow: at least {rule}."),
             _ => format!("{slow} of {all} links are slow: each at least {rule}."),

@@ -128,7 +128,8 @@ impl<'all> Survey<'all> {
             }
         }
         match job.finish() {
-            Err(error) if is_lost_peer(&error) && !findings.failed.is_empty() => Ok(()),
+            // That is a link's failure. A rank's would end the coordinating job too.
+            Err(error) if is_lost_peer(&error) => Ok(()),
             finished => finished,
         }
     }
@@ -141,6 +142,7 @@ impl<'all> Survey<'all> {
         case: Case,
         findings: &mut Findings,
     ) -> Result<()> {
+        let _limit = job.limit(Rank(peer), self.plan.allowance(case))?;
         match self.plan.run_case(job.weft().world(), Rank(peer), leads, case) {
             Ok(samples) if leads => {
                 let series = findings.series.entry((case, peer)).or_default();
