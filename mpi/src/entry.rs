@@ -41,6 +41,11 @@ fn leave_null<H: Handle>(result: *mut Raw<H>) {
     }
 }
 
+/// The name of the function whose body begins at `address`.
+pub(crate) fn function_at(address: usize) -> Option<&'static str> {
+    generated::BODIES.iter().find(|(body, _)| body.addr() == address).map(|&(_, name)| name)
+}
+
 // A body that this ABI does not export is kept, so that all libraries use the same code.
 #[allow(
     non_snake_case,

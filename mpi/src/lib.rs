@@ -22,6 +22,7 @@ mod file;
 mod fortran;
 mod group;
 mod info;
+mod inspection;
 mod operation;
 mod output;
 mod registry;

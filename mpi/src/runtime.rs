@@ -79,6 +79,7 @@ fn start() -> Result<&'static Weft> {
     if WEFT.get().is_none() {
         check_one_abi()?;
         output::unbuffer();
+        weft_pml::raw::name_calls_by(crate::inspection::calling_function);
         let weft = crate::tool::start_weft()?;
         datatype::define_predefined()?;
         group::define_empty();

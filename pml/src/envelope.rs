@@ -43,6 +43,15 @@ impl Tag {
     pub(crate) const RELEASED: Self = Self(-4);
     /// Accesses to a window, or the answer to them.
     pub(crate) const WINDOW: Self = Self(-5);
+    /// A question of `weft inspect`, or its answer.
+    pub(crate) const INQUIRY: Self = Self(-20);
+    /// What some ranks have counted for the job's report.
+    pub(crate) const REPORT: Self = Self(-21);
+
+    /// Whether it is one of the above, and so neither the program's nor a collective's.
+    pub(crate) fn is_wefts_own(self) -> bool {
+        (-1024..Self::ANY.0).contains(&self.0)
+    }
 
     pub(crate) fn is_internal(self) -> bool {
         self < Self::ANY

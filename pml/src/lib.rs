@@ -38,6 +38,7 @@ mod channel;
 
 mod inspect;
 mod rail;
+mod report;
 
 mod request;
 
@@ -65,7 +66,10 @@ pub use connection::Port;
 pub use datatype::{Datatype, Order, Runs};
 pub use envelope::{Context, Mode, Rank, Tag};
 pub use error::{Error, ErrorKind, Result};
-pub use inspect::{Counters, Operation, Pending, Snapshot, Waiting};
+pub use inspect::{
+    Awaited, Communicator, Contention, Counters, Operation, Pending, Purpose, RankRun, Snapshot,
+    Wait, Waiting,
+};
 pub use process::{Group, Program};
 pub use rail::{Candidate, Route};
 pub use rma::Lock;

@@ -22,6 +22,6 @@ pub use crate::transport::{
 // A running job.
 pub use crate::api::routes::{RouteGroup, Routes, name_ranks};
 pub use crate::clock::set_clock;
-pub use crate::inspect::InspectAddress;
+pub use crate::inspect::{Answer, InspectAddress};
 #[cfg(fuzzing)]
 pub use crate::wire::fuzz as fuzz_frame;

@@ -16,7 +16,7 @@ const LAYERS: [&[&str]; 12] = [
     &["runtime"],
     &["worker"],
     &["host", "offload", "rma"],
-    &["channel"],
+    &["channel", "report"],
     &["inspect", "rail"],
     &["request"],
     &["transport"],

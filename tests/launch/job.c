@@ -16,6 +16,7 @@ int main(int argc, char **argv) {
         if (!strcmp(fault, "abort")) MPI_Abort(MPI_COMM_WORLD, 7);
         if (!strcmp(fault, "die")) raise(SIGKILL);
         if (!strcmp(fault, "leave")) return 0;
+        if (!strcmp(fault, "hang")) MPI_Probe(0, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
     }
     if (*fault) {
         /* Finalizing reports the dead rank. */

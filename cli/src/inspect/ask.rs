@@ -1,112 +1,157 @@
-//! Finds the user's ranks on this host, and asks them for their snapshots.
+//! Asks a job's ranks for their snapshots: those on this host directly, and the rest through them.
+//!
+//! Questions travel only through ranks that have answered, so one that is silent hides no other.
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use rustix::{
-    net::{self, AddressFamily, SocketAddrUnix, SocketType, sockopt},
+    net::{self, AddressFamily, SendFlags, SocketAddrUnix, SocketType, sockopt},
     process::geteuid,
 };
 use std::{
+    collections::BTreeMap,
     fs,
-    io::{ErrorKind, Read},
-    os::unix::{fs::MetadataExt, net::UnixStream},
+    io::{self, BufRead, BufReader, ErrorKind, Read},
+    os::unix::net::UnixStream,
     thread,
     time::Duration,
 };
-use weft_pml::{Snapshot, tools::InspectAddress};
+use weft_pml::{
+    Snapshot,
+    tools::{Answer, InspectAddress},
+};
 
-/// Ranks that are asked at one time, each by a thread.
+/// Ranks that are called at one time, each by a thread.
 const AT_ONCE: usize = 256;
 /// Well above the longest snapshot, whose lists are cut.
 const MAX_ANSWER: u64 = 64 << 20;
+/// In a round, a rank asks at most so many others, which bounds the connections that it must make.
+const FAN_OUT: usize = 32;
+/// Enough for a million ranks.
+const ROUNDS: usize = 4;
 
 #[derive(serde::Serialize)]
 pub(super) struct Rank {
     pub(super) rank: u32,
-    pub(super) pid: u32,
+    pub(super) pid: Option<u32>,
     pub(super) snapshot: Option<Snapshot>,
     /// Why there is no snapshot.
     pub(super) silent: Option<String>,
 }
 
-/// The ranks, in order, of the job that `pid` belongs to, or of the user's only job.
-pub(super) fn find_job(pid: Option<u32>) -> Result<Vec<InspectAddress>> {
-    let sockets = fs::read("/proc/net/unix").context("cannot read /proc/net/unix")?;
-    let mut all: Vec<_> = (String::from_utf8_lossy(&sockets).lines())
-        .filter_map(|line| InspectAddress::parse(line.split_once(" @")?.1))
-        .filter(|address| is_ours(address.pid) == Some(true))
-        .collect();
-    all.sort();
-    all.dedup();
-    let mut jobs: Vec<_> =
-        all.chunk_by(|a, b| (a.launcher, a.size) == (b.launcher, b.size)).collect();
-    if let Some(pid) = pid {
-        let ours = is_ours(pid).with_context(|| format!("there is no process {pid}"))?;
-        jobs.retain(|job| job.iter().any(|rank| [rank.launcher, rank.pid].contains(&pid)));
-        // A site's launcher may run as root, so it is the ranks that must be ours.
-        ensure!(
-            ours || !jobs.is_empty(),
-            "process {pid} is another user's: only a job's owner can ask"
-        );
+impl Rank {
+    pub(super) fn new(rank: u32, outcome: Result<Snapshot, String>) -> Self {
+        let silent = outcome.as_ref().err().cloned();
+        Self { rank, pid: outcome.as_ref().ok().map(|it| it.pid), snapshot: outcome.ok(), silent }
     }
-    let hint =
-        "a rank can be asked from the end of its init until finalize, if pml.inspect is true";
-    match (&jobs[..], pid) {
-        ([job], _) => Ok(job.to_vec()),
-        ([], Some(pid)) => bail!("process {pid} is neither a rank nor the launcher of one; {hint}"),
-        ([], None) => bail!("you have no Weft job on this host; {hint}"),
-        _ => {
-            let line = |job: &&[InspectAddress]| {
-                let InspectAddress { launcher, size, pid, .. } = job[0];
-                let program = fs::read_to_string(format!("/proc/{pid}/comm")).unwrap_or_default();
-                format!(
-                    "\n  weft inspect {launcher}  # {size} ranks of {}",
-                    program.trim().escape_debug()
-                )
-            };
-            bail!(
-                "you have several jobs on this host:{}",
-                jobs.iter().map(line).collect::<String>()
-            )
+}
+
+/// The way to a rank: a rank on this host, and those after it.
+#[derive(Clone)]
+struct Path {
+    start: InspectAddress,
+    steps: Vec<u32>,
+}
+
+impl Path {
+    fn end(&self) -> u32 {
+        self.steps.last().copied().unwrap_or(self.start.rank)
+    }
+
+    fn on_to(&self, rank: u32) -> Self {
+        Self { start: self.start, steps: [&self.steps[..], &[rank]].concat() }
+    }
+}
+
+pub(super) fn ask_here(addresses: &[InspectAddress], wait: Duration) -> Vec<Rank> {
+    let paths = Vec::from_iter(addresses.iter().map(|&start| Path { start, steps: Vec::new() }));
+    let ranks = ask_along(&paths, wait).into_iter().zip(addresses);
+    ranks.map(|(rank, address)| Rank { pid: Some(address.pid), ..rank }).collect()
+}
+
+/// The ranks in order, but for those that too few others answer to pass the question on to.
+pub(super) fn ask_all(addresses: &[InspectAddress], wait: Duration) -> Vec<Rank> {
+    let mut ranks = ask_here(addresses, wait);
+    let answered = addresses.iter().zip(&ranks).filter(|(_, rank)| rank.snapshot.is_some());
+    let mut reached = Vec::from_iter(answered.map(|(&start, _)| Path { start, steps: Vec::new() }));
+    let is_elsewhere = |rank: &u32| addresses.binary_search_by_key(rank, |it| it.rank).is_err();
+    let mut unasked = (0..addresses[0].size).filter(is_elsewhere);
+    for _ in 0..ROUNDS {
+        let mut paths = Vec::new();
+        for asker in &reached {
+            paths.extend(unasked.by_ref().take(FAN_OUT).map(|rank| asker.on_to(rank)));
+        }
+        paths.sort_by_key(|path| path.start.rank);
+        for (rank, path) in ask_along(&paths, wait).into_iter().zip(paths) {
+            reached.extend(rank.snapshot.is_some().then_some(path));
+            ranks.push(rank);
         }
     }
+    ranks.sort_by_key(|rank| rank.rank);
+    ranks
 }
 
-fn is_ours(pid: u32) -> Option<bool> {
-    Some(fs::metadata(format!("/proc/{pid}")).ok()?.uid() == geteuid().as_raw())
-}
-
-pub(super) fn ask_all(addresses: &[InspectAddress], wait: Duration) -> Vec<Rank> {
-    let ask_one = |address: &InspectAddress| {
-        let answer = ask(address, wait);
-        let silent = answer.as_ref().err().map(|error| format!("{error:#}"));
-        Rank { rank: address.rank, pid: address.pid, snapshot: answer.ok(), silent }
-    };
-    let ask_together = |batch: &[InspectAddress]| {
+/// The rank at the end of each path. Paths with the same start must lie together.
+fn ask_along(paths: &[Path], wait: Duration) -> Vec<Rank> {
+    let calls = Vec::from_iter(paths.chunk_by(|a, b| a.start == b.start));
+    let call_together = |batch: &[&[Path]]| {
         thread::scope(|scope| {
-            let threads: Vec<_> = batch.iter().map(|it| scope.spawn(|| ask_one(it))).collect();
-            threads
-                .into_iter()
-                .map(|it| it.join().expect("asking does not panic"))
-                .collect::<Vec<_>>()
+            let threads = Vec::from_iter(batch.iter().map(|it| scope.spawn(|| call(it, wait))));
+            let ranks = threads.into_iter().map(|it| it.join().expect("asking does not panic"));
+            Vec::from_iter(ranks.flatten())
         })
     };
-    addresses.chunks(AT_ONCE).flat_map(ask_together).collect()
+    calls.chunks(AT_ONCE).flat_map(call_together).collect()
 }
 
-fn ask(address: &InspectAddress, wait: Duration) -> Result<Snapshot> {
+/// Calls the rank at which all of `paths` start.
+fn call(paths: &[Path], wait: Duration) -> Vec<Rank> {
+    let mut answers = BTreeMap::new();
+    let error = listen(paths, wait, &mut answers).err();
+    let is_timeout = |error: &anyhow::Error| {
+        error.downcast_ref::<io::Error>().is_some_and(|it| it.kind() == ErrorKind::WouldBlock)
+    };
+    let why_silent = |path: &Path| match error.as_ref().filter(|error| !is_timeout(error)) {
+        None if path.steps.is_empty() => silence(path.start.pid),
+        None => "does not answer: it is stopped, cut off, or outside Weft with no service thread, \
+                 or it has pml.inspect = false"
+            .into(),
+        Some(error) if path.steps.is_empty() => format!("{error:#}"),
+        Some(error) => format!("was asked through rank {}, which {error:#}", path.start.rank),
+    };
+    let rank = |path: &Path| {
+        Rank::new(path.end(), answers.remove(&path.end()).unwrap_or_else(|| Err(why_silent(path))))
+    };
+    paths.iter().map(rank).collect()
+}
+
+/// Takes answers until all have come, or none has for `wait`.
+fn listen(
+    paths: &[Path],
+    wait: Duration,
+    answers: &mut BTreeMap<u32, Result<Snapshot, String>>,
+) -> Result<()> {
     let stream = UnixStream::from(net::socket(AddressFamily::UNIX, SocketType::STREAM, None)?);
     // The timeout for writing also bounds `connect`, when the rank's queue of callers is full.
     stream.set_write_timeout(Some(wait))?;
     stream.set_read_timeout(Some(wait))?;
-    let name = SocketAddrUnix::new_abstract_name(address.name().as_bytes())?;
-    net::connect(&stream, &name).context("cannot be reached")?;
+    let name = SocketAddrUnix::new_abstract_name(paths[0].start.name().as_bytes())?;
+    net::connect(&stream, &name).map_err(io::Error::from).context("cannot be reached")?;
     ensure!(sockopt::socket_peercred(&stream)?.uid == geteuid(), "belongs to another user");
-    let mut answer = Vec::new();
-    match stream.take(MAX_ANSWER).read_to_end(&mut answer) {
-        Err(error) if error.kind() == ErrorKind::WouldBlock => bail!(silence(address.pid)),
-        Ok(0) | Err(_) => bail!("hung up without an answer"),
-        Ok(_) => serde_json::from_slice(&answer).context("gave a malformed answer"),
+    let request = serde_json::to_string(&Vec::from_iter(paths.iter().map(|it| &it.steps)))? + "\n";
+    let mut rest = request.as_bytes();
+    while !rest.is_empty() {
+        let sent = net::send(&stream, rest, SendFlags::NOSIGNAL).map_err(io::Error::from);
+        rest = &rest[sent.context("hung up without an answer")?..];
     }
+    let mut lines = BufReader::new(stream);
+    for _ in paths {
+        let mut line = Vec::new();
+        let read = lines.by_ref().take(MAX_ANSWER).read_until(b'\n', &mut line);
+        ensure!(read.context("hung up without an answer")? != 0, "hung up without an answer");
+        let answer: Answer = serde_json::from_slice(&line).context("gave a malformed answer")?;
+        answers.insert(answer.rank, answer.outcome);
+    }
+    Ok(())
 }
 
 /// A rank that is stopped, or has no service thread, cannot answer. The kernel's view is all there is.

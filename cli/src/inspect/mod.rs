@@ -2,13 +2,19 @@
 
 mod ask;
 mod findings;
+mod jobs;
 mod text;
+mod time_limit;
+mod words;
+
+pub(crate) use time_limit::{describe_jobs_of, describe_own_job_at, time_to_ask};
 
 use std::{
     io::{Write, stdout},
     process::ExitCode,
     time::Duration,
 };
+use text::Detail;
 
 /// Raised only when a field of the JSON changes its meaning or goes away.
 const FORMAT: u32 = 1;
@@ -20,9 +26,12 @@ pub(crate) struct Args {
     /// How long a rank has to answer, such as 500ms
     #[arg(long, value_name = "TIME", value_parser = time, default_value = "2s")]
     wait: Duration,
-    /// List every request and message, and not just the first ten of each rank
+    /// Show every rank in full, with every request and message
     #[arg(long)]
     all: bool,
+    /// Ask only the ranks on this host, so that the job makes no new connection
+    #[arg(long)]
+    local: bool,
     /// Print JSON
     #[arg(long)]
     json: bool,
@@ -34,25 +43,20 @@ fn time(text: &str) -> Result<Duration, &'static str> {
 }
 
 pub(crate) fn main(args: Args) -> anyhow::Result<ExitCode> {
-    let addresses = ask::find_job(args.pid)?;
+    let addresses = jobs::find(args.pid)?;
     let (launcher, size) = (addresses[0].launcher, addresses[0].size);
-    let ranks = ask::ask_all(&addresses, args.wait);
-    let findings = findings::find(&ranks, size);
+    let ask = if args.local { ask::ask_here } else { ask::ask_all };
+    let ranks = ask(&addresses, args.wait);
     let mut out = stdout().lock();
     if args.json {
         let report = serde_json::json!({
-            "format": FORMAT, "launcher": launcher, "size": size, "ranks": ranks, "findings": findings,
+            "format": FORMAT, "launcher": launcher, "size": size, "ranks": ranks,
+            "findings": findings::find(&ranks),
         });
         writeln!(out, "{report:#}")?;
     } else {
-        writeln!(out, "Job {launcher}: {} of its {size} ranks found on this host", ranks.len())?;
-        let most = if args.all { usize::MAX } else { 10 };
-        ranks.iter().try_for_each(|rank| text::write_rank(&mut out, rank, most))?;
-        writeln!(out, "\nFindings")?;
-        if findings.is_empty() {
-            writeln!(out, "  no wait cycle and no near miss")?;
-        }
-        findings.iter().try_for_each(|finding| writeln!(out, "  {}", finding.text))?;
+        let detail = if args.all { Detail::ALL } else { Detail::USUAL };
+        text::write_job(&mut out, &addresses[0], &ranks, detail)?;
     }
     Ok(ExitCode::SUCCESS)
 }

@@ -287,7 +287,10 @@ impl<'job> Supervisor<'job> {
         }
         self.outcome.timed_out = true;
         let limit = self.job.timeout.unwrap_or_default();
-        self.output.say(None, format_args!("the job has reached its time limit of {limit:?}"));
+        let waits = crate::inspect::describe_jobs_of(getpid()).map(|text| format!("\n{text}"));
+        let waits = waits.unwrap_or_default();
+        self.output
+            .say(None, format_args!("the job has reached its time limit of {limit:?}{waits}"));
         self.end(Signal::TERM);
         self.spawned.end(Signal::TERM);
     }

@@ -83,6 +83,7 @@ pub(crate) fn define_world_and_self(weft: &Weft) {
         (COMM_WORLD, weft.world(), "MPI_COMM_WORLD"),
         (COMM_SELF, weft.self_comm(), "MPI_COMM_SELF"),
     ] {
+        comm.set_name(name);
         let name = Mutex::new(name.into());
         COMMS.define(
             handle,
@@ -97,6 +98,7 @@ pub(crate) fn parent(out: Out<CommHandle>) -> Result<()> {
     let mut context = lock(&CONTEXT);
     if let Some(parent) = runtime::weft()?.take_parent() {
         *context = Some(parent.context());
+        parent.set_name("MPI_COMM_PARENT");
         let name = Mutex::new("MPI_COMM_PARENT".into());
         COMMS.insert(Communicator {
             name,
@@ -207,7 +209,9 @@ pub(crate) fn compare(first: CommHandle, second: CommHandle, result: Out<i32>) -
 }
 
 pub(crate) fn set_name(comm: CommHandle, name: Text) -> Result<()> {
-    *lock(&object(comm)?.name) = name.bytes()?.into();
+    let (communicator, name) = (object(comm)?, name.bytes()?);
+    communicator.comm.get().inspect(|comm| comm.set_name(&String::from_utf8_lossy(name)));
+    *lock(&communicator.name) = name.into();
     Ok(())
 }
 

@@ -100,6 +100,7 @@ pub(crate) fn open(
     let options = path(name).and_then(|_| Ok((mode(amode)?, hints(info)?)));
     let file =
         File::open(communicator.comm()?, path(name).unwrap_or("".as_ref()), shared(options))?;
+    file.comm().set_name_as(weft_pml::Purpose::File, &path(name)?.to_string_lossy());
     out.give(FILES.insert(OpenFile {
         file: Arc::new(file),
         amode,

@@ -237,7 +237,9 @@ pub(crate) fn set_handler(handle: WinHandle, handler: ErrhandlerHandle) -> Resul
 }
 
 pub(crate) fn set_name(handle: WinHandle, name: Text) -> Result<()> {
-    *lock(&WINDOWS.get(handle)?.name) = name.bytes()?.into();
+    let (window, name) = (WINDOWS.get(handle)?, name.bytes()?);
+    window.raw.comm().set_name_as(weft_pml::Purpose::Window, &String::from_utf8_lossy(name));
+    *lock(&window.name) = name.into();
     Ok(())
 }
 

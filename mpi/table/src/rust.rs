@@ -75,10 +75,16 @@ fn objects(constants: &[Constant]) -> String {
 }
 
 /// Every function: its body once, and for each of its names in `abi` an exported jump to that body.
+/// The list `BODIES` gives the name of each body that may wait.
 ///
 /// They may unwind, since a program's error handler may throw a C++ exception.
 pub fn entry_points(abi: Abi) -> String {
-    functions().map(|function| entry_point(&function, abi)).collect()
+    let code: String = functions().map(|function| entry_point(&function, abi)).collect();
+    let may_wait =
+        |it: &Function| it.is_in(abi) && it.implementation.is_some() && it.returns.is_none();
+    let row = |Function { name, .. }| format!("(shared_{name} as *const (), {name:?}),");
+    let bodies: String = functions().filter(may_wait).map(row).collect();
+    code + &format!("pub(super) const BODIES: &[(*const (), &str)] = &[{bodies}];\n")
 }
 
 fn entry_point(function: &Function, abi: Abi) -> String {

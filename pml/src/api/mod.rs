@@ -3,6 +3,7 @@
 mod abort;
 mod comm;
 mod data;
+mod labels;
 mod lease;
 mod message;
 mod persistent;
@@ -15,6 +16,7 @@ mod window;
 
 pub use comm::Comm;
 pub use data::{Data, DataMut, Owned, Typed};
+pub(crate) use labels::WaitLabel;
 pub use message::Message;
 pub use persistent::Persistent;
 pub use request::{Completer, Request};

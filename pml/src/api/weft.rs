@@ -144,6 +144,7 @@ impl Builder {
             wire_version: wire::VERSION,
             native_matching: settings.native_matching,
             outnumbers_cores: directory.outnumbers_cores(),
+            reports: settings.report.is_some(),
             unexpected_limit: settings.unexpected_limit as u64,
             transports: transports.addresses(),
         };

@@ -260,6 +260,7 @@ impl Channel {
     pub(crate) fn reopen(&mut self, modules: &Modules) {
         if let Some(lanes) =
             self.lanes.as_ref().filter(|_| self.is_clear() && !self.replay.is_long())
+            && modules.allow_fast_paths()
         {
             let max_fragment = modules[lanes.control].capabilities.max_fragment;
             self.fast_below = lanes.eager_limit.min(max_fragment) + 1;

@@ -127,11 +127,31 @@ impl Collective<'_> {
 
     #[inline]
     unsafe fn run_with(&self, comm: &Comm, tag: Tag) -> Result<()> {
+        crate::inspect::enter_collective(self.name_and_root());
         let mut stack = MaybeUninit::uninit();
         // SAFETY: the caller vouches for the buffers, and the schedule names no other memory.
         let mut schedule = unsafe { Schedule::direct(comm.weft(), tag, &mut stack) };
         self.plan(&mut schedule, comm);
         schedule.finish()
+    }
+
+    /// For `weft inspect`. The groups of an intercommunicator name their root differently.
+    #[inline(always)]
+    fn name_and_root(&self) -> (&'static str, Option<u32>) {
+        let rank = |root| if let Root::Rank(Rank(rank)) = root { Some(rank) } else { None };
+        match *self {
+            Self::Barrier => ("barrier", None),
+            Self::Broadcast { root, .. } => ("broadcast", rank(root)),
+            Self::Gather { root, .. } => ("gather", rank(root)),
+            Self::Scatter { root, .. } => ("scatter", rank(root)),
+            Self::Allgather { .. } => ("allgather", None),
+            Self::Alltoall { .. } => ("alltoall", None),
+            Self::Reduce { root, .. } => ("reduce", rank(root)),
+            Self::Allreduce { .. } => ("allreduce", None),
+            Self::ReduceScatter { .. } => ("reduce-scatter", None),
+            Self::Scan { .. } => ("scan", None),
+            Self::Neighbors { .. } => ("neighbour exchange", None),
+        }
     }
 
     /// Records it as a chain, to be started once. Recording takes its place in the order of the

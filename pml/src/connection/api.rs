@@ -33,6 +33,7 @@ impl Comm {
     /// Starts one new job of all the `programs`. It returns once that has joined Weft, and each of
     /// its ranks has the other end from [`Weft::take_parent`].
     pub fn spawn(&self, programs: &[Program], root: Rank) -> Result<Comm> {
+        let _label = self.label_wait("spawn", "the new job to join");
         meeting::hold(self, root, || {
             let port = Port::with_backlog(self.weft(), (None, 0), 1)?;
             let job = self.weft().runtime().directory().spawn(programs, port.name())?;
@@ -42,6 +43,7 @@ impl Comm {
 
     /// Waits for a group to [connect](Self::connect_to_port) to the root's `port`.
     pub fn accept(&self, port: Option<&Port>, root: Rank) -> Result<Comm> {
+        let _label = self.label_wait("accept", "a job to connect");
         meeting::hold(self, root, || {
             port.ok_or_else(|| port_error("the root has no open port"))?.next_call(|| Ok(()))
         })
@@ -49,6 +51,7 @@ impl Comm {
 
     /// Connects to the group that [accepts](Self::accept) at the port of that name, within `timeout`.
     pub fn connect_to_port(&self, name: &str, root: Rank, timeout: Duration) -> Result<Comm> {
+        let _label = self.label_wait("connect", "the port to accept");
         meeting::hold(self, root, || caller::call(self.weft(), name, timeout))
     }
 
@@ -99,7 +102,9 @@ impl Weft {
     /// An intercommunicator with the process at the other end of a connected `socket`, which calls
     /// this too. The socket must be idle, and is left so.
     pub fn join(&self, socket: impl AsFd) -> Result<Comm> {
-        meeting::hold(&self.self_comm(), Rank(0), || {
+        let alone = self.self_comm();
+        let _label = alone.label_wait("join", "the socket's other end");
+        meeting::hold(&alone, Rank(0), || {
             let unusable = |error| {
                 Error::new(
                     ErrorKind::Argument,

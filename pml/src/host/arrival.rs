@@ -4,7 +4,7 @@ use super::{Host, token::Token};
 use crate::{
     Error,
     channel::charge,
-    envelope::Envelope,
+    envelope::{Envelope, Tag},
     logging::note,
     process::{Addressed, PeerId},
     request::{Requests, Slot, State},
@@ -120,12 +120,11 @@ impl Host {
                 let from = Addressed { envelope, peer };
                 match self.posted.take(&envelope) {
                     Some(slot) => self.matched(requests, slot, from, module, body),
-                    None => self.unexpected.store(
-                        channels.open(peer),
-                        (from, 0),
-                        (words.kind(), module),
-                        payload,
-                    )?,
+                    None => {
+                        self.has_inquiry |= envelope.tag == Tag::INQUIRY;
+                        let (channel, kind) = (channels.open(peer), words.kind());
+                        self.unexpected.store(channel, (from, 0), (kind, module), payload)?
+                    }
                 }
             }
             Frame::Batch(batch) => self.receive_batch(requests, peer, batch)?,

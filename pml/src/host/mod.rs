@@ -43,6 +43,8 @@ pub(crate) struct Host {
     assemblies: PeerMap<Option<Assembly>>,
     sends: Sends,
     receives: Receives,
+    /// An inquiry has come. It is sent synchronously, so that it never takes the fast path.
+    has_inquiry: bool,
 }
 
 impl Host {
@@ -55,6 +57,7 @@ impl Host {
             assemblies: PeerMap::default(),
             sends: Sends::default(),
             receives: Receives::default(),
+            has_inquiry: false,
         }
     }
 
@@ -70,6 +73,17 @@ impl Host {
     /// Each unexpected message's envelope, sender and length, in order of arrival.
     pub(crate) fn unexpected(&self) -> impl Iterator<Item = (Envelope, PeerId, usize)> {
         self.unexpected.iter()
+    }
+
+    /// Whether an inquiry may be among them. Asking spares the queue a search.
+    pub(crate) fn has_inquiry(&self) -> bool {
+        self.has_inquiry
+    }
+
+    pub(crate) fn claim_inquiry(&mut self, pattern: &Envelope) -> Option<(usize, Message)> {
+        let len = self.probe(pattern).map(|(_, len)| len);
+        self.has_inquiry = len.is_some();
+        len.zip(self.claim(pattern))
     }
 
     /// Sends what waits for one peer, and starts the gets from it. One that has no rail costs

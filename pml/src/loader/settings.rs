@@ -1,6 +1,6 @@
 //! The PML's own parameters.
 
-use std::time::Duration;
+use std::{path::PathBuf, time::Duration};
 use weft_conf::{Kind, Layers, Param, Setting};
 
 const MILLISECOND: i64 = 1_000_000;
@@ -38,6 +38,8 @@ pub struct Settings {
     pub inspect: bool,
     /// Each rank prints its routes as it starts.
     pub explain: bool,
+    /// Where the job's report goes, if it writes one.
+    pub report: Option<PathBuf>,
 }
 
 impl Settings {
@@ -121,6 +123,17 @@ impl Settings {
                 0..=1,
                 "Print which transport reaches each peer, and why, as the job starts.",
             )?) != 0,
+            report: get(
+                "report",
+                Kind::Text,
+                "",
+                0..=0,
+                "As the job ends, write a report of its traffic to PATH.json and PATH.html.",
+            )?
+            .items()
+            .iter()
+            .find(|path| !path.is_empty())
+            .map(PathBuf::from),
         };
         Ok((settings, all))
     }

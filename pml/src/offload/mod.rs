@@ -25,6 +25,8 @@ pub(crate) struct Claim {
 pub(crate) struct Offload {
     bits: MatchBits,
     port: TagPort,
+    /// For `try_send`.
+    fast_port: TagPort,
     /// The packed bytes of each request whose buffer has gaps. A transport takes only runs of bytes.
     staged: HashMap<Slot, Vec<u8>>,
     /// The `raw::FEATURE_` flags of the transport.
@@ -39,7 +41,13 @@ impl Offload {
         modules.keep_tag_matcher()?;
         let module = &modules[ModuleId::BEST];
         let (port, features) = (module.tag_port(), module.capabilities.features);
-        Ok(Self { bits: MatchBits::new(size)?, port, staged: HashMap::new(), features })
+        let bits = MatchBits::new(size)?;
+        Ok(Self { bits, port, fast_port: port, staged: HashMap::new(), features })
+    }
+
+    /// Has every send take the full path from now on.
+    pub(crate) fn close_fast_path(&mut self) {
+        self.fast_port = self.port.closed();
     }
 
     pub(crate) fn context_bits(&self) -> u32 {
@@ -68,7 +76,7 @@ impl Offload {
             vacancy.describe_irrevocable_send(to, bytes);
         }
         // SAFETY: the bytes are lent, and a request lasts until the transport ends it.
-        Some(match unsafe { self.port.send(modules, to.peer, 0, &message) } {
+        Some(match unsafe { self.fast_port.send(modules, to.peer, 0, &message) } {
             raw::STATUS_DONE if call == Call::Blocking => Started::Done,
             raw::STATUS_DONE => Started::Request(vacancy.make_complete()),
             raw::STATUS_PENDING => {

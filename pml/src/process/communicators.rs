@@ -21,6 +21,10 @@ impl Members {
         self.local.contains(peer) || self.senders.contains(peer)
     }
 
+    pub(crate) fn local(&self) -> &Group {
+        &self.local
+    }
+
     pub(crate) fn senders(&self) -> &Group {
         &self.senders
     }

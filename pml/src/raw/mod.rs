@@ -17,6 +17,7 @@ mod transfer;
 pub use crate::{
     buffer::Buffer,
     collective::{Blocks, Collective, Elements, Operation, PendingComm, Root},
+    inspect::name_calls_by,
     request::{BufferPlace, RequestId},
     rma::{Combiner, Combiners, Update},
     window::{Completion, Locking, Memory, Place, Window},

@@ -8,7 +8,7 @@ use crate::{Error, ErrorKind, Result, envelope::Envelope};
 pub(crate) type Starter = Box<dyn FnMut() -> Result<RequestId> + Send>;
 
 impl Requests {
-    pub(super) fn inner(&self, proxy: Slot) -> Option<Slot> {
+    pub(crate) fn inner(&self, proxy: Slot) -> Option<Slot> {
         self[proxy].extras.as_ref()?.inner
     }
 

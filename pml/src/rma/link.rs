@@ -378,6 +378,12 @@ impl Link {
         Ok(request)
     }
 
+    /// Its window and its target, if `request` waits for it.
+    pub(super) fn awaited_by(&self, request: RequestId) -> Option<(Context, PeerId)> {
+        let is_awaited = self.waiters.iter().any(|waiter| waiter.request.slot() == request.slot());
+        is_awaited.then_some((self.window, self.peer))
+    }
+
     fn take_error(&mut self) -> Option<Error> {
         self.fault.take().or_else(|| self.check().err())
     }

@@ -64,6 +64,12 @@ impl<T> LockQueue<T> {
         is_granted
     }
 
+    /// Its holders and its waiters, if anyone waits.
+    pub(super) fn contention(&self) -> Option<[Vec<PeerId>; 2]> {
+        let waiters: Vec<_> = self.waiters.iter().map(|&(peer, ..)| peer).collect();
+        (!waiters.is_empty()).then(|| [self.holders.clone(), waiters])
+    }
+
     pub(super) fn release(&mut self, peer: PeerId) {
         self.holders.retain(|&holder| holder != peer);
     }

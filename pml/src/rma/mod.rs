@@ -28,7 +28,7 @@ use crate::{
     Context, Error, ErrorKind, Result,
     buffer::Buffer,
     process::{Addressed, Failures, PeerId},
-    request::{Requests, Slot},
+    request::{RequestId, Requests, Slot},
     transport::{Module, ModuleId},
 };
 use mail::Mail;
@@ -168,6 +168,16 @@ impl Windows {
         }
         self.mail.tidy(carrier, self.listens());
         true
+    }
+
+    /// The window and the target of the accesses that end `request`.
+    pub(crate) fn awaited_by(&self, request: RequestId) -> Option<(Context, PeerId)> {
+        self.origins.awaited_by(request)
+    }
+
+    /// The holders and the waiters of each lock here that someone waits for.
+    pub(crate) fn contentions(&self) -> impl Iterator<Item = (Context, [Vec<PeerId>; 2])> {
+        self.targets.contentions()
     }
 
     /// Whether there is no window, and no request is left.

@@ -12,7 +12,7 @@ use crate::{
     buffer::Buffer,
     datatype::Runs,
     process::PeerId,
-    request::{Requests, Slot},
+    request::{RequestId, Requests, Slot},
     transport::ModuleId,
 };
 use hashbrown::HashMap;
@@ -63,6 +63,10 @@ pub(super) struct Origins {
 impl Origins {
     pub(super) fn open(&mut self, window: Context) {
         self.windows.insert(window, Links::default());
+    }
+
+    pub(super) fn awaited_by(&self, request: RequestId) -> Option<(Context, PeerId)> {
+        self.links.iter().find_map(|(_, link)| link.awaited_by(request))
     }
 
     /// Forgets a window, unless a buffer of the program's is still in use.

@@ -100,6 +100,10 @@ struct Server {
 }
 
 impl Targets {
+    pub(super) fn contentions(&self) -> impl Iterator<Item = (Context, [Vec<PeerId>; 2])> {
+        self.parts.iter().filter_map(|(&window, part)| Some((window, part.lock.contention()?)))
+    }
+
     /// # Safety
     /// The memory must stay valid until `close` has succeeded.
     pub(super) unsafe fn open(

@@ -36,6 +36,10 @@ pub(super) enum Step {
 pub(super) struct Backoff {
     /// Idle polls before a thread does anything else: 1 on a shared core.
     patience: u32,
+    /// The same for calls that do not wait.
+    test_patience: u32,
+    /// Waits are timed from their first look at the clock, so that comes after one poll.
+    is_timed: bool,
     core: Core,
     is_oversubscribed: bool,
     /// Idle polls in a row by calls that do not wait.
@@ -47,9 +51,11 @@ pub(super) struct Backoff {
 }
 
 impl Backoff {
-    pub(super) fn new(settings: &Settings, is_oversubscribed: bool) -> Self {
-        Self {
-            patience: if is_oversubscribed { 1 } else { SLOW_POLLS_PER_LOOK },
+    pub(super) fn new(settings: &Settings, is_oversubscribed: bool, is_timed: bool) -> Self {
+        let mut backoff = Self {
+            patience: 0,
+            test_patience: 0,
+            is_timed,
             core: Core::Own,
             is_oversubscribed,
             idle_tests: 0,
@@ -57,7 +63,9 @@ impl Backoff {
             no_yield_until: clock::now(),
             spin: settings.spin,
             sleep_after: settings.sleep_after,
-        }
+        };
+        backoff.adapt(true);
+        backoff
     }
 
     #[inline(always)]
@@ -74,12 +82,17 @@ impl Backoff {
     /// Fits the patience to the core, and to whether a poll takes a system call's time.
     pub(super) fn adapt(&mut self, polls_are_slow: bool) {
         let alone = if polls_are_slow { SLOW_POLLS_PER_LOOK } else { POLLS_PER_LOOK };
-        self.patience = if self.core == Core::Shared || self.is_oversubscribed { 1 } else { alone };
+        self.test_patience = if self.has_own_core() { alone } else { 1 };
+        self.patience = if self.is_timed { 1 } else { self.test_patience };
+    }
+
+    fn has_own_core(&self) -> bool {
+        self.core == Core::Own && !self.is_oversubscribed
     }
 
     /// What a waiter does that has found nothing for so long.
     pub(super) fn step(&self, now: Instant, waited: Duration) -> Step {
-        if self.patience > 1 && waited < self.spin {
+        if self.test_patience > 1 && waited < self.spin {
             Step::Spin
         } else if waited >= self.sleep_after || now < self.no_yield_until {
             Step::Sleep
@@ -104,7 +117,7 @@ impl Backoff {
     #[inline]
     pub(super) fn note_test(&mut self, was_idle: bool) -> bool {
         self.idle_tests = if was_idle { self.idle_tests + 1 } else { 0 };
-        let gives_way = self.idle_tests > self.patience * 4;
+        let gives_way = self.idle_tests > self.test_patience * 4;
         if gives_way {
             self.idle_tests = 0;
         }

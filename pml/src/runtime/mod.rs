@@ -7,6 +7,7 @@ mod backoff;
 mod finalize;
 mod lock;
 mod parting;
+mod report;
 mod service;
 mod sleep;
 mod wait;
@@ -71,13 +72,18 @@ impl Runtime {
     }
 
     pub(crate) fn new(
-        worker: Worker,
+        mut worker: Worker,
         directory: Arc<Directory>,
         settings: &Settings,
     ) -> Result<Self> {
+        if settings.inspect {
+            worker.admit_inspectors();
+        }
+        worker.prepare_report(settings)?;
+        let is_reported = worker.is_reported();
         let engine = Engine {
             worker,
-            backoff: Backoff::new(settings, directory.outnumbers_cores()),
+            backoff: Backoff::new(settings, directory.outnumbers_cores(), is_reported),
             waiters: Waiters::default(),
             demand: Demand::new(settings.progress_thread),
             float_mode: FloatMode::current(),

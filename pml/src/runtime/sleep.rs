@@ -148,7 +148,7 @@ impl Runtime {
     }
 
     /// The driver sleeps until something may have happened, then polls. Says whether something had.
-    pub(super) fn sleep<'a>(&'a self, mut engine: Guard<'a>) -> bool {
+    pub(super) fn sleep<'a>(&'a self, mut engine: Guard<'a>, longest: Duration) -> bool {
         // A transport wakes this thread when it has room again. Nothing would wake it for other work.
         let worker = &mut engine.worker;
         if worker.do_pending_work() || !worker.callbacks().is_empty() || worker.is_closed() {
@@ -158,7 +158,7 @@ impl Runtime {
         engine.probe_for_followers();
         // The service thread armed the modules for itself, and this thread may disarm them.
         self.wake_sleepers(&mut engine);
-        let sleep = Sleep::new(&self.bells.driver, Duration::MAX).or_until_called(&engine.worker);
+        let sleep = Sleep::new(&self.bells.driver, longest).or_until_called(&engine.worker);
         let mut sleep = sleep.or_until_work(&mut engine.worker);
         engine.fall_asleep(Sleepers::DRIVER);
         drop(engine);

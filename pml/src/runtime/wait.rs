@@ -6,10 +6,14 @@ use super::{
 };
 use crate::{
     envelope::Envelope,
+    inspect::{self, Subject},
     request::{RequestId, State},
     worker::Worker,
 };
-use std::{thread, time::Instant};
+use std::{
+    thread,
+    time::{Duration, Instant},
+};
 
 /// A call that does not wait returns after so many polls, however much keeps arriving.
 const MOST_BUSY_POLLS: u32 = 256;
@@ -86,7 +90,7 @@ impl Runtime {
                 wait.idle_polls = 0;
                 drop(engine);
             } else {
-                self.back_off(engine, &mut wait);
+                self.back_off(engine, &mut wait, interest);
             }
             engine = self.enter();
         }
@@ -106,7 +110,7 @@ impl Runtime {
             return self.follow(engine, interest);
         }
         if wait.idle_polls >= engine.backoff.patience() {
-            return self.back_off(engine, wait);
+            return self.back_off(engine, wait, interest);
         }
         engine.waiters.begin_driving();
         (wait.role, wait.idle_polls) = (Role::Driver, wait.idle_polls + 1);
@@ -128,20 +132,41 @@ impl Runtime {
     }
 
     fn follow<'a>(&'a self, mut engine: Guard<'a>, interest: Interest<'_>) {
+        let until_note = engine.worker.waits().go_on(Instant::now());
+        if until_note == Some(Duration::ZERO) {
+            return self.note_wait(engine, interest);
+        }
         let super::Engine { waiters, worker, .. } = &mut *engine;
-        let longest = waiters.follow(worker, interest);
+        let longest = waiters.follow(worker, interest).into_iter().chain(until_note).min();
         self.pause(engine);
         longest.map_or_else(thread::park, thread::park_timeout);
         self.engine.lock().waiters.stop_following();
     }
 
+    /// Tells `weft inspect` what a wait that has grown long is for.
+    #[cold]
+    fn note_wait(&self, engine: Guard<'_>, interest: Interest<'_>) {
+        self.pause(engine);
+        let function = inspect::calling_function();
+        let subject = match interest {
+            Interest::Requests(&[request]) => Subject::Request(request),
+            Interest::Message(from) => Subject::Message(from),
+            Interest::Requests(_) | Interest::Other => Subject::Other,
+        };
+        self.engine.lock().worker.waits().note(function, subject);
+    }
+
     /// The driver has found nothing for as long as its patience lasts.
     #[inline(never)]
-    fn back_off<'a>(&'a self, mut engine: Guard<'a>, wait: &mut Wait) {
+    fn back_off<'a>(&'a self, mut engine: Guard<'a>, wait: &mut Wait, interest: Interest<'_>) {
         engine.waiters.begin_driving();
         (wait.role, wait.idle_polls) = (Role::Driver, 0);
         let now = Instant::now();
         let waited = now - *wait.idle_since.get_or_insert(now);
+        let until_note = engine.worker.waits().go_on(now);
+        if until_note == Some(Duration::ZERO) {
+            return self.note_wait(engine, interest);
+        }
         // A timer or the launcher's word may end the wait, though no frame moves.
         if engine.worker.is_due(now) {
             if engine.worker.poll_all(now) {
@@ -164,7 +189,7 @@ impl Runtime {
                 thread::yield_now();
             }
             Step::Sleep => {
-                if self.sleep(engine) {
+                if self.sleep(engine, until_note.unwrap_or(Duration::MAX)) {
                     wait.idle_since = None;
                 }
             }
@@ -213,6 +238,7 @@ impl Runtime {
 impl super::Engine {
     #[inline(never)]
     fn stop_waiting(&mut self, was_driver: bool) {
+        self.worker.waits().end();
         if self.waiters.leave(was_driver) {
             self.rouse_service();
         }

@@ -54,10 +54,21 @@ pub(crate) struct Modules {
     unusable: Vec<(String, String)>,
     /// By address, the length of each allocation and the module that made it.
     allocations: BTreeMap<usize, (usize, ModuleId)>,
+    /// Every send must take the full path, which counts it.
+    is_counted: bool,
 }
 
 impl Modules {
     pub(crate) const MOST: usize = u8::MAX as usize;
+
+    /// Call it before anything is sent.
+    pub(crate) fn close_fast_paths(&mut self) {
+        self.is_counted = true;
+    }
+
+    pub(crate) fn allow_fast_paths(&self) -> bool {
+        !self.is_counted
+    }
 
     pub(crate) fn new(Transports { modules, unusable }: Transports) -> Result<Self> {
         if modules.len() > Self::MOST {

@@ -155,6 +155,14 @@ pub(crate) struct TagPort {
 unsafe impl std::marker::Send for TagPort {}
 
 impl TagPort {
+    /// The same port, but always too busy to send.
+    pub(crate) fn closed(self) -> Self {
+        extern "C" fn busy(_: *mut Opaque, _: u32, _: u32, _: *const Tagged) -> u32 {
+            raw::STATUS_BUSY
+        }
+        Self { send: busy, ..self }
+    }
+
     /// # Safety
     /// The port's module must be among the modules, and the rest as for `Module::tagged_send`.
     #[inline(always)]

@@ -1,7 +1,7 @@
 //! The words by which members that all share memory lock each other's parts.
 
 use super::Window;
-use crate::{Lock, Rank, Result, rma::dead_holder};
+use crate::{Lock, Rank, Result, api::WaitLabel, inspect::Subject, rma::dead_holder};
 use std::{
     ptr::NonNull,
     sync::atomic::{
@@ -91,7 +91,7 @@ impl Control {
         // After a failure its ticket is never released, but the dead rank turns later ones away too.
         let has_claim = |&member: &Rank| self.claim(member, target).0.load(Relaxed) & bit != 0;
         let claimants = || (0..window.comm.size()).map(Rank).filter(has_claim);
-        if is_granted() { Ok(()) } else { wait(window, is_granted, claimants) }
+        if is_granted() { Ok(()) } else { wait(window, target, is_granted, claimants) }
     }
 
     #[inline]
@@ -114,6 +114,7 @@ impl Control {
         if !take() {
             wait(
                 window,
+                target,
                 || word.load(Relaxed) == 0 && take(),
                 || word.load(Relaxed).checked_sub(1).map(Rank).into_iter(),
             )?;
@@ -134,19 +135,27 @@ fn weight(kind: Lock) -> u64 {
 #[inline(never)]
 fn wait<I: Iterator<Item = Rank>>(
     window: &Window,
+    target: Rank,
     is_over: impl Fn() -> bool,
     holders: impl Fn() -> I,
 ) -> Result<()> {
-    let (weft, mut start) = (window.comm.weft(), None);
+    let (weft, mut start, mut label) = (window.comm.weft(), None, None);
     while !(0..SPINS).inspect(|_| std::hint::spin_loop()).any(|_| is_over()) {
+        let label = label.get_or_insert_with(|| WaitLabel::brief(weft, "a window's lock"));
         weft.progress()?;
-        let peers = holders().filter_map(|rank| window.comm.group().peer(rank));
-        if let Some((holder, _)) = weft.runtime().with(|worker| worker.first_failure(peers)) {
+        let peers = || holders().filter_map(|rank| window.comm.group().peer(rank));
+        if let Some((holder, _)) = weft.runtime().with(|worker| worker.first_failure(peers())) {
             return if is_over() { Ok(()) } else { Err(dead_holder(holder)) };
         }
         match start.get_or_insert_with(Instant::now).elapsed() {
             waited if waited < PATIENCE => thread::yield_now(),
-            waited => thread::sleep((waited / 16).min(LONGEST_NAP)),
+            waited => {
+                label.note_if_long(waited, || {
+                    let (window, target) = window.name(target);
+                    Subject::Lock { window, target, claimants: peers().collect() }
+                });
+                thread::sleep((waited / 16).min(LONGEST_NAP))
+            }
         }
     }
     Ok(())

@@ -204,6 +204,7 @@ impl Window {
             quiet_calls,
             _segment: segment,
         };
+        window.comm.set_name_as(crate::Purpose::Window, "");
         if window.control.is_none() {
             let memory = window.mapped(window.comm.rank())?.map(|(memory, _)| memory.as_ptr());
             weft.runtime().with(|worker| {

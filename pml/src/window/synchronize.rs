@@ -67,7 +67,7 @@ impl Window {
         acquired.inspect_err(|_| _ = self.epochs.unlock(target))
     }
 
-    fn name(&self, target: Rank) -> (Context, PeerId) {
+    pub(super) fn name(&self, target: Rank) -> (Context, PeerId) {
         (self.comm.context(), self.peer(target))
     }
 

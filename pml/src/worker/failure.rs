@@ -77,6 +77,9 @@ impl Worker {
             }
         }
         self.rails.give_up(peer);
+        if let Some(tally) = &mut self.tally {
+            tally.note_failure(peer);
+        }
         // No transport touches a buffer for the peer after this.
         for module in self.modules.ids() {
             self.modules.disconnect(module, peer, &mut self.protocol);

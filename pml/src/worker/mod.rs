@@ -4,12 +4,14 @@
 //! rails, and what the rails decide goes to the matching.
 
 mod failure;
+mod inquiries;
 mod later;
 mod liveness;
 mod notices;
 mod operations;
 mod poll;
 mod protocol;
+mod report;
 mod snapshot;
 mod windows;
 
@@ -18,15 +20,17 @@ pub(crate) use operations::Claimed;
 use crate::{
     Context, Counters, Error, Result, Route,
     host::Host,
-    inspect,
+    inspect::{Names, Waits},
     loader::Settings,
     offload::Offload,
-    process::{Communicators, Directory, Failures, Members, PeerId},
+    process::{Addressed, Communicators, Directory, Failures, Members, PeerId},
     rail::Rails,
+    report::Tally,
     request::{Callbacks, Requests, State},
     rma::Windows,
     transport::{Modules, Transports, Upcalls},
 };
+use inquiries::Inquiries;
 use later::Deaths;
 use liveness::Liveness;
 use poll::Schedule;
@@ -43,7 +47,13 @@ pub(crate) struct Worker {
     liveness: Liveness,
     deaths: Deaths,
     communicators: Communicators,
-    inspector: Option<inspect::Server>,
+    inquiries: Option<Box<Inquiries>>,
+    waits: Waits,
+    names: Names,
+    /// The last probe, if it found nothing, and the number of polls before it.
+    missed_probe: Option<(Addressed, u32)>,
+    /// It is there if the job writes a report.
+    tally: Option<Box<Tally>>,
     directory: Arc<Directory>,
     is_finalizing: bool,
     /// What a snapshot says.
@@ -72,7 +82,11 @@ impl Worker {
             liveness: Liveness::new(settings.peer_timeout),
             deaths: Deaths::default(),
             communicators: Communicators::default(),
-            inspector: settings.inspect.then(|| inspect::Server::open(directory)).flatten(),
+            inquiries: None,
+            waits: Waits::new(),
+            names: Names::new(),
+            missed_probe: None,
+            tally: None,
             directory: directory.clone(),
             is_finalizing: false,
             is_program_away: false,
@@ -133,6 +147,7 @@ impl Worker {
         let posted = posted.map(|request| request.envelope().context);
         let unused = self.communicators.free(freed, batch, posted);
         self.forget_later_peers();
+        unused.iter().for_each(|&(context, _)| self.names.forget(context));
         unused
     }
 
@@ -166,8 +181,8 @@ impl Worker {
             self.liveness.take_first_death().or(death).or(self.requests().take_unseen_error());
         self.last_counters = self.counters();
         self.modules.close();
-        self.inspector = None;
         self.protocol.close();
+        self.inquiries = None;
         self.windows = None;
         outcome.map_or(Ok(()), Err)
     }

@@ -69,6 +69,9 @@ impl Worker {
         self.prepare_to_send(to.peer, buffer.len);
         let slot = self.requests().create_send(to, buffer, mode)?;
         let blocking = self.blocking_failure(&to);
+        if self.tally.is_some() && blocking.is_none() {
+            self.count_send(&to, buffer.len);
+        }
         let Protocol { matching, requests, failures, .. } = &mut *self.protocol;
         match (blocking, matching) {
             (Some(error), _) => requests.fail(slot, error),
@@ -199,6 +202,9 @@ impl Worker {
 
     /// A probe that has found nothing waits for its peer, and fails if that has.
     fn probed<T>(&mut self, from: Addressed, found: Option<T>) -> Result<Option<T>> {
+        if !from.envelope.tag.is_internal() {
+            self.missed_probe = found.is_none().then(|| (from, self.poll_count()));
+        }
         if found.is_none() {
             self.liveness.note_probe(from.peer);
             self.blocking_failure(&from).map_or(Ok(()), Err)?;

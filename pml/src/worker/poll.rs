@@ -6,7 +6,7 @@ use super::{
 };
 use crate::{channel::Activity, clock, process::PeerId, rail::Event, transport::ModuleId};
 use std::{
-    os::fd::{AsRawFd, RawFd},
+    os::fd::RawFd,
     time::{Duration, Instant},
 };
 
@@ -80,7 +80,7 @@ impl Worker {
         if now >= self.schedule.next_callers || self.is_finalizing || self.directory.has_events() {
             self.schedule.next_callers = now + CALLERS_EVERY;
             self.hear_launcher(now);
-            self.answer_inspector();
+            self.serve_inquiries(now);
         }
         self.rails.run_timers(&mut self.modules, now);
         self.act_on_rail_events();
@@ -161,6 +161,9 @@ impl Worker {
     /// Follows every call into the rails.
     pub(super) fn act_on_rail_events(&mut self) {
         while let Some(event) = self.rails.next_event() {
+            if let Some(tally) = &mut self.tally {
+                tally.hear(&self.modules, &self.rails, &event);
+            }
             match (event, self.protocol.host()) {
                 (Event::Routed { peer, unexpected_limit }, Some((host, _))) => {
                     host.channels_mut().take_even_share(peer, unexpected_limit)
@@ -212,7 +215,7 @@ impl Worker {
     /// Has the descriptors of the launcher and of `weft inspect` watched.
     pub(crate) fn watch_callers(&self, watch: impl FnMut(RawFd)) {
         let launcher = self.directory.wait_fd().filter(|_| self.liveness.launcher_lost().is_none());
-        launcher.into_iter().chain(self.inspector.as_ref().map(AsRawFd::as_raw_fd)).for_each(watch);
+        launcher.into_iter().chain(self.inspector_fd()).for_each(watch);
     }
 
     /// Prepares the modules for a sleep, and has their descriptors watched. Gives the longest sleep.
@@ -229,8 +232,12 @@ impl Worker {
             true => Duration::from_millis(1),
             false => Duration::MAX,
         };
-        let until_work =
-            if self.have_windows_work() { Duration::ZERO } else { self.modules.arm(watch) };
+        let has_inquiry = self.have_inquiries_work(now);
+        if has_inquiry {
+            self.schedule.next_callers = now;
+        }
+        let has_work = has_inquiry || self.have_windows_work();
+        let until_work = if has_work { Duration::ZERO } else { self.modules.arm(watch) };
         until_work.min(until_timer).min(until_launcher)
     }
 

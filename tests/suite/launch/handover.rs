@@ -136,6 +136,20 @@ fn a_host_file_spans_two_hosts_through_hydra() {
 }
 
 #[test]
+fn a_job_across_hosts_says_what_it_waits_for_before_its_time_limit_ends_it() {
+    let Some(site) = Site::new(&[hydra()]) else { return };
+    // A loaded machine may take longer to reach the hang.
+    let script = "for limit in 2 8 40; do
+                      mpiexec --timeout $limit -hosts host2,host1 ./program hang 2>said || echo status $?
+                      ! grep -q 'wait cycle' said || break
+                  done; cat said";
+    site.run(&hydra(), script)
+        .assert_says("status 124")
+        .assert_says("the job is about to reach its time limit")
+        .assert_says("rank 0 waits for rank 1 (finalize); rank 1 waits for rank 0 (MPI_Probe");
+}
+
+#[test]
 fn either_hydra_keeps_an_uneven_layout_and_may_go_on_after_a_death() {
     let launchers = [hydra(), peer("impi/bin/mpiexec.hydra")];
     let Some(site) = Site::new(&launchers) else { return };

@@ -6,6 +6,7 @@ mod build_systems;
 mod debian;
 mod files;
 mod fortran;
+mod hangs;
 mod intel_benchmarks;
 mod last_words;
 mod open_mpi;

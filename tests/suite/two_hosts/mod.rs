@@ -3,6 +3,7 @@
 mod failover;
 mod network;
 mod ofi;
+mod whole_job;
 
 use crate::tcp::swap;
 use network::{Fault, RAILS};

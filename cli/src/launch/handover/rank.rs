@@ -19,6 +19,7 @@ use std::{
     io::{self, Write},
     os::unix::process::CommandExt,
     process::{Command, Stdio},
+    time::SystemTime,
 };
 use weft_pml::tools::Directory;
 
@@ -45,6 +46,8 @@ pub(super) struct Orders {
     universe_size: Option<u32>,
     /// The variable that gives the options of the jobs that the ranks spawn.
     for_spawned: (String, String),
+    /// When rank 0 is to say what a job that nears its time limit is waiting for.
+    inspect_at: Option<SystemTime>,
 }
 
 impl Orders {
@@ -62,6 +65,7 @@ impl Orders {
             keep_going: job.keep_going,
             universe_size: job.universe.size(job.ranks(), 0),
             for_spawned: spawned::hand_down(job)?,
+            inspect_at: job.timeout.and_then(crate::inspect::time_to_ask),
         })
     }
 
@@ -88,6 +92,10 @@ impl Orders {
         let ((host_number, local_rank, local_ranks), executable) =
             found.context("the launcher has started more ranks than it was asked to")?;
         let (host, ranks) = (&self.layout.hosts()[host_number], self.layout.numbers().len() as u32);
+        if let Some(when) = self.inspect_at.filter(|_| rank == 0) {
+            // SAFETY: `weft rank` starts no thread.
+            unsafe { crate::inspect::describe_own_job_at(when) }.context("cannot fork")?;
+        }
         let plan = self.binding.plan(local_ranks)?;
         if let Some(report) = plan.report(local_rank, rank, host) {
             // One write, so that the lines of several ranks do not mix.

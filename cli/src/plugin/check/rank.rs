@@ -95,6 +95,7 @@ impl Subject {
             wire_version: 0,
             native_matching: self.loaded.settings.native_matching,
             outnumbers_cores: false,
+            reports: false,
             unexpected_limit: 0,
             transports,
         }

@@ -7,7 +7,7 @@ use weft_abi::raw::SECRET_LEN;
 pub(super) const MAX_RECORD: usize = 256 << 10;
 
 /// The first byte. The rest is in postcard's format.
-const FORMAT: u8 = 2;
+const FORMAT: u8 = 3;
 
 /// All that a peer needs to talk to a rank.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -20,6 +20,8 @@ pub struct AddressRecord {
     pub native_matching: bool,
     /// Whether it finds that the job's ranks share the cores of one host.
     pub outnumbers_cores: bool,
+    /// Whether it has `pml.report` set. Rank 0's holds for the job.
+    pub reports: bool,
     /// The bytes that it holds for unexpected payloads.
     pub unexpected_limit: u64,
     /// Each transport's name, and the address of each of its modules.
@@ -62,6 +64,7 @@ mod tests {
             wire_version: 3,
             native_matching: true,
             outnumbers_cores: true,
+            reports: true,
             unexpected_limit: 1 << 40,
             transports: vec![("a".into(), vec![vec![1, 2], vec![]]), ("b".into(), vec![])],
         }

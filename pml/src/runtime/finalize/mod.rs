@@ -16,6 +16,7 @@ impl Runtime {
     pub(crate) fn finalize(&self) -> Result<()> {
         self.with(Worker::begin_finalizing)?;
         self.leave_other_jobs();
+        self.gather_report();
         let mut meeting = Meeting::new(&self.directory);
         let arrived = if self.directory.reports_deaths() {
             self.meet_at_the_launcher()
