@@ -103,10 +103,8 @@ fn a_leaders_bad_argument_fails_its_whole_group() {
     Job::new(2).once().run(|weft| {
         let world = weft.world();
         let error = world.connect(Rank(0), Some((&world, Rank(7))), Tag(0)).err().unwrap();
-        assert_eq!(
-            error.kind(),
-            [ErrorKind::Rank, ErrorKind::Communicator][weft.rank().0 as usize]
-        );
+        assert_eq!(error.kind(), ErrorKind::Rank);
+        assert!(error.to_string().contains("the remote leader 7 is not another rank"));
     });
 }
 
