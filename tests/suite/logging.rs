@@ -6,7 +6,7 @@ use std::sync::{
     atomic::{AtomicBool, Ordering::Relaxed},
 };
 use weft_pml::{Rank, Tag, Weft};
-use weft_tests::{Job, traffic::*};
+use weft_tests::{Flag, Job, traffic::*};
 
 /// What Weft logs, from inside its engine, when it first talks to a peer.
 const FIRST_CONTACT: &str = "is reached by";
@@ -47,6 +47,9 @@ fn a_logger_may_send() {
     };
     with_logger(Job::new(2), forward, |weft| {
         let world = JOINED.get_or_init(|| weft.clone()).world();
+        // Or the contact could be logged while the other rank is still starting.
+        Flag::new(&format!("rank {} has joined", weft.rank())).raise();
+        Flag::new(&format!("rank {} has joined", 1 - weft.rank().0)).wait();
         meet(&world);
         let mut line = [0; 200];
         world.recv(&mut line, Rank(1 - weft.rank().0), Tag(1)).unwrap();

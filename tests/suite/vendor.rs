@@ -138,7 +138,7 @@ fn a_new_rust_plugin_builds_and_conforms() {
     assert!(cargo.arg("--target-dir").arg(&target).status().unwrap().success());
     let plugin = folder.path().join("libweft_plugin_acme.so");
     fs::copy(target.join("debug/libweft_plugin_acme.so"), &plugin).unwrap();
-    check(&plugin, &[]).assert_success().assert_says("23 passed");
+    check(&plugin, &[]).assert_success().assert_says("24 passed");
 }
 
 #[test]

@@ -54,10 +54,12 @@ fn a_stopped_rank_on_another_host_is_silent_hides_no_other_and_goes_on_unharmed(
     two_ranks_on_each().run(|weft| {
         let (world, mut pid) = (weft.world(), [process::id() as i32]);
         world.broadcast(&mut pid, Rank(2)).unwrap();
+        let has_pid = |rank: u32| Flag::new(&format!("rank {rank} has had the broadcast"));
+        has_pid(weft.rank().0).raise();
         let signal = |signal| kill_process(Pid::from_raw(pid[0]).unwrap(), signal).unwrap();
         match weft.rank().0 {
             0 => while_progressing(weft, || {
-                Flag::new("rank 3 has had the broadcast").wait();
+                (1..4).for_each(|rank| has_pid(rank).wait());
                 signal(Signal::STOP);
                 let texts = ["3 of its 4 ranks", "\nrank 2 does not answer", "it holds up rank 3"];
                 inspect_until("1s", &texts);
@@ -69,10 +71,7 @@ fn a_stopped_rank_on_another_host_is_silent_hides_no_other_and_goes_on_unharmed(
                 while_progressing(weft, || Flag::new("inspected").wait());
                 world.send(&[0u8], Rank(3), Tag(0)).unwrap();
             }
-            _ => {
-                Flag::new("rank 3 has had the broadcast").raise();
-                world.recv(&mut [0u8], Rank(2), Tag(0)).unwrap();
-            }
+            _ => _ = world.recv(&mut [0u8], Rank(2), Tag(0)).unwrap(),
         }
     });
 }
