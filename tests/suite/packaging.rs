@@ -39,7 +39,12 @@ fn info_states_the_mpi_libraries_and_bindings_that_are_there() {
     assert!(report()["build"]["compilers"].to_string().contains("rustc"));
 
     let (libraries, modules) = (prefix.join("lib/weft"), prefix.join("include/weft/mpi"));
-    for file in ["libweft_mpi_abi.so", "libweft_plugin_tcp.so", "libweft_plugin_relay.so", "libweft_optional_xdp.so"] {
+    for file in [
+        "libweft_mpi_abi.so",
+        "libweft_plugin_tcp.so",
+        "libweft_plugin_relay.so",
+        "libweft_optional_xdp.so",
+    ] {
         fs::remove_file(libraries.join(file)).unwrap();
     }
     for file in ["libweft_mpifort.so", "libweft_mpifh.so", "libweft_mpi_ompi.so"] {

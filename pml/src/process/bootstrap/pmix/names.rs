@@ -22,7 +22,7 @@ impl Pmix {
         // SAFETY: there is one entry, and no directive. A string that comes is malloc's, and ours.
         unsafe {
             let status = (self.api.look_up)(&mut entry, 1, null(), 0);
-            let text = (entry.value.kind == sys::TYPE_STRING).then(|| entry.value.data.text);
+            let text = (entry.value.kind == sys::TYPE_STRING).then_some(entry.value.data.text);
             let value = text.filter(|text| !text.is_null()).map(|text| {
                 let value = CStr::from_ptr(text).to_string_lossy().into_owned();
                 libc::free(text.cast_mut().cast());
