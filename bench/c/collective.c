@@ -5,6 +5,8 @@ struct buffers {
     int size;
     char *out, *in;
     int root;
+    bool touched;
+    long round; /* of the data in `out` */
 };
 
 static void repeat_barrier(void *state, long iterations) {
@@ -27,21 +29,48 @@ static void repeat_broadcast(void *state, long iterations) {
     }
 }
 
+static void sum_blocking(const struct buffers *b) {
+    MPI_Allreduce(b->out, b->in, b->size / 8, MPI_DOUBLE, MPI_SUM, WORLD);
+}
+
+static void sum_nonblocking(const struct buffers *b) {
+    MPI_Request request;
+    MPI_Iallreduce(b->out, b->in, b->size / 8, MPI_DOUBLE, MPI_SUM, WORLD, &request);
+    MPI_Wait(&request, MPI_STATUS_IGNORE);
+}
+
+static void repeat_sum(struct buffers *b, long iterations, void (*sum)(const struct buffers *)) {
+    for (long i = 0; i < iterations; i++) {
+        if (b->touched)
+            fill_terms(b->out, (size_t)b->size, ++b->round);
+        sum(b);
+        if (b->touched)
+            consume(b->in, (size_t)b->size);
+    }
+}
+
 static void repeat_allreduce(void *state, long iterations) {
-    const struct buffers *b = state;
-    for (long i = 0; i < iterations; i++)
-        MPI_Allreduce(b->out, b->in, b->size / 8, MPI_DOUBLE, MPI_SUM, WORLD);
+    repeat_sum(state, iterations, sum_blocking);
+}
+
+static void repeat_iallreduce(void *state, long iterations) {
+    repeat_sum(state, iterations, sum_nonblocking);
 }
 
 static void repeat_alltoall(void *state, long iterations) {
-    const struct buffers *b = state;
-    for (long i = 0; i < iterations; i++)
+    struct buffers *b = state;
+    for (long i = 0; i < iterations; i++) {
+        if (b->touched)
+            fill_blocks(b->out, (size_t)b->size, ++b->round);
         MPI_Alltoall(b->out, b->size, MPI_BYTE, b->in, b->size, MPI_BYTE, WORLD);
+        if (b->touched)
+            consume(b->in, (size_t)ranks * (size_t)b->size);
+    }
 }
 
 static struct buffers buffers_for(const struct row *row, int blocks) {
     size_t size = (size_t)blocks * row->size;
-    return (struct buffers){(int)row->size, allocate(size), allocate(size), 0};
+    return (struct buffers){(int)row->size, allocate(size), allocate(size), 0, row->touched, 0};
 }
 
 static void free_buffers(const struct buffers *b) {
@@ -60,26 +89,24 @@ double broadcast(const struct row *row) {
     return seconds * 1e6;
 }
 
-double allreduce(const struct row *row) {
+static double time_sums(const struct row *row, void (*repeat)(void *, long)) {
     struct buffers b = buffers_for(row, 1);
-    double *terms = (double *)b.out, *sums = (double *)b.in;
-    for (int i = 0; i < b.size / 8; i++)
-        terms[i] = i + rank + 1;
-    double seconds = seconds_per_iteration(repeat_allreduce, &b);
-    for (int i = 0; i < b.size / 8; i++)
-        if (sums[i] != (double)i * ranks + ranks * (ranks + 1) / 2)
-            fail("a sum is wrong");
+    fill_terms(b.out, row->size, b.round);
+    double seconds = seconds_per_iteration(repeat, &b);
+    check_sums(b.in, row->size, b.round);
     free_buffers(&b);
     return seconds * 1e6;
 }
 
+double allreduce(const struct row *row) { return time_sums(row, repeat_allreduce); }
+
+double iallreduce(const struct row *row) { return time_sums(row, repeat_iallreduce); }
+
 double alltoall(const struct row *row) {
     struct buffers b = buffers_for(row, ranks);
-    for (int peer = 0; peer < ranks; peer++)
-        fill(b.out + (size_t)peer * row->size, row->size, (uint64_t)(rank * ranks + peer));
+    fill_blocks(b.out, row->size, b.round);
     double seconds = seconds_per_iteration(repeat_alltoall, &b);
-    for (int peer = 0; peer < ranks; peer++)
-        check(b.in + (size_t)peer * row->size, row->size, (uint64_t)(peer * ranks + rank));
+    check_blocks(b.in, row->size, b.round);
     free_buffers(&b);
     return seconds * 1e6;
 }

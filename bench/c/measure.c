@@ -10,7 +10,6 @@ enum { SAMPLES = 3 };
 int rank, ranks;
 atomic_long *ball;
 static double sample_seconds;
-static volatile uint64_t consumed;
 
 double now(void) {
     struct timespec time;
@@ -70,29 +69,6 @@ static double distance(void) {
         best = seconds < best ? seconds : best;
     }
     return best / (2 * TRIPS) * 1e9;
-}
-
-static uint64_t first_word(uint64_t seed) { return (seed + 1) * 0x9e3779b97f4a7c15; }
-
-void fill(void *buffer, size_t size, uint64_t seed) {
-    uint64_t *words = buffer, first = first_word(seed);
-    for (size_t i = 0; i < size / 8; i++)
-        words[i] = first + i;
-}
-
-void check(const void *buffer, size_t size, uint64_t seed) {
-    const uint64_t *words = buffer, first = first_word(seed);
-    for (size_t i = 0; i < size / 8; i++)
-        if (words[i] != first + i)
-            fail("wrong data arrived");
-}
-
-void consume(const void *buffer, size_t size) {
-    const uint64_t *words = buffer;
-    uint64_t sum = 0;
-    for (size_t i = 0; i < size / 8; i++)
-        sum += words[i];
-    consumed = sum;
 }
 
 void run_rows(const struct kind *kinds, int argc, char **argv) {

@@ -1,6 +1,8 @@
-/* Rows, timing and test data: what the MPI benchmark and the floor have in common. */
+/* Rows and timing: what the MPI benchmark and the floor have in common. */
 #ifndef MEASURE_H
 #define MEASURE_H
+
+#include "data.h"
 
 #include <stdatomic.h>
 #include <stdbool.h>
@@ -43,10 +45,5 @@ double now(void);
 
 /* The smallest of the values that `percent` of them do not exceed. It sorts them. */
 double percentile(double *values, int count, int percent);
-
-/* Test data, in whole words. `consume` reads it in a way that the compiler must keep. */
-void fill(void *buffer, size_t size, uint64_t seed);
-void check(const void *buffer, size_t size, uint64_t seed);
-void consume(const void *buffer, size_t size);
 
 #endif

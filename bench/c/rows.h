@@ -34,7 +34,11 @@ double posted(const struct row *), any_source(const struct row *), any_tag(const
 
 /* collective.c: microseconds. */
 double barrier(const struct row *), broadcast(const struct row *), allreduce(const struct row *),
-    alltoall(const struct row *);
+    iallreduce(const struct row *), alltoall(const struct row *);
+
+/* exchange.c: microseconds a round, twice. Then microseconds a send, where the row's size is the
+ * number of sends. */
+double halo(const struct row *), sparse(const struct row *), outstanding(const struct row *);
 
 /* window.c: microseconds three times, milliseconds, and per cent of a core. */
 double put_latency(const struct row *), get_latency(const struct row *),

@@ -15,9 +15,11 @@ BUILD = REPOSITORY / "target/bench"
 MPI_SOURCES = (
     "main.c",
     "measure.c",
+    "data.c",
     "pair.c",
     "depth.c",
     "collective.c",
+    "exchange.c",
     "window.c",
     "file.c",
     "resources.c",
@@ -96,7 +98,7 @@ def benchmark_for(prefix: Path, soname: str) -> Path:
 
 
 def floor_program() -> Path:
-    return compiled("floor", ("floor.c", "bare.c", "measure.c"), [])
+    return compiled("floor", ("floor.c", "bare.c", "measure.c", "data.c"), [])
 
 
 def ucx_of(prefix: Path) -> Path | None:

@@ -84,6 +84,10 @@ def or_floor(target: Target, text: str, near: Callable[[float, float], bool]) ->
     )
 
 
+def or_near_floor(target: Target) -> Target:
+    return or_floor(target, "1.1× floor", lambda weft, floor: weft <= 1.1 * floor)
+
+
 def size_name(size: int) -> str:
     for unit, letter in ((GIB, "G"), (MIB, "M"), (KIB, "K")):
         if size >= unit and size % unit == 0:
@@ -121,9 +125,8 @@ def shm_rows() -> Iterator[Row]:
 
 
 def tcp_rows() -> Iterator[Row]:
-    quick = or_floor(at_most(0.9), "1.1× floor", lambda weft, floor: weft <= 1.1 * floor)
     wide = or_floor(at_least(1.1), "0.95× floor", lambda weft, floor: weft >= 0.95 * floor)
-    yield pair("tcp", "latency", 8, quick)
+    yield pair("tcp", "latency", 8, or_near_floor(at_most(0.9)))
     yield pair("tcp", "rate", 8, at_least(5))
     yield pair("tcp", "bandwidth", MIB, wide)
 
@@ -134,6 +137,53 @@ def headline() -> Iterator[Row]:
     yield Row("one-core/latency/8", Shape(cores=1), "latency", 8, "µs", target=at_most(0.8))
     yield from tcp_rows()
     yield start("start/2", Shape(), at_most(0.25))
+
+
+def pattern(where: str, kind: str, size: int, factor: float | None = None) -> Row:
+    """A row on written buffers. `where` is a path, or `4-ranks` for four that share two cores."""
+    shape = Shape(ranks=4, patience=8) if where == "4-ranks" else Shape(where)
+    target = or_near_floor(at_most(factor)) if factor else None
+    if kind == "latency":
+        return replace(variant(pair(where, kind, size), "touched"), target=target)
+    name = f"{where}/{kind}/{size_name(size)}"
+    return Row(name, shape, kind, size, "µs", ("touched",), target)
+
+
+def outstanding(path: str, sends: int) -> Row:
+    shape = Shape(path, apart="outstanding")
+    return Row(f"{path}/outstanding/{sends}", shape, "outstanding", sends, "µs", target=at_most(1))
+
+
+def patterns() -> Iterator[Row]:
+    for where in ("shm", "4-ranks"):
+        yield pattern(where, "halo", 256 * KIB, 0.9)
+        yield pattern(where, "halo", 2 * MIB, 0.9)
+        yield pattern(where, "allreduce", MIB, 0.8)
+        yield pattern(where, "allreduce", 8, 0.8)
+        yield pattern(where, "iallreduce", 8, 0.9)
+        yield pattern(where, "alltoall", 256 * KIB, 0.9)
+        yield pattern(where, "sparse", 8, 0.9)
+    yield pattern("shm", "latency", 8, 0.7)
+    yield pattern("shm", "latency", KIB, 0.8)
+    yield pattern("shm", "latency", 64 * KIB, 0.8)
+    yield pattern("tcp", "halo", 256 * KIB, 0.9)
+    yield pattern("tcp", "alltoall", 256 * KIB, 0.9)
+    yield from (outstanding(path, sends) for path in ("shm", "tcp") for sends in (20_000, 200_000))
+
+
+def sizes() -> Iterator[Row]:
+    small = [8, 64, 256, KIB, 4 * KIB]
+    large = [16 * KIB << power for power in range(9)]
+    for where in ("shm", "4-ranks"):
+        for kind in ("halo", "allreduce", "alltoall"):
+            yield from (pattern(where, kind, size) for size in small + large)
+        for kind in ("iallreduce", "sparse"):
+            yield from (pattern(where, kind, size) for size in small)
+    yield from (pattern("shm", "latency", size) for size in sorted([*small, 512, 2 * KIB, *large]))
+    for kind in ("halo", "alltoall"):
+        yield from (pattern("tcp", kind, size) for size in large)
+    for path in ("shm", "tcp"):
+        yield from (outstanding(path, sends) for sends in (2000, 20_000, 64_000, 200_000))
 
 
 def buffers() -> Iterator[Row]:
@@ -226,8 +276,9 @@ def progress() -> Iterator[Row]:
 def scale() -> Iterator[Row]:
     for ranks in (16, 64, 256):
         shape = Shape(ranks=ranks, patience=10 + ranks / 8)
+        contact = at_most(2) if ranks <= 64 else None
         yield start(f"start/{ranks}", shape)
-        yield Row(f"{ranks}-ranks/first-contact", shape, "first-contact", 8, "s")
+        yield Row(f"{ranks}-ranks/first-contact", shape, "first-contact", 8, "s", (), contact)
         yield Row(f"{ranks}-ranks/memory", shape, "memory-per-rank", 8, "MiB")
     simulated = Shape(program=Program.SIMULATION, patience=300, peers=False)
     yield Row("simulated/100000-ranks/memory", simulated, "large-job", 0, "MiB", target=under(16))
@@ -251,12 +302,12 @@ def link() -> Iterator[Row]:
     quick = Target("≤ 0.5×, 1.25× floor", lambda we, peer, floor: we <= min(peer / 2, 1.25 * floor))
     no_slower = Target("≤ 1.05× attached", lambda we, _, tcp: we <= 1.05 * tcp, False, attached)
     no_less = Target("≥ 0.95× attached", lambda we, _, tcp: we >= 0.95 * tcp, False, attached)
-    sizes = [1 << power for power in range(3, 23)]
+    powers = [1 << power for power in range(3, 23)]
     rows = [
-        *(pair("link", "latency", size, quick if size == 8 else no_slower) for size in sizes),
+        *(pair("link", "latency", size, quick if size == 8 else no_slower) for size in powers),
         Row("link/allreduce/8", shape, "allreduce", 8, "µs", target=at_most(0.5)),
         pair("link", "rate", 8, no_less),
-        *(pair("link", "bandwidth", size, no_less) for size in sizes),
+        *(pair("link", "bandwidth", size, no_less) for size in powers),
     ]
     yield from (replace(row, shape=shape) for row in rows)
 
@@ -280,6 +331,8 @@ SETS = {
     rows.__name__: list(rows())
     for rows in (
         headline,
+        patterns,
+        sizes,
         buffers,
         depth,
         sweep,
@@ -300,16 +353,16 @@ SETS = {
 }
 
 
-def select(patterns: list[str]) -> list[Row]:
+def select(names: list[str]) -> list[Row]:
     """The rows of the named sets, and those whose names fit a shell pattern."""
     known: dict[str, Row] = {}
     for rows in SETS.values():
         for row in rows:
             known.setdefault(row.name, row)
     chosen: dict[str, Row] = {}
-    for pattern in patterns:
-        rows = SETS.get(pattern) or [r for r in known.values() if fnmatchcase(r.name, pattern)]
+    for name in names:
+        rows = SETS.get(name) or [row for row in known.values() if fnmatchcase(row.name, name)]
         if not rows:
-            raise SystemExit(f"no set or row is called {pattern!r}; --list shows them")
+            raise SystemExit(f"no set or row is called {name!r}; --list shows them")
         chosen.update((row.name, known[row.name]) for row in rows)
     return list(chosen.values())
