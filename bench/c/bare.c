@@ -5,7 +5,7 @@
 #include <string.h>
 #include <sys/socket.h>
 
-_Alignas(PAGE) char out[LARGEST], in[LARGEST];
+_Alignas(PAGE) char out[MOST_RANKS * LARGEST], in[MOST_RANKS * LARGEST];
 int stream;
 static enum waiting { RETRYING, POLLING, BLOCKING } waiting;
 

@@ -4,10 +4,10 @@
 
 #include "measure.h"
 
-enum { PAGE = 4096, LARGEST = 4 << 20 };
+enum { PAGE = 4096, LARGEST = 4 << 20, MOST_RANKS = 4 };
 
-/* At the same address in a forked child. */
-extern char out[LARGEST], in[LARGEST];
+/* A block for each rank, at the same address in a forked child. */
+extern char out[MOST_RANKS * LARGEST], in[MOST_RANKS * LARGEST];
 
 /* The program connects it. */
 extern int stream;

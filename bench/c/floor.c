@@ -1,8 +1,10 @@
-/* The floor: two processes with no library between them, each bound to a core. */
+/* The floor: processes with no library between them, bound to two cores. There are two, or four if
+ * BENCH_RANKS says so. */
 #define _GNU_SOURCE
-#include "bare.h"
+#include "floor.h"
 
 #include <errno.h>
+#include <math.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 #include <sched.h>
@@ -17,44 +19,83 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+enum { CORES = 2 };
+
 static struct {
     _Alignas(128) atomic_long ball;
     _Alignas(128) atomic_long arrivals;
-    double values[2];
+    double values[MOST_RANKS];
+    pid_t pids[MOST_RANKS];
 } *shared;
 
-static pid_t other;
+char *segment;
 
+/* The others end with rank 0. */
 void fail(const char *what) {
     fprintf(stderr, "floor: %s (%s)\n", what, strerror(errno));
-    if (rank == 1)
-        kill(other, SIGTERM);
+    if (rank != 0)
+        kill(shared->pids[0], SIGTERM);
     exit(1);
+}
+
+void await(atomic_long *flag, long value) {
+    while (atomic_load_explicit(flag, memory_order_acquire) < value)
+        if (ranks > CORES)
+            sched_yield();
 }
 
 static void meet(void) {
     static long meetings;
-    meetings++;
     shared->arrivals++;
-    while (shared->arrivals < 2 * meetings) {}
+    await(&shared->arrivals, ranks * ++meetings);
 }
 
 double largest(double value) {
     shared->values[rank] = value;
     meet();
-    double theirs = shared->values[1 - rank];
+    for (int peer = 0; peer < ranks; peer++)
+        value = shared->values[peer] > value ? shared->values[peer] : value;
     meet();
-    return theirs > value ? theirs : value;
+    return value;
+}
+
+void read_from(int peer, void *to, void *from, size_t size) {
+    struct iovec here = {to, size}, there = {from, size};
+    if (process_vm_readv(shared->pids[peer], &here, 1, &there, 1, 0) != (ssize_t)size)
+        fail("cannot copy between processes");
+}
+
+/* It prints each way's time too, for whoever runs the program by hand. */
+double quickest(const struct way *ways, size_t size, void (*repeat)(void *, long),
+                void (*verify)(const struct trial *)) {
+    if (size > LARGEST)
+        fail("the size is over 4 MiB");
+    double best = INFINITY;
+    for (const struct way *way = ways; way->name; way++) {
+        if (size < way->from || size > way->to)
+            continue;
+        if (rank == 0 && madvise(segment, SEGMENT, MADV_REMOVE))
+            fail("cannot clear the segment");
+        struct trial trial = {.way = way, .size = size};
+        double time = seconds_per_iteration(repeat, &trial) * 1e6;
+        verify(&trial);
+        if (rank == 0)
+            printf("  %s: %.4g us\n", way->name, time);
+        best = time < best ? time : best;
+    }
+    return best;
 }
 
 static double shm_latency(const struct row *row) {
-    (void)row;
+    if (row->touched)
+        return written_latency(row);
     return seconds_per_iteration(bounce_line, NULL) / 2 * 1e6;
 }
 
 /* The sender writes the first half into the receiver, which reads the second. */
 static void copy_halves(void *state, long iterations) {
     size_t half = *(size_t *)state / 2, offset = (size_t)rank * half;
+    pid_t other = shared->pids[1 - rank];
     struct iovec from = {out + offset, half}, to = {in + offset, half};
     for (long i = 0; i < iterations; i++)
         if ((rank == 0 ? process_vm_writev(other, &from, 1, &to, 1, 0)
@@ -83,37 +124,65 @@ static void connect_sockets(int ends[2]) {
 
 static void bind_to_core(void) {
     cpu_set_t cores;
-    if (sched_getaffinity(0, sizeof cores, &cores) || CPU_COUNT(&cores) < 2)
+    if (sched_getaffinity(0, sizeof cores, &cores) || CPU_COUNT(&cores) < CORES)
         fail("two cores are needed");
     for (int core = 0, seen = 0; core < CPU_SETSIZE; core++)
-        if (CPU_ISSET(core, &cores) && seen++ != rank)
+        if (CPU_ISSET(core, &cores) && seen++ != rank * CORES / ranks)
             CPU_CLR(core, &cores);
     sched_setaffinity(0, sizeof cores, &cores);
 }
 
-int main(int argc, char **argv) {
-    static const struct kind KINDS[] = {{"shm-latency", shm_latency},
-                                        {"shm-bandwidth", shm_bandwidth},
-                                        {"tcp-latency", tcp_latency},
-                                        {"tcp-bandwidth", tcp_bandwidth},
-                                        {NULL, NULL}};
-    int ends[2], status = 0;
-    connect_sockets(ends);
-    shared = mmap(NULL, PAGE, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-    pid_t parent = getpid(), child = fork();
-    if (shared == MAP_FAILED || child < 0)
-        fail("cannot start the second process");
-    ranks = 2;
-    ball = &shared->ball;
-    rank = child == 0;
-    other = rank == 0 ? child : parent;
-    stream = ends[rank];
-    prctl(PR_SET_PDEATHSIG, SIGKILL);
-    prctl(PR_SET_PTRACER, other);
-    bind_to_core();
+static void *share(size_t size) {
+    void *memory = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    if (memory == MAP_FAILED)
+        fail("cannot map shared memory");
+    return memory;
+}
 
-    run_rows(KINDS, argc, argv);
-    if (rank == 0)
-        waitpid(child, &status, 0);
-    return status != 0;
+static void start_processes(void) {
+    shared->pids[0] = getpid();
+    for (int next = 1; rank == 0 && next < ranks; next++) {
+        pid_t child = fork();
+        if (child < 0)
+            fail("cannot start a process");
+        if (child == 0)
+            rank = next;
+        else
+            shared->pids[next] = child;
+    }
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    prctl(PR_SET_PTRACER, shared->pids[0]); /* and so its children */
+    bind_to_core();
+    meet();
+}
+
+int main(int argc, char **argv) {
+    static const struct kind KINDS[] = {
+        {"shm-latency", shm_latency},     {"shm-bandwidth", shm_bandwidth},
+        {"tcp-latency", tcp_latency},     {"tcp-bandwidth", tcp_bandwidth},
+        {"tcp-halo", tcp_halo},           {"tcp-alltoall", tcp_alltoall},
+        {"shm-halo", shm_halo},           {"shm-alltoall", shm_alltoall},
+        {"shm-allreduce", shm_allreduce}, {"shm-iallreduce", shm_allreduce},
+        {"shm-sparse", shm_sparse},       {NULL, NULL},
+    };
+    const struct kind *kinds = KINDS;
+    ranks = getenv("BENCH_RANKS") ? atoi(getenv("BENCH_RANKS")) : 2;
+    if (ranks != 2 && ranks != MOST_RANKS)
+        fail("BENCH_RANKS must be 2 or 4");
+    /* Those from the halo on suit any number. */
+    while (ranks != 2 && kinds->run != shm_halo)
+        kinds++;
+
+    int ends[2], status, failures = 0;
+    connect_sockets(ends);
+    shared = share(sizeof *shared);
+    segment = share(SEGMENT);
+    ball = ranks == 2 ? &shared->ball : NULL;
+    start_processes();
+    stream = ends[rank & 1];
+
+    run_rows(kinds, argc, argv);
+    while (wait(&status) > 0)
+        failures += status != 0;
+    return failures != 0;
 }

@@ -26,6 +26,19 @@ MPI_SOURCES = (
     "progress.c",
     "loss.c",
 )
+FLOOR_SOURCES = (
+    "floor.c",
+    "floor_pair.c",
+    "floor_exchange.c",
+    "floor_sum.c",
+    "bare.c",
+    "measure.c",
+    "data.c",
+)
+WRITTEN_FLOORS = {
+    "shm": ("latency", "halo", "alltoall", "sparse", "allreduce", "iallreduce"),
+    "tcp": ("halo", "alltoall"),
+}
 # Left to itself, UCX also opens and polls every network interface.
 UCX_SHM = {"UCX_TLS": "self,sm"}
 PROVIDERS = ("shm", "tcp")
@@ -58,6 +71,8 @@ class Library:
             return False
         if self.bare:
             return row.kind == "latency" and (self.bare == "tcp" or row.size == 8)
+        if self.role is Role.FLOOR and "touched" in row.variants:
+            return row.kind in WRITTEN_FLOORS[self.path]
         if self.role is Role.FLOOR:
             # Between two cores, only a word has a bare latency: that of its cache line.
             has_latency = row.kind == "latency" and (self.path == "tcp" or row.size == 8)
@@ -98,7 +113,7 @@ def benchmark_for(prefix: Path, soname: str) -> Path:
 
 
 def floor_program() -> Path:
-    return compiled("floor", ("floor.c", "bare.c", "measure.c", "data.c"), [])
+    return compiled("floor", FLOOR_SOURCES, [])
 
 
 def ucx_of(prefix: Path) -> Path | None:
@@ -206,6 +221,13 @@ def weft(
         yield library(f"ofi-{provider}", "libweft_optional_ofi.so", options)
 
 
+def floor(path: str) -> Library:
+    def launcher(shape: Shape) -> list[str]:
+        return ["env", f"BENCH_RANKS={shape.ranks}"]
+
+    return Library("floor", Role.FLOOR, path, launcher, floor_program())
+
+
 def find(peers: Path, builds: list[Path], settings: list[str]) -> list[Library]:
     """Every library. One binary runs on Weft, MPICH and Intel MPI."""
     if not (peers / "mpich/lib/libmpi.so.12").exists():
@@ -222,8 +244,7 @@ def find(peers: Path, builds: list[Path], settings: list[str]) -> list[Library]:
         found += intel_mpi(peers / "impi", benchmark)
     libfabric = next((peers / "mpich").glob("lib/**/libfabric.so.1"))
     found = [on_libfabric(it, libfabric) if it.path.startswith("ofi-") else it for it in found]
-    floor = floor_program()
-    return found + [Library("floor", Role.FLOOR, p, lambda _: [], floor) for p in ("shm", "tcp")]
+    return found + [floor(path) for path in ("shm", "tcp")]
 
 
 def two_cores() -> list[int]:
