@@ -10,46 +10,6 @@
 
 enum { PAGE = 4096 };
 
-static const struct kind KINDS[] = {
-    {"latency", latency},
-    {"rate", rate},
-    {"bandwidth", bandwidth},
-    {"strided", strided},
-    {"posted", posted},
-    {"any-source", any_source},
-    {"any-tag", any_tag},
-    {"unexpected", unexpected},
-    {"incast", incast},
-    {"barrier", barrier},
-    {"broadcast", broadcast},
-    {"allreduce", allreduce},
-    {"iallreduce", iallreduce},
-    {"alltoall", alltoall},
-    {"halo", halo},
-    {"sparse", sparse},
-    {"outstanding", outstanding},
-    {"put", put_latency},
-    {"get", get_latency},
-    {"fetch-and-op", fetch_latency},
-    {"fetch-computing", fetch_while_computing},
-    {"loss-window", loss_window},
-    {"interleaved-write", interleaved_write},
-    {"contiguous-write", contiguous_write},
-    {"flood-growth", flood_growth},
-    {"last-first", last_first},
-    {"blocked-cpu", blocked_cpu},
-    {"steady-growth", steady_growth},
-    {"first-contact", first_contact},
-    {"memory-per-rank", memory_per_rank},
-    {"burst-median", burst_median},
-    {"burst-p99", burst_p99},
-    {"transfer-wait", transfer_wait},
-    {"iallreduce-wait", iallreduce_wait},
-    {"loss-idle", loss_idle},
-    {"loss-posted", loss_posted},
-    {NULL, NULL},
-};
-
 void fail(const char *what) {
     fprintf(stderr, "rank %d: %s\n", rank, what);
     MPI_Abort(WORLD, 1);
@@ -78,6 +38,11 @@ void signal_from(int sender) {
         MPI_Send(NULL, 0, MPI_BYTE, 1 - sender, TAG_SIGNAL, WORLD);
     else
         MPI_Recv(NULL, 0, MPI_BYTE, sender, TAG_SIGNAL, WORLD, MPI_STATUS_IGNORE);
+}
+
+void print_answer(double answer) {
+    if (rank == 0)
+        printf("answer %.17g\n", answer);
 }
 
 char *allocate(size_t size) {

@@ -12,6 +12,12 @@
 /* Rows use the tags below these. */
 enum { TAG_SIGNAL = 32000, TAG_TIMING };
 
+/* The program's rows: those of kinds.c, or an application's. */
+extern const struct kind KINDS[];
+
+/* Prints what an application computed, for the driver to compare between libraries. */
+void print_answer(double answer);
+
 /* Zeroed, page-aligned memory, which `free` takes back. */
 char *allocate(size_t size);
 

@@ -6,7 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from . import libraries, link, plot, report, rows
+from . import applications, libraries, link, plot, report, rows
 from .libraries import REPOSITORY, Library, Role
 from .measure import Measurer, where
 
@@ -36,9 +36,10 @@ def parse_arguments() -> argparse.Namespace:
     add("--set", action="append", default=[], metavar="KEY=VALUE", help="a parameter of Weft")
     add("--hosts", metavar="A,B", help="run `link` between this host, A, and B, by ssh")
     add("--interface", metavar="NAME", help="the interface that joins them")
-    add("--markdown", type=Path, metavar="FILE", help="write the table here too")
+    add("--markdown", type=Path, metavar="FILE", help="write the table here, without its targets")
+    add("--compact", type=Path, metavar="FILE", help="write Weft, the best peer and the floor here")
     add("--json", type=Path, metavar="FILE", help="write every sample here")
-    add("--plots", type=Path, metavar="DIR", help="write SVG plots over message size here")
+    add("--plots", type=Path, metavar="DIR", help="write SVG plots here")
     arguments = parser.parse_intermixed_args()
     if arguments.passes < 1:
         parser.error("--passes must be at least 1")
@@ -82,20 +83,24 @@ def main() -> int:
     if any(row.shape.path in ("link", "incast") for row in chosen):
         real = arguments.hosts and link.Link(arguments.interface, tuple(arguments.hosts.split(",")))
         found += list(link.find(real or link.Link(), found, peers, arguments.set))
+    if any(row in rows.SETS["applications"] for row in chosen):
+        found += list(applications.find(found))
     columns = choose(found, arguments.libraries, chosen)
 
     measurer = Measurer(peers / "impi/bin/IMB-P2P", arguments.sample / 1e3, arguments.patience)
     results = measurer.run(chosen, columns, arguments.passes)
     shown = where(results, lambda ns: ns >= (arguments.nearest or 0))
-    table = report.page(shown, columns, arguments.split)
-    table += "".join(f"{note}\n" for note in measurer.notes)
-    print(table, end="")
+    notes = "".join(f"{note}\n" for note in measurer.notes)
+    print(report.page(shown, columns, arguments.split, targets=True) + notes, end="")
     if arguments.markdown:
-        arguments.markdown.write_text(table)
+        page = report.page(shown, columns, arguments.split, targets=False)
+        arguments.markdown.write_text(page + notes)
+    if arguments.compact:
+        arguments.compact.write_text(report.compact(shown, columns, arguments.split))
     if arguments.json:
         arguments.json.write_text(report.as_json(results))
     if arguments.plots:
-        plot.write_plots(shown, arguments.plots, arguments.split)
+        plot.write_plots(shown, columns, arguments.plots, arguments.split)
 
     ours = {library.name for library in columns if library.role is Role.WEFT}
     return any(cells[name].problem for cells in results.values() for name in ours & cells.keys())

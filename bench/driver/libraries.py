@@ -14,6 +14,7 @@ SOURCES = REPOSITORY / "bench/c"
 BUILD = REPOSITORY / "target/bench"
 MPI_SOURCES = (
     "main.c",
+    "kinds.c",
     "measure.c",
     "data.c",
     "pair.c",

@@ -1,5 +1,6 @@
 """Launches the jobs, checks which library did the work, and collects the figures."""
 
+import math
 import re
 import subprocess
 import sys
@@ -54,6 +55,16 @@ def where(results: Results, fits: Callable[[float], bool]) -> Results:
     return {row: {n: narrow(c) for n, c in cells.items()} for row, cells in results.items()}
 
 
+def by_distance(results: Results, split: float | None) -> dict[str, Results]:
+    """The results as "near" and "far", or whole and unnamed if there is no `split`."""
+    if split is None:
+        return {"": results}
+    return {
+        "near": where(results, lambda ns: ns < split),
+        "far": where(results, lambda ns: ns >= split),
+    }
+
+
 def distance_now() -> float:
     """For a job that cannot measure the distance itself."""
     cores = ",".join(map(str, two_cores()))
@@ -68,6 +79,7 @@ class Measurer:
     patience: float  # a factor on each shape's own
     results: Results = field(default_factory=lambda: defaultdict(lambda: defaultdict(Cell)))
     notes: set[str] = field(default_factory=set)
+    answers: dict[Shape, tuple[str, float]] = field(default_factory=dict)  # each first, and whose
 
     def run(self, rows: list[Row], libraries: list[Library], passes: int) -> Results:
         """Each pass visits each shape on each library, starting from a different library."""
@@ -123,6 +135,9 @@ class Measurer:
             figures = [Sample(sample.figure, sample.distances or around) for sample in figures]
             if figures and library.must_map and shape.program is not Program.SIMULATION:
                 assert_identity(library, shape, job.transcript, Path(scratch))
+        for line in job.transcript:
+            if line.startswith("answer "):
+                self._assert_agreement(library, rows[0], float(line.split()[1]))
         self.notes.update(UCX_PATHS.findall("\n".join(job.transcript)))
         if not problem and len(figures) != len(rows):
             problem = FAILED
@@ -130,6 +145,12 @@ class Measurer:
             said = [line for line in job.transcript if not line.startswith("mapped ")]
             print(f"failed: {' '.join(command)}", *said[-15:], sep="\n  ", file=sys.stderr)
         return figures, problem
+
+    def _assert_agreement(self, library: Library, row: Row, answer: float) -> None:
+        """Libraries may add in different orders, so the last digits may differ."""
+        name, first = self.answers.setdefault(row.shape, (library.name, answer))
+        if not math.isclose(answer, first, rel_tol=1e-8):
+            raise SystemExit(f"{row.name}: {library.name} computed {answer}, and {name} {first}")
 
     def _command(self, library: Library, rows: list[Row], scratch: Path) -> list[str]:
         shape = rows[0].shape

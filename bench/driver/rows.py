@@ -186,6 +186,14 @@ def sizes() -> Iterator[Row]:
         yield from (outstanding(path, sends) for sends in (2000, 20_000, 64_000, 200_000))
 
 
+def applications() -> Iterator[Row]:
+    for where, ranks in (("shm", 2), ("4-ranks", 4)):
+        for kind, size, unit in (("lammps", 256, "µs"), ("petsc", 64, "ms")):
+            for build in ("mpich", "ompi"):
+                shape = Shape(f"{kind}-{build}", ranks, patience=8)
+                yield Row(f"{where}/{kind}/{build}-build", shape, kind, size, unit)
+
+
 def buffers() -> Iterator[Row]:
     yield from (variant(row, "touched") for row in (*shm_rows(), *tcp_rows()))
 
@@ -333,6 +341,7 @@ SETS = {
         headline,
         patterns,
         sizes,
+        applications,
         buffers,
         depth,
         sweep,
