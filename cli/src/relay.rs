@@ -30,7 +30,7 @@ pub(crate) enum Command {
 
 pub(crate) fn main(command: Command) -> Result<ExitCode> {
     match command {
-        Command::Keygen { file } => drop(Key::create(&file).map_err(Error::msg)?),
+        Command::Keygen { file } => _ = Key::create(&file).map_err(Error::msg)?,
         Command::Serve { listen, key_file, max_connections } => {
             let (key, stop) = (Key::read(&key_file).map_err(Error::msg)?, daemon::prepare()?);
             let server = Server::open(&listen, key, max_connections.map(|it| it as usize))

@@ -48,8 +48,8 @@ fn a_logger_may_send() {
     with_logger(Job::new(2), forward, |weft| {
         let world = JOINED.get_or_init(|| weft.clone()).world();
         // Or the contact could be logged while the other rank is still starting.
-        Flag::new(&format!("rank {} has joined", weft.rank())).raise();
-        Flag::new(&format!("rank {} has joined", 1 - weft.rank().0)).wait();
+        Flag::new(format!("rank {} has joined", weft.rank())).raise();
+        Flag::new(format!("rank {} has joined", 1 - weft.rank().0)).wait();
         meet(&world);
         let mut line = [0; 200];
         world.recv(&mut line, Rank(1 - weft.rank().0), Tag(1)).unwrap();

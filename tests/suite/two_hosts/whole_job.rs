@@ -54,7 +54,7 @@ fn a_stopped_rank_on_another_host_is_silent_hides_no_other_and_goes_on_unharmed(
     two_ranks_on_each().run(|weft| {
         let (world, mut pid) = (weft.world(), [process::id() as i32]);
         world.broadcast(&mut pid, Rank(2)).unwrap();
-        let has_pid = |rank: u32| Flag::new(&format!("rank {rank} has had the broadcast"));
+        let has_pid = |rank: u32| Flag::new(format!("rank {rank} has had the broadcast"));
         has_pid(weft.rank().0).raise();
         let signal = |signal| kill_process(Pid::from_raw(pid[0]).unwrap(), signal).unwrap();
         match weft.rank().0 {

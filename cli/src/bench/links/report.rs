@@ -74,9 +74,8 @@ impl Links {
             )
         }));
         let kinds = self.rows.chunk_by(|one, other| one.kind() == other.kind());
-        let mut lone = Vec::from_iter(kinds.filter_map(|alike| {
-            alike.iter().all(|link| link.pair() == alike[0].pair()).then(|| alike[0].pair())
-        }));
+        let lone = kinds.filter(|alike| alike.iter().all(|link| link.pair() == alike[0].pair()));
+        let mut lone = Vec::from_iter(lone.map(|alike| alike[0].pair()));
         lone.sort_unstable();
         lone.dedup();
         let link = |[a, b]: [u32; 2]| format!("{} and {}", name(members, a), name(members, b));
