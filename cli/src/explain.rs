@@ -1,4 +1,4 @@
-//! `weft explain`: starts a job that only works out its routes.
+//! `weft explain`: starts a job that only works out its routes and its algorithms.
 
 use crate::launch::{Job, MAX_RANKS};
 use anyhow::{Context, Result, ensure};
@@ -8,7 +8,7 @@ use std::{
 };
 use weft_pml::{
     Rank, Tag, Weft,
-    tools::{self, Routes, name_ranks},
+    tools::{self, Algorithms, Routes, name_ranks},
 };
 
 /// Raised only when a field of the JSON changes its meaning or goes away.
@@ -33,6 +33,16 @@ pub(crate) struct Args {
     json: bool,
 }
 
+/// What one rank has found, or all. It is the JSON format.
+#[derive(serde::Serialize, serde::Deserialize)]
+struct Findings {
+    format: u32,
+    ranks: Vec<Routes>,
+    /// Those of the world, which rank 0 gives for all.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    collectives: Option<Algorithms>,
+}
+
 pub(crate) fn main(args: Args) -> Result<ExitCode> {
     if !args.as_rank {
         return report(&run_job(&args)?, &args);
@@ -42,7 +52,9 @@ pub(crate) fn main(args: Args) -> Result<ExitCode> {
         advise(&tools::load(&args.flags.sources(), &[])?)?;
     }
     try_relayable_routes(&weft)?;
-    let status = report(&[Routes::of(&weft)?], &args)?;
+    let collectives = (weft.rank().0 == 0).then(|| Algorithms::of(&weft.world())).transpose()?;
+    let findings = Findings { format: FORMAT, ranks: vec![Routes::of(&weft)?], collectives };
+    let status = report(&findings, &args)?;
     // Finalizing waits until all have printed, since a launcher ends the job when one rank fails.
     weft.finalize()?;
     Ok(status)
@@ -70,10 +82,10 @@ fn advise(loaded: &tools::Loaded) -> std::io::Result<()> {
     crate::cards::advice(loaded).map_or(Ok(()), |advice| writeln!(stderr(), "Note: {advice}"))
 }
 
-fn report(all: &[Routes], args: &Args) -> Result<ExitCode> {
-    let mut text = String::new();
+fn report(findings: &Findings, args: &Args) -> Result<ExitCode> {
+    let (all, mut text) = (&findings.ranks[..], String::new());
     if args.json {
-        text = format!("{}\n", serde_json::json!({ "format": FORMAT, "ranks": all }));
+        text = format!("{}\n", serde_json::to_string(findings)?);
     } else if let [first, _, ..] = all
         && all.iter().all(|it| it.groups.len() == 1 && it.groups[0].route == first.groups[0].route)
     {
@@ -82,17 +94,13 @@ fn report(all: &[Routes], args: &Args) -> Result<ExitCode> {
     } else {
         text.extend(all.iter().map(Routes::to_string));
     }
+    text.extend(findings.collectives.iter().filter(|_| !args.json).map(Algorithms::to_string));
     stdout().write_all(text.as_bytes())?;
     let reached = all.iter().flat_map(|it| &it.groups).all(|it| it.route.transport().is_some());
     Ok(if reached || args.worker { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
-fn run_job(args: &Args) -> Result<Vec<Routes>> {
-    #[derive(serde::Deserialize)]
-    struct Answer {
-        ranks: Vec<Routes>,
-    }
-
+fn run_job(args: &Args) -> Result<Findings> {
     let sources = args.flags.sources();
     // Here, a bad configuration gives one error and not one for each rank.
     advise(&tools::load(&sources, &[])?)?;
@@ -101,14 +109,15 @@ fn run_job(args: &Args) -> Result<Vec<Routes>> {
     let outcome = job.run()?;
     stderr().write_all(&outcome.stderr)?;
     ensure!(outcome.failures.is_empty(), "a job with this configuration does not start");
-    let mut all = Vec::new();
+    let (mut all, mut collectives) = (Vec::new(), None);
     // A plugin's library may print too.
     for line in String::from_utf8_lossy(&outcome.stdout).lines().filter(|it| it.starts_with('{')) {
-        all.extend(
-            serde_json::from_str::<Answer>(line).context("a rank's answer is malformed")?.ranks,
-        );
+        let answer: Findings =
+            serde_json::from_str(line).context("a rank's answer is malformed")?;
+        all.extend(answer.ranks);
+        collectives = collectives.or(answer.collectives);
     }
     ensure!(all.len() == args.ranks as usize, "{} of {} ranks answered", all.len(), args.ranks);
     all.sort_by_key(|routes| routes.rank);
-    Ok(all)
+    Ok(Findings { format: FORMAT, ranks: all, collectives })
 }

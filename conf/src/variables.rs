@@ -18,10 +18,12 @@ pub(crate) fn is_candidate(name: &str) -> bool {
     name.starts_with(PREFIX) && !name.ends_with("_modshare") && !name.ends_with("_modquar")
 }
 
-/// Whether the variable lies in `[pml]` or `[transport]`, where every name is Weft's.
+/// Whether the variable lies in `[pml]`, `[collective]` or `[transport]`, where every name is Weft's.
 pub(crate) fn is_in_a_section(name: &str) -> bool {
     let mut words = name.split('_').skip(1);
-    words.next().is_some_and(|first| first == "PML" || is_near(first, "TRANSPORT"))
+    let is_section =
+        |first| first == "PML" || is_near(first, "COLLECTIVE") || is_near(first, "TRANSPORT");
+    words.next().is_some_and(is_section)
 }
 
 /// The variable that `name` is a few slips from, whole or with its sections left out.

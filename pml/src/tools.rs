@@ -5,6 +5,7 @@
 #[cfg(fuzzing)]
 pub use crate::process::fuzz as fuzz_bootstrap;
 pub use crate::process::{AddressRecord, Directory, Event, Launcher, Placement, PmiLine};
+pub use crate::process::{Rating, Ratings};
 
 // Spawning one.
 pub use crate::connection::{ParentLine, Verdict};
@@ -22,6 +23,7 @@ pub use crate::transport::{
 // A running job.
 pub use crate::api::routes::{RouteGroup, Routes, name_ranks};
 pub use crate::clock::set_clock;
+pub use crate::collective::Algorithms;
 pub use crate::inspect::{Answer, InspectAddress};
 #[cfg(fuzzing)]
 pub use crate::wire::fuzz as fuzz_frame;

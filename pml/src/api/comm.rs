@@ -1,8 +1,8 @@
 use crate::{
     Context, Error, ErrorKind, Group, Lease, Rank, Result, Route, Tag, Weft,
-    collective::Tags,
+    collective::{State, View},
     envelope::Envelope,
-    process::{Addressed, Members, PeerId},
+    process::{Addressed, Members, PeerId, Ratings},
 };
 use std::sync::Arc;
 
@@ -18,7 +18,7 @@ pub struct Comm {
     peers: Group,
     local: Group,
     is_inter: bool,
-    tags: Arc<Tags>,
+    state: Arc<State>,
     /// The predefined ones need none.
     lease: Option<Arc<Lease>>,
 }
@@ -37,14 +37,22 @@ impl Comm {
 
     pub(super) fn predefined(weft: &Weft, index: usize, group: Group) -> Self {
         let comm = Self::of(weft, Context((index as u64) << Context::DERIVED_BITS), group, None);
-        Self { tags: weft.predefined_tags(index), ..comm.registered() }
+        Self { state: weft.predefined_state(index), ..comm.registered() }
     }
 
-    /// An intracommunicator of `group`, on a context that only this communicator's collectives
-    /// use. Each collective has its own tag and uses one such view, so views never meet.
-    pub(crate) fn view(&self, group: Group) -> Self {
-        let view = Self::of(&self.weft, Context(self.context.0 | 1), group, None);
-        Self { lease: self.lease.clone(), ..view }
+    /// An intracommunicator of some of the members, for this communicator's collectives alone.
+    pub(crate) fn view(&self, view: &View) -> Self {
+        Self {
+            weft: self.weft.clone(),
+            context: view.context(self.context),
+            rank: view.rank(),
+            max_tag: self.max_tag,
+            peers: view.group().clone(),
+            local: view.group().clone(),
+            is_inter: false,
+            state: view.state().clone(),
+            lease: self.lease.clone(),
+        }
     }
 
     /// For messages between this process and `peer` alone, in which that has the rank that is given.
@@ -71,7 +79,7 @@ impl Comm {
             is_inter: remote.is_some(),
             peers: remote.unwrap_or_else(|| local.clone()),
             local,
-            tags: Arc::default(),
+            state: Arc::default(),
             lease: None,
         }
     }
@@ -128,6 +136,11 @@ impl Comm {
         self.weft.is_oversubscribed() && !self.spans_jobs()
     }
 
+    /// How fast its links are said to be. All members find the same.
+    pub(crate) fn ratings(&self) -> Ratings {
+        if self.spans_jobs() { Ratings::default() } else { self.weft.ratings() }
+    }
+
     /// How `peer` is reached, and why each other way lost.
     pub fn route(&self, peer: Rank) -> Result<Route> {
         let peer = self.destination(peer, Tag(0))?.peer;
@@ -151,8 +164,8 @@ impl Comm {
     }
 
     #[inline(always)]
-    pub(crate) fn tags(&self) -> &Tags {
-        &self.tags
+    pub(crate) fn state(&self) -> &State {
+        &self.state
     }
 
     pub(crate) fn lease(&self) -> Option<&Arc<Lease>> {

@@ -1,11 +1,11 @@
 use super::routes::Routes;
 use crate::{
     Comm, Error, Group, Rank, Result, Route, Snapshot,
-    collective::Tags,
-    loader::{self, ProgressThread},
+    collective::{Algorithms, State},
+    loader::{self, ProgressThread, Rules},
     logging::{self, note},
     offload::Offload,
-    process::{AddressRecord, Contexts, Directory, Launcher},
+    process::{AddressRecord, Contexts, Directory, Launcher, Ratings},
     raw::{self, memory::Heap},
     request::{BufferPlace, SendMemory},
     runtime::{Runtime, Service},
@@ -41,10 +41,13 @@ struct Shared {
     limits: Limits,
     /// Rank 0's view of whether the ranks share cores, which all ranks thus agree on.
     is_oversubscribed: bool,
+    /// Rank 0's too.
+    ratings: Ratings,
+    algorithms: Rules,
     shares_windows: bool,
     contexts: Contexts,
     /// Those of the world, and of this rank's own communicator.
-    predefined_tags: [Arc<Tags>; 2],
+    predefined_states: [Arc<State>; 2],
     heap: Heap,
     peer_timeout: Duration,
     explains_routes: bool,
@@ -141,11 +144,14 @@ impl Builder {
         let settings = &loaded.settings;
         let record = AddressRecord {
             host_id: directory.host_id(),
+            node: directory.node(directory.rank()),
             wire_version: wire::VERSION,
             native_matching: settings.native_matching,
             outnumbers_cores: directory.outnumbers_cores(),
             reports: settings.report.is_some(),
             unexpected_limit: settings.unexpected_limit as u64,
+            ratings: transports.ratings(),
+            algorithms: settings.algorithms.published(),
             transports: transports.addresses(),
         };
         let worker = Worker::new(transports, &directory, settings)?;
@@ -160,9 +166,9 @@ impl Builder {
         };
         let max_tag = offload.map_or(i32::MAX, |_| Offload::MAX_TAG);
         let contexts = Contexts::new(&directory, offload.map(Offload::context_bits));
-        let is_oversubscribed = directory.record(0)?.outnumbers_cores;
+        let AddressRecord { outnumbers_cores, ratings, .. } = *directory.record(0)?;
         let runtime = Arc::new(Runtime::new(worker, directory, settings)?);
-        let (service, (predefined_tags, heap)) = (Service::new(&runtime), Default::default());
+        let (service, (predefined_states, heap)) = (Service::new(&runtime), Default::default());
         match settings.progress_thread {
             ProgressThread::Always => service.start_on_request()?,
             ProgressThread::Auto => service.start().unwrap_or_else(|error| {
@@ -174,11 +180,13 @@ impl Builder {
             service,
             max_tag,
             limits,
-            is_oversubscribed,
+            is_oversubscribed: outnumbers_cores,
+            ratings,
+            algorithms: settings.algorithms.clone(),
             // Memcheck would not see a neighbour's stores.
             shares_windows: settings.share_windows && !weft_valgrind::is_memcheck(),
             contexts,
-            predefined_tags,
+            predefined_states,
             heap,
             peer_timeout: settings.peer_timeout,
             explains_routes: settings.explain,
@@ -189,6 +197,9 @@ impl Builder {
         let weft = Weft { runtime, shared: Arc::new(shared) };
         if settings.explain {
             Routes::of(&weft)?.print();
+            if weft.rank() == Rank(0) {
+                Algorithms::of(&weft.world())?.print();
+            }
         }
         if let Some(port) = weft.runtime.directory().parent_port() {
             let parent = weft.world().connect_to_port(&port, Rank(0), Comm::CONNECT_TIMEOUT);
@@ -319,6 +330,15 @@ impl Weft {
         self.shared.is_oversubscribed
     }
 
+    pub(super) fn ratings(&self) -> Ratings {
+        self.shared.ratings
+    }
+
+    #[inline]
+    pub(crate) fn algorithms(&self) -> &Rules {
+        &self.shared.algorithms
+    }
+
     pub(crate) fn shares_windows(&self) -> bool {
         self.shared.shares_windows
     }
@@ -347,7 +367,7 @@ impl Weft {
         &self.shared.contexts
     }
 
-    pub(super) fn predefined_tags(&self, index: usize) -> Arc<Tags> {
-        self.shared.predefined_tags[index].clone()
+    pub(super) fn predefined_state(&self, index: usize) -> Arc<State> {
+        self.shared.predefined_states[index].clone()
     }
 }

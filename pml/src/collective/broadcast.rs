@@ -1,46 +1,29 @@
-//! Barrier and broadcast.
+//! Broadcast.
 
-use super::{Elements, FEW, Schedule, exchange, tree::Tree, worth_sharing};
-use crate::{Comm, raw::Buffer};
-
-/// Within a host, a longer message is fetched by its receiver. Several can do that at once, at no
-/// cost to the sender.
-const FETCHED: usize = 256 << 10;
-
-#[inline]
-pub(super) fn barrier(s: &mut Schedule, comm: &Comm) {
-    if comm.size() == 2 {
-        let other = 1 - comm.rank().0;
-        s.send(comm, Buffer::EMPTY, other);
-        return s.recv_and_wait(comm, Buffer::EMPTY, other);
-    }
-    let tree = Tree::new(comm, 0, 0);
-    tree.each_child(|child| s.recv(comm, Buffer::EMPTY, child.rank));
-    s.wait();
-    if let Some(parent) = tree.parent() {
-        s.send(comm, Buffer::EMPTY, parent);
-    }
-    down_the_tree(s, comm, tree, Buffer::EMPTY);
-}
+use super::{
+    Elements, Schedule, Shares, after, allgather,
+    choice::{Call, Choice, choose},
+    pipeline,
+    tree::Tree,
+    two_level,
+};
+use crate::{
+    Comm,
+    loader::{Algorithm, CollectiveKind},
+    raw::Buffer,
+};
 
 #[inline]
 pub(super) fn broadcast(s: &mut Schedule, comm: &Comm, buffer: Buffer<'_>, root: u32) {
-    if comm.size() <= 2 || !worth_sharing(buffer.len / 4, comm) {
-        down_the_tree(s, comm, Tree::new(comm, root, buffer.len), buffer);
-    } else if buffer.len > FETCHED && comm.size() <= FEW && is_on_one_host(comm) {
-        // The tree for the shortest messages is flat.
-        down_the_tree(s, comm, Tree::new(comm, root, 0), buffer);
-    } else {
-        scatter_and_allgather(s, comm, buffer, root);
+    let (choice, size) =
+        (choose(s, comm, Call::new(CollectiveKind::Broadcast, buffer.len)), comm.size());
+    match choice.algorithm {
+        Algorithm::Direct if comm.rank().0 != root => s.recv_and_wait(comm, buffer, root),
+        Algorithm::Direct => (1..size).for_each(|by| s.send(comm, buffer, after(root, by, size))),
+        Algorithm::Knomial => down_the_tree(s, comm, Tree::new(comm, root, choice.radix), buffer),
+        Algorithm::TwoLevel => two_level::broadcast(s, comm, buffer, root),
+        _ => in_pieces(s, comm, choice, buffer, root),
     }
-}
-
-/// Every member finds the same.
-fn is_on_one_host(comm: &Comm) -> bool {
-    let directory = comm.weft().runtime().directory();
-    let is_here =
-        |rank| directory.record(rank).is_ok_and(|record| record.host_id == directory.host_id());
-    (directory.loopback_only() && !comm.spans_jobs()) || comm.group().iter().all(is_here)
 }
 
 #[inline]
@@ -51,26 +34,40 @@ pub(super) fn down_the_tree(s: &mut Schedule, comm: &Comm, tree: Tree, buffer: B
     tree.each_child(|child| s.send(comm, buffer, child.rank));
 }
 
-/// The root sends each byte once: a share to each of the others, who then exchange them.
-fn scatter_and_allgather(s: &mut Schedule, comm: &Comm, buffer: Buffer<'_>, root: u32) {
-    let (rank, others) = (comm.rank().0, comm.size() - 1);
-    // Members may lay the data out differently, so shares are cut from its packed form.
-    let is_dense = buffer.datatype.is_none();
+/// Members may lay the data out differently, so pieces are cut from its packed form.
+fn in_pieces(s: &mut Schedule, comm: &Comm, choice: Choice, buffer: Buffer<'_>, root: u32) {
+    let (is_dense, is_root) = (buffer.datatype.is_none(), comm.rank().0 == root);
     let whole =
         if is_dense { Elements::dense(buffer.data, buffer.len, 1) } else { s.bytes(buffer.len) };
-    let share = |index| whole.share(index, others).buffer();
-    let member = |index| index + u32::from(index >= root);
-    if rank == root {
-        if !is_dense {
-            s.copy(buffer, whole.buffer());
-        }
-        return (0..others).for_each(|index| s.send(comm, share(index), member(index)));
+    if !is_dense && is_root {
+        s.copy(buffer, whole.buffer());
     }
-    let own = rank - u32::from(rank > root);
-    s.recv_and_wait(comm, share(own), root);
-    exchange::circulate(s, comm, (own, others), member, share(own), share);
-    if !is_dense {
+    match choice.algorithm {
+        Algorithm::Pipeline => pipeline::broadcast(s, comm, choice, whole, root),
+        Algorithm::ScatterAllgather => scatter_allgather(s, comm, choice.radix, whole, root),
+        other => unreachable!("{other:?} is no broadcast"),
+    }
+    if !is_dense && !is_root {
         s.wait();
         s.copy(whole.buffer(), buffer);
+    }
+}
+
+/// The root sends each byte once: a share goes to each of the others, who then exchange them.
+fn scatter_allgather(s: &mut Schedule, comm: &Comm, radix: u32, whole: Elements<'_>, root: u32) {
+    let (tree, size) = (Tree::new(comm, root, radix), comm.size());
+    let shares = Shares::balanced(whole, size - 1);
+    let of_subtree = |place: u32, members| shares.range(place - 1..place - 1 + members).buffer();
+    if let Some(parent) = tree.parent() {
+        s.recv_and_wait(comm, of_subtree(tree.place, tree.members()), parent);
+    }
+    tree.each_child(|child| {
+        s.send(comm, of_subtree(tree.place + child.distance, child.members), child.rank);
+    });
+    if tree.place > 0 {
+        // The shares that were passed on arrive again.
+        s.wait();
+        let member = |index| after(root, index + 1, size);
+        allgather::bruck_in_place(s, comm, radix, (tree.place - 1, size - 1), member, &shares);
     }
 }

@@ -11,7 +11,7 @@ use std::sync::{
 
 use bytemuck::{Pod, Zeroable};
 
-use super::{Collective, Elements, Min, Operation, tree::Tree};
+use super::{Collective, Elements, FEW, Min, Operation, tree::Tree};
 use crate::{
     Comm, Context, Error, ErrorKind, Group, Lease, Rank, Result, Tag, Weft,
     logging::note,
@@ -146,7 +146,7 @@ impl Comm {
         self.check_tag(tag)?;
         let Some(Rank(rank)) = group.rank_of(self.own_world_rank()) else { return Ok(None) };
         let peer = |rank| group.peer(Rank(rank)).expect("the tree is of the group");
-        let tree = Tree::among(rank, group.len(), 0, 0);
+        let tree = Tree::among(rank, group.len(), 0, FEW);
         let (mut context, mut children) = ([FAILED], Vec::new());
         tree.each_child(|child| children.push(peer(child.rank)));
         let arrived =

@@ -1,6 +1,9 @@
 //! Collectives between the two groups of an intercommunicator.
 
-use super::{Collective, Elements, Operation, Root, Schedule, broadcast, reduce};
+use super::{
+    Collective, Elements, Operation, Root, Schedule, View, barrier, broadcast, reduce,
+    reduce_scatter,
+};
 use crate::{Comm, Group, Rank};
 
 impl Comm {
@@ -20,7 +23,8 @@ impl Comm {
     /// An intracommunicator of all the members.
     pub(crate) fn everyone(&self) -> Comm {
         if self.is_inter() {
-            self.view(self.both_groups(self.is_first_group()))
+            let make = || View::of_group(self, self.both_groups(self.is_first_group()));
+            self.view(self.state().both_groups.get_or_init(make))
         } else {
             self.clone()
         }
@@ -29,10 +33,11 @@ impl Comm {
 
 pub(super) fn plan(s: &mut Schedule, comm: &Comm, collective: &Collective<'_>) {
     use {Collective::*, Root::Here};
-    let local = &comm.view(comm.group().clone());
+    let make = || View::of_group(comm, comm.group().clone());
+    let local = &comm.view(comm.state().local_group.get_or_init(make));
     let (leads, remote) = (comm.rank() == Rank(0), 0..comm.remote_size());
     match *collective {
-        Barrier => broadcast::barrier(s, &comm.everyone()),
+        Barrier => barrier::barrier(s, &comm.everyone()),
         Broadcast { buffer, root: Here } => s.send(comm, buffer, 0),
         Broadcast { buffer, root: Root::Rank(Rank(root)) } => {
             if leads {
@@ -71,7 +76,7 @@ pub(super) fn plan(s: &mut Schedule, comm: &Comm, collective: &Collective<'_>) {
             if leads {
                 s.recv_and_wait(comm, theirs.buffer(), 0);
             }
-            reduce::scatter_shares(s, local, theirs, recv, counts);
+            reduce_scatter::scatter_shares(s, local, theirs, recv, counts);
         }
         // A member beside the root has no part. The other cases were refused.
         _ => {}

@@ -53,6 +53,12 @@ impl<'t> Elements<'t> {
         Self { data: self.data.wrapping_offset(extent.wrapping_mul(first as isize)), count, ..self }
     }
 
+    /// These elements and those that follow, `times` as many in all.
+    #[inline]
+    pub(super) fn repeated(self, times: u32) -> Self {
+        self.slice(0, self.count * times as usize)
+    }
+
     /// Share `index` of `shares` that are as equal as can be.
     pub(super) fn share(self, index: u32, shares: u32) -> Self {
         let (each, extra) = (self.count / shares as usize, self.count % shares as usize);
@@ -69,6 +75,46 @@ impl<'t> Elements<'t> {
     }
 }
 
+/// Elements that are cut into consecutive shares.
+pub(super) struct Shares<'t> {
+    pub(super) whole: Elements<'t>,
+    count: u32,
+    /// Where each share starts, and the last one ends, unless they are as equal as can be.
+    starts: Option<Vec<usize>>,
+}
+
+impl<'t> Shares<'t> {
+    pub(super) fn balanced(whole: Elements<'t>, count: u32) -> Self {
+        Self { whole, count, starts: None }
+    }
+
+    /// Shares of so many elements each.
+    pub(super) fn listed(whole: Elements<'t>, counts: impl Iterator<Item = usize>) -> Self {
+        let mut starts = vec![0];
+        counts.for_each(|count| starts.push(starts[starts.len() - 1] + count));
+        Self { whole, count: starts.len() as u32 - 1, starts: Some(starts) }
+    }
+
+    pub(super) fn get(&self, index: u32) -> Elements<'t> {
+        self.range(index..index + 1)
+    }
+
+    /// Several shares as one.
+    pub(super) fn range(&self, shares: Range<u32>) -> Elements<'t> {
+        let (total, count) = (self.whole.count, self.count as usize);
+        let [start, end] = [shares.start, shares.end].map(|at| match (&self.starts, at as usize) {
+            (Some(starts), at) => starts[at],
+            (None, at) => at * (total / count) + at.min(total % count),
+        });
+        self.whole.slice(start, end - start)
+    }
+
+    /// Whether all have the same length, and would have on a member with another datatype.
+    pub(super) fn are_even(&self) -> bool {
+        self.starts.is_none() && self.whole.count.is_multiple_of(self.count as usize)
+    }
+}
+
 /// One block of memory for each member of a communicator.
 #[derive(Clone, Copy)]
 pub enum Blocks<'a> {
@@ -79,6 +125,24 @@ pub enum Blocks<'a> {
 }
 
 impl<'a> Blocks<'a> {
+    /// Lends `act` a block for each of `parts`. If they `are_even`, each follows the one before.
+    pub(super) fn lend(
+        mut parts: impl Iterator<Item = Elements<'a>>,
+        are_even: bool,
+        act: impl FnOnce(Blocks<'_>),
+    ) {
+        match are_even {
+            true => act(Blocks::Even(parts.next().expect("a communicator has a member"))),
+            false => act(Blocks::Listed(&parts.map(Elements::buffer).collect::<Vec<_>>())),
+        }
+    }
+
+    /// The first block, if they are even.
+    #[inline]
+    pub(super) fn even(self) -> Option<Elements<'a>> {
+        if let Self::Even(first) = self { Some(first) } else { None }
+    }
+
     #[inline]
     pub(super) fn get(self, rank: u32) -> Buffer<'a> {
         match self {

@@ -1,28 +1,41 @@
 //! Collective operations, and the making of communicators.
 //!
 //! Each algorithm is written once, against a [`Schedule`], which either runs its steps as they
-//! come or records them in a chain. Members choose an algorithm only by what all of them know:
-//! their number, their hosts, whether they share cores and the length of the data.
+//! come or records them in a chain. Each collective has a file, whose entry point asks
+//! [`choice`] for an algorithm. Those in [`two_level`] call the entry points again, on views of the
+//! communicator.
 
+mod allgather;
+mod allreduce;
+mod alltoall;
 mod api;
+mod barrier;
 mod broadcast;
+mod butterfly;
+mod choice;
 mod construct;
-mod exchange;
+mod fold;
 mod gather;
+mod hosts;
 mod inter;
 mod memory;
 mod operation;
+mod pipeline;
 mod reduce;
+mod reduce_scatter;
 mod scan;
 mod schedule;
 mod scratch;
+mod state;
 mod tags;
 mod tree;
+mod two_level;
 
+pub use choice::Algorithms;
 pub use construct::PendingComm;
 pub use memory::{Blocks, Elements};
 pub use operation::{Max, Min, Operation, Product, Reduction, Sum};
-pub(crate) use tags::Tags;
+pub(crate) use state::{State, View};
 
 use std::mem::MaybeUninit;
 
@@ -30,6 +43,7 @@ use crate::{
     Comm, Context, Error, ErrorKind, Rank, Result, Tag,
     raw::{Buffer, Chain},
 };
+use memory::Shares;
 use schedule::Schedule;
 
 /// Below this many bytes, a message costs more for being a message than for its length.
@@ -203,7 +217,7 @@ impl Collective<'_> {
                 send.unwrap_or(recv).check(peers).and(recv.check(peers))
             }
             Self::ReduceScatter { send, counts, .. } => {
-                reduce::check_shares(send.count, counts, comm.size())
+                reduce_scatter::check_shares(send.count, counts, comm.size())
             }
             Self::Scan { .. } | Self::Neighbors { .. } if inter => Err(Error::new(
                 ErrorKind::Communicator,
@@ -223,20 +237,20 @@ impl Collective<'_> {
             _ => unreachable!("the root was checked"),
         };
         match *self {
-            Self::Barrier => broadcast::barrier(s, comm),
+            Self::Barrier => barrier::barrier(s, comm),
             Self::Broadcast { buffer, root } => broadcast::broadcast(s, comm, buffer, rank(root)),
             Self::Gather { send, recv, root } => gather::gather(s, comm, send, recv, rank(root)),
             Self::Scatter { send, recv, root } => gather::scatter(s, comm, send, recv, rank(root)),
-            Self::Allgather { send, recv } => exchange::allgather(s, comm, send, recv),
-            Self::Alltoall { send, recv } => exchange::alltoall(s, comm, send, recv),
+            Self::Allgather { send, recv } => allgather::allgather(s, comm, send, recv),
+            Self::Alltoall { send, recv } => alltoall::alltoall(s, comm, send, recv),
             Self::Reduce { send, recv, operation, root } => {
                 reduce::reduce(s, comm, operation, send, send.at(recv), rank(root));
             }
             Self::Allreduce { send, recv, operation } => {
-                reduce::allreduce(s, comm, operation, send, send.at(recv));
+                allreduce::allreduce(s, comm, operation, send, send.at(recv));
             }
             Self::ReduceScatter { send, recv, operation, counts } => {
-                reduce::reduce_scatter(s, comm, operation, send, recv, counts);
+                reduce_scatter::reduce_scatter(s, comm, operation, send, recv, counts);
             }
             Self::Scan { send, recv, operation, inclusive } => {
                 scan::scan(s, comm, operation, send, send.at(recv), inclusive);
@@ -270,8 +284,13 @@ fn before(rank: u32, steps: u32, size: u32) -> u32 {
     after(rank, size - steps, size)
 }
 
-/// Whether `len` bytes are enough to give every member a share that is worth a message.
-#[inline]
-fn worth_sharing(len: usize, comm: &Comm) -> bool {
-    len >= 2 * SMALL * comm.size() as usize
+/// The powers of `radix` below `size`.
+fn powers(radix: u32, size: u32) -> impl Iterator<Item = u32> {
+    std::iter::successors(Some(1), move |power| radix.checked_mul(*power))
+        .take_while(move |&power| power < size)
+}
+
+/// The multiples of `power` that are below `size`, and that one digit of `radix` can count.
+fn multiples(power: u32, radix: u32, size: u32) -> impl Iterator<Item = u32> + Clone {
+    (1..radix.min(size.div_ceil(power))).map(move |digit| digit * power)
 }

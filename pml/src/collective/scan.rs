@@ -1,7 +1,14 @@
 //! Prefix reductions.
 
-use super::{Elements, Operation, Schedule, after, exchange::doublings, worth_sharing};
-use crate::Comm;
+use super::{
+    Elements, Operation, Schedule, after,
+    choice::{Call, choose},
+    multiples, pipeline, powers, two_level,
+};
+use crate::{
+    Comm,
+    loader::{Algorithm, CollectiveKind},
+};
 
 pub(super) fn scan<'t>(
     s: &mut Schedule,
@@ -11,12 +18,29 @@ pub(super) fn scan<'t>(
     recv: Elements<'t>,
     inclusive: bool,
 ) {
-    let (rank, size) = (comm.rank().0, comm.size());
-    // With four members or fewer, doubling moves no more than sharing does.
-    if size > 4 && worth_sharing(send.len(), comm) {
-        return by_shares(s, comm, operation, send, recv, inclusive);
+    let choice = choose(s, comm, Call::new(CollectiveKind::Scan, send.len()).by(operation));
+    let buffers = (send, recv);
+    match choice.algorithm {
+        Algorithm::RecursiveDoubling => {
+            recursive_doubling(s, comm, (operation, choice.radix), buffers, inclusive);
+        }
+        Algorithm::Direct => direct(s, comm, operation, buffers, inclusive),
+        Algorithm::Pipeline => pipeline::scan(s, comm, (operation, choice), buffers, inclusive),
+        Algorithm::TwoLevel => two_level::scan(s, comm, operation, buffers, inclusive),
+        other => unreachable!("{other:?} is no scan"),
     }
-    let arriving = s.like(send);
+}
+
+fn recursive_doubling<'t>(
+    s: &mut Schedule,
+    comm: &Comm,
+    (operation, radix): (&Operation, u32),
+    (send, recv): (Elements<'t>, Elements<'t>),
+    inclusive: bool,
+) {
+    let (rank, size) = (comm.rank().0, comm.size());
+    let room = s.like(send.repeated(radix.min(size) - 1));
+    let arriving = |index: usize| room.slice(index * send.count, send.count);
     // An exclusive scan is an inclusive one of the values moved up by a rank.
     let first = u32::from(!inclusive);
     if inclusive {
@@ -28,32 +52,31 @@ pub(super) fn scan<'t>(
         if rank == 0 {
             return;
         }
-        s.recv_and_wait(comm, arriving.buffer(), rank - 1);
-        s.assign(arriving, recv);
+        s.recv_and_wait(comm, arriving(0).buffer(), rank - 1);
+        s.assign(arriving(0), recv);
     }
-    for distance in doublings(size - first) {
-        if distance < size - rank {
-            s.send(comm, recv.buffer(), rank + distance);
+    for power in powers(radix, size - first) {
+        multiples(power, radix, size - rank).for_each(|by| s.send(comm, recv.buffer(), rank + by));
+        let lower = multiples(power, radix, rank + 1 - first).enumerate();
+        lower.clone().for_each(|(index, by)| s.recv(comm, arriving(index).buffer(), rank - by));
+        if power <= rank - first {
+            s.wait();
         }
-        if distance <= rank - first {
-            s.recv_and_wait(comm, arriving.buffer(), rank - distance);
-            s.combine(operation, arriving, recv);
-        }
+        lower.for_each(|(index, _)| s.combine(operation, arriving(index), recv));
     }
 }
 
 /// Each member computes every rank's prefix of one share.
-fn by_shares(
+fn direct(
     s: &mut Schedule,
     comm: &Comm,
     operation: &Operation,
-    send: Elements<'_>,
-    recv: Elements<'_>,
+    (send, recv): (Elements<'_>, Elements<'_>),
     inclusive: bool,
 ) {
     let (rank, size) = (comm.rank().0, comm.size());
     let own = send.share(rank, size);
-    let room = s.like(own.slice(0, own.count * size as usize));
+    let room = s.like(own.repeated(size));
     let prefix = |rank: u32| room.slice(own.count * rank as usize, own.count);
     let others = (1..size).map(|step| after(rank, step, size));
     s.assign(own, prefix(rank));

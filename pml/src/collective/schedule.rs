@@ -179,7 +179,7 @@ impl<'a> Schedule<'a> {
     }
 
     #[cold]
-    fn fail(&mut self, error: Error) {
+    pub(super) fn fail(&mut self, error: Error) {
         let health = Health::after(&error);
         if health > self.health {
             (self.health, self.error) = (health, Some(error));
@@ -216,6 +216,35 @@ impl<'a> Schedule<'a> {
             // The other members start their chains, so this one must too.
             Some(chain) => chain.local_by(Author::Weft, move || Err(error.clone())),
             None => self.fail(error),
+        }
+    }
+
+    /// Copies runs of elements between two areas of [`bytes`](Self::bytes), in one step. A run is
+    /// its place in `from`, its place in `to`, and its length.
+    pub(super) fn copy_runs(
+        &mut self,
+        from: Elements<'static>,
+        to: Elements<'static>,
+        runs: impl Iterator<Item = [usize; 3]> + Clone + Send + Sync + 'static,
+    ) {
+        let size = from.slice(0, 1).len();
+        let [from, to] = [from, to].map(|area| Recorded::new(area.buffer()));
+        let step = move || {
+            let (from, to) = (from.buffer(), to.buffer());
+            runs.clone().for_each(|run| {
+                let [source, target, len] = run.map(|count| count * size);
+                assert!(source + len <= from.len && target + len <= to.len);
+                // SAFETY: the run is within both areas, which last as long as the collective.
+                unsafe { to.write(target, from.slice(source, len)) };
+            });
+        };
+        match &mut self.chain {
+            Some(chain) => chain.local_by(Author::Weft, move || {
+                step();
+                Ok(())
+            }),
+            None if self.health == Health::Sound => step(),
+            None => {}
         }
     }
 
@@ -262,6 +291,11 @@ impl<'a> Schedule<'a> {
         let (taken, rest) = free.split_at_mut(len.next_multiple_of(ALIGNMENT));
         self.free_bytes = rest;
         Elements::dense(taken.as_mut_ptr().cast(), len, 1)
+    }
+
+    /// Working memory for `count` packed blocks of `len` bytes, each as one element.
+    pub(super) fn blocks(&mut self, count: usize, len: usize) -> Elements<'static> {
+        Elements::dense(self.bytes(count.saturating_mul(len)).data, count, len)
     }
 
     /// Working memory laid out like `elements`.

@@ -23,7 +23,7 @@ enum Kind {
 
 /// One communicator's place in each kind's tags.
 #[derive(Default)]
-pub(crate) struct Tags {
+pub(super) struct Tags {
     calls: [AtomicU64; 3],
     /// The context of new persistent collectives, once they have used up the communicator's own.
     renewed: Mutex<Option<Arc<Lease>>>,
@@ -55,7 +55,7 @@ impl Comm {
     /// The tag of a persistent collective, and the communicator to use it on. No member knows
     /// which earlier ones the others have freed, so each round of the tags has a context of its own.
     pub(super) fn next_persistent_tag(&self) -> Result<(Comm, Tag)> {
-        let renewed = || self.tags().renewed.lock().unwrap_or_else(PoisonError::into_inner);
+        let renewed = || self.state().tags.renewed.lock().unwrap_or_else(PoisonError::into_inner);
         let calls = self.calls(Kind::Persistent).load(Relaxed);
         if calls != 0 && calls.is_multiple_of(self.tags_per_kind()) {
             let lease = self.dup()?.lease().cloned();
@@ -68,7 +68,7 @@ impl Comm {
 
     #[inline]
     fn calls(&self, kind: Kind) -> &AtomicU64 {
-        &self.tags().calls[kind as usize]
+        &self.state().tags.calls[kind as usize]
     }
 
     /// A power of two.

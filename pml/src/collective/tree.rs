@@ -1,6 +1,6 @@
 //! The k-nomial tree. Members are numbered from the root, and each subtree is a range of them.
 
-use super::{FEW, SMALL, after, before};
+use super::{after, before};
 use crate::Comm;
 
 /// One member's view of the tree.
@@ -26,25 +26,19 @@ pub(super) struct Branch {
 }
 
 impl Tree {
-    /// A tree for messages of `len` bytes. A small one is cheap to send again, so its tree is
-    /// wide. That also needs the fewest turns on a CPU when members share one.
+    /// `radix` is a power of two.
     #[inline]
-    pub(super) fn new(comm: &Comm, root: u32, len: usize) -> Self {
-        Self::among(comm.rank().0, comm.size(), root, len)
+    pub(super) fn new(comm: &Comm, root: u32, radix: u32) -> Self {
+        Self::among(comm.rank().0, comm.size(), root, radix)
     }
 
     #[inline]
-    pub(super) fn among(rank: u32, size: u32, root: u32, len: usize) -> Self {
+    pub(super) fn among(rank: u32, size: u32, root: u32, radix: u32) -> Self {
         let place = before(rank, root, size);
-        let zeros = match place {
-            0 => u32::BITS - (size - 1).leading_zeros(),
-            _ => place.trailing_zeros(),
-        };
-        const WIDE: u32 = FEW.ilog2();
-        let (bits, height) = match (len <= SMALL, place) {
-            (true, 0) => (WIDE, zeros.div_ceil(WIDE)),
-            (true, _) => (WIDE, zeros / WIDE),
-            (false, _) => (1, zeros),
+        let bits = radix.ilog2();
+        let height = match place {
+            0 => (u32::BITS - (size - 1).leading_zeros()).div_ceil(bits),
+            _ => place.trailing_zeros() / bits,
         };
         Self { size, root, bits, place, height }
     }
@@ -98,11 +92,11 @@ mod tests {
 
     #[test]
     fn every_member_is_reached_once_and_subtrees_add_up() {
-        for (size, len) in
-            (1..=130).chain([513, 4097]).flat_map(|size| [(size, 0), (size, 1 << 20)])
+        for (size, radix) in
+            (1..=130).chain([513, 4097]).flat_map(|size| [2, 4, 8, 64].map(|radix| (size, radix)))
         {
             let root = size / 3;
-            let tree = |rank| Tree::among(rank, size, root, len);
+            let tree = |rank| Tree::among(rank, size, root, radix);
             assert_eq!((tree(root).parent(), tree(root).members()), (None, size));
             for rank in 0..size {
                 let mut members = 1;

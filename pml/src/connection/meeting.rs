@@ -268,6 +268,15 @@ impl<'a> Admission<'a> {
                            pair in 16 million does; start one of them again";
             return Err(Error::new(ErrorKind::Limit, message));
         }
+        let own = directory.record(directory.rank())?;
+        if let Some([key, ours, theirs]) = members.iter().find_map(|it| own.other_algorithm(&it.1))
+        {
+            let message = format_args!(
+                "collective.{key} is {ours:?} in one job and {theirs:?} in the other: \
+                 it must be the same in jobs that connect"
+            );
+            return Err(Error::new(ErrorKind::Config, message));
+        }
         let strangers = members.iter().filter(|(name, _)| name.job != job).count();
         let (mut block, mut share) = (None, 0);
         if strangers != 0 {

@@ -1,11 +1,13 @@
 //! Reads the configuration, and loads the transports that it may select.
 
+mod algorithms;
 mod component;
 mod discovery;
 mod library;
 mod selection;
 mod settings;
 
+pub(crate) use algorithms::{Algorithm, CollectiveKind, Rule, Rules};
 pub use component::Component;
 pub(crate) use component::Wrapped;
 pub use library::Fault;

@@ -1,5 +1,6 @@
 //! The PML's own parameters.
 
+use super::Rules;
 use std::{path::PathBuf, time::Duration};
 use weft_conf::{Kind, Layers, Param, Setting};
 
@@ -17,7 +18,7 @@ pub enum ProgressThread {
     Never,
 }
 
-/// The values of the `[pml]` section.
+/// The values of the `[pml]` and `[collective]` sections.
 #[derive(Clone, Debug)]
 pub struct Settings {
     /// The most memory held for the payloads of unexpected messages.
@@ -40,6 +41,7 @@ pub struct Settings {
     pub explain: bool,
     /// Where the job's report goes, if it writes one.
     pub report: Option<PathBuf>,
+    pub(crate) algorithms: Rules,
 }
 
 impl Settings {
@@ -134,6 +136,7 @@ impl Settings {
             .iter()
             .find(|path| !path.is_empty())
             .map(PathBuf::from),
+            algorithms: Rules::resolve(layers, &mut all)?,
         };
         Ok((settings, all))
     }

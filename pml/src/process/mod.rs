@@ -12,7 +12,9 @@ mod tree;
 
 #[cfg(fuzzing)]
 pub use bootstrap::fuzz;
-pub use bootstrap::{AddressRecord, Directory, Event, Launcher, Placement, PmiLine};
+pub use bootstrap::{
+    AddressRecord, Directory, Event, Launcher, Placement, PmiLine, Rating, Ratings,
+};
 pub use bootstrap::{FoundProgram, Program, Seat, SpawnChannel, SpawnOrders, Spawned};
 pub use bootstrap::{is_host_name, is_runnable};
 pub(crate) use communicators::{Communicators, Members};

@@ -19,7 +19,7 @@ use crate::{
     Error, ErrorKind, Result,
     loader::{Component, Loaded, Plugin, Selection, Settings},
     logging::note,
-    process::Directory,
+    process::{Directory, Rating, Ratings},
 };
 use host::HostTable;
 use std::{cmp::Reverse, sync::Arc};
@@ -34,6 +34,18 @@ pub struct Transports {
 }
 
 impl Transports {
+    /// Those of the best module, and of the best that does not copy through memory.
+    pub(crate) fn ratings(&self) -> Ratings {
+        let mut all = self.modules.iter().map(|module| module.capabilities);
+        let rate = |it: raw::Capabilities| Rating {
+            latency_ns: it.latency_ns,
+            bandwidth: it.bandwidth_mbps,
+        };
+        let (usual, local) = (Ratings::default(), all.clone().next().map(rate));
+        let network = all.find(|it| it.features & raw::FEATURE_MEMORY_COPY == 0).map(rate);
+        Ratings { local: local.unwrap_or(usual.local), network: network.unwrap_or(usual.network) }
+    }
+
     /// What to publish: each transport's addresses, in the order that it opened its modules.
     pub fn addresses(&self) -> Vec<(String, Vec<Vec<u8>>)> {
         let publish = |modules: &[Module]| {

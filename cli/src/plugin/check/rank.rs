@@ -92,12 +92,9 @@ impl Subject {
         *modules = open.modules;
         AddressRecord {
             host_id: self.directory.host_id(),
-            wire_version: 0,
             native_matching: self.loaded.settings.native_matching,
-            outnumbers_cores: false,
-            reports: false,
-            unexpected_limit: 0,
             transports,
+            ..AddressRecord::default()
         }
     }
 }

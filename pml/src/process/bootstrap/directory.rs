@@ -9,7 +9,7 @@ use super::{
 use crate::{
     Error, ErrorKind, Result,
     logging::note,
-    process::{LaterPeers, Name, PeerId, Roster},
+    process::{Group, LaterPeers, Name, PeerId, Roster},
     traps::Masked,
 };
 use std::{
@@ -22,6 +22,16 @@ use std::{
     },
 };
 use weft_abi::raw::Introduction;
+
+/// In a job of up to so many ranks, a rank may fetch every record to see which share a host.
+const MOST_COMPARED: u32 = 32;
+
+/// What tells one host from another.
+#[derive(PartialEq, Eq, Hash)]
+enum Host {
+    Id([u8; 16]),
+    Node { job: u64, node: u64 },
+}
 
 /// This rank's place in the job, and the records of the peers that it has asked for.
 pub struct Directory {
@@ -126,6 +136,37 @@ impl Directory {
         self.loopback_only() || here.or(of_one_node) == Some(self.size())
     }
 
+    /// The node of `rank`, in a job whose records are too many to fetch. If the launcher does not
+    /// say, each rank counts as a node.
+    pub(crate) fn node(&self, rank: u32) -> Option<u64> {
+        let is_large = self.size() > MOST_COMPARED && !self.loopback_only();
+        is_large.then(|| self.call(|launcher| launcher.node(rank)).unwrap_or(rank.into()))
+    }
+
+    /// The host of each member, numbered in the order of their first members. Every member finds
+    /// the same, with no message to another.
+    pub(crate) fn number_hosts(&self, group: &Group) -> Result<Vec<u32>> {
+        let mut numbers = hashbrown::HashMap::new();
+        let number = |peer| {
+            let next = numbers.len() as u32;
+            Ok(*numbers.entry(self.host_of(peer)?).or_insert(next))
+        };
+        group.peers().map(number).collect()
+    }
+
+    fn host_of(&self, peer: PeerId) -> Result<Host> {
+        if !self.roster().is_later(peer)
+            && let Some(node) = self.node(peer.world_rank())
+        {
+            return Ok(Host::Node { job: self.job_id(), node });
+        }
+        let (Some(name), record) = (self.name(peer), self.record_of(peer)) else {
+            return Err(peer.failed("it has gone"));
+        };
+        let AddressRecord { host_id, node, .. } = *record?;
+        Ok(node.map_or(Host::Id(host_id), |node| Host::Node { job: name.job, node }))
+    }
+
     /// Whether every rank is known to be on this host, and they outnumber the job's CPUs. A spawned
     /// job shares its CPUs with others, and so assumes that they do.
     pub fn outnumbers_cores(&self) -> bool {
@@ -177,6 +218,11 @@ impl Directory {
                  it must be the same for the whole job",
                 matching(own),
                 matching(first)
+            )
+        } else if let Some([key, ours, theirs]) = own.other_algorithm(first) {
+            format!(
+                "collective.{key} is {ours:?} on rank {rank} and {theirs:?} on rank 0: \
+                 it must be the same for the whole job"
             )
         } else {
             return Ok(());
@@ -345,6 +391,9 @@ mod tests {
         fn exchange(&mut self, _record: &[u8]) -> Result<()> {
             Ok(())
         }
+        fn node(&mut self, rank: u32) -> Option<u64> {
+            Some((rank / 64).into())
+        }
         fn fetch(&mut self, rank: u32) -> Result<Vec<u8>> {
             assert_eq!(rank, 0);
             Ok(self.0.take().expect("a record is fetched once"))
@@ -366,7 +415,13 @@ mod tests {
     }
 
     #[test]
-    fn ranks_must_agree_on_the_wire_and_on_matching() {
+    fn a_large_job_finds_its_hosts_without_fetching_a_record() {
+        let hosts = second().number_hosts(&Group::first(100_000)).unwrap();
+        assert!(hosts.into_iter().eq((0..100_000).map(|rank| rank / 64)));
+    }
+
+    #[test]
+    fn ranks_must_agree_on_the_wire_on_matching_and_on_algorithms() {
         let refusal = |record| second().exchange(record).unwrap_err().to_string();
         assert!(
             refusal(AddressRecord { wire_version: 9, ..AddressRecord::default() })
@@ -375,6 +430,11 @@ mod tests {
         assert!(
             refusal(AddressRecord { native_matching: true, ..AddressRecord::default() })
                 .contains("matching")
+        );
+        let algorithms = vec![("scan".into(), "direct".into())];
+        assert!(
+            refusal(AddressRecord { algorithms, ..AddressRecord::default() })
+                .contains("collective.scan is \"direct\" on rank 1 and \"auto\" on rank 0")
         );
     }
 

@@ -55,6 +55,12 @@ pub trait Launcher: Send {
     /// The record of another rank. Works during the final barrier too.
     fn fetch(&mut self, rank: u32) -> Result<Vec<u8>>;
 
+    /// Equal for ranks on one node, if the launcher says so without being asked for each rank. It
+    /// tells all ranks the same.
+    fn node(&mut self, _rank: u32) -> Option<u64> {
+        None
+    }
+
     /// Enters the final barrier without waiting: [`Event::FinalBarrierDone`] tells its end. Only
     /// a launcher that [reports deaths](Placement::reports_deaths) has one.
     fn enter_final_barrier(&mut self) -> Result<()> {

@@ -7,13 +7,15 @@ use weft_abi::raw::SECRET_LEN;
 pub(super) const MAX_RECORD: usize = 256 << 10;
 
 /// The first byte. The rest is in postcard's format.
-const FORMAT: u8 = 3;
+const FORMAT: u8 = 4;
 
 /// All that a peer needs to talk to a rank.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct AddressRecord {
     /// Equal for ranks that can share memory.
     pub host_id: [u8; 16],
+    /// Its host as its launcher tells them apart, in a job too large to compare `host_id`s.
+    pub node: Option<u64>,
     /// The version of the PML's frames.
     pub wire_version: u16,
     /// Whether the transport matches, and not the PML.
@@ -24,8 +26,40 @@ pub struct AddressRecord {
     pub reports: bool,
     /// The bytes that it holds for unexpected payloads.
     pub unexpected_limit: u64,
+    /// How fast its transports say that they are. Rank 0's hold for the job.
+    pub ratings: Ratings,
+    /// The keys of `[collective]` that it has set, with their values.
+    pub algorithms: Vec<(String, String)>,
     /// Each transport's name, and the address of each of its modules.
     pub transports: Vec<(String, Vec<Vec<u8>>)>,
+}
+
+/// What a transport says of its own speed. It is no measurement, so it is the same on every run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Rating {
+    /// The time of a short message.
+    pub latency_ns: u32,
+    /// In MB/s.
+    pub bandwidth: u64,
+}
+
+/// The ratings of the transports that a rank prefers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Ratings {
+    /// Within its host.
+    pub local: Rating,
+    /// To other hosts.
+    pub network: Rating,
+}
+
+impl Default for Ratings {
+    /// Shared memory, and a network of 100 Gbit/s.
+    fn default() -> Self {
+        Self {
+            local: Rating { latency_ns: 200, bandwidth: 20_000 },
+            network: Rating { latency_ns: 2000, bandwidth: 12_500 },
+        }
+    }
 }
 
 /// What rank 0 draws at random for the whole job.
@@ -37,6 +71,15 @@ pub(super) struct Identity {
 }
 
 impl AddressRecord {
+    /// A key of `[collective]` on which two ranks differ, with this one's value and the other's.
+    pub(crate) fn other_algorithm<'a>(&'a self, other: &'a Self) -> Option<[&'a str; 3]> {
+        let value = |record: &'a Self, key: &str| {
+            record.algorithms.iter().find(|it| it.0 == key).map_or("auto", |it| &*it.1)
+        };
+        let keys = self.algorithms.iter().chain(&other.algorithms).map(|(key, _)| &**key);
+        keys.map(|key| [key, value(self, key), value(other, key)]).find(|it| it[1] != it[2])
+    }
+
     /// The bytes that a launcher stores. Rank 0's carry the job's identity.
     pub(super) fn encode(&self, identity: Option<&Identity>) -> Vec<u8> {
         postcard::to_extend(&(self, identity), vec![FORMAT]).expect("a vector takes any length")
@@ -61,11 +104,14 @@ mod tests {
     fn record() -> AddressRecord {
         AddressRecord {
             host_id: [7; 16],
+            node: Some(4),
             wire_version: 3,
             native_matching: true,
             outnumbers_cores: true,
             reports: true,
             unexpected_limit: 1 << 40,
+            ratings: Ratings::default(),
+            algorithms: vec![("scan".into(), "direct".into())],
             transports: vec![("a".into(), vec![vec![1, 2], vec![]]), ("b".into(), vec![])],
         }
     }

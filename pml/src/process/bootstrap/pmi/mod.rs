@@ -10,6 +10,7 @@
 
 mod connection;
 pub(super) mod line;
+mod mapping;
 mod names;
 mod spawn;
 #[cfg(test)]
@@ -27,6 +28,7 @@ use crate::{Error, ErrorKind, Result};
 use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD as BASE64};
 use connection::Connection;
 use line::PmiLine;
+use mapping::Mapping;
 use rustix::io::{FdFlags, fcntl_setfd};
 use std::{
     os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd, RawFd},
@@ -46,6 +48,8 @@ pub(super) struct Pmi {
     store: String,
     piece_len: usize,
     parent_port: Option<String>,
+    /// The answer, once it has been asked for.
+    mapping: Option<Option<Mapping>>,
 }
 
 impl Pmi {
@@ -112,7 +116,8 @@ impl Pmi {
                 "the launcher's limits are too small: keys of {max_key} bytes, values of {max_value}"
             )));
         }
-        Ok(Self { connection, placement, store: store.to_owned(), piece_len, parent_port })
+        let store = store.to_owned();
+        Ok(Self { connection, placement, store, piece_len, parent_port, mapping: None })
     }
 
     fn value_of(&mut self, key: &str) -> Result<Option<String>> {
@@ -148,6 +153,14 @@ impl Launcher for Pmi {
             ask(&mut self.connection, &command, "put_result")?;
         }
         ask(&mut self.connection, "barrier_in", "barrier_out").map(drop)
+    }
+
+    fn node(&mut self, rank: u32) -> Option<u64> {
+        if self.mapping.is_none() {
+            let text = self.value_of("PMI_process_mapping").ok().flatten();
+            self.mapping = Some(text.as_deref().and_then(Mapping::parse));
+        }
+        Some(self.mapping.as_ref()?.as_ref()?.node(rank))
     }
 
     fn application(&mut self) -> Option<u32> {
@@ -265,7 +278,7 @@ pub fn fuzz(replies: &[u8]) {
     net::shutdown(&theirs, Shutdown::Write).unwrap();
     let _ = Pmi::greet(ours, Placement::default()).and_then(|mut pmi| {
         pmi.exchange(b"record")?;
-        let _ = pmi.fetch(1);
+        let _ = (pmi.fetch(1), pmi.node(1));
         pmi.enter_final_barrier()?;
         pmi.poll();
         pmi.finish()

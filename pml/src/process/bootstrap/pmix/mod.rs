@@ -17,6 +17,8 @@ use super::{
 use crate::Result;
 use std::{
     ffi::CStr,
+    hash::{DefaultHasher, Hash, Hasher},
+    num::NonZeroU64,
     os::unix::process::parent_id,
     ptr::{null, null_mut},
 };
@@ -30,6 +32,8 @@ pub(super) struct Pmix {
     size: u32,
     launcher_pid: u32,
     parent_port: Option<String>,
+    /// By rank, those that have been looked up.
+    nodes: Vec<Option<NonZeroU64>>,
 }
 
 impl Pmix {
@@ -41,7 +45,7 @@ impl Pmix {
         let mut me = Proc { namespace: [0; 256], rank: 0 };
         // SAFETY: `me` is writable, and there are no directives.
         api.check("PMIx_Init", unsafe { (api.init)(&mut me, null(), 0) })?;
-        let mut pmix = Self { api, me, size: 0, launcher_pid, parent_port };
+        let mut pmix = Self { api, me, size: 0, launcher_pid, parent_port, nodes: Vec::new() };
         pmix.size = pmix.number(sys::RANK_WILDCARD, sys::JOB_SIZE)?;
         if me.rank >= pmix.size {
             return Err(launcher_error(format!("PMIx gave rank {} of {}", me.rank, pmix.size)));
@@ -56,11 +60,13 @@ impl Pmix {
         // SAFETY: the arguments live through the call, and there are no directives.
         let status = unsafe { (self.api.get)(&owner, key.as_ptr(), null(), 0, &mut value) };
         self.api.check(&format!("PMIx_Get of {key:?}"), status)?;
-        // SAFETY: a value is ours to free, and so are a byte object's bytes: both are malloc's.
+        // SAFETY: a value is ours to free, and so are its bytes or its text: all are malloc's.
         let result = unsafe {
             let result = value.as_ref().filter(|it| it.kind == kind).map(|it| read(&it.data));
             if result.is_some() && kind == sys::TYPE_BYTE_OBJECT {
                 libc::free((*value).data.bytes.data.cast());
+            } else if result.is_some() && kind == sys::TYPE_STRING {
+                libc::free((*value).data.text.cast_mut().cast());
             }
             libc::free(value.cast());
             result
@@ -111,6 +117,24 @@ impl Launcher for Pmix {
         };
         self.get(rank, KEY, sys::TYPE_BYTE_OBJECT, read)
             .map_err(|error| launcher_error(format!("no address for rank {rank}: {error}")))
+    }
+
+    fn node(&mut self, rank: u32) -> Option<u64> {
+        if self.nodes.is_empty() {
+            self.nodes = vec![None; self.size as usize];
+        }
+        if self.nodes[rank as usize].is_none() {
+            let digest = |data: &Data| {
+                let mut hasher = DefaultHasher::new();
+                // SAFETY: the value is a string, which is null or ends with a zero.
+                let name = unsafe { (!data.text.is_null()).then(|| CStr::from_ptr(data.text)) };
+                name?.hash(&mut hasher);
+                NonZeroU64::new(hasher.finish() | 1)
+            };
+            self.nodes[rank as usize] =
+                self.get(rank, sys::HOST_NAME, sys::TYPE_STRING, digest).ok()?;
+        }
+        self.nodes[rank as usize].map(NonZeroU64::get)
     }
 
     fn application(&mut self) -> Option<u32> {

@@ -22,6 +22,7 @@ pub(super) const TYPE_BYTE_OBJECT: u16 = 27;
 pub(super) const JOB_SIZE: &CStr = c"pmix.job.size";
 pub(super) const UNIVERSE_SIZE: &CStr = c"pmix.univ.size";
 pub(super) const HOST: &CStr = c"pmix.host";
+pub(super) const HOST_NAME: &CStr = c"pmix.hname";
 pub(super) const MAP_BY: &CStr = c"pmix.mapby";
 pub(super) const BIND_TO: &CStr = c"pmix.bindto";
 pub(super) const APPNUM: &CStr = c"pmix.appnum";
