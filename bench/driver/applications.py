@@ -4,9 +4,10 @@ the libraries of a row run the same binary."""
 import subprocess
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import product
 from pathlib import Path
 
-from .libraries import REPOSITORY, Library, Role, compiled, mpich, open_mpi
+from .libraries import REPOSITORY, Library, Role, compiled
 
 HOME = REPOSITORY / "target/bench-applications"
 ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
@@ -17,11 +18,10 @@ class Abi:
     name: str  # also the folder of the MPI that the programs were built with
     soname: str
     fortran: str  # PETSc's solvers bring it in
-    weft: str
 
 
-MPICH = Abi("mpich", "libmpi.so.12", "libmpifort.so.12", "libweft_mpi.so")
-OPEN_MPI = Abi("ompi", "libmpi.so.40", "libmpi_mpifh.so.40", "libweft_mpi_ompi.so")
+MPICH = Abi("mpich", "libmpi.so.12", "libmpifort.so.12")
+OPEN_MPI = Abi("ompi", "libmpi.so.40", "libmpi_mpifh.so.40")
 
 
 def program(name: str, abi: Abi) -> Path:
@@ -42,23 +42,17 @@ def program(name: str, abi: Abi) -> Path:
 
 
 def find(local: list[Library]) -> Iterator[Library]:
-    """Weft and Intel MPI as in the `shm` rows, and the MPI that each build came with."""
+    """The columns of the `shm` rows, each under the builds that it can run."""
     subprocess.run([REPOSITORY / "bench/install-applications", HOME], check=True)
-    on_shm = [library for library in local if library.path == "shm"]
-    intel = [library for library in on_shm if library.name == "impi"]
-    peers = {
-        MPICH: [*mpich(HOME / MPICH.name, on_shm[0].benchmark), *intel],
-        OPEN_MPI: list(open_mpi(HOME / OPEN_MPI.name)),
-    }
-    for abi, others in peers.items():
-        ours = [
-            replace(it, must_map=(it.must_map[0].with_name(abi.weft), *it.must_map[1:]))
-            for it in on_shm
-            if it.role is Role.WEFT
-        ]
-        for name in ("lammps", "petsc"):
-            benchmark = program(name, abi)
-            for library in ours + [other for other in others if other.path == "shm"]:
-                environment = library.environment | ONE_THREAD
-                path = f"{name}-{abi.name}"
-                yield replace(library, path=path, benchmark=benchmark, environment=environment)
+    for library, abi, name in product(local, (MPICH, OPEN_MPI), ("lammps", "petsc")):
+        if library.path != "shm" or library.role is Role.FLOOR:
+            continue
+        mpi, *plugins = library.must_map
+        if library.role is Role.WEFT or mpi.name == abi.soname:
+            yield replace(
+                library,
+                path=f"{name}-{abi.name}",
+                benchmark=program(name, abi),
+                must_map=(mpi.with_name(abi.soname), *plugins),
+                environment=library.environment | ONE_THREAD,
+            )
