@@ -83,6 +83,7 @@ struct backlog {
     long round;
 };
 
+/* The receiver takes none until all are started, or it would keep the backlog short. */
 static void repeat_outstanding(void *state, long iterations) {
     struct backlog *b = state;
     for (long round = 0; round < iterations; round++) {
@@ -91,8 +92,10 @@ static void repeat_outstanding(void *state, long iterations) {
             fill(b->words, b->count * 8, (uint64_t)b->round);
             for (size_t i = 0; i < b->count; i++)
                 MPI_Isend(&b->words[i], 8, MPI_BYTE, 1, 0, WORLD, &b->requests[i]);
+            signal_from(0);
             MPI_Waitall((int)b->count, b->requests, MPI_STATUSES_IGNORE);
         } else {
+            signal_from(0);
             for (size_t i = 0; i < b->count; i++)
                 MPI_Recv(&b->words[i], 8, MPI_BYTE, 0, 0, WORLD, MPI_STATUS_IGNORE);
             consume(b->words, b->count * 8);

@@ -80,7 +80,7 @@ double quickest(const struct way *ways, size_t size, void (*repeat)(void *, long
         double time = seconds_per_iteration(repeat, &trial) * 1e6;
         verify(&trial);
         if (rank == 0)
-            printf("  %s: %.4g us\n", way->name, time);
+            printf("  %s: %.4g us an iteration\n", way->name, time);
         best = time < best ? time : best;
     }
     return best;

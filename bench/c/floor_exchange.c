@@ -83,8 +83,9 @@ static void copy_once(struct trial *trial) {
 static const struct way SHM_WAYS[] = {
     {"lines", copy_twice, 0, 256, LINE - 8, 8, false},
     {"lines, answering", copy_twice, 0, 256, LINE - 8, 1, true},
+    {"4K pieces, answering", copy_twice, 16 * KIB, LARGEST, 4 * KIB, 16, true},
     {"16K pieces", copy_twice, LINE, LARGEST, 16 * KIB, 2, false},
-    {"16K pieces, answering", copy_twice, LINE, LARGEST, 16 * KIB, 1, true},
+    {"16K pieces, answering", copy_twice, LINE, 64 * KIB, 16 * KIB, 1, true},
     {"64K pieces, answering", copy_twice, 32 * KIB, LARGEST, 64 * KIB, 1, true},
     {"256K pieces", copy_twice, 32 * KIB, LARGEST, 256 * KIB, 1, false},
     {"256K pieces, answering", copy_twice, 128 * KIB, LARGEST, 256 * KIB, 1, true},
