@@ -106,9 +106,10 @@ static void through_socket(struct trial *trial) {
         if (sent < total)
             sent += moved(send(stream, out + legs[sent / size].mine * size + sent % size,
                                smaller(piece, size - sent % size), MSG_DONTWAIT));
-        if (got < total)
-            got += moved(recv(stream, in + legs[leg_count - 1 - got / size].mine * size + got % size,
-                              size - got % size, MSG_DONTWAIT));
+        if (got < total) {
+            char *block = in + legs[leg_count - 1 - got / size].mine * size;
+            got += moved(recv(stream, block + got % size, size - got % size, MSG_DONTWAIT));
+        }
     }
 }
 

@@ -1,4 +1,4 @@
-/* The floor of a ping-pong on written buffers. A way moves one message, and the step is its turn. */
+/* The floor of a ping-pong on written buffers. A way moves the message of one step. */
 #include "floor.h"
 
 #include <string.h>

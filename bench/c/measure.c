@@ -7,6 +7,9 @@
 
 enum { SAMPLES = 3 };
 
+/* An iteration of so many seconds is timed only once. */
+static const double SLOW = 0.5;
+
 int rank, ranks;
 atomic_long *ball;
 static double sample_seconds;
@@ -41,6 +44,8 @@ double seconds_per_iteration(void (*repeat)(void *, long), void *state) {
     double elapsed;
     while ((elapsed = time_once(repeat, state, iterations)) < sample_seconds / 4)
         iterations *= 4;
+    if (iterations == 1 && elapsed > SLOW)
+        return elapsed;
 
     double samples[SAMPLES];
     for (int i = 0; i < SAMPLES; i++) {

@@ -1,4 +1,4 @@
-/* PETSc: Poisson's equation on a square grid, by conjugate gradients with Jacobi's preconditioner. */
+/* PETSc: Poisson's equation on a grid, by conjugate gradients with Jacobi's preconditioner. */
 #include "rows.h"
 
 #include <petscdmda.h>

@@ -150,7 +150,7 @@ def pattern(where: str, kind: str, size: int, factor: float | None = None) -> Ro
 
 
 def outstanding(path: str, sends: int) -> Row:
-    shape = Shape(path, apart="outstanding")
+    shape = Shape(path, apart="outstanding", patience=6)
     return Row(f"{path}/outstanding/{sends}", shape, "outstanding", sends, "µs", target=at_most(1))
 
 
