@@ -42,14 +42,22 @@ enum Purpose {
     Answer,
     Wait(Rc<Meeting>),
     Visit(Rc<Meeting>),
+    /// A caller has taken a waiter's place, which the host renews only when it has dealt with that
+    /// one. Until then, further callers must not take the port for closed.
+    Hold(Rc<Meeting>),
 }
 
 impl Purpose {
     fn meeting(&self) -> Option<&Meeting> {
         match self {
-            Self::Wait(meeting) | Self::Visit(meeting) => Some(meeting),
+            Self::Wait(meeting) | Self::Visit(meeting) | Self::Hold(meeting) => Some(meeting),
             _ => None,
         }
+    }
+
+    /// Whether it has been achieved, here or at another gateway.
+    fn is_met(&self) -> bool {
+        matches!(self, Self::Wait(meeting) | Self::Visit(meeting) if meeting.has_begun())
     }
 }
 
@@ -70,14 +78,14 @@ pub(crate) fn run(gateways: Gateways, orders: &Receiver<Order>, reports: Sender<
             std::mem::take(&mut agent.errands).into_iter().zip(states)
         {
             let goes_on = match state {
-                _ if purpose.meeting().is_some_and(Meeting::has_begun) => false,
+                _ if purpose.is_met() => false,
                 State::Withdrawn => false,
                 State::Ready => agent.advance(&purpose, &mut errand),
                 State::Waiting => true,
             };
             agent.errands.extend(goes_on.then_some((purpose, errand)));
         }
-        agent.errands.retain(|(purpose, _)| !purpose.meeting().is_some_and(Meeting::has_begun));
+        agent.errands.retain(|(purpose, _)| !purpose.is_met());
     }
 }
 
@@ -103,14 +111,12 @@ impl Agent {
                 self.errands.retain(|(it, _)| !matches!(it, Purpose::Call(it) if *it == ticket));
             }
             Order::Meet { token, is_caller: true, socket } => {
-                let purpose = Purpose::Visit(Rc::new(Meeting::new(socket)));
+                let purpose = Purpose::Visit(Rc::new(Meeting::new(token, socket)));
                 self.start(purpose, Request::Visit(token), self.gateways.first_for(&token));
             }
             Order::Meet { token, is_caller: false, socket } => {
-                let purpose = Purpose::Wait(Rc::new(Meeting::new(socket)));
-                for gateway in 0..self.gateways.count() {
-                    self.start(purpose.clone(), Request::Wait(token), gateway);
-                }
+                let purpose = Purpose::Wait(Rc::new(Meeting::new(token, socket)));
+                self.start_everywhere(&purpose, Request::Wait(token));
             }
             Order::Stop => return false,
         }
@@ -119,6 +125,12 @@ impl Agent {
 
     fn start(&mut self, purpose: Purpose, request: Request, gateway: usize) {
         self.errands.push((purpose, Errand::new(request, gateway)));
+    }
+
+    fn start_everywhere(&mut self, purpose: &Purpose, request: Request) {
+        for gateway in 0..self.gateways.count() {
+            self.start(purpose.clone(), request, gateway);
+        }
     }
 
     /// Sleeps until there is an order or an errand can go on, and gives the state of each errand.
@@ -166,13 +178,17 @@ impl Agent {
         true
     }
 
-    fn hand_over(&self, purpose: &Purpose, socket: Socket) -> io::Result<()> {
+    fn hand_over(&mut self, purpose: &Purpose, socket: Socket) -> io::Result<()> {
         match purpose {
             Purpose::Call(ticket) => _ = self.reports.send(Report::Called(*ticket, Ok(socket))),
             Purpose::Answer => _ = self.reports.send(Report::Caller(socket)),
-            Purpose::Wait(meeting) => meeting.welcome(socket)?,
+            Purpose::Wait(meeting) => {
+                meeting.welcome(socket)?;
+                let hold = Purpose::Hold(meeting.clone());
+                self.start_everywhere(&hold, Request::Hold(meeting.token()));
+            }
             Purpose::Visit(meeting) => meeting.enter(socket)?,
-            Purpose::Listen => return Err(ErrorKind::InvalidData.into()),
+            Purpose::Listen | Purpose::Hold(_) => return Err(ErrorKind::InvalidData.into()),
         }
         Ok(())
     }

@@ -117,6 +117,13 @@ impl Errand {
             Some(Notice::Absent) => {
                 return Err(io::Error::new(io::ErrorKind::NotFound, "the peer is not there"));
             }
+            Some(Notice::Busy) => {
+                // The other side is there, so this is no failure, and the caller's patience counts.
+                self.causes.clear();
+                self.began = now;
+                self.rest(gateways);
+                return Ok(None);
+            }
             Some(Notice::Full) => {
                 return Err(io::Error::other("it is full: raise its --max-connections"));
             }
@@ -137,9 +144,14 @@ impl Errand {
                 return Err(self.causes.values().cloned().collect::<Vec<_>>().join("; "));
             }
         }
+        self.rest(gateways);
+        Ok(())
+    }
+
+    /// Pauses before the next attempt, longer each time.
+    fn rest(&mut self, gateways: &Gateways) {
         self.stage = Stage::Pausing { until: Instant::now() + self.pause };
         let longest = (gateways.link_timeout() / 20).clamp(10 * FIRST_PAUSE, LEAST_PATIENCE);
         self.pause = longest.min(self.pause * 2);
-        Ok(())
     }
 }

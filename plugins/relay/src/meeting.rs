@@ -13,6 +13,7 @@ use std::{
     },
     sync::Arc,
 };
+use weft_gateway::Name;
 use weft_sdk::{net, spawn_quietly};
 
 /// The waiter's first byte. Without it the waiter has left, or has taken a caller elsewhere.
@@ -20,13 +21,18 @@ const WELCOME: [u8; 1] = [1];
 
 /// Our end of the pair. Its descriptor hangs up when the host has closed the other.
 pub(crate) struct Meeting {
+    token: Name,
     socket: Arc<UnixStream>,
     has_begun: Cell<bool>,
 }
 
 impl Meeting {
-    pub(crate) fn new(socket: UnixStream) -> Self {
-        Self { socket: Arc::new(socket), has_begun: Cell::new(false) }
+    pub(crate) fn new(token: Name, socket: UnixStream) -> Self {
+        Self { token, socket: Arc::new(socket), has_begun: Cell::new(false) }
+    }
+
+    pub(crate) fn token(&self) -> Name {
+        self.token
     }
 
     pub(crate) fn has_begun(&self) -> bool {
@@ -58,7 +64,8 @@ impl Meeting {
         let started = started.and_then(|()| {
             spawn_quietly("weft-meeting", move || {
                 copy(&ends.1, &*ends.0);
-                let _ = ends.0.shutdown(Shutdown::Both);
+                // Not both ways, which would look as if the host had closed its end.
+                let _ = ends.0.shutdown(Shutdown::Write);
             })
         });
         started.inspect_err(|_| _ = self.socket.shutdown(Shutdown::Both))

@@ -247,3 +247,49 @@ fn explain_shows_which_pairs_are_relayed() {
             .assert_says("rank 0 to rank 2:   not tcp on eth0: ");
     }
 }
+
+#[test]
+fn a_port_whose_places_at_the_gateway_are_taken_is_busy_and_not_closed() {
+    let keys = Keys::new();
+    let name_file = keys.file().with_file_name("port");
+    for outcome in on_sites(1, &["--each"], &keys, 1).set("pml.peer_timeout=6s").launch(|| {
+        let is_server = env::var("_WEFT_SITE").unwrap() == "1";
+        let _gateway = is_server.then(|| Gateway::outside(&keys, GATEWAYS[0]));
+        if !is_server {
+            Flag::new("open").wait();
+        }
+        let weft = Weft::init().unwrap();
+        if is_server {
+            let port = Port::open(&weft).unwrap();
+            std::fs::write(&name_file, port.name()).unwrap();
+            Flag::new("open").raise();
+            Flag::new("given up").wait();
+            weft.world().accept(Some(&port), Rank(0)).and_then(Comm::disconnect).unwrap();
+            port.close();
+            Flag::new("closed").raise();
+            Flag::new("turned away").wait();
+        } else {
+            let name = std::fs::read_to_string(&name_file).unwrap();
+            let call = &|comm: Comm, seconds| {
+                comm.connect_to_port(&name, Rank(0), Duration::from_secs(seconds))
+            };
+            thread::scope(|scope| {
+                for comm in [(); 12].map(|()| weft.world().dup().unwrap()) {
+                    scope.spawn(move || {
+                        let error = call(comm, 4).err().unwrap().to_string();
+                        assert!(error.contains("has not accepted within"), "{error}");
+                    });
+                }
+            });
+            Flag::new("given up").raise();
+            call(weft.world(), 600).and_then(Comm::disconnect).unwrap();
+            Flag::new("closed").wait();
+            let error = call(weft.world(), 600).err().unwrap().to_string();
+            assert!(error.contains("the port is closed"), "{error}");
+            Flag::new("turned away").raise();
+        }
+        weft.finalize().unwrap();
+    }) {
+        outcome.assert_success().assert_finished(2);
+    }
+}

@@ -21,12 +21,14 @@ pub enum Request {
     Wait(Name),
     /// To be joined to the one that has waited longest on this token.
     Visit(Name),
+    /// To have visitors of this token told [`Notice::Busy`] while nobody waits on it.
+    Hold(Name),
 }
 
 /// What the gateway tells a client.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Notice {
-    /// It is listening, or waiting.
+    /// It is listening, waiting or holding.
     Registered,
     /// Another client calls it. The number names the call.
     Ring(Name, u64),
@@ -36,6 +38,8 @@ pub enum Notice {
     Absent,
     /// The gateway has as many connections as it may. This one ends.
     Full,
+    /// Nobody waits on the token now, but somebody will again. The connection ends.
+    Busy,
 }
 
 /// A request, with the silence after which its connection has failed.
@@ -63,6 +67,7 @@ impl Application {
             Request::Answer(caller, call) => join(2, caller, call),
             Request::Wait(token) => join(3, token, 0),
             Request::Visit(token) => join(4, token, 0),
+            Request::Hold(token) => join(5, token, 0),
         };
         bytes
             .extend(u32::try_from(self.link_timeout.as_millis()).unwrap_or(u32::MAX).to_le_bytes());
@@ -77,6 +82,7 @@ impl Application {
             (2, caller, call) => Request::Answer(caller, call),
             (3, token, _) => Request::Wait(token),
             (4, token, _) => Request::Visit(token),
+            (5, token, _) => Request::Hold(token),
             _ => return None,
         };
         let link_timeout = Duration::from_millis(u32::from_le_bytes(milliseconds).into());
@@ -93,6 +99,7 @@ impl Notice {
             Self::Joined => bare(2),
             Self::Absent => bare(3),
             Self::Full => bare(4),
+            Self::Busy => bare(5),
         }
     }
 
@@ -103,6 +110,7 @@ impl Notice {
             (2, ..) => Some(Self::Joined),
             (3, ..) => Some(Self::Absent),
             (4, ..) => Some(Self::Full),
+            (5, ..) => Some(Self::Busy),
             _ => None,
         }
     }

@@ -41,6 +41,7 @@ pub(super) struct Switchboard {
     calls: BTreeMap<(Name, Id), Name>,
     /// By token, oldest first.
     waiters: BTreeSet<(Name, Id)>,
+    holders: BTreeSet<(Name, Id)>,
     checks: Deadlines<Id>,
     buffer: Vec<u8>,
     has_warned: bool,
@@ -48,7 +49,7 @@ pub(super) struct Switchboard {
 
 impl Switchboard {
     pub(super) fn new(poll_set: PollSet, max_connections: usize) -> Self {
-        let (lines, listeners, calls, waiters, checks) = Default::default();
+        let (lines, listeners, calls, waiters, holders, checks) = Default::default();
         let (buffer, has_warned) = (Vec::with_capacity(READ_LEN), false);
         Self {
             poll_set,
@@ -57,6 +58,7 @@ impl Switchboard {
             listeners,
             calls,
             waiters,
+            holders,
             checks,
             buffer,
             has_warned,
@@ -114,10 +116,17 @@ impl Switchboard {
                 Ok(None)
             }
             Request::Visit(token) => {
-                let oldest = self.waiters.range((token, 0)..=(token, Id::MAX)).next();
-                let &(_, waiter) = oldest.ok_or(Notice::Absent)?;
+                let oldest =
+                    |all: &BTreeSet<_>| all.range((token, 0)..=(token, Id::MAX)).next().copied();
+                let refusal = oldest(&self.holders).map_or(Notice::Absent, |_| Notice::Busy);
+                let (_, waiter) = oldest(&self.waiters).ok_or(refusal)?;
                 self.waiters.remove(&(token, waiter));
                 Ok(Some(waiter))
+            }
+            Request::Hold(token) => {
+                self.find_room(1)?;
+                self.holders.insert((token, id));
+                Ok(None)
             }
         }
     }
@@ -212,6 +221,9 @@ impl Switchboard {
             Some(Role::Parked { request: Request::Call(to) | Request::Wait(to), .. }) => {
                 self.calls.remove(&(to, id));
                 self.waiters.remove(&(to, id));
+            }
+            Some(Role::Parked { request: Request::Hold(token), .. }) => {
+                self.holders.remove(&(token, id));
             }
             _ => {}
         }
