@@ -76,6 +76,9 @@
 // Since 1.1: a string that names another transport, which `open_wrapped` opens.
 #define WEFT_PARAM_TRANSPORT 6
 
+// Since 1.1: a string that names a file. One from a configuration file comes as an absolute path.
+#define WEFT_PARAM_PATH 7
+
 // The length of a job's secret.
 #define WEFT_SECRET_LEN 32
 

@@ -47,7 +47,7 @@ pub(crate) fn main(args: Args) -> Result<ExitCode> {
     if !args.as_rank {
         return report(&run_job(&args)?, &args);
     }
-    let weft = Weft::init()?;
+    let weft = args.flags.unreported().builder().init()?;
     if weft.rank().0 == 0 && !args.worker {
         advise(&tools::load(&args.flags.sources(), &[])?)?;
     }

@@ -1,7 +1,7 @@
 //! Gives each parameter its value, and accounts for every name that was written.
 
 use crate::{
-    Error, Origin, Param, Result, Value, launcher, misspelling_of,
+    Error, Kind, Origin, Param, Result, Value, launcher, misspelling_of,
     names::{nearest, variable_for},
     param::Written,
     suggest, variables,
@@ -136,6 +136,13 @@ impl Layers {
                     (value, origin) = (Some(checked), &given.origin);
                 }
             }
+        }
+        if let (Kind::Path, Some(Value::Text(path)), Origin::File(_) | Origin::Line(..)) =
+            (param.kind, &mut value, origin)
+            && !path.is_empty()
+        {
+            let located = origin.locate(&path).into_os_string().into_string();
+            *path = located.map_err(|_| origin.error("a path here must start at the root, since the name of this file's folder is not UTF-8"))?;
         }
         Ok(Setting { param, value, origin: origin.clone() })
     }

@@ -25,6 +25,8 @@ pub enum Kind {
     List,
     /// A list whose items colons may also separate, as in `PATH`.
     Paths,
+    /// A file or a folder, or nothing. Written in a file, it starts at that file's folder.
+    Path,
 }
 
 impl fmt::Display for Kind {
@@ -36,6 +38,7 @@ impl fmt::Display for Kind {
             Self::Size => "size",
             Self::Duration => "time",
             Self::Text => "text",
+            Self::Path => "path",
             Self::Choice(words) => return f.write_str(&words.join("|")),
             Self::List | Self::Paths => "list",
         })
@@ -202,7 +205,8 @@ impl Param {
                     .map(|&word| Value::Text(word.into()))
                     .ok_or_else(|| words.join(" or "));
             }
-            Kind::Text | Kind::List | Kind::Paths => Ok(Value::Text(text.to_owned())),
+            Kind::Path if parse_bool(text).is_some() => Err("a path, or nothing"),
+            Kind::Text | Kind::List | Kind::Paths | Kind::Path => Ok(Value::Text(text.to_owned())),
         };
         value.map_err(String::from)
     }

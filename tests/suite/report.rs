@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 use std::{env, fs, thread, time::Duration};
 use tempfile::TempDir;
 use weft_pml::{Mode, Program, Rank, Tag, Weft};
-use weft_tests::{Flag, Job, Setup, scratch_dir};
+use weft_tests::{Flag, Job, Setup, artifact, run_command, scratch_dir, weft_command};
 
 /// Where a test's jobs write their reports.
 pub(crate) struct Folder(TempDir);
@@ -170,11 +170,41 @@ fn the_parts_come_up_a_tree_and_a_dead_rank_is_missing() {
 
 #[test]
 fn a_path_that_cannot_be_written_fails_the_start_and_not_the_end() {
-    for (value, why) in [("/proc/none/run", "cannot write /proc/none/run.json"), ("True", "a path")]
-    {
+    for (value, why) in [
+        ("/proc/none/run", "pml.report: cannot write /proc/none/run.json"),
+        ("True", "\"pml.report\" takes a path"),
+    ] {
         let job = Job::new(2).once().set(&format!("pml.report={value}"));
         for outcome in job.run_failing(|weft| weft.world().barrier().unwrap()) {
-            outcome.assert_says("pml.report: ").assert_says(why).assert_finished(0);
+            outcome.assert_says(why).assert_finished(0);
         }
+    }
+}
+
+#[test]
+fn a_relative_path_in_a_file_starts_at_that_files_folder() {
+    let (folder, elsewhere) = (Folder::new(), Folder::new());
+    let file = folder.0.path().join("weft.toml");
+    if !Job::is_rank() {
+        fs::write(&file, "pml.report = \"run\"").unwrap();
+    }
+    let job = Job::new(1).once().env("WEFT_CONFIG", &file);
+    for _ in job.option(&format!("--wdir={}", elsewhere.0.path().display())).run(|_| {}) {
+        assert_eq!(folder.names(), ["run.html", "run.json", "weft.toml"]);
+    }
+}
+
+#[test]
+fn the_jobs_of_wefts_tools_write_no_report() {
+    let (folder, weft) = (Folder::new(), artifact("weft"));
+    let bench = "bench shm --tests latency --sizes 8 --passes 1 --time 1ms";
+    for line in
+        ["explain", "run -n 2 weft explain --as-rank", bench, &format!("run -n 2 weft {bench}")]
+    {
+        let words =
+            line.split(' ').map(|it| if it == "weft" { weft.as_os_str() } else { it.as_ref() });
+        run_command(weft_command().args(words).env("WEFT_PML_REPORT", folder.0.path()))
+            .assert_success();
+        assert!(folder.names().is_empty(), "weft {line}");
     }
 }

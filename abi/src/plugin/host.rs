@@ -216,7 +216,7 @@ impl Host {
         Duration::from_nanos(self.integer(name) as u64)
     }
 
-    /// A `PARAM_TEXT`.
+    /// A `PARAM_TEXT` or a `PARAM_PATH`.
     pub fn text(&self, name: &str) -> String {
         self.list(name).pop().unwrap_or_default()
     }

@@ -114,6 +114,8 @@ pub const PARAM_TEXT: u32 = 4;
 pub const PARAM_LIST: u32 = 5;
 /// Since 1.1: a string that names another transport, which `open_wrapped` opens.
 pub const PARAM_TRANSPORT: u32 = 6;
+/// Since 1.1: a string that names a file. One from a configuration file comes as an absolute path.
+pub const PARAM_PATH: u32 = 7;
 
 /// A declared parameter, which users set as `transport.PLUGIN.NAME`. The host declares
 /// `priority`, `eager_limit` and `zero_copy_min` for every plugin, so those names are taken.

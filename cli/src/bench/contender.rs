@@ -14,7 +14,7 @@ pub(crate) struct Contender {
 impl Contender {
     /// Leaves each pair of ranks the transport that a program would get.
     pub(super) fn as_configured(flags: &Flags) -> Self {
-        Self { name: "default".to_owned(), flags: flags.clone() }
+        Self { name: "default".to_owned(), flags: flags.unreported() }
     }
 
     /// One for each of `named`, or else for each selected transport that opens on this host.
@@ -40,7 +40,8 @@ impl Contender {
         let mut contenders: Vec<Self> = Vec::new();
         for selector in named {
             // A JSON list is a TOML one too, and keeps any name whole.
-            let flags = flags.clone().set(format!("transports={}", serde_json::json!([selector])));
+            let flags =
+                flags.unreported().set(format!("transports={}", serde_json::json!([selector])));
             let modules = testbed
                 .open_modules(&flags)
                 .with_context(|| format!("cannot measure {selector:?}"))?;

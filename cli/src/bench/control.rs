@@ -214,7 +214,7 @@ fn configure(flags: &Flags, loopback_only: bool) -> Result<Flags> {
         "tcp"
     };
     let quiet = ["matching=pml", "progress_thread=false", "inspect=false", "explain=false"];
-    let flags = flags.clone().set(format!("transports={transports}"));
+    let flags = flags.unreported().set(format!("transports={transports}"));
     let flags = quiet.iter().fold(flags, |flags, it| flags.set(format!("pml.{it}")));
     open_modules(&flags, loopback_only)
         .with_context(|| format!("cannot coordinate the ranks over {transports}"))?;

@@ -68,6 +68,11 @@ impl Flags {
         self
     }
 
+    /// For a job of a tool's own, which must not replace the report of the user's.
+    pub(crate) fn unreported(&self) -> Self {
+        self.clone().set("pml.report=")
+    }
+
     /// For making this process a rank.
     pub(crate) fn builder(&self) -> Builder {
         let builder = self.config.iter().fold(Builder::default(), Builder::config);

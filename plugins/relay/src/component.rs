@@ -39,7 +39,7 @@ impl Component for Relay {
         ),
         Param::new(
             c"key_file",
-            raw::PARAM_TEXT,
+            raw::PARAM_PATH,
             c"",
             c"The file that holds the gateways' key, from `weft relay keygen`.",
         ),

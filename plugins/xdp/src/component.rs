@@ -25,7 +25,7 @@ impl Component for Xdp {
             interfaces,
             first_port,
             last_port,
-            Param::new(c"server", raw::PARAM_TEXT, weft_xdp_socket::DEFAULT_SERVER, help),
+            Param::new(c"server", raw::PARAM_PATH, weft_xdp_socket::DEFAULT_SERVER, help),
         ]
     };
 

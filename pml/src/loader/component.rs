@@ -297,6 +297,7 @@ fn read_param(raw: &raw::Param, transport: &str) -> Result<Param, String> {
         raw::PARAM_DURATION => Kind::Duration,
         raw::PARAM_TEXT | raw::PARAM_TRANSPORT => Kind::Text,
         raw::PARAM_LIST => Kind::List,
+        raw::PARAM_PATH => Kind::Path,
         other => return Err(format!("its parameter {name:?} is of the unknown kind {other}")),
     };
     let param =

@@ -127,7 +127,7 @@ impl Settings {
             )?) != 0,
             report: get(
                 "report",
-                Kind::Text,
+                Kind::Path,
                 "",
                 0..=0,
                 "As the job ends, write a report of its traffic to PATH.json and PATH.html.",

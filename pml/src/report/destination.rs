@@ -21,9 +21,6 @@ impl Destination {
     pub(crate) fn new(setting: &Path, directory: &Directory) -> Result<Self> {
         let refuse = |why: String| Error::new(ErrorKind::Config, format!("pml.report: {why}"));
         let text = setting.to_string_lossy().to_lowercase();
-        if ["true", "false", "yes", "no", "on", "off", "1", "0"].contains(&&*text) {
-            return Err(refuse(format!("it takes a path, or nothing for no report, not {text:?}")));
-        }
         let is_folder = text.ends_with('/') || setting.is_dir();
         let stem = match setting {
             _ if is_folder => setting.join(NAME),

@@ -140,3 +140,15 @@ fn a_bad_setting_is_named() {
         run_command(&mut check).assert_failure().assert_says(complaint);
     }
 }
+
+#[test]
+fn a_relative_key_file_starts_at_the_folder_of_the_file_that_names_it() {
+    let keys = Keys::new();
+    let file = keys.file().with_file_name("weft.toml");
+    std::fs::write(&file, "[transport.relay]\ngateways = [\"127.0.0.1:0\"]\nkey_file = \"key\"")
+        .unwrap();
+    let mut check = weft_command();
+    check.args(["config", "check", "--transports=relay", "--config"]).arg(file).current_dir("/");
+    // The key is read before this is.
+    run_command(&mut check).assert_failure().assert_says("is not HOST:PORT");
+}
