@@ -227,3 +227,13 @@ fn one_rank_reaches_more_others_than_it_asks_itself_and_they_are_summed_up() {
         weft.world().barrier().unwrap();
     });
 }
+
+/// Hydra's ranks are the children of a proxy, and not of its `mpiexec`.
+#[test]
+fn any_process_above_a_job_stands_for_it() {
+    let launcher = ["sh", "-c", "export _WEFT_TEST_ABOVE=$$; \"$@\"; exit $?", "sh"];
+    Job::new(1).once().within(&launcher).run(|weft| {
+        let above = std::env::var("_WEFT_TEST_ABOVE").unwrap().parse().unwrap();
+        while_progressing(weft, || inspect_job_until(above, "20s", &["its only rank answered"]));
+    });
+}

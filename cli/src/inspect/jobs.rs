@@ -19,12 +19,10 @@ fn all() -> Result<Vec<Job>> {
     Ok(all.chunk_by(|a, b| (a.job, a.size) == (b.job, b.size)).map(<[_]>::to_vec).collect())
 }
 
-/// The jobs with a rank that is `process` or descends from it.
-pub(super) fn below(process: u32) -> impl Iterator<Item = Job> {
-    let is_below = move |rank: &InspectAddress| {
-        successors(Some(rank.pid), |&pid| parent_of(pid)).any(|pid| pid == process)
-    };
-    all().unwrap_or_default().into_iter().filter(move |job| job.iter().any(is_below))
+/// Whether one of its ranks is `process` or descends from it.
+fn is_below(job: &Job, process: u32) -> bool {
+    let ancestors = |rank: &InspectAddress| successors(Some(rank.pid), |&pid| parent_of(pid));
+    job.iter().flat_map(ancestors).any(|pid| pid == process)
 }
 
 fn parent_of(pid: u32) -> Option<u32> {
@@ -33,41 +31,48 @@ fn parent_of(pid: u32) -> Option<u32> {
     status.lines().find_map(|line| line.strip_prefix("PPid:"))?.trim().parse().ok()
 }
 
-/// The job that `pid` belongs to, or the user's only one.
-pub(super) fn find(pid: Option<u32>) -> Result<Job> {
+const HINT: &str =
+    "a rank can be asked from the end of its init until finalize, if pml.inspect is true";
+
+/// The job that `pid` is a rank or the launcher of, and then the others that descend from it.
+pub(super) fn of(pid: u32) -> Result<Vec<Job>> {
+    let ours = is_ours(pid).with_context(|| format!("there is no process {pid}"))?;
+    let is_launched = |job: &Job| job.iter().any(|rank| rank.launcher == pid);
     let mut jobs = all()?;
-    if let Some(pid) = pid {
-        let ours = is_ours(pid).with_context(|| format!("there is no process {pid}"))?;
-        // A rank may have started another job, which must not hide its own.
-        let is_rank = jobs.iter().flatten().any(|rank| rank.pid == pid);
-        jobs.retain(|job| job.iter().any(|it| pid == if is_rank { it.pid } else { it.launcher }));
-        // A site's launcher may run as root, so it is the ranks that must be ours.
-        ensure!(
-            ours || !jobs.is_empty(),
-            "process {pid} is another user's: only a job's owner can ask"
-        );
-    }
-    let hint =
-        "a rank can be asked from the end of its init until finalize, if pml.inspect is true";
-    match (&jobs[..], pid) {
-        ([job], _) => Ok(job.clone()),
-        ([], Some(pid)) => bail!("process {pid} is neither a rank nor the launcher of one; {hint}"),
-        ([], None) => bail!("you have no Weft job on this host; {hint}"),
-        _ => {
-            let line = |job: &Job| {
-                let InspectAddress { size, pid, .. } = job[0];
-                let program = fs::read_to_string(format!("/proc/{pid}/comm")).unwrap_or_default();
-                format!(
-                    "\n  weft inspect {pid}  # {size} ranks of {}",
-                    program.trim().escape_debug()
-                )
-            };
-            bail!(
-                "you have several jobs on this host:{}",
-                jobs.iter().map(line).collect::<String>()
-            )
+    jobs.retain(|job| is_launched(job) || is_below(job, pid));
+    // A site's launcher may run as root, so it is the ranks that must be ours.
+    ensure!(
+        ours || !jobs.is_empty(),
+        "process {pid} is another user's: only a job's owner can ask"
+    );
+    ensure!(!jobs.is_empty(), "process {pid} is neither a rank nor the launcher of one; {HINT}");
+    jobs.sort_by_cached_key(|job| {
+        (job.iter().all(|rank| rank.pid != pid), !is_launched(job), start_of(job[0].pid))
+    });
+    Ok(jobs)
+}
+
+/// The user's only job.
+pub(super) fn only() -> Result<Job> {
+    let line = |job: &Job| {
+        let InspectAddress { size, pid, .. } = job[0];
+        let program = fs::read_to_string(format!("/proc/{pid}/comm")).unwrap_or_default();
+        let ranks = if size == 1 { "rank" } else { "ranks" };
+        format!("\n  weft inspect {pid}  # {size} {ranks} of {}", program.trim().escape_debug())
+    };
+    match &all()?[..] {
+        [job] => Ok(job.clone()),
+        [] => bail!("you have no Weft job on this host; {HINT}"),
+        jobs => {
+            bail!("you have several jobs on this host:{}", String::from_iter(jobs.iter().map(line)))
         }
     }
+}
+
+/// In clock ticks since the host's start.
+fn start_of(pid: u32) -> Option<u64> {
+    let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
+    String::from_utf8_lossy(&stat).rsplit_once(") ")?.1.split(' ').nth(19)?.parse().ok()
 }
 
 fn is_ours(pid: u32) -> Option<bool> {

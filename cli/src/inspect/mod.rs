@@ -43,20 +43,28 @@ fn time(text: &str) -> Result<Duration, &'static str> {
 }
 
 pub(crate) fn main(args: Args) -> anyhow::Result<ExitCode> {
-    let addresses = jobs::find(args.pid)?;
-    let (launcher, size) = (addresses[0].launcher, addresses[0].size);
+    let jobs = args.pid.map_or_else(|| Ok(vec![jobs::only()?]), jobs::of)?;
     let ask = if args.local { ask::ask_here } else { ask::ask_all };
-    let ranks = ask(&addresses, args.wait);
+    let answers = jobs.iter().map(|addresses| (addresses[0], ask(addresses, args.wait)));
     let mut out = stdout().lock();
     if args.json {
-        let report = serde_json::json!({
-            "format": FORMAT, "launcher": launcher, "size": size, "ranks": ranks,
-            "findings": findings::find(&ranks),
+        let mut reports = answers.map(|(job, ranks)| {
+            serde_json::json!({
+                "format": FORMAT, "launcher": job.launcher, "size": job.size, "ranks": ranks,
+                "findings": findings::find(&ranks),
+            })
         });
+        let mut report = reports.next().unwrap_or_default();
+        report["others"] = reports.collect();
         writeln!(out, "{report:#}")?;
     } else {
         let detail = if args.all { Detail::ALL } else { Detail::USUAL };
-        text::write_job(&mut out, &addresses[0], &ranks, detail)?;
+        for (index, (job, ranks)) in answers.enumerate() {
+            if index != 0 {
+                writeln!(out)?;
+            }
+            text::write_job(&mut out, &job, &ranks, detail)?;
+        }
     }
     Ok(ExitCode::SUCCESS)
 }

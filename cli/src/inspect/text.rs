@@ -27,7 +27,11 @@ pub(super) fn write_job(
     detail: Detail,
 ) -> Result<()> {
     let answers = ranks.iter().filter(|rank| rank.snapshot.is_some()).count();
-    write!(out, "Job {}: {answers} of its {} ranks answered", job.launcher, job.size)?;
+    match (job.size, answers) {
+        (1, 1) => write!(out, "Job {}: its only rank answered", job.launcher)?,
+        (1, _) => write!(out, "Job {}: its only rank did not answer", job.launcher)?,
+        (size, _) => write!(out, "Job {}: {answers} of its {size} ranks answered", job.launcher)?,
+    }
     match (job.size as usize).saturating_sub(ranks.len()) {
         0 => writeln!(out)?,
         rest => writeln!(out, "; {rest} on other hosts went unasked")?,

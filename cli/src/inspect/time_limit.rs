@@ -22,8 +22,8 @@ pub(crate) fn describe_jobs_of(process: Pid) -> Option<String> {
         text::write_job(&mut text, &addresses[0], &ranks, text::Detail::USUAL).ok()?;
         String::from_utf8(text).ok()
     };
-    let jobs = jobs::below(process.as_raw_nonzero().get() as u32);
-    let text = Vec::from_iter(jobs.filter_map(describe)).join("\n");
+    let jobs = jobs::of(process.as_raw_nonzero().get() as u32).ok()?;
+    let text = Vec::from_iter(jobs.into_iter().filter_map(describe)).join("\n");
     Some(text.trim_end().to_owned()).filter(|text| !text.is_empty())
 }
 

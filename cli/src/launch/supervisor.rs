@@ -291,6 +291,8 @@ impl<'job> Supervisor<'job> {
         let waits = waits.unwrap_or_default();
         self.output
             .say(None, format_args!("the job has reached its time limit of {limit:?}{waits}"));
+        // Or else a rank's complaint about another's end could come first, and look like the cause.
+        self.output.catch_up(Duration::from_secs(1));
         self.end(Signal::TERM);
         self.spawned.end(Signal::TERM);
     }

@@ -98,11 +98,22 @@ fn accept_connect_and_spawn_show_without_the_ports_name() {
 }
 
 #[test]
+fn a_launcher_stands_for_its_job_and_then_those_that_it_spawned() {
+    let job = Hung::start(Job::new(3), Abi::Mpich, "family");
+    let text = job.shows(&["3 of its 3 ranks answered", "its only rank answered"]).stdout;
+    assert!(text.find("3 ranks answered") < text.find("only rank"), "{text}");
+    let arguments = ["inspect", "--json", &job.launcher.id().to_string()];
+    let json = run_command(weft_command().args(arguments)).stdout;
+    let json: serde_json::Value = serde_json::from_str(&json).unwrap();
+    assert_eq!([&json["size"], &json["others"][0]["size"]], [3, 1]);
+}
+
+#[test]
 fn a_job_that_times_out_first_says_what_it_and_the_jobs_that_it_spawned_wait_for() {
     const TEXTS: [&str; 4] = [
         "3 of its 3 ranks answered",
         "(ranks 0-2, with a process of another job)",
-        "1 of its 1 ranks answered",
+        "its only rank answered",
         "MPI_Recv: receive from a process of another job (0 in the communicator), tag 3, \
          on MPI_COMM_PARENT (rank 0, with 3 processes of other jobs)",
     ];

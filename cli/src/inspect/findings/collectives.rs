@@ -1,7 +1,7 @@
 //! Communicators whose members are not all in the same collective.
 
 use super::{Finding, Rank, TOLD, words};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use weft_pml::{Communicator, Snapshot, Wait};
 
 /// Of one communicator, so many groups of members are told.
@@ -29,7 +29,11 @@ pub(super) fn find(ranks: &[Rank]) -> Vec<Finding> {
             communicators.entry((it.context, members(own, it).min())).or_insert((own, it));
         }
     }
-    communicators.into_values().filter_map(|(own, it)| judge(ranks, own, it)).take(TOLD).collect()
+    // A finding says where each member is, so another about the same ranks would only mirror it.
+    let mut told = BTreeSet::new();
+    let is_news = |finding: &Finding| told.insert(BTreeSet::from_iter(finding.ranks.clone()));
+    let findings = communicators.into_values().filter_map(|(own, it)| judge(ranks, own, it));
+    findings.filter(is_news).take(TOLD).collect()
 }
 
 fn judge(ranks: &[Rank], witness: &Snapshot, communicator: &Communicator) -> Option<Finding> {

@@ -102,3 +102,15 @@ fn collectives_differ_by_function_or_root_and_not_by_the_width_of_their_counts()
     );
     assert_eq!(findings([bcast(0), json!({})]), [("incomplete_collective", vec![0, 1])]);
 }
+
+#[test]
+fn ranks_in_collectives_on_two_communicators_are_one_finding() {
+    let on = |context: u64| {
+        let mut fields = collective("MPI_Barrier", None);
+        fields["waits"][0]["awaited"]["context"] = json!(context);
+        fields["communicators"] = json!([{ "context": context, "purpose": "communicator", "name": "",
+            "size": 2, "members": [{ "first": 0, "step": 1, "count": 2 }], "remote_members": [] }]);
+        fields
+    };
+    assert_eq!(findings([on(0), on(64)]), [("different_collectives", vec![0, 1])]);
+}

@@ -41,6 +41,7 @@ enum Order {
     Add(u32, [Source; 2]),
     Remove(u32),
     Say { after: Option<u32>, text: String },
+    Confirm(mpsc::Sender<()>),
     Finish,
 }
 
@@ -77,6 +78,13 @@ impl Output {
     /// Prints a line of the launcher's own, after all that the rank `after` has written.
     pub(super) fn say(&self, after: Option<u32>, text: impl std::fmt::Display) {
         self.order(Order::Say { after, text: format!("weft: {text}\n") });
+    }
+
+    /// Waits until all that has been said is printed, unless that takes longer than `patience`.
+    pub(super) fn catch_up(&self, patience: Duration) {
+        let (confirm, confirmed) = mpsc::channel();
+        self.order(Order::Confirm(confirm));
+        let _ = confirmed.recv_timeout(patience);
     }
 
     /// Forwards what is left, unless that takes longer than `patience`.
@@ -161,6 +169,7 @@ impl Forwarder {
                         pipes.for_each(|index| self.drain(index, &mut buffer));
                         self.sinks[1].write(None, "", text.as_bytes());
                     }
+                    Order::Confirm(confirm) => drop(confirm),
                     Order::Finish => {
                         (0..self.pipes.len()).for_each(|index| self.drain(index, &mut buffer));
                         return self.sinks;
