@@ -38,6 +38,9 @@ pub(super) struct Link {
     /// The figure of a healthy link of its kind.
     pub typical: f64,
     pub slow: bool,
+    /// It would be slow, but for the noise that may explain it.
+    #[serde(default)]
+    unclear: bool,
 }
 
 /// A link that carried nothing, or broke.
@@ -77,6 +80,12 @@ impl Link {
     fn slowness(&self) -> f64 {
         self.slowness_of(self.row.median)
     }
+
+    /// How many times its passes differ.
+    fn noise(&self) -> f64 {
+        let [low, high] = [0.0, 1.0].map(|share| quantile(&self.row.passes, share));
+        if low > 0.0 { high / low } else { 1.0 }
+    }
 }
 
 impl Links {
@@ -88,10 +97,14 @@ impl Links {
             let better_quartile = if alike[0].row.test.lower_is_better() { 0.25 } else { 0.75 };
             let medians = Vec::from_iter(alike.iter().map(|link| link.row.median));
             let typical = quantile(&medians, better_quartile);
+            let usual_noise = quantile(&Vec::from_iter(alike.iter().map(Link::noise)), 0.5);
             for link in alike {
                 link.typical = typical;
-                // Noise hits some passes, and a fault all.
-                link.slow = link.row.passes.iter().all(|&it| link.slowness_of(it) >= slow_factor);
+                // A fault hits every pass. Noise may too, so the link must stand clear of it.
+                let is_worse_by =
+                    |factor| link.row.passes.iter().all(|&it| link.slowness_of(it) >= factor);
+                let is_slow = is_worse_by(slow_factor * usual_noise.max(link.noise()));
+                (link.slow, link.unclear) = (is_slow, !is_slow && is_worse_by(slow_factor));
             }
         }
         Self { slow_factor, rows, failed }
@@ -137,7 +150,17 @@ mod tests {
             let case = Case { test: Test::Bandwidth, size: 8 };
             let row = Row::new("default", case, &passes(from, to).map(|it| vec![it]));
             let (over, within_host) = ("tcp".into(), hosts[from as usize] == hosts[to as usize]);
-            Link { from, to, over, within_host, at_once, row, typical: 0.0, slow: false }
+            Link {
+                from,
+                to,
+                over,
+                within_host,
+                at_once,
+                row,
+                typical: 0.0,
+                slow: false,
+                unclear: false,
+            }
         };
         let both_ways = |schedule::Pair { ranks: [a, b], at_once }| {
             [link(at_once, [a, b]), link(at_once, [b, a])]
@@ -158,7 +181,7 @@ mod tests {
     #[test]
     fn a_link_is_slow_only_if_every_pass_is() {
         let (links, members) = judged(&[0, 1, 2, 3], |from, to| match [from, to] {
-            [3, 1] => [4.0, 4.9, 4.0],
+            [3, 1] => [4.0, 4.2, 4.0],
             [0, 2] => [1.0, 9.0, 1.0],
             [1, 2] => [6.0; 3],
             _ => [10.0; 3],
@@ -166,6 +189,19 @@ mod tests {
         assert_eq!(slow(&links), [[3, 1]]);
         let text = links.text(&members);
         assert!(text.contains("1 of 6 links is slow") && !text.contains("Every link"), "{text}");
+    }
+
+    #[test]
+    fn a_link_is_slow_only_by_more_than_noise_explains() {
+        let (links, members) = judged(&[0, 1, 2, 3], |from, to| match [from, to] {
+            [0, 2] => [0.8, 2.0, 1.3],
+            [2, 3] => [2.0; 3],
+            [3, 1] => [0.1; 3],
+            _ => [3.0, 6.0, 7.0],
+        });
+        assert_eq!(slow(&links), [[3, 1]]);
+        let text = links.text(&members);
+        assert!(text.contains("No verdict on 2 figures"), "{text}");
     }
 
     #[test]

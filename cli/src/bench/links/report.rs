@@ -60,12 +60,21 @@ impl Links {
         let (pairs, factor) = (self.pairs(), self.slow_factor);
         let (slow, all) = (pairs.values().filter(|&&is_slow| is_slow).count(), pairs.len());
         let rule = format!("{factor} times worse than is typical of its kind, in every pass");
+        let unclear = self.rows.iter().filter(|link| link.unclear).count();
         let mut sentences = vec![match slow {
             0 if all == 0 => "No link could be measured.".to_owned(),
+            0 if unclear > 0 => format!("None of {all} links is clearly slow."),
             0 => format!("None of {all} links is {rule}."),
             1 => format!("1 of {all} links is slow: at least {rule}."),
             _ => format!("{slow} of {all} links are slow: each at least {rule}."),
         }];
+        sentences.extend((unclear > 0).then(|| {
+            let figures = if unclear == 1 { "figure that looks" } else { "figures that look" };
+            format!(
+                "No verdict on {unclear} {figures} slow, since the passes differ too much: \
+                 measure on idle hosts, or with more --time."
+            )
+        }));
         sentences.extend(self.suspects(members).into_iter().take(most).map(|rank| {
             let host = &members[rank as usize].machine.host;
             format!(

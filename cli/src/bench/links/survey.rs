@@ -175,7 +175,17 @@ impl<'all> Survey<'all> {
         let host = |rank: u32| self.members[rank as usize].host_number;
         let link = |from, Summary { to, over, at_once, row }| {
             let within_host = host(from) == host(to);
-            Link { from, to, over, within_host, at_once, typical: row.median, slow: false, row }
+            Link {
+                from,
+                to,
+                over,
+                within_host,
+                at_once,
+                typical: row.median,
+                slow: false,
+                unclear: false,
+                row,
+            }
         };
         let by_rank = (0..).zip(all);
         Ok(by_rank.flat_map(|(from, led)| led.into_iter().map(move |it| link(from, it))).collect())
