@@ -208,6 +208,11 @@ pub(crate) enum Control {
 }
 
 impl Control {
+    /// Whether its receiver can do without it, once its sender has ended.
+    pub(crate) fn is_dispensable(self) -> bool {
+        matches!(self, Self::Credit { .. } | Self::RailLost | Self::Leaving)
+    }
+
     /// The header, and the first so many words of the payload.
     pub(crate) fn encode(&self) -> (Words, [u64; 3], usize) {
         let bare = |kind, first, second| (Words::new(kind, first, second), [0; 3], 0);

@@ -106,8 +106,8 @@ pub(crate) fn split_type(
 
 fn subgroup(comm: &Comm, group: GroupHandle) -> Result<Ref<Group>> {
     let group = group::get(group)?;
-    if let Some(stranger) = group.iter().find(|&member| comm.group().rank_of(member).is_none()) {
-        fail!(ERR_GROUP, "world rank {stranger} is in the group, but not in the communicator");
+    if let Some(rank) = group.iter().position(|member| comm.group().rank_of(member).is_none()) {
+        fail!(ERR_GROUP, "rank {rank} of the group is not in the communicator");
     }
     Ok(group)
 }

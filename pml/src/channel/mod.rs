@@ -20,7 +20,7 @@ use crate::{
 };
 use credit::Allowance;
 use replay::Replay;
-use std::collections::VecDeque;
+use std::{collections::VecDeque, ops::Range};
 use weft_abi::{Header, raw};
 
 /// A peer that keeps its frames is sent a frame, and so an ack, after about this many bytes.
@@ -98,6 +98,8 @@ pub(crate) struct Channel {
     unacked: usize,
     /// The bulk frames that have come, less the notices of lost rails in either direction.
     progress_offset: i64,
+    /// The latest run of frames that the peer can do without once this process has ended.
+    dispensable: Range<u64>,
     owes_ack: bool,
     /// It is in the list of channels with work.
     is_listed: bool,
@@ -123,6 +125,7 @@ impl Channel {
             awaiting_ack: VecDeque::new(),
             unacked: 0,
             progress_offset: 0,
+            dispensable: 0..0,
             owes_ack: false,
             is_listed: false,
             failure: None,
@@ -286,6 +289,25 @@ impl Channel {
     /// Whether the peer may have an endpoint to this process.
     pub(crate) fn has_had_contact(&self) -> bool {
         self.lanes.is_some() || self.has_sent() || self.next_in != 0
+    }
+
+    /// The frame that has just left was one that [`Control::is_dispensable`].
+    pub(crate) fn note_dispensable(&mut self) {
+        if self.dispensable.end != self.next_out - 1 {
+            self.dispensable.start = self.next_out - 1;
+        }
+        self.dispensable.end = self.next_out;
+    }
+
+    /// Whether the peer will get all that it needs, even if this process ends now.
+    pub(crate) fn has_delivered_all(&self) -> bool {
+        let Range { start, end } = self.dispensable;
+        let needed = if end == self.next_out { start } else { self.next_out };
+        let can_stay =
+            |entry: &_| matches!(entry, Outbound::Control(control, _) if control.is_dispensable());
+        // A rail that cannot fail keeps them for a peer that has taken up the connection.
+        let are_kept = !self.replay.is_needed() && self.next_in != 0;
+        self.queue.iter().all(can_stay) && (are_kept || self.replay.has_heard_of(needed))
     }
 
     pub(crate) fn lanes(&self) -> Option<&Lanes> {

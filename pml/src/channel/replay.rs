@@ -97,6 +97,11 @@ impl Replay {
         self.heard = ack;
     }
 
+    /// Whether the latest ack is for at least so many frames.
+    pub(super) fn has_heard_of(&self, frames: u64) -> bool {
+        self.heard.wrapping_sub(frames) & SEQUENCE_MASK <= SEQUENCE_MASK / 2
+    }
+
     /// Drops the frames before the latest ack. A stale one, from another rail, drops none.
     pub(super) fn apply_ack(&mut self) -> Result<(), BadFrame> {
         let newly = self.heard.wrapping_sub(self.oldest.sequence) & SEQUENCE_MASK;

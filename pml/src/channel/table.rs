@@ -7,7 +7,7 @@ use super::{
 };
 use crate::{
     Error,
-    process::{PeerId, PeerMap, Roster},
+    process::{Label, PeerId, PeerMap, Roster},
     rail::Lanes,
     request::{Requests, Slot},
     transport::{Modules, Port},
@@ -64,7 +64,7 @@ impl Channels {
         if self.roster.is_later(peer) {
             // It has been forgotten, while the program held the envelope of one of its messages.
             self.admit(peer, Credit::default());
-            return self.close(peer, peer.left());
+            return self.close(peer, Label::GONE.left());
         }
         assert!(peer == self.roster.me() || self.roster.is_other(peer));
         self.table.get_or_insert_with(peer, || Channel::new(peer, self.credit.first_allowance()));
@@ -235,7 +235,7 @@ impl Channels {
     /// for the caller to end.
     pub(crate) fn close(&mut self, peer: PeerId, error: Error) {
         let channel = self.open(peer);
-        channel.failure.get_or_insert(error);
+        channel.failure = Some(error);
         (channel.fast_below, channel.port, channel.plain_opening) =
             (0, Port::CLOSED, Opening::NONE);
         (channel.lanes, channel.replay) = (None, Replay::default());

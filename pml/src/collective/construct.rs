@@ -220,12 +220,10 @@ impl Comm {
 
     fn check_subgroup(&self, group: &Group) -> Result<()> {
         let mut unused: hashbrown::HashSet<u32> = self.group().iter().collect();
-        match group.iter().find(|member| !unused.remove(member)) {
-            Some(member) => Err(Error::new(
+        match group.iter().position(|member| !unused.remove(&member)) {
+            Some(rank) => Err(Error::new(
                 ErrorKind::Argument,
-                format_args!(
-                    "world rank {member} is in the group twice, or not in the communicator"
-                ),
+                format_args!("rank {rank} of the group is in it twice, or not in the communicator"),
             )),
             None => Ok(()),
         }

@@ -123,6 +123,7 @@ impl Weft {
         let mut seen = std::collections::BTreeSet::new();
         match group.peers().find(|&peer| directory.name(peer).is_none() || !seen.insert(peer)) {
             Some(peer) => {
+                let peer = directory.label(peer);
                 let message = format_args!("{peer} is in the group twice, or has disconnected");
                 Err(Error::new(ErrorKind::Argument, message))
             }

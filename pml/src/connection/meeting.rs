@@ -11,7 +11,7 @@ use crate::{
     Comm, Context, Error, ErrorKind, Group, Lease, Max, Rank, Result, Weft,
     api::routes::Routes,
     channel::Credit,
-    process::{AddressRecord, Block, Contexts, Directory, Name, PeerId, number_in_block},
+    process::{AddressRecord, Block, Contexts, Directory, Label, Name, PeerId, number_in_block},
     wire,
 };
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
@@ -342,8 +342,8 @@ impl<'a> Admission<'a> {
         let later = self.weft.runtime().directory().later();
         let mut known = self.members.iter().zip(&self.known).filter(|(_, peer)| peer.is_some());
         match known.find(|&(&(name, _), &peer)| later.find(name) != peer) {
-            Some((_, peer)) => {
-                Err(peer.unwrap_or(PeerId::NULL).failed("it has gone while the groups met"))
+            Some(((name, _), _)) => {
+                Err(Label::OfAnotherJob(Some(name.rank)).failed("it has gone while the groups met"))
             }
             None => Ok(()),
         }
@@ -358,7 +358,7 @@ impl Drop for Admission<'_> {
     fn drop(&mut self) {
         self.weft.runtime().with(|worker| {
             worker.release_credit(self.reserved);
-            self.admitted.iter().for_each(|&peer| worker.fail_peer(peer, peer.left()));
+            self.admitted.iter().for_each(|&peer| worker.fail_peer(peer, Label::GONE.left()));
         });
     }
 }

@@ -23,7 +23,7 @@ use std::{
 const BACKLOG: i32 = 4096;
 /// The most connections held that have not proved the secret. The oldest makes room.
 const MOST_UNPROVEN: usize = 64;
-/// How many callers can wait at a gateway while no accept runs.
+/// How many callers can wait at a gateway while no accept runs. Further ones keep asking.
 const GATEWAY_BACKLOG: usize = 8;
 
 /// Where another job can connect, if it has the [name](Self::name). Dropping it closes it.
@@ -71,6 +71,8 @@ impl Port {
             )));
         }
         let refused = |error| port_error(format_args!("cannot open a port: {error}"));
+        let loopback = (is_confined && number != 0).then_some(Ipv4Addr::LOCALHOST.into());
+        let address = address.or(loopback);
         let network =
             (address.is_some() || !is_confined).then(|| listen_on_network(address, number));
         let (socket, addresses) = network.transpose().map_err(refused)?.unzip();

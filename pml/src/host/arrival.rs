@@ -6,7 +6,7 @@ use crate::{
     channel::charge,
     envelope::{Envelope, Tag},
     logging::note,
-    process::{Addressed, PeerId},
+    process::{Addressed, Label, PeerId},
     request::{Requests, Slot, State},
     transport::ModuleId,
     wire::{BadFrame, Batch, Control, Frame, WireId, Words, kind},
@@ -237,7 +237,7 @@ impl Host {
             Control::Credit { bytes } => self.channels.open(peer).add_credit(bytes),
             Control::RailLost => self.recover(requests, peer),
             Control::Leaving if self.channels.roster().is_later(peer) => {
-                self.close(peer, peer.left())
+                self.close(peer, Label::GONE.left())
             }
             Control::Leaving => return Err("its leave, though it is of this job"),
         }
@@ -311,7 +311,9 @@ impl Host {
 
     /// The worker finds the closed channel when it serves the peer, and does the rest.
     fn close(&mut self, peer: PeerId, error: Error) {
-        self.channels.close(peer, error);
+        if self.channels.open(peer).failure().is_none() {
+            self.channels.close(peer, error);
+        }
         self.channels.schedule(peer);
     }
 }

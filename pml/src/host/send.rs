@@ -200,5 +200,8 @@ fn send_control(
         (Answer::Done, Some(slot)) => requests.release(slot),
         _ => {}
     }
+    if control.is_dispensable() {
+        channel.note_dispensable();
+    }
     Turn::Done
 }

@@ -23,5 +23,5 @@ pub(crate) use failures::Failures;
 pub use group::Group;
 pub(crate) use image::own_file;
 pub(crate) use later::{Block, LaterPeers, Name, number_in_block};
-pub(crate) use peer::{Addressed, PeerId, PeerMap, Roster};
+pub(crate) use peer::{Addressed, Label, PeerId, PeerMap, Roster};
 pub(crate) use tree::Tree;

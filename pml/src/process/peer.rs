@@ -1,6 +1,7 @@
 //! How the engine names a process.
 
 use crate::{Context, Error, ErrorKind, Rank, Tag, envelope::Envelope};
+use serde::{Deserialize, Serialize};
 use std::fmt;
 use weft_abi::PeerTable;
 
@@ -35,22 +36,44 @@ impl PeerId {
         self.0
     }
 
-    /// The error of whatever needs this peer, which has failed.
+    /// The error of whatever needs this peer, which has failed. The worker relabels a later one.
+    #[cold]
+    pub(crate) fn failed(self, cause: impl fmt::Display) -> Error {
+        Label::Rank(self.0).failed(cause)
+    }
+}
+
+/// What messages call a process. A later peer's number would mean nothing to their reader.
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Label {
+    Rank(u32),
+    /// With its rank there, if that is still known.
+    OfAnotherJob(Option<u32>),
+}
+
+impl Label {
+    pub(crate) const GONE: Self = Self::OfAnotherJob(None);
+
+    /// The error of whatever needs this process, which has failed.
     #[cold]
     pub(crate) fn failed(self, cause: impl fmt::Display) -> Error {
         Error::new(ErrorKind::PeerFailed, format_args!("{self} has failed: {cause}"))
     }
 
-    /// The error of whatever needs this later peer, which has left in good order.
+    /// The error of whatever needs this process of another job, which has left in good order.
     #[cold]
     pub(crate) fn left(self) -> Error {
         Error::departure(format!("{self} has disconnected or finalized"))
     }
 }
 
-impl fmt::Display for PeerId {
+impl fmt::Display for Label {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "rank {}", self.0)
+        match self {
+            Self::Rank(rank) => write!(f, "rank {rank}"),
+            Self::OfAnotherJob(Some(rank)) => write!(f, "rank {rank} of another job"),
+            Self::OfAnotherJob(None) => f.write_str("a process of another job"),
+        }
     }
 }
 

@@ -82,7 +82,7 @@ impl Rails {
             let module = &modules[id];
             let split =
                 split.filter(|it| fault.is_none() && modules.share_a_transport(it.wide, id));
-            let lost_because = fault.or_else(|| {
+            let lost_because = fault.map(|it| self.directory.relabel(&it)).or_else(|| {
                 let best = &modules[winner.filter(|_| split.is_none())?];
                 let (ours, theirs) = (module.capabilities.priority, best.capabilities.priority);
                 (best.transport != module.transport).then(|| {

@@ -72,7 +72,12 @@ impl Rails {
         let level = if is_news && !is_expected { Level::Warn } else { Level::Debug };
         let cause =
             if is_useless { format!("{cause}; it fails whenever it has connected") } else { cause };
-        note!(level, "lost a rail to {peer}, {cause}");
+        note!(
+            level,
+            "lost a rail to {}, {}",
+            self.directory.label(peer),
+            self.directory.relabel(&cause)
+        );
         if is_stranded {
             self.note_outage(peer, cause, now);
         }

@@ -138,7 +138,12 @@ impl Rails {
         if !waits_for_us && rail.link != Link::Gone {
             modules[module].connect(peer.index());
             if rail.come_up() {
-                note!(Info, "{} to {peer} is up again", modules[module].label());
+                note!(
+                    Info,
+                    "{} to {} is up again",
+                    modules[module].label(),
+                    self.directory.label(peer)
+                );
             }
             self.engage(modules, peer);
             self.choose_lanes(modules, peer);
@@ -193,15 +198,15 @@ impl Rails {
         let reaching: Vec<_> =
             modules.ids().filter(|&module| reach(modules, module, peer).is_ok()).collect();
         let Some(&best) = reaching.first() else {
-            let (me, reasons) =
-                (self.directory.roster().me(), self.explain(modules, peer).reasons());
-            let message = format_args!("no transport leads from {me} to {peer} ({reasons})");
+            let (me, reasons) = (self.directory.rank(), self.explain(modules, peer).reasons());
+            let peer = self.directory.label(peer);
+            let message = format_args!("no transport leads from rank {me} to {peer} ({reasons})");
             return Err(Error::new(ErrorKind::Unreachable, message));
         };
         let rails = self.peers.entry(peer);
         reaching.into_iter().for_each(|module| _ = rails.rail(module));
         rails.may_fail = !modules[best].cannot_fail();
-        note!(Info, "{peer} is reached by {}", modules[best].label());
+        note!(Info, "{} is reached by {}", self.directory.label(peer), modules[best].label());
         self.events.push_back(Event::Routed { peer, unexpected_limit });
         Ok(())
     }

@@ -42,6 +42,7 @@ impl Rails {
         if is_waiting && !self.unanswered.contains(&best) {
             self.unanswered.push(best);
             let (best, used) = (modules[best].label(), modules[used].label());
+            let peer = self.directory.label(peer);
             note!(Warn, "{peer} does not answer on {best}, which may not reach it: using {used}");
         }
     }

@@ -13,7 +13,7 @@ use super::{
 use crate::{
     Context, Datatype, Error, ErrorKind, Result, Status,
     buffer::Buffer,
-    process::PeerId,
+    process::{Label, PeerId},
     request::{RequestId, Requests, Slot},
 };
 use std::collections::VecDeque;
@@ -52,7 +52,7 @@ enum Hold {
     Asked,
     Granted,
     /// This dead holder keeps it.
-    Refused(PeerId),
+    Refused(Label),
 }
 
 #[derive(Clone, Copy, Default)]
@@ -413,7 +413,7 @@ impl Link {
             }
         }
         match answer.fault {
-            Some(fault) => self.refused(fault, answer.data),
+            Some(fault) => self.refused(carrier.directory().label(self.peer), fault, answer.data),
             None if !data.is_empty() => self.key = Key::parse(data),
             None => {}
         }
@@ -425,8 +425,7 @@ impl Link {
     }
 
     #[cold]
-    fn refused(&mut self, fault: Fault, mut data: &[u8]) {
-        let peer = self.peer;
+    fn refused(&mut self, peer: Label, fault: Fault, data: &[u8]) {
         let error = match fault {
             Fault::OutOfRange => Error::new(
                 ErrorKind::Range,
@@ -438,8 +437,7 @@ impl Link {
                 Error::new(ErrorKind::Epoch, format_args!("{peer} has freed the window"))
             }
             Fault::DeadHolder => {
-                let holder =
-                    PeerId::of_rank(message::take(&mut data).map_or(0, u32::from_le_bytes));
+                let holder = postcard::from_bytes(data).unwrap_or(Label::GONE);
                 if self.hold == Hold::Asked {
                     self.hold = Hold::Refused(holder);
                 }
@@ -495,6 +493,6 @@ impl Link {
 }
 
 #[cold]
-pub(crate) fn dead_holder(holder: PeerId) -> Error {
+pub(crate) fn dead_holder(holder: Label) -> Error {
     holder.failed("it has ended, or is out of reach, while it holds a lock on the window")
 }

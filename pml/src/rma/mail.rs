@@ -109,6 +109,7 @@ impl Mail {
     #[inline]
     pub(super) fn answer(&mut self, carrier: &mut impl Carrier, peer: PeerId, bytes: Vec<u8>) {
         if let Err(error) = self.send(carrier, peer, bytes) {
+            let peer = carrier.directory().label(peer);
             note!(Error, "cannot answer an access of {peer} to a window: {error}");
         }
     }

@@ -27,7 +27,7 @@ pub(crate) use update::{Action, Kernel};
 use crate::{
     Context, Error, ErrorKind, Result,
     buffer::Buffer,
-    process::{Addressed, Failures, PeerId},
+    process::{Addressed, Directory, Failures, PeerId},
     request::{RequestId, Requests, Slot},
     transport::{Module, ModuleId},
 };
@@ -41,6 +41,7 @@ use target::Targets;
 pub(crate) trait Carrier {
     /// This process, by the number that `peer` has for it.
     fn me(&self, peer: PeerId) -> PeerId;
+    fn directory(&self) -> &Directory;
     fn requests(&mut self) -> &mut Requests;
     fn failures(&self) -> &Failures;
     /// Gives no request if the message has left at once.
@@ -154,6 +155,7 @@ impl Windows {
                 Message::Answer(answer) => origins.hear(carrier, peer, &answer),
             });
             if understood.is_none() {
+                let peer = carrier.directory().label(peer);
                 crate::logging::note!(Error, "{peer} has sent a malformed message about a window");
             }
             mail.listen(carrier, bytes);

@@ -278,7 +278,9 @@ impl Server {
         let mut answer = mail.buffer();
         ask.head.begin(Flags::ANSWER, &mut answer);
         message::set_fault(&mut answer, holder.map_or(Fault::Freed, |_| Fault::DeadHolder));
-        answer.extend(holder.into_iter().flat_map(|holder| holder.world_rank().to_le_bytes()));
+        if let Some(holder) = holder.map(|holder| carrier.directory().label_for(peer, holder)) {
+            answer = postcard::to_extend(&holder, answer).expect("a vector takes any length");
+        }
         if ask.flags.contains(Flags::PAYLOAD) {
             let is_get = Record::read(&mut { ask.records }, &mut self.runs)?.0.fetches;
             return self.move_payload(

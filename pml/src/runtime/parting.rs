@@ -1,7 +1,7 @@
 //! The waits that end connections with the processes of other jobs.
 
 use super::{Interest, Runtime};
-use crate::{Context, process::PeerId, worker::Worker};
+use crate::{Context, clock, process::PeerId, worker::Worker};
 
 impl Runtime {
     /// Waits for what has begun to move on a communicator, whether or not the program still has
@@ -20,7 +20,7 @@ impl Runtime {
             worker.poll_thoroughly();
             peers.iter().for_each(|&peer| worker.part_from(peer));
         });
-        self.await_parting(peers);
+        self.wait_for_each(peers, |worker, peer| worker.has_parted_from(peer));
     }
 
     /// For finalize: ends the connections that the program has left standing.
@@ -34,13 +34,18 @@ impl Runtime {
             (!worker.is_moving(|request| roster.is_later(request.peer()))).then_some(())
         });
         self.with(|worker| peers.iter().for_each(|&peer| worker.take_leave_of(peer)));
-        self.await_parting(&peers);
+        // A job that is stopped, or computes with no service thread, does not answer.
+        let deadline = clock::now() + self.with(|worker| worker.patience_in_leaving());
+        self.wait_for_each(&peers, |worker, peer| {
+            worker.has_parted_from(peer)
+                || (worker.has_delivered_all_to(peer) && clock::now() >= deadline)
+        });
     }
 
-    fn await_parting(&self, peers: &[PeerId]) {
+    fn wait_for_each(&self, peers: &[PeerId], is_done: impl Fn(&mut Worker, PeerId) -> bool) {
         let mut left = peers.iter().peekable();
         self.wait_until(Interest::Other, |worker: &mut Worker| {
-            while left.next_if(|&&peer| worker.has_parted_from(peer)).is_some() {}
+            while left.next_if(|&&peer| is_done(worker, peer)).is_some() {}
             left.peek().is_none().then_some(())
         });
     }

@@ -187,7 +187,8 @@ unsafe extern "C" fn log_line(context: *mut Opaque, level: u32, message: *const 
     unsafe {
         serve(context, |host| {
             if level as u32 <= host.tables.host.v1_0.log_level {
-                crate::logging::write(level, &host.log_target, format_args!("{}", text(message)));
+                let message = host.directory.relabel(&text(message));
+                crate::logging::write(level, &host.log_target, format_args!("{message}"));
             }
             Some(())
         })

@@ -145,6 +145,7 @@ fn wait<I: Iterator<Item = Rank>>(
         weft.progress()?;
         let peers = || holders().filter_map(|rank| window.comm.group().peer(rank));
         if let Some((holder, _)) = weft.runtime().with(|worker| worker.first_failure(peers())) {
+            let holder = weft.runtime().directory().label(holder);
             return if is_over() { Ok(()) } else { Err(dead_holder(holder)) };
         }
         match start.get_or_insert_with(Instant::now).elapsed() {

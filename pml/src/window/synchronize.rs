@@ -264,11 +264,9 @@ impl Window {
     }
 
     fn members(&self, group: &Group) -> Result<Vec<Rank>> {
-        let stranger = |rank| {
-            Error::new(
-                ErrorKind::Rank,
-                format_args!("the world's rank {rank} is in the group, but not in the window"),
-            )
+        let stranger = |number| {
+            let it = self.comm.weft().runtime().directory().label(PeerId::from_index(number));
+            Error::new(ErrorKind::Rank, format_args!("{it} is in the group, but not in the window"))
         };
         group
             .iter()

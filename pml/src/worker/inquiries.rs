@@ -158,7 +158,7 @@ impl Inquiries {
         if !worker.rails.is_engaged(peer)
             && worker.rails.explain(&mut worker.modules, peer).transport().is_none()
         {
-            return Err(format!("no transport leads to {peer}"));
+            return Err(format!("no transport leads to {}", worker.directory.label(peer)));
         }
         let mode = if worker.offload().is_some() { Mode::Standard } else { Mode::Synchronous };
         let (to, mut bytes) = (address(Rank(worker.directory.rank()), peer), inquiry.encode());

@@ -7,8 +7,8 @@
 use super::Worker;
 use crate::{
     Context, Error, ErrorKind, Rank, Result, Tag,
-    channel::Credit,
-    process::{Addressed, PeerId},
+    channel::{Channel, Credit},
+    process::{Addressed, Label, PeerId},
     request::{Request, State},
     wire::Control,
 };
@@ -85,7 +85,7 @@ impl Worker {
         let channel = self.protocol.host().and_then(|(host, _)| host.channels().get(peer));
         match channel.is_some_and(|channel| channel.has_had_contact()) {
             true => self.take_leave_of(peer),
-            false => self.fail_peer(peer, peer.left()),
+            false => self.fail_peer(peer, Label::GONE.left()),
         }
     }
 
@@ -96,6 +96,12 @@ impl Worker {
             host.channels_mut().enqueue_control(peer, Control::Leaving);
             self.do_pending_work();
         }
+    }
+
+    /// Whether `peer` will get all that was sent to it, even if this process ends now.
+    pub(crate) fn has_delivered_all_to(&mut self, peer: PeerId) -> bool {
+        let channel = self.protocol.host().and_then(|(host, _)| host.channels().get(peer));
+        channel.is_none_or(Channel::has_delivered_all)
     }
 
     /// Whether nothing connects this process with `peer` any more.
@@ -111,11 +117,25 @@ impl Worker {
         {
             host.bid_farewell(&mut self.modules, rail, peer);
         }
-        let error = if self.rails.expects_loss(peer) { peer.left() } else { error };
-        match self.directory.name(peer) {
-            Some(name) => error.noting(format_args!("{peer} is rank {} of another job", name.rank)),
-            None => error,
+        // One that has not waited for the answer may be reported gone before its leave is dealt with.
+        let channel = self.protocol.host().and_then(|(host, _)| host.channels().get(peer));
+        let has_left = channel.and_then(Channel::failure).unwrap_or(&error).is_departure();
+        match has_left || self.rails.expects_loss(peer) {
+            true => self.directory.label(peer).left(),
+            false => Error::new(error.kind(), self.directory.relabel(&error.to_string())),
         }
+    }
+
+    /// The later peers that some communicator includes.
+    pub(super) fn later_peers_in_use(&self) -> BTreeSet<PeerId> {
+        let members = self.communicators.among_jobs().flat_map(|(_, members)| members.peers());
+        members.filter(|&peer| self.directory.roster().is_later(peer)).collect()
+    }
+
+    /// Connects to those of `peers` that no communicator includes any more. Nothing will wait for
+    /// them, so their death would never show otherwise.
+    pub(super) fn watch_unused(&mut self, peers: &BTreeSet<PeerId>) {
+        peers.difference(&self.later_peers_in_use()).for_each(|&peer| self.engage(peer));
     }
 
     /// Frees all that is held for the later peers that have failed, and that nothing names.
@@ -126,8 +146,7 @@ impl Worker {
         if unused.is_empty() {
             return;
         }
-        let included = self.communicators.among_jobs().flat_map(|(_, members)| members.peers());
-        included.for_each(|peer| _ = unused.remove(&peer));
+        self.later_peers_in_use().iter().for_each(|peer| _ = unused.remove(peer));
         // No report about them may wait, since their numbers will be other peers'.
         self.do_pending_work();
         for peer in unused {

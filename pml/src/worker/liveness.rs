@@ -76,6 +76,11 @@ impl Worker {
         self.liveness.has_passed_barrier
     }
 
+    /// How long finalize waits for the answer of another job that has all that was sent to it.
+    pub(crate) fn patience_in_leaving(&self) -> Duration {
+        2 * self.liveness.period
+    }
+
     pub(crate) fn launcher_lost(&self) -> Option<Error> {
         self.liveness.launcher_lost.clone()
     }

@@ -139,6 +139,8 @@ impl Worker {
         freed: (Context, u32),
         most_unreported: usize,
     ) -> Vec<(Context, u32)> {
+        let spans_jobs = self.communicators.among_jobs().any(|(context, _)| context == freed.0);
+        let in_use = (spans_jobs && !self.is_closed()).then(|| self.later_peers_in_use());
         let requests = &self.protocol.requests;
         let posted = requests
             .iter()
@@ -147,6 +149,7 @@ impl Worker {
         let posted = posted.map(|request| request.envelope().context);
         let unused = self.communicators.free(freed, batch, posted);
         self.forget_later_peers();
+        in_use.inspect(|peers| self.watch_unused(peers));
         unused.iter().for_each(|&(context, _)| self.names.forget(context));
         unused
     }

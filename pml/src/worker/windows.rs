@@ -4,7 +4,7 @@ use super::Worker;
 use crate::{
     Context, Error, Mode, Result,
     buffer::Buffer,
-    process::{Addressed, Failures, PeerId},
+    process::{Addressed, Directory, Failures, PeerId},
     request::{Call, Requests, Slot, Started},
     rma::{Access, Carrier, Windows},
     transport::{Module, ModuleId},
@@ -67,6 +67,10 @@ impl Carrier for Worker {
     #[inline]
     fn me(&self, peer: PeerId) -> PeerId {
         PeerId::from_index(self.directory.alias(peer))
+    }
+
+    fn directory(&self) -> &Directory {
+        &self.directory
     }
 
     #[inline]

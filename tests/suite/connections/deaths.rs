@@ -2,7 +2,7 @@
 
 use super::*;
 use crate::dead_peers::die;
-use weft_pml::Tag;
+use weft_pml::{Lock, Tag, Window};
 use weft_tests::Flag;
 
 /// Two parents spawn two children, which do not finish. The parents must.
@@ -107,4 +107,48 @@ fn children_learn_of_their_parents_death() {
     }) {
         outcome.assert_failure().assert_finished(2);
     }
+}
+
+#[test]
+fn a_dead_holder_of_a_lock_is_named_by_its_rank_in_its_own_job() {
+    // Rank 0 is the target, and ranks 2 and 3 are the children.
+    let play = |comm: Comm, is_child| {
+        let all = comm.merge(is_child).unwrap();
+        let window = Window::<u64>::allocate(&all, 1).unwrap();
+        let (held, told) = (Flag::new("held"), |rank| Flag::new(format!("told {rank}")));
+        if all.rank() == Rank(3) {
+            let _epoch = window.lock(ROOT, Lock::Exclusive).unwrap();
+            held.raise();
+            (0..3).for_each(|rank| Flag::new(rank).wait());
+            die()
+        }
+        Flag::new(all.rank().0).raise();
+        held.wait();
+        let blame = if is_child { "rank 1 has failed" } else { "rank 1 of another job has failed" };
+        assert_refused(window.lock(ROOT, Lock::Shared).map(drop), ErrorKind::PeerFailed, blame);
+        println!("rank {} is told", all.rank());
+        told(all.rank().0).raise();
+        (0..3).for_each(|rank| told(rank).wait());
+    };
+    for setting in ["pml.share_windows=true", "pml.share_windows=false"] {
+        let parent = |weft: &Weft| play(spawn(&weft.world(), 2), false);
+        for outcome in
+            launch(&job(2).once().keep_going().set(setting), parent, |comm| play(comm, true))
+        {
+            assert_eq!(outcome.stdout.matches(" is told").count(), 3, "{outcome}");
+        }
+    }
+}
+
+#[test]
+fn a_process_out_of_reach_is_named_by_its_rank_in_its_own_job() {
+    let parent = |weft: &Weft| {
+        let apart = Program::new("env").args(["_WEFT_SET_0=transports=tcp", "_WEFT_SET_1="]);
+        let apart = apart.args([env::current_exe().unwrap()]).args(env::args_os().skip(1));
+        let comm = weft.world().spawn(&[apart], ROOT).unwrap();
+        let sent = comm.send(&[0u8], ROOT, Tag(0));
+        assert_refused(sent, ErrorKind::Unreachable, "from rank 0 to rank 0 of another job (");
+        Flag::new("tried").raise();
+    };
+    run(&job(1).only(&["shm"]), 2, parent, |_comm| Flag::new("tried").wait());
 }

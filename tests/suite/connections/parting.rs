@@ -1,8 +1,9 @@
 //! Disconnecting, and ending without it.
 
 use super::*;
+use crate::dead_peers::die;
 use crate::resources::memory;
-use std::fs;
+use std::{fs, thread, time::Duration};
 use weft_pml::{Tag, raw};
 use weft_tests::{Flag, repeats, scaled};
 
@@ -68,6 +69,105 @@ fn a_parent_may_end_before_its_children() {
     }
 }
 
+/// With no service thread, the `parent` finalizes while the `child` is outside Weft. That is given
+/// the flag that says so.
+#[track_caller]
+fn leave_behind(
+    job: Job,
+    children: u32,
+    parent: impl FnOnce(&Comm),
+    child: impl FnOnce(Comm, Flag),
+) {
+    for outcome in job.unattended().set("pml.peer_timeout=2s").launch(|| {
+        let (weft, ended) = (Weft::init().unwrap(), Flag::new("the parent has ended"));
+        let Some(comm) = weft.take_parent() else {
+            parent(&spawn(&weft.world(), children));
+            return weft.finalize().map(|()| ended.raise()).unwrap();
+        };
+        child(comm, ended);
+        weft.finalize().unwrap();
+    }) {
+        outcome.assert_success().assert_finished(1 + children);
+    }
+}
+
+#[test]
+fn finalize_does_not_wait_for_a_job_that_has_all_and_does_not_answer() {
+    let parent = |comm: &Comm| {
+        send(comm, 0, 1, SMALL);
+        expect(comm, 0, 2, SMALL);
+    };
+    leave_behind(job(1), 2, parent, |comm, ended| {
+        if comm.rank() == ROOT {
+            expect(&comm, 0, 1, SMALL);
+            send(&comm, 0, 2, SMALL);
+        }
+        ended.wait();
+        assert_refused(comm.recv(&mut [0u8], ROOT, Tag(3)), ErrorKind::PeerFailed, "another job");
+    });
+}
+
+#[test]
+fn last_words_outlive_their_job_in_shared_memory_and_hold_its_finalize_on_a_network() {
+    const SIZES: [usize; 3] = [8, 3000, 20_000];
+    for (setup, is_awaited) in [("shm", false), ("tcp", true)] {
+        let parent = |comm: &Comm| {
+            expect(comm, 0, 1, SMALL);
+            Flag::new("away").wait();
+            SIZES.into_iter().for_each(|len| send(comm, 0, 2, len));
+        };
+        leave_behind(job(1).only(&[setup]), 1, parent, |comm, ended| {
+            send(&comm, 0, 1, SMALL);
+            Flag::new("away").raise();
+            if is_awaited {
+                thread::sleep(Duration::from_secs(1));
+                assert!(!ended.is_raised());
+            } else {
+                ended.wait();
+            }
+            SIZES.into_iter().for_each(|len| expect(&comm, 0, 2, len));
+            let more = comm.recv(&mut [0u8], ROOT, Tag(3));
+            assert_refused(more, ErrorKind::PeerFailed, "rank 0 of another job has disconnected");
+        });
+    }
+}
+
+#[test]
+fn a_job_whose_last_communicator_was_only_freed_is_forgotten_once_it_has_ended_or_died() {
+    let parent = |weft: &Weft| {
+        // A number is given again only when nothing is held under it.
+        let number = |comm: &Comm| comm.remote_group().world_rank(ROOT);
+        let comm = spawn(&weft.world(), 2);
+        let first = number(&comm);
+        drop(comm);
+        Flag::new("freed").raise();
+        let is_forgotten = (0..100).any(|_| {
+            thread::sleep(Duration::from_millis(100));
+            let comm = spawn(&weft.world(), 1);
+            let is_given_again = number(&comm) == first;
+            comm.disconnect().unwrap();
+            is_given_again
+        });
+        assert!(is_forgotten);
+        println!("both are forgotten");
+    };
+    let child = |comm: Comm| match (comm.size(), comm.rank()) {
+        (1, _) => comm.disconnect().unwrap(),
+        (_, ROOT) => {
+            Flag::new("freed").wait();
+            let _ = comm.weft().finalize();
+            std::process::exit(0)
+        }
+        _ => {
+            Flag::new("freed").wait();
+            die()
+        }
+    };
+    for outcome in launch(&job(1).keep_going().set("pml.peer_timeout=2s"), parent, child) {
+        outcome.assert_says("both are forgotten");
+    }
+}
+
 /// Descriptors, threads, mappings, and the bytes of the heap and of shared memory.
 fn holdings() -> [usize; 4] {
     let entries = |folder| fs::read_dir(folder).unwrap().count();
@@ -100,6 +200,6 @@ fn rounds_of_spawn_and_disconnect_leak_nothing() {
         assert!((0..4).all(|kind| after[kind] <= before[kind] + slack[kind]));
         assert!(weft.snapshot().failures.is_empty());
     };
-    let job = job(1).time_limit(std::time::Duration::from_secs((90 + rounds).into()));
+    let job = job(1).time_limit(Duration::from_secs((90 + rounds).into()));
     run(&job, 1 + 2 * (warm_up + rounds), parent, talk);
 }

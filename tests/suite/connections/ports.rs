@@ -10,6 +10,10 @@ use std::{
 use weft_pml::{Port, Tag};
 
 const PATIENT: Duration = Comm::CONNECT_TIMEOUT;
+const OWN_NETWORK: [&str; 6] =
+    ["unshare", "-rn", "sh", "-c", "ip link set lo up && exec \"$@\"", "sh"];
+/// A TCP port that is free there.
+const NUMBER: u16 = 4000;
 
 fn tell(comm: &Comm, to: u32, text: &str) {
     comm.send(text.as_bytes(), Rank(to), Tag(0)).unwrap();
@@ -98,9 +102,7 @@ fn closing_a_port_ends_the_accept_that_waits() {
 
 #[test]
 fn only_the_holder_of_the_name_gets_through_however_many_others_knock() {
-    const NUMBER: u16 = 4000;
-    let own_network = ["unshare", "-rn", "sh", "-c", "ip link set lo up && exec \"$@\"", "sh"];
-    let job = job(2).once().within(&own_network).env("WEFT_LOG", "trace");
+    let job = job(2).once().within(&OWN_NETWORK).env("WEFT_LOG", "trace");
     for outcome in job.run(|weft| {
         let (world, alone) = (weft.world(), weft.self_comm());
         if world.rank() == ROOT {
@@ -134,6 +136,16 @@ fn a_job_on_loopback_opens_no_port_beyond_it() {
     job(1).once().when(|setup| setup.cluster.is_none()).run(|weft| {
         let opened = Port::open_at(weft, Some(Ipv4Addr::UNSPECIFIED.into()), 0).map(drop);
         assert_refused(opened, ErrorKind::Port, "--beyond-loopback");
+    });
+}
+
+#[test]
+fn a_job_on_loopback_opens_a_numbered_port_there() {
+    job(1).once().when(|setup| setup.cluster.is_none()).within(&OWN_NETWORK).run(|weft| {
+        let _port = Port::open_at(weft, None, NUMBER).unwrap();
+        assert_refused(Port::open_at(weft, None, NUMBER), ErrorKind::Port, "in use");
+        TcpStream::connect((Ipv4Addr::LOCALHOST, NUMBER)).unwrap();
+        TcpListener::bind((Ipv4Addr::new(127, 0, 0, 2), NUMBER)).expect("it has no other address");
     });
 }
 

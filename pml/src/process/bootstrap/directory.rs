@@ -9,7 +9,7 @@ use super::{
 use crate::{
     Error, ErrorKind, Result,
     logging::note,
-    process::{Group, LaterPeers, Name, PeerId, Roster},
+    process::{Group, Label, LaterPeers, Name, PeerId, Roster},
     traps::Masked,
 };
 use std::{
@@ -269,6 +269,34 @@ impl Directory {
             true => self.later.name(peer),
             false => Some(Name { job: self.job_id(), rank: peer.world_rank() }),
         }
+    }
+
+    pub(crate) fn label(&self, peer: PeerId) -> Label {
+        self.label_for(self.roster().me(), peer)
+    }
+
+    /// What `reader` calls `peer`.
+    pub(crate) fn label_for(&self, reader: PeerId, peer: PeerId) -> Label {
+        match (self.name(reader), self.name(peer)) {
+            (Some(reader), Some(name)) if reader.job == name.job => Label::Rank(name.rank),
+            (_, name) => Label::OfAnotherJob(name.map(|name| name.rank)),
+        }
+    }
+
+    /// Rewrites the words of a transport, which calls every peer "rank" and its number.
+    pub(crate) fn relabel(&self, text: &str) -> String {
+        let mut parts = text.split("rank ");
+        let start = parts.next().unwrap_or_default().to_owned();
+        parts.fold(start, |text, part| {
+            let rest = part.trim_start_matches(|it: char| it.is_ascii_digit());
+            let number = part[..part.len() - rest.len()].parse().map(PeerId::from_index);
+            match number.ok().filter(|&peer| self.later.name(peer).is_some()) {
+                Some(peer) if !rest.starts_with(" of another job") => {
+                    format!("{text}{}{rest}", self.label(peer))
+                }
+                _ => format!("{text}rank {part}"),
+            }
+        })
     }
 
     /// The number by which `peer` knows this process.
