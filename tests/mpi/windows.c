@@ -231,6 +231,16 @@ static void shared_parts_follow_each_other(void) {
     CHECK(own[3] == previous + 1);
 }
 
+static void the_null_rank_stands_for_the_first_part_mapped_or_not(void) {
+    if (flavor == DYNAMIC)
+        return;
+    int *first, *found, unit;
+    MPI_Aint length, found_length;
+    MPI_Win_shared_query(window, 0, &length, &unit, &first);
+    MPI_Win_shared_query(window, MPI_PROC_NULL, &found_length, &unit, &found);
+    CHECK(found == first && found_length == length);
+}
+
 static int deletions, handled;
 
 static int count_deletion(MPI_Win handle, int key, void *value, void *state) {
@@ -291,6 +301,7 @@ int main(void) {
         a_short_origin_still_fetches_the_whole_target,
         an_empty_attachment_hides_nothing,
         shared_parts_follow_each_other,
+        the_null_rank_stands_for_the_first_part_mapped_or_not,
         a_window_has_attributes_a_name_hints_and_a_handler,
     };
     begin();

@@ -204,12 +204,14 @@ pub(crate) fn shared_query(
     if window.facts.flavor == WIN_FLAVOR_DYNAMIC {
         fail!(ERR_RMA_FLAVOR, "a dynamic window has no memory to share");
     }
-    let mut all =
-        (0..window.raw.comm().size()).filter_map(|rank| window.raw.mapped(Rank(rank)).ok()?);
-    let part = match member {
-        PROC_NULL => all.find(|(memory, _)| !memory.is_empty()).or(window.raw.mapped(Rank(0))?),
-        _ => window.raw.mapped(rank(member))?,
-    };
+    // It stands for the first part that is not known to be empty, mapped or not.
+    let may_have_memory = |&member: &Rank| !matches!(window.raw.mapped(member), Ok(Some((memory, _))) if memory.is_empty());
+    let part = window.raw.mapped(match member {
+        PROC_NULL => {
+            (0..window.raw.comm().size()).map(Rank).find(may_have_memory).unwrap_or(Rank(0))
+        }
+        _ => rank(member),
+    })?;
     size.set(part.map_or(0, |(memory, _)| memory.len() as i64));
     base.set(part.map_or(Address::NULL, |(memory, _)| Address(memory.as_ptr().cast())));
     unit.give(part.map_or(1, |(_, unit)| unit as i64))
