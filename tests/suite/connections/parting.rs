@@ -180,8 +180,9 @@ fn holdings() -> [usize; 4] {
 
 #[test]
 fn rounds_of_spawn_and_disconnect_leak_nothing() {
-    let (warm_up, rounds) =
-        (scaled(10).max(5) as u32, scaled(repeats(40, 1000) as usize).max(5) as u32);
+    const STAGES: u32 = 4;
+    let warm_up = scaled(10).max(5) as u32;
+    let rounds = scaled(repeats(10, 250) as usize).max(3) as u32;
     let talk = |comm: Comm| {
         converse(&comm, &[SMALL, LARGE]);
         comm.disconnect().unwrap();
@@ -191,15 +192,18 @@ fn rounds_of_spawn_and_disconnect_leak_nothing() {
         let least_in = |rounds| {
             let samples = (0..rounds).map(|_| (talk(spawn(&weft.world(), 2)), holdings()).1);
             let samples: Vec<_> = samples.collect();
-            let last = &samples[samples.len() - 5..];
-            std::array::from_fn::<_, 4, _>(|kind| last.iter().map(|it| it[kind]).min().unwrap())
+            let last = || samples.iter().rev().take(5);
+            std::array::from_fn::<_, 4, _>(|kind| last().map(|it| it[kind]).min().unwrap())
         };
-        let (before, after) = (least_in(warm_up), least_in(rounds));
-        println!("{before:?} before, {after:?} after");
-        let slack = [0, 0, 2, 64 << 10];
+        let stages = [warm_up].into_iter().chain([rounds; STAGES as usize]);
+        let held = Vec::from_iter(stages.map(least_in));
+        println!("held: {held:?}");
+        let (before, after, slack) = (held[0], held[STAGES as usize], [0, 0, 2, 256 << 10]);
         assert!((0..4).all(|kind| after[kind] <= before[kind] + slack[kind]));
+        // A transport may keep another spare buffer at any time, but a leak shows in every stage.
+        assert!(held.windows(2).any(|pair| pair[1][3] <= pair[0][3] + (8 << 10)));
         assert!(weft.snapshot().failures.is_empty());
     };
-    let job = job(1).time_limit(Duration::from_secs((90 + rounds).into()));
-    run(&job, 1 + 2 * (warm_up + rounds), parent, talk);
+    let job = job(1).time_limit(Duration::from_secs((90 + STAGES * rounds).into()));
+    run(&job, 1 + 2 * (warm_up + STAGES * rounds), parent, talk);
 }

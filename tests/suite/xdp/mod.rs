@@ -190,7 +190,7 @@ fn the_plugin_passes_the_conformance_kit_between_hosts() {
             .arg(Cluster::on_host())
             .args(["--set", "transport.xdp.interfaces=^lo"]);
         let outcome = run_command(&mut check);
-        outcome.assert_success().assert_says("23 passed");
+        outcome.assert_success().assert_says("24 passed");
         assert!(!outcome.stderr.contains("no bypass on link0"), "{outcome}");
     }
 }
