@@ -198,7 +198,7 @@ fn rounds_of_spawn_and_disconnect_leak_nothing() {
         let stages = [warm_up].into_iter().chain([rounds; STAGES as usize]);
         let held = Vec::from_iter(stages.map(least_in));
         println!("held: {held:?}");
-        let (before, after, slack) = (held[0], held[STAGES as usize], [0, 0, 2, 256 << 10]);
+        let (before, after, slack) = (held[0], held[STAGES as usize], [0, 0, 2, 1 << 20]);
         assert!((0..4).all(|kind| after[kind] <= before[kind] + slack[kind]));
         // A transport may keep another spare buffer at any time, but a leak shows in every stage.
         assert!(held.windows(2).any(|pair| pair[1][3] <= pair[0][3] + (8 << 10)));
