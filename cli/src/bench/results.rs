@@ -286,7 +286,7 @@ impl Results {
         if noisy > 0 {
             return Some(format!(
                 "noise in {noisy} of {all} figures, marked *: their passes spread over more than \
-                 {NOISY}%. Measure on idle hosts, with a core for each rank, or raise --time."
+                 {NOISY}%. Raise --time, or measure on idle hosts with a core for each rank."
             ));
         }
         (rows().any(|row| row.passes.len() < ENOUGH_PASSES))

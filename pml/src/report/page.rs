@@ -261,7 +261,7 @@ impl Page<'_> {
         if self.report.ranks_per_block > 1 {
             write!(out, " In each block, dark is the least share and light the greatest.")?;
         }
-        writeln!(out, " The table has the ranks at either end.</p>\n<section>")?;
+        writeln!(out, " The table lists those that waited least and most.</p>\n<section>")?;
         begin_chart(out, BOTTOM + 40.0, "Share of the time spent waiting, by rank")?;
         rect(out, [MARGIN, BOTTOM - HEIGHT, SIDE, HEIGHT], "#f4f4f4", "not waiting")?;
         for share in [0.0, 0.5, 1.0] {

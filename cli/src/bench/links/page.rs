@@ -35,7 +35,7 @@ impl Links {
         page.extend(self.slowest(members, MOST_LINES).map(html_table));
         let legend = [
             (HEALTHY, "healthy"),
-            (DOUBTFUL, "slow, but not in every pass"),
+            (DOUBTFUL, "slow, but perhaps by noise"),
             (SLOW, "slow"),
             (FAILED, "failed"),
         ]
