@@ -97,7 +97,8 @@ fn finalize_does_not_wait_for_a_job_that_has_all_and_does_not_answer() {
         send(comm, 0, 1, SMALL);
         expect(comm, 0, 2, SMALL);
     };
-    leave_behind(job(1), 2, parent, |comm, ended| {
+    // That provider crashes on a request to connect from a process that has ended.
+    leave_behind(job(1).except(&["ofi-shm"]), 2, parent, |comm, ended| {
         if comm.rank() == ROOT {
             expect(&comm, 0, 1, SMALL);
             send(&comm, 0, 2, SMALL);
@@ -169,13 +170,13 @@ fn a_job_whose_last_communicator_was_only_freed_is_forgotten_once_it_has_ended_o
 }
 
 /// Descriptors, threads, mappings, and the bytes of the heap and of shared memory.
-fn holdings() -> [usize; 4] {
+fn holdings() -> [usize; 5] {
     let entries = |folder| fs::read_dir(folder).unwrap().count();
     let mappings = fs::read_to_string("/proc/self/maps").unwrap().lines().count();
     // SAFETY: always sound.
     let heap = unsafe { libc::mallinfo2() };
-    let bytes = heap.uordblks + heap.hblkhd + memory("RssShmem:");
-    [entries("/proc/self/fd"), entries("/proc/self/task"), mappings, bytes]
+    let (heap, shared) = (heap.uordblks + heap.hblkhd, memory("RssShmem:"));
+    [entries("/proc/self/fd"), entries("/proc/self/task"), mappings, heap, shared]
 }
 
 #[test]
@@ -193,13 +194,15 @@ fn rounds_of_spawn_and_disconnect_leak_nothing() {
             let samples = (0..rounds).map(|_| (talk(spawn(&weft.world(), 2)), holdings()).1);
             let samples: Vec<_> = samples.collect();
             let last = || samples.iter().rev().take(5);
-            std::array::from_fn::<_, 4, _>(|kind| last().map(|it| it[kind]).min().unwrap())
+            std::array::from_fn::<_, 5, _>(|kind| last().map(|it| it[kind]).min().unwrap())
         };
         let stages = [warm_up].into_iter().chain([rounds; STAGES as usize]);
         let held = Vec::from_iter(stages.map(least_in));
         println!("held: {held:?}");
-        let (before, after, slack) = (held[0], held[STAGES as usize], [0, 0, 2, 1 << 20]);
-        assert!((0..4).all(|kind| after[kind] <= before[kind] + slack[kind]));
+        // The pages of a ring count only once it has come round to them.
+        let (before, after, slack) =
+            (held[0], held[STAGES as usize], [0, 0, 2, 256 << 10, 2 << 20]);
+        assert!((0..5).all(|kind| after[kind] <= before[kind] + slack[kind]));
         // A transport may keep another spare buffer at any time, but a leak shows in every stage.
         assert!(held.windows(2).any(|pair| pair[1][3] <= pair[0][3] + (8 << 10)));
         assert!(weft.snapshot().failures.is_empty());
