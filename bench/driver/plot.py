@@ -127,6 +127,7 @@ def draw_summary(figure: Any, parts: dict[str, Results], libraries: list[Library
             labels = ["no figure" if math.isnan(ratio) else f"{ratio:.2f}" for ratio in ratios]
             axes.bar_label(bars, labels, padding=3, fontsize=8)
         axes.axvline(1, color="black", linewidth=1)
+        axes.margins(x=0.08)
         axes.set_yticks(range(len(rows)), map(in_words, rows))
         axes.set_ylim(len(rows) - 0.5, -0.5)
         axes.set_title(title, loc="left", fontsize=10, fontweight="bold")
