@@ -5,7 +5,7 @@
 #[cfg(fuzzing)]
 pub use crate::process::fuzz as fuzz_bootstrap;
 pub use crate::process::{AddressRecord, Directory, Event, Launcher, Placement, PmiLine};
-pub use crate::process::{Rating, Ratings};
+pub use crate::process::{Rating, Ratings, RecordTable};
 
 // Spawning one.
 pub use crate::connection::{ParentLine, Verdict};

@@ -1,7 +1,7 @@
 //! The PMI-1 server's state. It has no sockets: lines come in, and replies queue up.
 
 use std::collections::HashMap;
-use weft_pml::tools::PmiLine;
+use weft_pml::tools::{PmiLine, RecordTable};
 
 /// The bytes of keys and values that one rank may put.
 const STORE_PER_RANK: usize = 1 << 20;
@@ -44,6 +44,8 @@ pub(super) struct Server {
     store: HashMap<String, String>,
     /// Hidden until the next barrier, as they would be from other hosts under Hydra.
     staged: Vec<(String, String)>,
+    /// A barrier has added to the store since `take_table` was last called.
+    has_grown: bool,
     /// How many clients the barrier still waits for.
     awaited: usize,
     deaths: Vec<String>,
@@ -166,6 +168,14 @@ impl Server {
         None
     }
 
+    /// The table to pass with the replies, if a barrier has just made the ranks' records known. A
+    /// rank that gets none asks for each record.
+    pub(super) fn take_table(&mut self) -> Option<RecordTable> {
+        let value_of = |key: &str| self.store.get(key).map(String::as_str);
+        let write = || RecordTable::write(self.clients.len() as u32, value_of).ok();
+        std::mem::take(&mut self.has_grown).then(write).flatten()
+    }
+
     /// Tells the watching ranks that `rank` has died.
     pub(super) fn announce(&mut self, rank: u32, cause: &str) {
         let death = format!("cmd=weft_ended rank={rank} msg={cause}\n");
@@ -187,6 +197,7 @@ impl Server {
         if self.awaited > 0 {
             return;
         }
+        self.has_grown |= !self.staged.is_empty();
         self.store.extend(self.staged.drain(..));
         for (rank, client) in (0..).zip(&mut self.clients) {
             if std::mem::take(&mut client.in_barrier) {

@@ -3,13 +3,19 @@
 use rustix::{
     event::epoll::{self, EventData, EventFlags},
     io::Errno,
-    net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendFlags, recvmsg, send},
+    net::{
+        RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
+        SendAncillaryMessage, SendFlags, recvmsg, send, sendmsg,
+    },
     process::{Pid, PidfdFlags, Signal, kill_process, kill_process_group, pidfd_open},
 };
 use std::{
-    io::{self, IoSliceMut},
+    io::{self, IoSlice, IoSliceMut},
     mem::MaybeUninit,
-    os::{fd::OwnedFd, unix::net::UnixStream},
+    os::{
+        fd::{AsFd, OwnedFd},
+        unix::net::UnixStream,
+    },
     process::{Child, ExitStatus},
 };
 use weft_pml::tools::PmiLine;
@@ -93,6 +99,19 @@ impl Rank {
             return Err("it does not read its replies");
         }
         std::iter::from_fn(|| PmiLine::take(&mut self.received).transpose()).collect()
+    }
+
+    /// Tries to send `text` with a copy of `file`, and returns how many bytes have left.
+    pub(super) fn pass(&self, file: impl AsFd, text: &[u8]) -> usize {
+        if !self.unsent.is_empty() {
+            return 0;
+        }
+        let files = [file.as_fd()];
+        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+        let mut control = SendAncillaryBuffer::new(&mut space);
+        control.push(SendAncillaryMessage::ScmRights(&files));
+        let flags = SendFlags::DONTWAIT | SendFlags::NOSIGNAL;
+        sendmsg(&self.socket, &[IoSlice::new(text)], &mut control, flags).unwrap_or(0)
     }
 
     /// Sends `text` after what is still unsent, and keeps what the socket has no room for.

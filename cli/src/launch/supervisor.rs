@@ -159,9 +159,11 @@ impl<'job> Supervisor<'job> {
                 self.kill();
             }
             self.spawned.kill_if_overdue();
+            let table = self.server.take_table();
             for (rank, reply) in self.server.replies.drain(..) {
                 if let Some(rank) = &mut self.ranks[rank as usize] {
-                    rank.send(&self.epoll, reply.as_bytes());
+                    let sent = table.as_ref().map_or(0, |it| rank.pass(it, reply.as_bytes()));
+                    rank.send(&self.epoll, &reply.as_bytes()[sent..]);
                 }
             }
         }

@@ -13,7 +13,7 @@ mod tree;
 #[cfg(fuzzing)]
 pub use bootstrap::fuzz;
 pub use bootstrap::{
-    AddressRecord, Directory, Event, Launcher, Placement, PmiLine, Rating, Ratings,
+    AddressRecord, Directory, Event, Launcher, Placement, PmiLine, Rating, Ratings, RecordTable,
 };
 pub use bootstrap::{FoundProgram, Program, Seat, SpawnChannel, SpawnOrders, Spawned};
 pub use bootstrap::{is_host_name, is_runnable};

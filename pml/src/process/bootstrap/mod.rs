@@ -16,7 +16,7 @@ mod spawn;
 
 pub use directory::Directory;
 pub use launcher::{Event, Launcher, Placement};
-pub use pmi::line::PmiLine;
+pub use pmi::{line::PmiLine, table::RecordTable};
 pub use record::{AddressRecord, Rating, Ratings};
 pub use spawn::{FoundProgram, Program, Seat, SpawnChannel, SpawnOrders, Spawned};
 pub use spawn::{is_host_name, is_runnable};

@@ -8,10 +8,13 @@ use crate::{
 use rustix::{
     event::{PollFd, PollFlags, poll},
     io::Errno,
-    net::{RecvFlags, SendAncillaryBuffer, SendAncillaryMessage, SendFlags, recv, sendmsg},
+    net::{
+        RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
+        SendAncillaryMessage, SendFlags, recvmsg, sendmsg,
+    },
 };
 use std::{
-    io::IoSlice,
+    io::{IoSlice, IoSliceMut},
     mem::MaybeUninit,
     os::fd::{BorrowedFd, OwnedFd},
 };
@@ -21,13 +24,22 @@ pub(super) struct Connection {
     pub(super) events: Vec<Event>,
     /// `barrier_out` is an event from now on, and no longer a reply.
     pub(super) in_final_barrier: bool,
+    /// The descriptor that the launcher has passed last.
+    pub(super) passed: Option<OwnedFd>,
     received: Vec<u8>,
     lost: Option<Error>,
 }
 
 impl Connection {
     pub(super) fn new(socket: OwnedFd) -> Self {
-        Self { socket, events: vec![], in_final_barrier: false, received: vec![], lost: None }
+        Self {
+            socket,
+            events: vec![],
+            in_final_barrier: false,
+            passed: None,
+            received: vec![],
+            lost: None,
+        }
     }
 
     pub(super) fn send(&mut self, command: &str) -> Result<()> {
@@ -126,9 +138,16 @@ impl Connection {
     fn receive(&mut self, flags: RecvFlags) -> Result<bool> {
         self.check()?;
         let mut buffer = [0; 2048];
-        match recv(&self.socket, &mut buffer, flags) {
-            Ok((0, _)) => Err(self.lose("it closed the connection")),
-            Ok((length, _)) => {
+        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+        let mut control = RecvAncillaryBuffer::new(&mut space);
+        let flags = flags | RecvFlags::CMSG_CLOEXEC;
+        let read = recvmsg(&self.socket, &mut [IoSliceMut::new(&mut buffer)], &mut control, flags);
+        if let Some(RecvAncillaryMessage::ScmRights(mut descriptors)) = control.drain().next() {
+            self.passed = descriptors.next();
+        }
+        match read.map(|message| message.bytes) {
+            Ok(0) => Err(self.lose("it closed the connection")),
+            Ok(length) => {
                 self.received.extend(&buffer[..length]);
                 Ok(true)
             }

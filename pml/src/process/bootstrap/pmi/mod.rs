@@ -3,6 +3,7 @@
 //! A record is stored as Base64 under the keys `weft-RANK-PIECE`, and its first piece begins with
 //! the number of pieces and a dot. `weft run` adds `weft=1 cpus=N` to its reply to `init`; a
 //! client that then sends `weft_watch` is told of deaths by `cmd=weft_ended rank=N msg=CAUSE`.
+//! The end of the first barrier comes with a [`RecordTable`].
 //! In a spawned job the reply has `parent=PORT` too. `weft_spawn` passes it a socket, and has no reply.
 //!
 //! Only `weft run` is ever sent a command while another is unanswered: Slurm runs just the first
@@ -13,6 +14,7 @@ pub(super) mod line;
 mod mapping;
 mod names;
 mod spawn;
+pub(super) mod table;
 #[cfg(test)]
 mod tests;
 
@@ -34,6 +36,7 @@ use std::{
     os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd, RawFd},
     time::{Duration, Instant},
 };
+use table::RecordTable;
 
 /// Slurm reads a command into 1,024 bytes.
 const MAX_COMMAND: usize = 1000;
@@ -50,6 +53,7 @@ pub(super) struct Pmi {
     parent_port: Option<String>,
     /// The answer, once it has been asked for.
     mapping: Option<Option<Mapping>>,
+    table: Option<RecordTable>,
 }
 
 impl Pmi {
@@ -117,7 +121,15 @@ impl Pmi {
             )));
         }
         let store = store.to_owned();
-        Ok(Self { connection, placement, store, piece_len, parent_port, mapping: None })
+        Ok(Self {
+            connection,
+            placement,
+            store,
+            piece_len,
+            parent_port,
+            mapping: None,
+            table: None,
+        })
     }
 
     fn value_of(&mut self, key: &str) -> Result<Option<String>> {
@@ -127,7 +139,7 @@ impl Pmi {
     }
 
     fn get(&mut self, rank: u32, piece: usize) -> Result<String> {
-        match self.value_of(&format!("weft-{rank}-{piece}"))? {
+        match self.value_of(&table::key(rank, piece))? {
             Some(value) => Ok(value),
             None => Err(Error::new(
                 ErrorKind::PeerFailed,
@@ -148,11 +160,14 @@ impl Launcher for Pmi {
         for (index, start) in (0..text.len()).step_by(self.piece_len).enumerate() {
             let piece = &text[start..text.len().min(start + self.piece_len)];
             let prefix = if index == 0 { format!("{count}.") } else { String::new() };
-            let command =
-                format!("put kvsname={} key=weft-{rank}-{index} value={prefix}{piece}", self.store);
+            let key = table::key(rank, index);
+            let command = format!("put kvsname={} key={key} value={prefix}{piece}", self.store);
             ask(&mut self.connection, &command, "put_result")?;
         }
-        ask(&mut self.connection, "barrier_in", "barrier_out").map(drop)
+        ask(&mut self.connection, "barrier_in", "barrier_out")?;
+        let passed = self.connection.passed.take().filter(|_| self.placement.reports_deaths);
+        self.table = passed.and_then(|file| RecordTable::adopt(file, self.placement.size));
+        Ok(())
     }
 
     fn node(&mut self, rank: u32) -> Option<u64> {
@@ -201,7 +216,8 @@ impl Launcher for Pmi {
 
     fn fetch(&mut self, rank: u32) -> Result<Vec<u8>> {
         let malformed = || launcher_error(format!("the launcher garbled rank {rank}'s addresses"));
-        let first = self.get(rank, 0)?;
+        let row = self.table.as_ref().and_then(|table| table.get(rank));
+        let first = row.map_or_else(|| self.get(rank, 0), Ok)?;
         let (count, text) = first.split_once('.').ok_or_else(malformed)?;
         let mut text = text.to_owned();
         for piece in 1..count.parse().map_err(|_| malformed())? {
