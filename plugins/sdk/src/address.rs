@@ -5,6 +5,8 @@ use sha2::{Digest, Sha256};
 use weft_abi::{Host, raw::MAX_MODULES};
 
 const CHECKSUM_LEN: usize = 8;
+/// Most addresses are shorter. Each look-up encodes one, to check it.
+const USUAL_LEN: usize = 128;
 
 /// A module's address. Only one that is whole, and of this version, is ever decoded, so its fields
 /// may go on to a library that does not check them.
@@ -19,7 +21,9 @@ pub trait Address: Serialize + DeserializeOwned {
 
     /// The bytes to publish.
     fn encode(&self) -> Vec<u8> {
-        let bytes = postcard::to_extend(self, vec![Self::VERSION]);
+        let mut bytes = Vec::with_capacity(USUAL_LEN);
+        bytes.push(Self::VERSION);
+        let bytes = postcard::to_extend(self, bytes);
         with_checksum(bytes.expect("a vector takes any length"))
     }
 

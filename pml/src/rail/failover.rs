@@ -45,6 +45,10 @@ impl Rails {
             return self.fail_peer(peer, peer.failed(cause));
         }
 
+        if std::mem::take(&mut rails.omits_spares) {
+            self.add_lesser_rails(modules, peer);
+        }
+        let rails = self.peers.entry(peer);
         rails.may_fail |= rails.list[0].module == module;
         let has_another = rails.list.iter().any(|rail| rail.module != module && rail.is_up());
         let (rail, now) = (rails.rail(module), clock::now());

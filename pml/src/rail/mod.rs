@@ -21,6 +21,7 @@ use crate::{
 use peer::{Link, PeerRails};
 use std::{collections::VecDeque, sync::Arc, time::Duration};
 use timers::Timers;
+use weft_abi::raw;
 
 pub(crate) enum Event {
     /// A transport reaches the peer, which holds so many bytes of unexpected messages.
@@ -195,20 +196,35 @@ impl Rails {
 
     fn find_rails(&mut self, modules: &mut Modules, peer: PeerId) -> Result<()> {
         let unexpected_limit = self.directory.record_of(peer)?.unexpected_limit as usize;
-        let reaching: Vec<_> =
-            modules.ids().filter(|&module| reach(modules, module, peer).is_ok()).collect();
-        let Some(&best) = reaching.first() else {
+        let Some(best) = modules.ids().find(|&module| reach(modules, module, peer).is_ok()) else {
             let (me, reasons) = (self.directory.rank(), self.explain(modules, peer).reasons());
             let peer = self.directory.label(peer);
             let message = format_args!("no transport leads from rank {me} to {peer} ({reasons})");
             return Err(Error::new(ErrorKind::Unreachable, message));
         };
         let rails = self.peers.entry(peer);
-        reaching.into_iter().for_each(|module| _ = rails.rail(module));
+        rails.list.reserve_exact(1);
+        rails.rail(best);
         rails.may_fail = !modules[best].cannot_fail();
+        rails.omits_spares = !rails.may_fail
+            && modules[best].connects_at_once()
+            && !modules[best].offers(raw::FEATURE_YIELDS_BULK);
+        self.add_lesser_rails(modules, peer);
         note!(Info, "{} is reached by {}", self.directory.label(peer), modules[best].label());
         self.events.push_back(Event::Routed { peer, unexpected_limit });
         Ok(())
+    }
+
+    /// Adds the rails through the modules after the best one.
+    fn add_lesser_rails(&mut self, modules: &mut Modules, peer: PeerId) {
+        let rails = self.peers.entry(peer);
+        let best = rails.list[0].module;
+        for module in modules.ids().skip_while(|&module| module != best).skip(1) {
+            let is_wanted = !rails.omits_spares || modules.share_a_transport(module, best);
+            if is_wanted && reach(modules, module, peer).is_ok() {
+                rails.rail(module);
+            }
+        }
     }
 
     fn choose_lanes(&mut self, modules: &mut Modules, peer: PeerId) {

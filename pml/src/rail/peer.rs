@@ -24,6 +24,8 @@ pub(super) struct PeerRails {
     pub(super) may_fail: bool,
     /// Every module that reaches the peer, best first. Empty until it is routed.
     pub(super) list: Vec<Rail>,
+    /// The list has only the best transport's modules: no other is of use unless that fails to connect.
+    pub(super) omits_spares: bool,
     pub(super) control: Option<ModuleId>,
     pub(super) outage: Option<Outage>,
     /// When to stop waiting for the best transport's first answer alone.
