@@ -9,6 +9,7 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| weft_fuzz::dispatch(
         weft_shm::fuzz::ring,
         weft_tcp::fuzz::frames,
         weft_optional_ofi::fuzz::message,
+        weft_shm::fuzz::inbox,
     ],
 ));
 

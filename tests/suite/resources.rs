@@ -73,6 +73,12 @@ fn a_limit_on_file_size_below_one_ring_is_named() {
 }
 
 #[test]
+fn where_no_ring_can_be_made_tcp_takes_over() {
+    let job = Job::new(2).only(&["shm"]).set("transports=shm,tcp");
+    job.under(&["prlimit", "--fsize=16384"]).run(|weft| all_to_all(weft, &SIZES));
+}
+
+#[test]
 fn shm_reaches_more_peers_than_it_has_descriptors() {
     let job = Job::new(40).only(&["shm"]).under(&["prlimit", "--nofile=36"]);
     job.run(|weft| all_to_all(weft, &[SMALL]));

@@ -1,11 +1,12 @@
 //! What is particular to shared memory: single copy, its fallback, and running out.
 
+use crate::{dead_peers::die, resources::all_to_all};
 use rustix::process::{self, Resource, Rlimit};
 use std::fs::File;
 use weft_pml::{Mode, Rank, Tag, Weft};
 use weft_tests::{
     Flag, Job, assert_payload, payload,
-    traffic::{Operation, meet},
+    traffic::{Operation, expect, meet, send},
 };
 
 const LARGE: usize = 8 << 20;
@@ -168,6 +169,60 @@ fn a_first_message_outlives_its_sender() {
     });
     for outcome in outcomes {
         outcome.assert_says("received 7");
+    }
+}
+
+/// The rings that this process has mapped, its own and its peers'.
+fn rings() -> usize {
+    std::fs::read_to_string("/proc/self/maps").unwrap().matches("memfd:weft-ring").count()
+}
+
+#[test]
+fn a_pair_gets_its_rings_only_once_it_has_traffic_or_a_long_frame() {
+    for sizes in [&[8; 40][..], &[2000]] {
+        job(6).run(|weft| {
+            all_to_all(weft, &[8, 200]);
+            assert_eq!(rings(), 0);
+            assert!(counter(weft, "frames_from_inbox") >= 10);
+            Flag::new(weft.rank()).raise();
+            (0..6).for_each(|rank| Flag::new(rank).wait());
+            all_to_all(weft, sizes);
+            assert_eq!(rings(), 10);
+            weft.world().barrier().unwrap();
+        });
+    }
+}
+
+#[test]
+fn frames_keep_their_order_from_inbox_to_ring_though_their_sender_has_died() {
+    let lengths = || (0..60).map(|index| index * 7 % 50);
+    for outcome in job(2).unattended().keep_going().run_failing(|weft| {
+        let world = weft.world();
+        if weft.rank() == Rank(0) {
+            lengths().for_each(|len| send(&world, 1, 0, len));
+            Flag::new("sent").raise();
+            die();
+        }
+        Flag::new("sent").wait();
+        lengths().for_each(|len| expect(&world, 0, 0, len));
+        assert!((1..60).contains(&counter(weft, "frames_from_inbox")));
+        assert!(weft.finalize().is_err());
+    }) {
+        outcome.assert_finished(1);
+    }
+}
+
+#[test]
+fn ranks_that_may_not_open_each_others_files_start_with_rings() {
+    for outcome in job(3).launch(|| {
+        forbid_single_copy();
+        let weft = Weft::init().unwrap();
+        all_to_all(&weft, &[8]);
+        assert_eq!((counter(&weft, "frames_from_inbox"), rings()), (0, 4));
+        weft.world().barrier().unwrap();
+        weft.finalize().unwrap();
+    }) {
+        outcome.assert_success().assert_finished(3);
     }
 }
 

@@ -2,9 +2,10 @@
 
 use rustix::{io::Result, net::SocketAddrUnix, process};
 use serde::{Deserialize, Serialize};
+use std::num::NonZeroU64;
 
 /// The version of all that two processes share: addresses, hellos, segments and keys.
-pub(crate) const LAYOUT_VERSION: u8 = 4;
+pub(crate) const LAYOUT_VERSION: u8 = 5;
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub(crate) struct Address {
@@ -12,6 +13,8 @@ pub(crate) struct Address {
     pub(crate) pid: i32,
     /// Random, so that nobody can take the sockets' names first.
     name: [u8; 12],
+    /// The id of the host segment that holds its inbox, if it has one.
+    pub(crate) segment: Option<NonZeroU64>,
 }
 
 impl weft_sdk::Address for Address {
@@ -27,7 +30,12 @@ impl Address {
         let mut name = [0; 12];
         getrandom::fill(&mut name).map_err(|error| format!("cannot get random bytes: {error}"))?;
         let (user, pid) = (process::geteuid().as_raw(), process::getpid().as_raw_pid());
-        Ok(Self { user, pid, name })
+        Ok(Self { user, pid, name, segment: None })
+    }
+
+    /// A number that sets this module apart from others.
+    pub(crate) fn id(&self) -> NonZeroU64 {
+        NonZeroU64::MIN | bytemuck::pod_read_unaligned::<u64>(&self.name[..8])
     }
 
     /// The abstract name of both its sockets: each type of socket has its own names.

@@ -22,7 +22,7 @@ impl Component for Shm {
             c"ring_size",
             PARAM_SIZE,
             c"32 KiB",
-            c"The ring to each of the first 16 peers; later peers get half of it.",
+            c"The size of the first 16 rings; later ones get half of it.",
         )
         .range(SMALLEST_SEGMENT as i64, LARGEST_SEGMENT as i64),
         Param::new(

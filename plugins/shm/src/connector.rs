@@ -1,10 +1,11 @@
-//! The active side of connecting: makes the ring to a peer, and sends the connection request.
+//! The active side of connecting: opens an endpoint and, once the inbox will not do, makes the ring
+//! to its peer and sends the connection request.
 
 use crate::{
     directory::Directory,
     endpoints::Endpoints,
     limit::explain,
-    listener,
+    listener::{self, Hello},
     poll_set::PollSet,
     segment::{SMALLEST_SEGMENT, Segment},
 };
@@ -15,7 +16,7 @@ use std::{
 };
 use weft_sdk::{Failure, Host};
 
-/// Peers after this many get rings of half the size.
+/// Rings after this many have half the size.
 const FULL_RINGS: usize = 16;
 const RETRY_INTERVAL: Duration = Duration::from_millis(1);
 
@@ -37,16 +38,38 @@ impl Connector {
 
     /// Starts connecting to `peer`, unless that has been done. The outcome becomes an event.
     pub(crate) fn connect(&mut self, peer: u32, endpoints: &mut Endpoints, poll_set: &mut PollSet) {
-        let has_begun = endpoints.get(peer).is_some_and(|endpoint| endpoint.send_queue().is_some());
-        if has_begun || endpoints.table().has_failed(peer) || self.retries.contains(&peer) {
+        if endpoints.has_ring(peer)
+            || endpoints.table().has_failed(peer)
+            || self.retries.contains(&peer)
+        {
             return;
         }
-        match self.directory.look_up(peer) {
-            Ok(neighbour) => {
-                endpoints.get_or_open(peer, neighbour);
-                self.send_request(peer, endpoints, poll_set);
-            }
-            Err(cause) => endpoints.fail(peer, Failure::Unreachable, &cause),
+        let known = endpoints.get(peer).map(|endpoint| *endpoint.neighbour());
+        let endpoint = match known.map_or_else(|| self.directory.look_up(peer), Ok) {
+            Ok(neighbour) => endpoints.get_or_open(peer, neighbour),
+            Err(cause) => return endpoints.fail(peer, Failure::Unreachable, &cause),
+        };
+        if !endpoint.streams().is_sending() {
+            self.send_request(peer, endpoints, poll_set);
+        } else if known.is_none() && endpoint.process().is_gone() {
+            endpoints.note_exit(peer);
+        } else {
+            endpoints.table().announce_later(peer);
+        }
+    }
+
+    /// Moves on to a ring, if frames to `peer` still go through its inbox.
+    pub(crate) fn upgrade(&mut self, peer: u32, endpoints: &mut Endpoints, poll_set: &mut PollSet) {
+        if let Some(endpoint) = endpoints.live(peer).filter(|it| it.streams().is_sending()) {
+            endpoint.streams_mut().stop_sending();
+            self.send_request(peer, endpoints, poll_set);
+        }
+    }
+
+    /// Upgrades the endpoints whose peers have. The baton and staging need both rings of a pair.
+    pub(crate) fn answer_rings(&mut self, endpoints: &mut Endpoints, poll_set: &mut PollSet) {
+        for peer in poll_set.peers().collect::<Vec<_>>() {
+            self.upgrade(peer, endpoints, poll_set);
         }
     }
 
@@ -85,14 +108,16 @@ impl Connector {
     }
 
     fn send_request(&mut self, peer: u32, endpoints: &mut Endpoints, poll_set: &mut PollSet) {
-        let Some(neighbour) = endpoints.live(peer).map(|endpoint| *endpoint.neighbour()) else {
-            return;
-        };
-        let is_early = endpoints.peers().iter().take(FULL_RINGS).any(|&early| early == peer);
+        endpoints.watch(peer);
+        let Some(endpoint) = endpoints.live(peer) else { return };
+        let neighbour = *endpoint.neighbour();
+        let hello = Hello::new(neighbour.alias, endpoint.streams().has_sent());
+        let mut with_rings = endpoints.peers().iter().filter(|&&other| endpoints.has_ring(other));
+        let is_early = with_rings.nth(FULL_RINGS - 1).is_none();
         let size = if is_early { self.ring_size } else { self.ring_size / 2 };
         let sent = Segment::create(size.max(SMALLEST_SEGMENT)).and_then(|(segment, file)| {
             let files = [file.as_fd(), endpoints.pool().file().as_fd()];
-            listener::send_request(&neighbour.address, neighbour.alias, files).map(|()| segment)
+            listener::send_request(&neighbour.address, hello, files).map(|()| segment)
         });
         let endpoint = endpoints.get_or_open(peer, neighbour);
         match sent {
@@ -100,6 +125,9 @@ impl Connector {
                 endpoint.start_sending(segment);
                 endpoints.join_rings(peer, poll_set);
                 endpoints.table().announce_later(peer);
+                if let Some(inboxes) = endpoints.inboxes().filter(|_| neighbour.shares_inboxes) {
+                    inboxes.announce_request(peer);
+                }
             }
             Err(_) if endpoint.process().has_ended() => endpoints.note_exit(peer),
             Err(error @ (Errno::AGAIN | Errno::PIPE | Errno::CONNRESET | Errno::TOOMANYREFS)) => {
@@ -110,9 +138,7 @@ impl Connector {
                 self.postponed += 1;
                 self.retries.push_back(peer);
             }
-            Err(Errno::CONNREFUSED | Errno::PERM) => {
-                endpoints.fail(peer, Failure::Unreachable, "it has closed its shm socket");
-            }
+            Err(Errno::CONNREFUSED | Errno::PERM) => endpoints.note_refusal(peer),
             Err(error) => {
                 endpoints.fail(peer, Failure::Unreachable, &explain("make a ring", error))
             }

@@ -9,6 +9,8 @@ pub(crate) struct Neighbour {
     pub(crate) address: Address,
     /// Its number for this process.
     pub(crate) alias: u32,
+    /// It is a rank of this job, and has its inbox in the same host segment.
+    pub(crate) shares_inboxes: bool,
 }
 
 #[derive(Clone)]
@@ -36,7 +38,9 @@ impl Directory {
         if address.user != self.own.user {
             return Err(format!("it runs as user {}, not {}", address.user, self.own.user));
         }
-        Ok(Neighbour { address, alias: published.alias })
+        let is_same_segment = address.segment.is_some() && address.segment == self.own.segment;
+        let shares_inboxes = is_same_segment && peer < self.host.job().size;
+        Ok(Neighbour { address, alias: published.alias, shares_inboxes })
     }
 
     /// The same, if `peer` has published this `pid`.

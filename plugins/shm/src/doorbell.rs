@@ -13,6 +13,16 @@ pub(crate) fn socket(kind: SocketType) -> Result<OwnedFd> {
     net::socket_with(AddressFamily::UNIX, kind, SocketFlags::CLOEXEC | SocketFlags::NONBLOCK, None)
 }
 
+/// Gives a test of whether a peer has closed its doorbell, with its module or by ending. The test
+/// does not ring it.
+pub(crate) fn probe() -> impl Fn(&Address) -> bool {
+    let from = socket(SocketType::DGRAM);
+    move |peer| {
+        let call = |from| net::connect(from, &peer.socket()?);
+        from.as_ref().is_ok_and(|from| call(from) == Err(Errno::CONNREFUSED))
+    }
+}
+
 pub(crate) struct Doorbell {
     socket: OwnedFd,
     /// How often this process has rung another.

@@ -4,6 +4,7 @@ use crate::{
     buffer_cache::{BufferCache, Room},
     directory::Neighbour,
     get_policy::GetPolicy,
+    inbox::Streams,
     poller::Poller,
     pool::Pool,
     process::Process,
@@ -23,22 +24,24 @@ pub(crate) enum NoRoom {
 }
 
 pub(crate) struct Endpoint {
-    /// Missing until the host connects and the peer's socket has taken the request.
+    /// Missing until a ring is needed and the peer's socket has taken the request.
     send_queue: Option<SendQueue>,
     buffers: BufferCache,
     get_policy: GetPolicy,
     neighbour: Neighbour,
     process: Process,
+    streams: Streams,
 }
 
 impl Endpoint {
-    pub(crate) fn new(peer: u32, neighbour: Neighbour, poller: &Poller) -> Self {
+    pub(crate) fn new(neighbour: Neighbour, streams: Streams) -> Self {
         Self {
             send_queue: None,
             buffers: BufferCache::default(),
             get_policy: GetPolicy::new(),
             neighbour,
-            process: Process::watch(neighbour.address.pid, peer, poller),
+            process: Process::new(neighbour.address.pid),
+            streams,
         }
     }
 
@@ -52,6 +55,14 @@ impl Endpoint {
 
     pub(crate) fn process_mut(&mut self) -> &mut Process {
         &mut self.process
+    }
+
+    pub(crate) fn streams(&self) -> &Streams {
+        &self.streams
+    }
+
+    pub(crate) fn streams_mut(&mut self) -> &mut Streams {
+        &mut self.streams
     }
 
     #[inline]
@@ -96,7 +107,7 @@ impl Endpoint {
         }
     }
 
-    pub(crate) fn is_closed_by_peer(&self) -> bool {
+    pub(crate) fn is_ring_closed(&self) -> bool {
         self.send_queue().is_some_and(|queue| queue.ring().segment().is_closed())
     }
 

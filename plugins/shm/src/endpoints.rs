@@ -5,22 +5,35 @@ use crate::{
     backpressure::Backpressure,
     buffer_cache::Room,
     directory::Neighbour,
-    doorbell::Doorbell,
+    doorbell::{self, Doorbell},
     endpoint::{Endpoint, NoRoom},
     frame::{CopyRequest, MAX_FRAGMENT, MAX_INLINE, Piece},
+    inbox::{Inboxes, Streams},
     limit::explain,
     poll_set::PollSet,
     poller::Poller,
     pool::Pool,
     send_queue::{self, SendQueue},
 };
+use std::{
+    collections::BTreeSet,
+    time::{Duration, Instant},
+};
 use weft_sdk::{Failure, Header, SendFlags, Status};
 
 type Table = weft_sdk::Endpoints<Endpoint>;
 
+/// A pidfd costs more than all the rest of a first contact, so it is opened this much later.
+const WATCH_DELAY: Duration = Duration::from_secs(1);
+
 /// In this order, so that the fields of the hot path, the last two, lie beside the poll set.
 #[repr(C)]
 pub(crate) struct Endpoints {
+    inboxes: Option<Inboxes>,
+    /// The peers that have had an endpoint closed. A new one takes a ring, which can be deferred.
+    reconnecting: BTreeSet<u32>,
+    /// When to watch the processes that are not watched yet.
+    watch_at: Option<Instant>,
     pool: Pool,
     doorbell: Doorbell,
     poller: Poller,
@@ -32,8 +45,16 @@ pub(crate) struct Endpoints {
 
 // Looking up.
 impl Endpoints {
-    pub(crate) fn new(pool: Pool, doorbell: Doorbell, poller: Poller) -> Self {
+    pub(crate) fn new(
+        inboxes: Option<Inboxes>,
+        pool: Pool,
+        doorbell: Doorbell,
+        poller: Poller,
+    ) -> Self {
         Self {
+            inboxes,
+            reconnecting: BTreeSet::new(),
+            watch_at: None,
             pool,
             doorbell,
             poller,
@@ -64,7 +85,30 @@ impl Endpoints {
     }
 
     pub(crate) fn get_or_open(&mut self, peer: u32, neighbour: Neighbour) -> &mut Endpoint {
-        self.table.get_or_insert_with(peer, || Endpoint::new(peer, neighbour, &self.poller))
+        self.table.get_or_insert_with(peer, || {
+            self.watch_at.get_or_insert_with(|| Instant::now() + WATCH_DELAY);
+            let uses_inbox = neighbour.shares_inboxes && !self.reconnecting.contains(&peer);
+            Endpoint::new(
+                neighbour,
+                if uses_inbox { Streams::sending() } else { Streams::default() },
+            )
+        })
+    }
+
+    /// Whether frames to `peer` go through a ring.
+    #[inline(always)]
+    pub(crate) fn has_ring(&self, peer: u32) -> bool {
+        self.get(peer).is_some_and(|endpoint| endpoint.send_queue().is_some())
+    }
+
+    #[inline]
+    pub(crate) fn inboxes(&self) -> Option<&Inboxes> {
+        self.inboxes.as_ref()
+    }
+
+    #[inline]
+    pub(crate) fn has_arrivals(&self) -> bool {
+        self.inboxes().is_some_and(Inboxes::has_arrivals)
     }
 
     #[inline(always)]
@@ -93,22 +137,23 @@ impl Endpoints {
 
 // Sending.
 impl Endpoints {
+    /// Sends a frame that fits one line, if room for it is known. Returns whether it has.
     #[inline(always)]
-    pub(crate) fn send(
+    pub(crate) fn send_tiny(
         &mut self,
         peer: u32,
         flags: SendFlags,
         header: &Header,
         payload: &[u8],
-    ) -> Status {
+    ) -> bool {
         let streams = std::mem::replace(&mut self.sent_since_poll, true);
         let queue = self.send_queue(peer).filter(|_| !flags.is_bulk());
         match queue.and_then(|queue| queue.send_tiny(header, payload, streams)) {
             Some(false) => {}
             Some(true) => self.wake(peer),
-            None => return self.send_any(peer, flags, header, payload),
+            None => return false,
         }
-        Status::Done
+        true
     }
 
     #[inline(always)]
@@ -116,8 +161,15 @@ impl Endpoints {
         self.sent_since_poll = false;
     }
 
-    #[inline(never)]
-    fn send_any(&mut self, peer: u32, flags: SendFlags, header: &Header, payload: &[u8]) -> Status {
+    /// Sends a frame through the ring.
+    #[inline(always)]
+    pub(crate) fn send_any(
+        &mut self,
+        peer: u32,
+        flags: SendFlags,
+        header: &Header,
+        payload: &[u8],
+    ) -> Status {
         if payload.len() <= MAX_INLINE {
             let Some(room) = self.reserve(peer, flags, payload.len()) else { return Status::Busy };
             send_queue::fill(room, payload);
@@ -132,7 +184,7 @@ impl Endpoints {
         Status::Done
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn reserve(&mut self, peer: u32, flags: SendFlags, len: usize) -> Option<&mut [u8]> {
         let room = if len > MAX_INLINE {
             self.reserve_block(peer, flags, len)?.data
@@ -148,10 +200,27 @@ impl Endpoints {
         Some(unsafe { std::slice::from_raw_parts_mut(room, len) })
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn commit(&mut self, peer: u32, header: &Header, len: usize) {
-        if self.send_queue(peer).is_some_and(|queue| queue.commit(header, len)) {
-            self.wake(peer);
+        match self.send_queue(peer).map(|queue| queue.commit(header, len)) {
+            Some(false) => {}
+            Some(true) => self.wake(peer),
+            None => self.commit_to_inbox(peer, header, len),
+        }
+    }
+
+    /// Room for the payload of a frame to the inbox of `peer`, unless that needs a ring.
+    pub(crate) fn reserve_in_inbox(&mut self, peer: u32, len: usize) -> Option<*mut u8> {
+        self.inboxes.as_mut()?.reserve(self.table.live(peer)?.streams(), len)
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn commit_to_inbox(&mut self, peer: u32, header: &Header, len: usize) {
+        if let (Some(inboxes), Some(endpoint)) = (&mut self.inboxes, self.table.get_mut(peer)) {
+            let address = endpoint.neighbour().address;
+            let wake = || self.doorbell.ring(&address);
+            inboxes.commit((peer, endpoint.streams_mut()), header, len, wake);
         }
     }
 
@@ -237,9 +306,10 @@ impl Endpoints {
         }
     }
 
-    /// Asks the blocked peers, and those `awaited`, to wake us when they move. Returns whether any
-    /// sleep flag was down.
+    /// Asks to be woken by the inbox, and when the blocked peers or those `awaited` move. Returns
+    /// whether any ring's sleep flag was down.
     pub(crate) fn arm(&self, awaited: impl Iterator<Item = u32>) -> bool {
+        self.inboxes.iter().for_each(Inboxes::request_wakeup);
         let peers = self.backpressure.peers().chain(awaited);
         let queues = peers.filter_map(|peer| self.get(peer)?.send_queue());
         queues.fold(false, |any, queue| any | queue.ring().request_wakeup())
@@ -274,6 +344,49 @@ impl Endpoints {
         self.fail(peer, Failure::Broken, "it has closed the connection");
     }
 
+    /// The socket of `peer` is gone, or another's.
+    pub(crate) fn note_refusal(&mut self, peer: u32) {
+        if self.get(peer).is_some_and(|endpoint| endpoint.process().has_ended()) {
+            return self.note_exit(peer);
+        }
+        self.fail(peer, Failure::Unreachable, "it has closed its shm socket");
+    }
+
+    /// Whether `peer` has closed the ring that leads to it, or a stream through the inboxes.
+    pub(crate) fn is_closed_by(&self, peer: u32) -> bool {
+        self.get(peer).is_some_and(|endpoint| {
+            endpoint.is_ring_closed()
+                || self.inboxes().is_some_and(|inboxes| inboxes.is_closed(endpoint.streams()))
+        })
+    }
+
+    /// From now on, notices the end of the process of `peer`. Returns whether that is new.
+    pub(crate) fn watch(&mut self, peer: u32) -> bool {
+        self.table.live(peer).is_some_and(|it| it.process_mut().watch(peer, &self.poller))
+    }
+
+    /// Watches the peers that have no ring, if it is time.
+    pub(crate) fn watch_if_due(&mut self, now: Instant) {
+        if self.watch_at.take_if(|at| *at <= now).is_none() {
+            return;
+        }
+        let is_closed = doorbell::probe();
+        for index in 0..self.peers().len() {
+            let peer = self.peers()[index];
+            // The pid may be another process's by now, but not while the peer's socket is there.
+            if self.watch(peer)
+                && self.get(peer).is_some_and(|it| is_closed(&it.neighbour().address))
+            {
+                self.note_refusal(peer);
+            }
+        }
+    }
+
+    /// How soon `watch_if_due` must be called, if at all.
+    pub(crate) fn next_watch(&self) -> Option<Duration> {
+        self.watch_at.map(|at| at.saturating_duration_since(Instant::now()))
+    }
+
     /// Takes back idle peers' blocks, and finds the failures that raise no event.
     pub(crate) fn sweep(&mut self) {
         self.pool.recover();
@@ -283,7 +396,7 @@ impl Endpoints {
             endpoint.release_idle_blocks(&mut self.pool);
             if endpoint.process().has_ended_unwatched() {
                 self.note_exit(peer);
-            } else if endpoint.is_closed_by_peer() {
+            } else if self.is_closed_by(peer) {
                 self.note_disconnect(peer);
             }
         }
@@ -293,7 +406,9 @@ impl Endpoints {
     pub(crate) fn close(&mut self, peer: u32) {
         self.backpressure.forget(peer);
         if let Some(endpoint) = self.table.remove(peer) {
-            let address = endpoint.neighbour().address;
+            let Neighbour { address, shares_inboxes, .. } = *endpoint.neighbour();
+            self.reconnecting.extend(shares_inboxes.then_some(peer));
+            self.inboxes.iter().for_each(|inboxes| inboxes.close(endpoint.streams()));
             endpoint.close(&mut self.pool, &self.poller);
             self.doorbell.ring(&address);
         }

@@ -1,20 +1,20 @@
 //! Weft's shared-memory transport. Read `ring` and `module` first.
 //!
-//! A sender makes one ring per peer, and passes it on in a connection request. Its send queue
-//! writes frames there, and the peer's receive queue reads them. Long payloads go in blocks from
-//! the pool. A get moves a large message with one copy that both sides share or, if that proves
-//! quicker, by staging it in blocks.
+//! A pair's first small frames go through the receiver's inbox. Then each side makes a ring, and
+//! passes it on in a connection request. Its send queue writes frames there, and the peer's receive
+//! queue reads them. Long payloads go in blocks from the pool. A get moves a large message with one
+//! copy that both sides share or, if that proves quicker, by staging it in blocks.
 //!
 //! No layer uses one above it:
 //!
 //! | Layer | Files |
 //! |---|---|
 //! | The contract, and the order of progress | `component`, `module`, `sleep` |
-//! | Connecting | `connector`, `acceptor`, `directory` |
+//! | Connecting | `connector`, `acceptor`, `directory`, `discovery` |
 //! | Get and put | `initiator`, `shared_get`, `helper`, `single_copy`, `pieces`, `region` |
 //! | All peers | `endpoints`, `poll_set`, `backpressure` |
 //! | One peer | `endpoint`, `send_queue`, `recv_queue`, `buffer_cache`, `get_policy`, `tuner` |
-//! | Shared memory | `ring`, `frame`, `piece_queue`, `segment`, `pool`, `heap`, `cache` |
+//! | Shared memory | `ring`, `frame`, `piece_queue`, `segment`, `pool`, `heap`, `cache`, `inbox`, `host_segment` |
 //! | The system | `listener`, `doorbell`, `poller`, `process`, `address`, `memory`, `limit` |
 
 // It claims `FEATURE_INTEGER_ONLY`.
@@ -28,6 +28,7 @@ mod cache;
 mod component;
 mod connector;
 mod directory;
+mod discovery;
 mod doorbell;
 mod endpoint;
 mod endpoints;
@@ -35,6 +36,8 @@ mod frame;
 mod get_policy;
 mod heap;
 mod helper;
+mod host_segment;
+mod inbox;
 mod initiator;
 mod limit;
 mod listener;
@@ -64,7 +67,7 @@ pub static DESCRIPTOR: weft_sdk::raw::Descriptor = weft_sdk::descriptor::<compon
 /// The parsers of foreign bytes, for the fuzz targets.
 #[cfg(fuzzing)]
 pub mod fuzz {
-    pub use crate::recv_queue::fuzz as ring;
+    pub use crate::{inbox::fuzz as inbox, recv_queue::fuzz as ring};
 
     /// A published address.
     pub fn address(data: &[u8]) {

@@ -29,9 +29,15 @@ const MAX_SILENT: usize = 16;
 pub(crate) struct Hello {
     version: u32,
     rank: u32,
+    follows_inbox: u32,
 }
 
 impl Hello {
+    /// From the process that its peer calls `rank`.
+    pub(crate) fn new(rank: u32, follows_inbox: bool) -> Self {
+        Self { version: LAYOUT_VERSION.into(), rank, follows_inbox: follows_inbox.into() }
+    }
+
     pub(crate) fn parse(bytes: &[u8]) -> Option<Self> {
         let hello: Self = bytemuck::try_pod_read_unaligned(bytes).ok()?;
         (hello.version == LAYOUT_VERSION.into()).then_some(hello)
@@ -44,12 +50,14 @@ pub(crate) struct ConnectionRequest {
     pub(crate) rank: u32,
     /// Its process id, as the kernel reports it.
     pub(crate) pid: i32,
+    /// The connection's first frames went through the inbox.
+    pub(crate) follows_inbox: bool,
     /// Its ring and its heap.
     pub(crate) files: [OwnedFd; 2],
 }
 
 /// Sends `peer` a ring and a heap. `PERM` means that another process holds its socket.
-pub(crate) fn send_request(peer: &Address, rank: u32, files: [BorrowedFd<'_>; 2]) -> Result<()> {
+pub(crate) fn send_request(peer: &Address, hello: Hello, files: [BorrowedFd<'_>; 2]) -> Result<()> {
     let connection = socket(SocketType::SEQPACKET)?;
     net::connect(&connection, &peer.socket()?)?;
     if credentials(&connection)? != (peer.user, peer.pid) {
@@ -58,14 +66,13 @@ pub(crate) fn send_request(peer: &Address, rank: u32, files: [BorrowedFd<'_>; 2]
     let mut space = [MaybeUninit::uninit(); cmsg_space!(ScmRights(2))];
     let mut control = SendAncillaryBuffer::new(&mut space);
     control.push(SendAncillaryMessage::ScmRights(&files));
-    let hello = Hello { version: LAYOUT_VERSION.into(), rank };
     let hello = [IoSlice::new(bytemuck::bytes_of(&hello))];
     net::sendmsg(&connection, &hello, &mut control, SendFlags::NOSIGNAL).map(drop)
 }
 
 /// The user and the process at the other end. The process is 0 if it is in a foreign namespace,
 /// which rustix cannot express.
-fn credentials(connection: &OwnedFd) -> Result<(u32, i32)> {
+pub(crate) fn credentials(connection: &OwnedFd) -> Result<(u32, i32)> {
     let mut peer = libc::ucred { pid: 0, uid: 0, gid: 0 };
     let (fd, mut len) = (connection.as_raw_fd(), size_of_val(&peer) as libc::socklen_t);
     // SAFETY: the kernel writes at most `len` bytes to `peer`.
@@ -101,11 +108,12 @@ impl Caller {
                 files.extend(rights);
             }
         }
-        let Some(Hello { rank, .. }) = Hello::parse(&bytes[..got.bytes]) else { return Ok(None) };
+        let Some(hello) = Hello::parse(&bytes[..got.bytes]) else { return Ok(None) };
         if got.flags.contains(ReturnFlags::CTRUNC) && files.len() < 2 {
             return Err(Errno::MFILE);
         }
-        Ok(files.try_into().ok().map(|files| ConnectionRequest { rank, pid: self.pid, files }))
+        let (rank, pid, follows_inbox) = (hello.rank, self.pid, hello.follows_inbox != 0);
+        Ok(files.try_into().ok().map(|files| ConnectionRequest { rank, pid, follows_inbox, files }))
     }
 }
 

@@ -90,6 +90,12 @@ impl Mapping {
     pub(crate) fn len(&self) -> usize {
         self.len
     }
+
+    /// For memory that is mostly other processes'.
+    pub(crate) fn keep_out_of_core_dumps(&self) {
+        // SAFETY: this advice changes nothing that the process can see.
+        let _ = unsafe { mm::madvise(self.base().cast(), self.len, mm::Advice::LinuxDontDump) };
+    }
 }
 
 impl Drop for Mapping {
@@ -108,9 +114,7 @@ pub(crate) struct PeerHeap {
 impl PeerHeap {
     pub(crate) fn open(file: &File) -> Result<Self> {
         let mapping = file.map(0, page_size(), MapFlags::empty())?;
-        // SAFETY: this advice only keeps the peer's memory out of our core dumps.
-        let _ =
-            unsafe { mm::madvise(mapping.base().cast(), mapping.len, mm::Advice::LinuxDontDump) };
+        mapping.keep_out_of_core_dumps();
         Ok(Self { mapping, file_len: file.len })
     }
 

@@ -5,14 +5,17 @@ use crate::{
     address::Address,
     connector::Connector,
     directory::Directory,
+    discovery::{self, Signpost},
     doorbell::Doorbell,
     endpoints::Endpoints,
     frame::{CopyRequest, MAX_FRAGMENT, MAX_TINY},
     heap::Heap,
     helper::Helper,
+    inbox::Inboxes,
     initiator::Initiator,
     limit::explain,
     listener::Listener,
+    memory,
     poll_set::PollSet,
     poller::{DOORBELL, LISTENER, Poller},
     pool::Pool,
@@ -46,12 +49,15 @@ pub(crate) struct Settings {
 pub(crate) struct ShmModule {
     endpoints: Endpoints,
     poll_set: PollSet,
+    /// A part has unfinished work.
+    is_busy: bool,
     connector: Connector,
     acceptor: Acceptor,
     initiator: Initiator,
     helper: Helper,
     directory: Directory,
     poller: Poller,
+    signpost: Option<Signpost>,
     sleep_limit: SleepLimit,
     swept_at: Instant,
     single_copy: bool,
@@ -102,6 +108,9 @@ impl Module for ShmModule {
 
     #[inline]
     fn reserve(&mut self, peer: u32, flags: SendFlags, len: usize) -> Option<&mut [u8]> {
+        if !self.endpoints.has_ring(peer) {
+            return self.reserve_without_ring(peer, flags, len);
+        }
         self.endpoints.reserve(peer, flags, len)
     }
 
@@ -120,7 +129,10 @@ impl Module for ShmModule {
         payload: &[u8],
         _: u64,
     ) -> Status {
-        self.endpoints.send(peer, flags, header, payload)
+        if self.endpoints.send_tiny(peer, flags, header, payload) {
+            return Status::Done;
+        }
+        self.send_any(peer, flags, header, payload)
     }
 
     #[inline(always)]
@@ -139,6 +151,7 @@ impl Module for ShmModule {
         let limit = self.sleep_limit.after_last_look(any_raised, || {
             self.poll_set.promote_ready();
             self.endpoints.unblock()
+                || (self.endpoints.has_arrivals() && !self.acceptor.is_down())
                 || self.poll_set.next_ready(0).is_some()
                 || self.initiator.has_work(&self.endpoints)
                 || self.helper.has_work(&self.endpoints)
@@ -146,12 +159,14 @@ impl Module for ShmModule {
                 || self.acceptor.has_work()
         });
         let Some(limit) = limit else { return Sleep::No };
-        Sleep::AtMost(self.connector.next_retry().map_or(limit, |retry| retry.min(limit)))
+        let watch = self.endpoints.next_watch().filter(|_| !self.acceptor.is_down());
+        Sleep::AtMost(self.connector.next_retry().into_iter().chain(watch).fold(limit, Ord::min))
     }
 
     fn counters(&self, emit: &mut dyn FnMut(&str, u64)) {
         emit("endpoints", self.endpoints.peers().len() as u64);
-        emit("frames_received", self.poll_set.frames_received());
+        emit("frames_received", self.poll_set.frames_received() + self.acceptor.inbox_frames());
+        emit("frames_from_inbox", self.acceptor.inbox_frames());
         emit("sends_busy", self.endpoints.backpressure().busy_sends());
         emit("bytes_copied_by_kernel", self.initiator.kernel_bytes() + self.helper.kernel_bytes());
         emit("bytes_staged", self.initiator.staged_bytes());
@@ -178,19 +193,21 @@ impl Module for ShmModule {
     }
 
     unsafe fn get(&mut self, peer: u32, transfer: Transfer<'_>) -> Status {
+        self.need_ring(peer);
         let status = self.initiator.start(&mut self.endpoints, peer, Direction::Read, &transfer);
         self.update_slow_path();
         status
     }
 
     unsafe fn put(&mut self, peer: u32, transfer: Transfer<'_>) -> Status {
+        self.need_ring(peer);
         self.initiator.start(&mut self.endpoints, peer, Direction::Write, &transfer)
     }
 }
 
 impl ShmModule {
     pub(crate) fn open(host: Host, settings: &Settings) -> Result<Self, String> {
-        let address = Address::fresh()?;
+        let mut address = Address::fresh()?;
         let open_sockets = || {
             let poller = Poller::new()?;
             let doorbell = Doorbell::open(&address)?;
@@ -200,24 +217,62 @@ impl ShmModule {
         let (listener, doorbell, poller) =
             open_sockets().map_err(|error| explain("open a Unix socket", error))?;
         let heap = Heap::new().map_err(|error| explain("make shared memory", error))?;
+        let (inboxes, signpost) = open_inboxes(&host, settings, &mut address).unzip();
         let directory = Directory::new(host.clone(), address);
         Ok(Self {
             endpoints: Endpoints::new(
+                inboxes,
                 Pool::new(heap, settings.pool_size),
                 doorbell,
                 poller.clone(),
             ),
             poll_set: PollSet::default(),
+            is_busy: false,
             connector: Connector::new(host.clone(), directory.clone(), settings.ring_size),
             acceptor: Acceptor::new(host.clone(), directory.clone(), listener),
             initiator: Initiator::new(host.clone(), settings.share_min),
             helper: Helper::new(host),
             directory,
             poller,
+            signpost: signpost.flatten(),
             sleep_limit: SleepLimit::new(),
             swept_at: Instant::now(),
             single_copy: settings.single_copy,
         })
+    }
+
+    #[inline(never)]
+    fn send_any(&mut self, peer: u32, flags: SendFlags, header: &Header, payload: &[u8]) -> Status {
+        if self.endpoints.has_ring(peer) {
+            return self.endpoints.send_any(peer, flags, header, payload);
+        }
+        let Some(room) = self.reserve_without_ring(peer, flags, payload.len()) else {
+            return Status::Busy;
+        };
+        room.copy_from_slice(payload);
+        self.endpoints.commit(peer, header, payload.len());
+        Status::Done
+    }
+
+    /// Room in the peer's inbox, or else in a new ring.
+    #[cold]
+    #[inline(never)]
+    fn reserve_without_ring(
+        &mut self,
+        peer: u32,
+        flags: SendFlags,
+        len: usize,
+    ) -> Option<&mut [u8]> {
+        if let Some(room) = self.endpoints.reserve_in_inbox(peer, len) {
+            // SAFETY: the room is mapped, and no peer knows of it until it is committed.
+            return Some(unsafe { slice::from_raw_parts_mut(room, len) });
+        }
+        self.need_ring(peer);
+        self.endpoints.reserve(peer, flags, len)
+    }
+
+    fn need_ring(&mut self, peer: u32) {
+        self.connector.upgrade(peer, &mut self.endpoints, &mut self.poll_set);
     }
 
     /// Reads each hot queue that has an entry, from the one at `index` on.
@@ -281,15 +336,31 @@ impl ShmModule {
     /// All of `progress` but the polling of hot rings.
     #[inline(never)]
     fn slow_path(&mut self, upcalls: &mut Upcalls<'_>, thorough: bool) -> bool {
+        if !thorough && self.poll_set.has_cold() {
+            self.poll_set.sample_cold();
+        }
+        let has_work = thorough
+            || self.is_busy
+            || self.endpoints.table().owes_upcalls()
+            || self.endpoints.has_arrivals();
+        has_work && self.do_work(upcalls, thorough)
+    }
+
+    #[inline(never)]
+    fn do_work(&mut self, upcalls: &mut Upcalls<'_>, thorough: bool) -> bool {
         if self.acceptor.is_down() {
             return false;
         }
-        let mut worked =
-            self.acceptor.retry_deferred(&mut self.endpoints, &mut self.poll_set, upcalls);
+        let mut worked = self.endpoints.has_arrivals();
+        worked |= self.acceptor.retry_deferred(&mut self.endpoints, &mut self.poll_set, upcalls);
+        if self.acceptor.read_inbox(&mut self.endpoints, &mut self.poll_set, upcalls) {
+            self.accept_all(upcalls);
+        }
         if thorough {
             self.poll_thoroughly(upcalls);
-        } else if self.poll_set.has_cold() {
-            self.poll_set.sample_cold();
+        }
+        if self.acceptor.is_down() {
+            return true;
         }
         worked |= self.helper.advance(&mut self.endpoints, &self.poll_set);
         self.initiator.advance(&mut self.endpoints);
@@ -299,14 +370,25 @@ impl ShmModule {
         worked
     }
 
-    /// Keeps `progress` on its slow path exactly while a part has unfinished work.
+    /// Keeps `progress` on its slow path exactly while a part has unfinished work, or a peer's
+    /// frames come through the inbox.
     fn update_slow_path(&mut self) {
-        let any = !self.initiator.is_idle() || !self.helper.is_idle() || self.acceptor.has_work();
-        self.endpoints.table().set_other_work(any);
+        self.is_busy =
+            !self.initiator.is_idle() || !self.helper.is_idle() || self.acceptor.has_work();
+        let lacks_rings = self.poll_set.peers().len() < self.endpoints.peers().len();
+        let polls_inbox = lacks_rings && self.endpoints.inboxes().is_some();
+        self.endpoints.table().set_other_work(self.is_busy || polls_inbox);
+    }
+
+    fn accept_all(&mut self, upcalls: &mut Upcalls<'_>) {
+        self.acceptor.accept_all(&mut self.endpoints, &mut self.poll_set, upcalls);
+        self.connector.answer_rings(&mut self.endpoints, &mut self.poll_set);
     }
 
     /// Looks at the sources that cost a system call or a walk over all peers.
     fn poll_thoroughly(&mut self, upcalls: &mut Upcalls<'_>) {
+        // The host polls only once every rank has opened its module.
+        self.signpost = None;
         let now = Instant::now();
         let (mut has_requests, mut sweeps) = (false, now >= self.swept_at + SWEEP_INTERVAL);
         for key in self.poller.ready() {
@@ -320,8 +402,9 @@ impl ShmModule {
             }
         }
         if has_requests {
-            self.acceptor.accept_all(&mut self.endpoints, &mut self.poll_set, upcalls);
+            self.accept_all(upcalls);
         }
+        self.endpoints.watch_if_due(now);
         if sweeps {
             self.swept_at = now;
             self.endpoints.sweep();
@@ -347,7 +430,8 @@ impl ShmModule {
 
     /// Delivers all that a failed peer has written, even in a ring that was not accepted yet.
     fn drain(&mut self, peer: u32, upcalls: &mut Upcalls<'_>) {
-        self.acceptor.accept_all(&mut self.endpoints, &mut self.poll_set, upcalls);
+        self.acceptor.read_inbox(&mut self.endpoints, &mut self.poll_set, upcalls);
+        self.accept_all(upcalls);
         let Some(index) = self.poll_set.find(peer) else { return };
         // Nothing is released meanwhile, so a peer that lives can add at most one lap.
         for _ in 0..=self.poll_set[index].ring().segment().capacity() / LINE {
@@ -361,6 +445,31 @@ impl ShmModule {
         }
         self.poll_set.close(peer);
     }
+}
+
+/// Gives this rank an inbox, and says so in its `address`. Without one, every pair starts with rings.
+fn open_inboxes(
+    host: &Host,
+    settings: &Settings,
+    address: &mut Address,
+) -> Option<(Inboxes, Option<Signpost>)> {
+    let raw::Job { rank, size, launcher_pid, .. } = *host.job();
+    // If no ring can be made, connecting must fail while the host can still take another transport.
+    let allows_rings = settings.ring_size as u64 <= memory::longest_file();
+    if size == 1 || launcher_pid == 0 || !allows_rings {
+        return None;
+    }
+    let found = discovery::find_or_create(address.user, launcher_pid, size, address.id());
+    let opened = found.and_then(|(segment, signpost)| {
+        let (id, inboxes) = (segment.id(), Inboxes::new(segment, rank)?);
+        address.segment = id;
+        Ok((inboxes, signpost))
+    });
+    let complain = |&error: &_| {
+        let why = explain("share this host's inboxes", error);
+        host.log(weft_sdk::Level::Info, format_args!("{why}; first contacts will be slower"));
+    };
+    opened.inspect_err(complain).ok()
 }
 
 impl Drop for ShmModule {

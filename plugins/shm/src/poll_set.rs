@@ -29,6 +29,11 @@ impl PollSet {
         hot.iter().position(|queue| queue.ring().has_entry()).map(|index| start + index)
     }
 
+    /// The peers that have a queue.
+    pub(crate) fn peers(&self) -> impl ExactSizeIterator<Item = u32> {
+        self.queues.iter().map(RecvQueue::peer)
+    }
+
     pub(crate) fn hot(&self) -> &[RecvQueue] {
         &self.queues[..self.hot]
     }

@@ -4,7 +4,8 @@ use crate::{limit, poller::Poller};
 use rustix::{
     event::{PollFd, PollFlags, Timespec, poll},
     fd::{AsRawFd, OwnedFd},
-    process::Pid,
+    io::Errno,
+    process::{Pid, test_kill_process},
 };
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -15,6 +16,8 @@ pub(crate) enum Direction {
 
 /// How the end of a process is found out.
 enum Liveness {
+    /// It is not, until `watch` is called.
+    Unwatched,
     /// The poller reports it through this pidfd.
     Watched(OwnedFd),
     /// By asking, where the kernel has no pidfd to give or descriptors are scarce.
@@ -30,13 +33,22 @@ pub(crate) struct Process {
 }
 
 impl Process {
-    /// Makes `poller` report the end of `rank`'s process, if it can.
-    pub(crate) fn watch(pid: i32, rank: u32, poller: &Poller) -> Self {
-        let pidfd = Pid::from_raw(pid).and_then(|pid| weft_sdk::open_process(pid).ok());
+    pub(crate) fn new(pid: i32) -> Self {
+        Self { pid, liveness: Liveness::Unwatched, forbidden: false }
+    }
+
+    /// Makes `poller` report the end of `rank`'s process, if it can. Returns whether this is the
+    /// first call.
+    pub(crate) fn watch(&mut self, rank: u32, poller: &Poller) -> bool {
+        if !matches!(self.liveness, Liveness::Unwatched) {
+            return false;
+        }
+        let pidfd = Pid::from_raw(self.pid).and_then(|pid| weft_sdk::open_process(pid).ok());
         // Rings cannot do without descriptors, so the upper half is left to them and the program.
         let pidfd = pidfd.filter(|pidfd| (pidfd.as_raw_fd() as u64) < limit::descriptors() / 2);
         let pidfd = pidfd.filter(|pidfd| poller.add(pidfd, rank.into()).is_ok());
-        Self { pid, liveness: pidfd.map_or(Liveness::Probed, Liveness::Watched), forbidden: false }
+        self.liveness = pidfd.map_or(Liveness::Probed, Liveness::Watched);
+        true
     }
 
     pub(crate) fn unwatch(self, poller: &Poller) {
@@ -57,9 +69,14 @@ impl Process {
             Liveness::Watched(pidfd) => {
                 poll(&mut [PollFd::new(pidfd, PollFlags::IN)], Some(&Timespec::default())) == Ok(1)
             }
-            Liveness::Probed => weft_sdk::has_exited(self.pid as u32),
+            Liveness::Unwatched | Liveness::Probed => weft_sdk::has_exited(self.pid as u32),
             Liveness::Ended => true,
         }
+    }
+
+    /// Whether it has ended and been reaped. This is far cheaper to ask than `has_ended`.
+    pub(crate) fn is_gone(&self) -> bool {
+        Pid::from_raw(self.pid).is_some_and(|pid| test_kill_process(pid) == Err(Errno::SRCH))
     }
 
     /// Whether it has ended and the poller will not say so.

@@ -6,7 +6,7 @@ use crate::{
     doorbell::socket,
     frame::{BlockDescriptor, MAX_FRAGMENT, MAX_INLINE, Owner, PAYLOAD_AT},
     heap::Heap,
-    listener::{self, Listener},
+    listener::{self, Hello, Listener},
     memory::{File, PeerHeap},
     poll_set::PollSet,
     poller::Poller,
@@ -254,8 +254,11 @@ fn a_connection_request_gets_past_silent_and_garbled_callers_and_only_to_its_pro
     let file = File::create("any", 1).unwrap();
     let mut other = address;
     other.pid += 1;
-    assert_eq!(listener::send_request(&other, 6, [file.as_fd(); 2]), Err(Errno::PERM));
-    listener::send_request(&address, 7, [file.as_fd(); 2]).unwrap();
+    assert_eq!(
+        listener::send_request(&other, Hello::new(6, false), [file.as_fd(); 2]),
+        Err(Errno::PERM)
+    );
+    listener::send_request(&address, Hello::new(7, false), [file.as_fd(); 2]).unwrap();
 
     let request = listener.next().unwrap().unwrap();
     assert_eq!((request.rank, request.pid), (7, address.pid));
