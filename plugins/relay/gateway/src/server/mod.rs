@@ -3,11 +3,13 @@
 //! A connection waits in the `lobby` until it has proved the key. The `switchboard` then holds
 //! it as a `connection`, finds its partner, and copies between the two.
 
+mod backoff;
 mod connection;
 mod lobby;
 mod switchboard;
 
 use crate::Key;
+use backoff::Backoff;
 use lobby::Lobby;
 use rustix::{
     buffer::spare_capacity,
@@ -89,14 +91,20 @@ impl Server {
     /// Serves until `stop` is readable.
     pub fn run(mut self, stop: impl AsFd) -> io::Result<()> {
         self.poll_set.add(&stop, STOP)?;
-        let mut events = Vec::with_capacity(256);
+        let (mut events, mut backoff) = (Vec::with_capacity(256), Backoff::new());
         loop {
             let now = Instant::now();
             let deadline = self.lobby.expire(now).into_iter().chain(self.switchboard.check(now));
-            let timeout = deadline.min().and_then(|it| Timespec::try_from(it - now).ok());
+            let deadline = deadline.chain(backoff.polls(now).then_some(now)).min();
+            let timeout = deadline.and_then(|it| Timespec::try_from(it - now).ok());
             match epoll::wait(&self.poll_set, spare_capacity(&mut events), timeout.as_ref()) {
                 Ok(_) | Err(Errno::INTR) => {}
                 Err(error) => return Err(error.into()),
+            }
+            if !events.is_empty() {
+                backoff.note_events();
+            } else if backoff.polls(now) {
+                backoff.give_way();
             }
             for id in events.drain(..).map(|event| event.data.u64()) {
                 match id {
