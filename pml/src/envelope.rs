@@ -48,7 +48,10 @@ impl Tag {
     /// What some ranks have counted for the job's report.
     pub(crate) const REPORT: Self = Self(-21);
 
-    /// Whether it is one of the above, and so neither the program's nor a collective's.
+    /// A collective's: it wakes a member that waits for a shared segment.
+    pub(crate) const WAKEUP: Self = Self(-1025);
+
+    /// Whether it is neither the program's nor a collective's.
     pub(crate) fn is_wefts_own(self) -> bool {
         (-1024..Self::ANY.0).contains(&self.0)
     }

@@ -55,6 +55,7 @@ mod error;
 mod exhaustion;
 mod logging;
 mod matching;
+mod segment;
 mod status;
 mod traps;
 mod wire;

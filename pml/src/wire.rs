@@ -7,7 +7,7 @@
 //! | Kind | Words 1 and 2 | Payload |
 //! |---|---|---|
 //! | eager | context, source and tag | data |
-//! | synchronous | context, source and tag | send, data |
+//! | synchronous, RTS with data | context, source and tag | send, data |
 //! | RTS | context, source and tag | send, length, and perhaps an address and a key |
 //! | batch | context, source | per eager message: length and tag, then data padded to words |
 //! | lead | context, source and tag | length |
@@ -37,6 +37,8 @@ pub(crate) const KEPT: u8 = 0x80;
 /// What a message takes in a batch, beside its data.
 pub(crate) const BATCH_ENTRY: usize = 8;
 pub(crate) const LARGEST_BATCHED: usize = 56;
+/// So short a message takes no more of its receiver's memory than its RTS would.
+pub(crate) const LARGEST_IN_RTS: usize = 16;
 /// The most messages in a batch, which then fits any transport's frame.
 pub(crate) const BATCH: usize = MIN_FRAGMENT / (BATCH_ENTRY + LARGEST_BATCHED);
 
@@ -57,6 +59,7 @@ pub(crate) mod kind {
     pub(crate) const PART: u8 = 14;
     pub(crate) const BATCH: u8 = 15;
     pub(super) const LEAVING: u8 = 16;
+    pub(crate) const RTS_WITH_DATA: u8 = 17;
     pub(crate) const ACK: u8 = 64;
     pub(crate) const FAREWELL: u8 = 65;
     pub(crate) const DATA: u8 = 66;
@@ -250,6 +253,7 @@ pub(crate) enum Body<'a> {
     Eager(&'a [u8]),
     Synchronous { send: WireId, data: &'a [u8] },
     Rts { send: WireId, len: usize, region: Option<RemoteRegion<'a>> },
+    RtsWithData { send: WireId, data: &'a [u8] },
 }
 
 impl<'a> Body<'a> {
@@ -263,6 +267,10 @@ impl<'a> Body<'a> {
         if kind == kind::SYNCHRONOUS {
             return Ok(Self::Synchronous { send, data: reader.0 });
         }
+        if kind == kind::RTS_WITH_DATA {
+            let data = Some(reader.0).filter(|data| data.len() <= LARGEST_IN_RTS);
+            return Ok(Self::RtsWithData { send, data: data.ok_or("an RTS with too much data")? });
+        }
         let len = reader.length()?;
         Ok(Self::Rts {
             send,
@@ -273,7 +281,9 @@ impl<'a> Body<'a> {
 
     pub(crate) fn message_len(&self) -> usize {
         match *self {
-            Self::Eager(data) | Self::Synchronous { data, .. } => data.len(),
+            Self::Eager(data) | Self::Synchronous { data, .. } | Self::RtsWithData { data, .. } => {
+                data.len()
+            }
             Self::Rts { len, .. } => len,
         }
     }
@@ -337,7 +347,7 @@ impl<'a> Frame<'a> {
         let envelope = || words.envelope().ok_or("an envelope with a wildcard");
         let mut reader = Reader(payload);
         let control = match words.kind() {
-            kind @ (kind::EAGER | kind::SYNCHRONOUS | kind::RTS) => {
+            kind @ (kind::EAGER | kind::SYNCHRONOUS | kind::RTS | kind::RTS_WITH_DATA) => {
                 return Ok(Self::Message(envelope()?, Body::parse(kind, payload)?));
             }
             kind::LEAD => return Ok(Self::Lead(envelope()?, reader.length()?)),

@@ -33,6 +33,7 @@ const LEAVES: &[&str] = &[
     "exhaustion",
     "logging",
     "matching",
+    "segment",
     "status",
     "traps",
     "wire",

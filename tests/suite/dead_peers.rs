@@ -255,6 +255,20 @@ fn collectives_with_a_dead_member_fail_everywhere_and_those_without_it_go_on() {
 }
 
 #[test]
+fn so_do_those_that_wait_in_a_shared_segment() {
+    run(4, 3, 2, |world| {
+        crate::segment::warm_up(world);
+        if world.rank() == Rank(2) {
+            [0, 1, 3].into_iter().for_each(|rank| expect(world, rank, 0, 0));
+            die()
+        }
+        send(world, 2, 0, 0);
+        assert_blames(world.allreduce(&[1u32], &mut [0], Sum), 2);
+        assert_blames(world.barrier(), 2);
+    });
+}
+
+#[test]
 fn finalize_reports_a_rank_that_dies_while_it_waits() {
     run(3, 2, 0, |world| {
         if world.rank() == Rank(0) {

@@ -38,19 +38,60 @@ fn blocking_senders_stall_within_the_limit_and_then_all_arrives_in_order() {
 
 #[test]
 fn a_flood_past_the_limit_finishes_though_its_last_message_is_received_first() {
-    for limit in ["0", "64KiB"] {
+    for (limit, len) in [("0", LEN), ("64KiB", LEN), ("64KiB", SMALL)] {
         Job::new(2).set(&format!("pml.unexpected_limit={limit}")).run(|weft| {
             let (world, last) = (weft.world(), scaled(5000).max(200) as i32);
             if world.rank() == Rank(0) {
                 let sends: Vec<_> = (0..=last)
-                    .map(|tag| Operation::send(&world, Mode::Standard, 1, tag, LEN))
+                    .map(|tag| Operation::send(&world, Mode::Standard, 1, tag, len))
                     .collect();
                 sends.into_iter().for_each(|send| _ = send.succeed());
             } else {
-                [last].into_iter().chain(0..last).for_each(|tag| expect(&world, 0, tag, LEN));
+                [last].into_iter().chain(0..last).for_each(|tag| expect(&world, 0, tag, len));
             }
         });
     }
+}
+
+#[test]
+fn a_short_message_past_the_limit_is_received_while_its_sender_is_away_and_can_be_cancelled() {
+    Job::new(2).matched_by_pml().unattended().set("pml.unexpected_limit=0").run(|weft| {
+        let (world, received) = (weft.world(), Flag::new("received"));
+        if world.rank() == Rank(1) {
+            meet(&world);
+            expect(&world, 0, 0, SMALL);
+            received.raise();
+            return meet(&world);
+        }
+        let [wanted, regretted] =
+            [0, 1].map(|tag| Operation::send(&world, Mode::Standard, 1, tag, SMALL));
+        assert!(!wanted.is_complete());
+        meet(&world);
+        received.wait();
+        wanted.succeed();
+        regretted.cancel();
+        regretted.assert_cancelled();
+        meet(&world);
+    });
+}
+
+#[test]
+fn a_backlog_past_the_limit_is_answered_though_its_receiver_stops_halfway() {
+    Job::new(2).matched_by_pml().set("pml.unexpected_limit=0").run(|weft| {
+        let (world, answered) = (weft.world(), Flag::new("answered"));
+        if world.rank() == Rank(1) {
+            meet(&world);
+            (0..300).for_each(|tag| expect(&world, 0, tag, SMALL));
+            answered.wait();
+            return (300..600).for_each(|tag| expect(&world, 0, tag, SMALL));
+        }
+        let send = |tag| Operation::send(&world, Mode::Standard, 1, tag, SMALL);
+        let mut sends = Vec::from_iter((0..600).map(send));
+        meet(&world);
+        sends.drain(..300).for_each(|send| _ = send.succeed());
+        answered.raise();
+        sends.into_iter().for_each(|send| _ = send.succeed());
+    });
 }
 
 #[test]

@@ -42,6 +42,7 @@ mod report;
 mod requests;
 mod resources;
 mod safe_api;
+mod segment;
 mod shm;
 mod tcp;
 mod threads;

@@ -15,7 +15,7 @@ fn job(ranks: u32) -> Job {
     Job::new(ranks).only(&["shm"])
 }
 
-fn counter(weft: &Weft, name: &str) -> u64 {
+pub(crate) fn counter(weft: &Weft, name: &str) -> u64 {
     let modules = weft.snapshot().counters;
     let mut values = modules.iter().flat_map(|module| &module.values);
     values.find(|(key, _)| key == name).expect("shm has this counter").1

@@ -100,6 +100,8 @@ pub(crate) struct Channel {
     progress_offset: i64,
     /// The latest run of frames that the peer can do without once this process has ended.
     dispensable: Range<u64>,
+    /// The messages that have left inside their RTS since credit last came.
+    sent_without_credit: u32,
     owes_ack: bool,
     /// It is in the list of channels with work.
     is_listed: bool,
@@ -126,6 +128,7 @@ impl Channel {
             unacked: 0,
             progress_offset: 0,
             dispensable: 0..0,
+            sent_without_credit: 0,
             owes_ack: false,
             is_listed: false,
             failure: None,
@@ -250,9 +253,22 @@ impl Channel {
         self.replay.is_long() || (is_short && !self.has_credit(charge(len)))
     }
 
+    pub(crate) fn sent_without_credit(&self) -> u32 {
+        self.sent_without_credit
+    }
+
+    pub(crate) fn count_send_without_credit(&mut self) {
+        self.sent_without_credit = self.sent_without_credit.wrapping_add(1);
+    }
+
     /// Whether a new frame may be sent now, since nothing must come before it.
     pub(crate) fn is_clear(&self) -> bool {
         self.queue.is_empty() && self.can_send()
+    }
+
+    /// How many entries its send queue has.
+    pub(crate) fn queued(&self) -> usize {
+        self.queue.len()
     }
 
     fn can_send(&self) -> bool {
@@ -447,7 +463,7 @@ impl Channel {
     }
 
     pub(crate) fn add_credit(&mut self, bytes: usize) {
-        self.credit = self.credit.saturating_add(bytes);
+        (self.credit, self.sent_without_credit) = (self.credit.saturating_add(bytes), 0);
     }
 
     /// Books an unexpected payload, unless the peer had no credit for it.

@@ -2,8 +2,8 @@
 
 use super::{
     Blocks, SMALL, Schedule, Shares, after, before,
-    choice::{Call, choose},
-    hosts, multiples, powers, two_level,
+    choice::{Call, choose, is_shared},
+    hosts, multiples, powers, shared, two_level,
 };
 use crate::{
     Comm,
@@ -18,6 +18,11 @@ pub(super) fn allgather(s: &mut Schedule, comm: &Comm, send: Option<Buffer<'_>>,
         Blocks::Listed(all) => all.iter().map(|block| block.len).sum::<usize>() / size as usize,
     };
     let call = Call::new(CollectiveKind::Allgather, len).even(recv.even().is_some());
+    if is_shared(s, comm, call)
+        && let Some(steps) = shared::begin(s, comm, len)
+    {
+        return steps.allgather(send, recv);
+    }
     let (choice, own) = (choose(s, comm, call), send.unwrap_or(recv.get(rank)));
     match choice.algorithm {
         Algorithm::TwoLevel => return two_level::allgather(s, comm, send, recv),

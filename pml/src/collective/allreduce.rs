@@ -4,9 +4,9 @@
 use super::{
     Elements, FEW, Operation, Schedule, allgather, broadcast,
     butterfly::Butterfly,
-    choice::{Call, Choice, choose},
+    choice::{Call, Choice, choose, is_shared},
     fold::{Order, combine_shares, up_the_tree},
-    reduce_scatter,
+    reduce_scatter, shared,
     tree::Tree,
     two_level,
 };
@@ -26,11 +26,37 @@ pub(super) fn allreduce<'t>(
     send: Elements<'t>,
     recv: Elements<'t>,
 ) {
-    let choice = choose(s, comm, Call::new(CollectiveKind::Allreduce, send.len()).by(operation));
+    let call = Call::new(CollectiveKind::Allreduce, send.len()).by(operation);
+    if is_shared(s, comm, call) {
+        return through_segment(s, comm, operation, (send, recv));
+    }
+    let choice = choose(s, comm, call);
     if choice.algorithm == Algorithm::RecursiveDoubling && comm.size() == 2 {
         swap(s, comm, operation, (send, recv));
     } else {
         among_more(s, comm, (operation, choice), (send, recv));
+    }
+}
+
+/// While there is no segment, messages combine in the same order, and so give the same bits.
+#[inline(always)]
+fn through_segment<'t>(
+    s: &mut Schedule,
+    comm: &Comm,
+    operation: &Operation,
+    (send, recv): (Elements<'t>, Elements<'t>),
+) {
+    let is_short = send.len() <= shared::SHORT;
+    if let Some(steps) = shared::begin_reduction(s, comm, send) {
+        return match is_short {
+            true => steps.allreduce_by_tree(operation, send, recv),
+            false => steps.reduce_by_ring(operation, send, recv, None),
+        };
+    }
+    match is_short {
+        true if comm.size() == 2 => swap(s, comm, operation, (send, recv)),
+        true => knomial(s, comm, operation, FEW, (send, recv)),
+        false => ring(s, comm, operation, (send, recv)),
     }
 }
 

@@ -2,8 +2,8 @@
 
 use super::{
     Blocks, Elements, Schedule, Shares, after, before,
-    choice::{Call, choose},
-    multiples, powers, two_level,
+    choice::{Call, choose, is_shared},
+    multiples, powers, shared, two_level,
 };
 use crate::{
     Comm,
@@ -17,6 +17,11 @@ const AT_A_TIME: u32 = 32;
 pub(super) fn alltoall(s: &mut Schedule, comm: &Comm, send: Option<Blocks<'_>>, recv: Blocks<'_>) {
     let even = send.unwrap_or(recv).even().zip(recv.even());
     let call = Call::of_blocks(CollectiveKind::Alltoall, even.map(|(_, recv)| recv.len()));
+    if is_shared(s, comm, call)
+        && let Some(steps) = shared::begin(s, comm, recv.get(0).len)
+    {
+        return steps.alltoall(send, recv);
+    }
     let choice = choose(s, comm, call.in_place(send.is_none()));
     match (choice.algorithm, send, even) {
         (Algorithm::Direct, Some(send), Some(_)) if comm.size() == 2 => {

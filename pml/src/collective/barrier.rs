@@ -2,8 +2,8 @@
 
 use super::{
     Schedule, after, before, broadcast,
-    choice::{Call, choose},
-    multiples, powers,
+    choice::{Call, choose, is_shared},
+    multiples, powers, shared,
     tree::Tree,
     two_level,
 };
@@ -15,7 +15,13 @@ use crate::{
 
 #[inline]
 pub(super) fn barrier(s: &mut Schedule, comm: &Comm) {
-    let choice = choose(s, comm, Call::new(CollectiveKind::Barrier, 0));
+    let call = Call::new(CollectiveKind::Barrier, 0);
+    if is_shared(s, comm, call)
+        && let Some(steps) = shared::begin(s, comm, 0)
+    {
+        return steps.barrier();
+    }
+    let choice = choose(s, comm, call);
     match choice.algorithm {
         Algorithm::Dissemination if comm.size() == 2 => {
             let other = 1 - comm.rank().0;

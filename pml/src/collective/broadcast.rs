@@ -2,8 +2,8 @@
 
 use super::{
     Elements, Schedule, Shares, after, allgather,
-    choice::{Call, Choice, choose},
-    pipeline,
+    choice::{Call, Choice, choose, is_shared},
+    pipeline, shared,
     tree::Tree,
     two_level,
 };
@@ -15,8 +15,13 @@ use crate::{
 
 #[inline]
 pub(super) fn broadcast(s: &mut Schedule, comm: &Comm, buffer: Buffer<'_>, root: u32) {
-    let (choice, size) =
-        (choose(s, comm, Call::new(CollectiveKind::Broadcast, buffer.len)), comm.size());
+    let call = Call::new(CollectiveKind::Broadcast, buffer.len);
+    if is_shared(s, comm, call)
+        && let Some(steps) = shared::begin(s, comm, buffer.len)
+    {
+        return steps.broadcast(buffer, root);
+    }
+    let (choice, size) = (choose(s, comm, call), comm.size());
     match choice.algorithm {
         Algorithm::Direct if comm.rank().0 != root => s.recv_and_wait(comm, buffer, root),
         Algorithm::Direct => (1..size).for_each(|by| s.send(comm, buffer, after(root, by, size))),

@@ -38,6 +38,16 @@ impl<'t> Elements<'t> {
         self.count * self.size
     }
 
+    /// The packed length of one.
+    pub(super) fn size(self) -> usize {
+        self.size
+    }
+
+    #[inline]
+    pub(super) fn is_dense(self) -> bool {
+        self.datatype.is_none()
+    }
+
     #[inline]
     pub(super) fn buffer(self) -> Buffer<'t> {
         match self.datatype {

@@ -26,6 +26,7 @@ mod reduce_scatter;
 mod scan;
 mod schedule;
 mod scratch;
+mod shared;
 mod state;
 mod tags;
 mod tree;

@@ -3,9 +3,9 @@
 use super::{
     Elements, Operation, Schedule,
     butterfly::Butterfly,
-    choice::{Call, Choice, choose},
+    choice::{Call, Choice, choose, is_shared},
     fold::{Order, combine_shares, up_the_tree},
-    pipeline,
+    pipeline, reduce_scatter, shared,
     tree::Tree,
     two_level,
 };
@@ -22,9 +22,16 @@ pub(super) fn reduce<'t>(
     recv: Elements<'t>,
     root: u32,
 ) {
-    let choice = choose(s, comm, Call::new(CollectiveKind::Reduce, send.len()).by(operation));
+    let call = Call::new(CollectiveKind::Reduce, send.len()).by(operation);
+    if is_shared(s, comm, call) {
+        return through_segment(s, comm, operation, (send, recv), root);
+    }
+    let choice = choose(s, comm, call);
     match choice.algorithm {
-        Algorithm::Direct => direct(s, comm, operation, (send, recv), root),
+        Algorithm::Direct => by_shares(s, comm, (send, recv), root, |s, own| {
+            let share = |rank| send.share(rank, comm.size());
+            combine_shares(s, comm, operation, share, own, &mut None);
+        }),
         Algorithm::Rabenseifner => {
             let work = if comm.rank().0 == root { recv } else { s.like(send) };
             Butterfly::new(comm, operation, choice.radix, root).rabenseifner(
@@ -38,17 +45,34 @@ pub(super) fn reduce<'t>(
     }
 }
 
-/// Each member combines one share, and sends it to the root.
-fn direct<'t>(
+/// While there is no segment, messages combine in the same order, and so give the same bits.
+fn through_segment<'t>(
     s: &mut Schedule,
     comm: &Comm,
     operation: &Operation,
     (send, recv): (Elements<'t>, Elements<'t>),
     root: u32,
 ) {
+    if let Some(steps) = shared::begin_reduction(s, comm, send) {
+        return steps.reduce_by_ring(operation, send, recv, Some(root));
+    }
+    let share = |rank| send.share(rank, comm.size());
+    by_shares(s, comm, (send, recv), root, |s, own| {
+        reduce_scatter::ring(s, comm, operation, (share, share(0)), own);
+    });
+}
+
+/// Each member has `combine` give it one share of the result, and sends that to the root.
+fn by_shares<'t>(
+    s: &mut Schedule,
+    comm: &Comm,
+    (send, recv): (Elements<'t>, Elements<'t>),
+    root: u32,
+    combine: impl FnOnce(&mut Schedule, Elements<'t>),
+) {
     let (rank, size) = (comm.rank().0, comm.size());
     let own = if rank == root { recv.share(rank, size) } else { s.like(send.share(rank, size)) };
-    combine_shares(s, comm, operation, |rank| send.share(rank, size), own, &mut None);
+    combine(s, own);
     if rank != root {
         return s.send(comm, own.buffer(), root);
     }

@@ -86,6 +86,16 @@ impl<'a> Schedule<'a> {
     }
 
     #[inline]
+    pub(super) fn is_sound(&self) -> bool {
+        self.health == Health::Sound
+    }
+
+    #[inline]
+    pub(super) fn has_failed(&self) -> bool {
+        self.health == Health::Failed
+    }
+
+    #[inline]
     pub(super) fn finish(&mut self) -> Result<()> {
         self.wait();
         self.error.take().map_or(Ok(()), Err)
@@ -310,6 +320,9 @@ impl<'a> Schedule<'a> {
     }
 
     fn borrow(&mut self, len: usize) -> *mut u8 {
+        if let Some(room) = self.chain.as_mut().and_then(|chain| chain.small_room(len, ALIGNMENT)) {
+            return room;
+        }
         let Ok(scratch) = Scratch::new(len).map_err(|error| self.fail(error)) else {
             return std::ptr::null_mut();
         };

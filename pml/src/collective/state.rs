@@ -1,6 +1,6 @@
 //! What a communicator's collectives keep between calls.
 
-use super::{choice::Recent, hosts::Hosts, tags::Tags};
+use super::{choice::Recent, hosts::Hosts, shared::SharedSegment, tags::Tags};
 use crate::{Comm, Context, Group, Rank};
 use std::sync::{Arc, OnceLock};
 
@@ -10,6 +10,7 @@ pub(crate) struct State {
     pub(super) tags: Tags,
     pub(super) hosts: OnceLock<Hosts>,
     pub(super) choices: Recent,
+    pub(super) segment: SharedSegment,
     /// An intercommunicator's views.
     pub(super) local_group: OnceLock<View>,
     pub(super) both_groups: OnceLock<View>,

@@ -12,7 +12,7 @@ use std::sync::{
 };
 
 /// Internal tags above this are left for fixed uses.
-const FIRST: i32 = -1025;
+const FIRST: i32 = Tag::WAKEUP.0 - 1;
 
 #[derive(Clone, Copy)]
 enum Kind {

@@ -20,6 +20,8 @@ use weft_abi::raw;
 const SENT_AT_ONCE: u32 = 4;
 /// Above this, a message gains little from sharing a system call.
 const LARGEST_HELD: usize = 8 << 10;
+/// So many sends or answers to one peer share the cost of a system call.
+pub(super) const RUN: u32 = 256;
 
 pub(super) struct Burst {
     peer: PeerId,
@@ -179,6 +181,11 @@ impl Burst {
 
     pub(super) fn is_long(&self) -> bool {
         self.length >= SENT_AT_ONCE
+    }
+
+    /// Whether a send to `peer` would add to the burst.
+    pub(super) fn goes_on_to(&self, peer: PeerId) -> bool {
+        self.peer == peer && self.length != 0
     }
 
     /// Whether a send can join the open batch.

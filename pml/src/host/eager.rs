@@ -66,3 +66,29 @@ pub(super) fn send(
     }
     Turn::Done
 }
+
+/// Sends a short message for which there is no credit. As after any RTS, the send ends only once it
+/// is matched, but its receiver need not ask for the data.
+pub(super) fn send_in_rts(
+    channel: &mut Channel,
+    requests: &mut Requests,
+    modules: &mut Modules,
+    slot: Slot,
+    follows: Follows,
+) -> Turn {
+    let (request, id, number) = (&requests[slot], requests.wire_id(slot), channel.next_number());
+    let mut pack = |room: &mut [u8]| request.load(0, put_words(room, &[id.0]));
+    let frame = Frame {
+        words: Words::with_envelope(kind::RTS_WITH_DATA, &request.envelope()),
+        payload: Payload::Packed(size_of::<WireId>() + request.len(), &mut pack),
+        charge: 0,
+        token: Token::Nothing.to_bits(),
+    };
+    // SAFETY: nothing is lent.
+    if unsafe { channel.send(modules, frame, follows) } == Answer::Busy {
+        return Turn::Busy;
+    }
+    channel.count_send_without_credit();
+    requests.mark_sent(slot, number, Answer::Done);
+    Turn::Done
+}

@@ -1,6 +1,6 @@
 //! Posting receives, probing, and what happens at a match.
 
-use super::{Host, Message, unexpected::Arrival};
+use super::{Host, Message, burst::RUN, unexpected::Arrival};
 use crate::{
     Result,
     buffer::Buffer,
@@ -9,7 +9,7 @@ use crate::{
     process::Addressed,
     request::{RequestId, Requests, Slot},
     transport::ModuleId,
-    wire::{Body, Control, WireId},
+    wire::{Body, Control, WireId, kind},
 };
 
 impl Host {
@@ -48,20 +48,27 @@ impl Host {
         Some((from.envelope, len))
     }
 
-    /// Starts a receive into `buffer`, which is lent until the request completes.
+    /// Starts a receive into `buffer`, which is lent until the request completes. Says too whether it
+    /// works off a backlog of short messages, whose answers may wait for each other as a burst does.
     #[inline]
     pub(crate) fn post(
         &mut self,
         requests: &mut Requests,
         from: Addressed,
         buffer: Buffer<'_>,
-    ) -> Result<Slot> {
+    ) -> Result<(Slot, bool)> {
         let slot = requests.create_receive(from, buffer)?;
         match self.unexpected.take(&from.envelope) {
-            Some(message) => self.receive_message(requests, slot, message),
+            Some(message) => {
+                let is_backlog = self.unexpected.backlog() > RUN as usize
+                    && matches!(message.arrival, Arrival::Frame { kind: kind::RTS_WITH_DATA, .. })
+                    && self.channels.open(message.from.peer).queued() < RUN as usize;
+                self.receive_message(requests, slot, message);
+                return Ok((slot, is_backlog));
+            }
             None => self.posted.push(slot, from.envelope),
         }
-        Ok(slot)
+        Ok((slot, false))
     }
 
     /// The envelope and the length of the message that a receive with `pattern` would take.
@@ -116,6 +123,10 @@ impl Host {
                 self.channels.enqueue_answer(requests, slot, from.peer, Control::Matched { send });
                 requests.deliver(slot, from, data);
                 self.channels.consume(from.peer, charge(size_of::<WireId>() + data.len()));
+            }
+            Body::RtsWithData { send, data } => {
+                self.channels.enqueue_control(from.peer, Control::Matched { send });
+                requests.deliver(slot, from, data);
             }
             Body::Rts { send, len, region } => {
                 requests.mark_receiving(slot, from, len);

@@ -1,13 +1,13 @@
 //! Starting a send, and choosing its protocol.
 
-use super::{Host, eager, parts, rendezvous::Sends, token::Token, unexpected::Arrival};
+use super::{Host, burst::RUN, eager, parts, rendezvous::Sends, token::Token, unexpected::Arrival};
 use crate::{
     buffer::Buffer,
     channel::{Activity, Channel, Frame, Outbound, Payload, Turn},
     process::{Addressed, PeerId},
     request::{Call, Requests, Slot, Started, State},
     transport::{Answer, Follows, Modules},
-    wire::{Control, put_words},
+    wire::{Control, LARGEST_IN_RTS, put_words},
 };
 
 impl Host {
@@ -64,8 +64,14 @@ impl Host {
     }
 
     /// Whether a rank that only sends, and so never waits, should now look for credit and acks.
+    /// A look ends its burst, so short messages that have found no credit look only now and then.
     pub(crate) fn wants_news_before(&self, peer: PeerId, len: usize) -> bool {
-        self.channels.get(peer).is_some_and(|channel| channel.wants_news_before(len))
+        let is_put_off = |channel: &Channel| {
+            self.burst.goes_on_to(peer) && !channel.sent_without_credit().is_multiple_of(RUN)
+        };
+        self.channels.get(peer).is_some_and(|it| {
+            it.wants_news_before(len) && !(len <= LARGEST_IN_RTS && is_put_off(it))
+        })
     }
 
     /// Starts any queued send. What cannot leave now waits in its channel's queue.
@@ -167,7 +173,10 @@ fn send_message(
     let Some(lanes) = channel.lanes() else { return Turn::Busy };
     let (len, rail) = (eager::payload_len(request), &modules[lanes.control].capabilities);
     let fits_a_frame = lanes.may_fail || len <= parts::part_len(rail, request);
-    if !channel.allows_eager(len) || (request.is_synchronous() && !fits_a_frame) {
+    let fits_an_rts = len <= LARGEST_IN_RTS.min(lanes.eager_limit) && !request.is_synchronous();
+    if !channel.allows_eager(len) && fits_an_rts {
+        eager::send_in_rts(channel, requests, modules, slot, follows)
+    } else if !channel.allows_eager(len) || (request.is_synchronous() && !fits_a_frame) {
         sends.send_rts(channel, requests, modules, slot, follows)
     } else if fits_a_frame {
         eager::send(channel, requests, modules, slot, follows)

@@ -37,7 +37,7 @@ impl Arrival {
     /// The bytes that count against its sender's allowance.
     pub(super) fn charged_len(&self) -> Option<usize> {
         match self {
-            Self::Frame { kind: kind::RTS, .. } | Self::Local { .. } => None,
+            Self::Frame { kind: kind::RTS | kind::RTS_WITH_DATA, .. } | Self::Local { .. } => None,
             Self::Frame { payload, .. } => Some(payload.bytes().len()),
         }
     }
@@ -53,12 +53,19 @@ pub(crate) struct Message {
 pub(super) struct UnexpectedMessages {
     queue: Unexpected<Arrival>,
     pool: BufferPool,
+    /// How many came inside their RTS.
+    backlog: usize,
 }
 
 impl UnexpectedMessages {
     #[inline(always)]
     pub(super) fn is_empty(&self) -> bool {
         self.queue.is_empty()
+    }
+
+    /// How many short messages wait whose senders had no credit.
+    pub(super) fn backlog(&self) -> usize {
+        self.backlog
     }
 
     pub(super) fn iter(&self) -> impl Iterator<Item = (Envelope, PeerId, usize)> {
@@ -77,9 +84,10 @@ impl UnexpectedMessages {
         (kind, module): (u8, ModuleId),
         payload: &[u8],
     ) -> Result<(), BadFrame> {
-        if kind != kind::RTS && !channel.fill(payload.len()) {
+        if !matches!(kind, kind::RTS | kind::RTS_WITH_DATA) && !channel.fill(payload.len()) {
             return Err(OVERDRAWN);
         }
+        self.backlog += usize::from(kind == kind::RTS_WITH_DATA);
         let arrival = Arrival::Frame { kind, module, payload: Stored::EMPTY };
         let number = channel.last_number(index);
         if let Arrival::Frame { payload: place, .. } =
@@ -173,7 +181,8 @@ impl UnexpectedMessages {
         if let Some(len) = arrival.charged_len() {
             channels.open(from.peer).drain(len);
         }
-        if let Arrival::Frame { payload, .. } = arrival {
+        if let Arrival::Frame { kind, payload, .. } = arrival {
+            self.backlog -= usize::from(kind == kind::RTS_WITH_DATA);
             self.pool.recycle(payload);
         }
     }

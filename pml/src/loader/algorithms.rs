@@ -34,6 +34,7 @@ pub(crate) enum Algorithm {
     RecursiveHalving,
     Ring,
     ScatterAllgather,
+    Shared,
     TwoLevel,
 }
 
@@ -71,17 +72,24 @@ impl CollectiveKind {
     pub(crate) fn algorithms(self) -> &'static [Algorithm] {
         use Algorithm::*;
         match self {
-            Self::Barrier => &[TwoLevel, Knomial, Dissemination],
-            Self::Broadcast => &[TwoLevel, Knomial, Pipeline, ScatterAllgather, Direct],
-            Self::Reduce => &[TwoLevel, Knomial, Pipeline, Rabenseifner, Direct],
-            Self::Allreduce => {
-                &[TwoLevel, MultiLeader, Ring, Knomial, RecursiveDoubling, Rabenseifner, Direct]
-            }
+            Self::Barrier => &[TwoLevel, Knomial, Dissemination, Shared],
+            Self::Broadcast => &[TwoLevel, Knomial, Pipeline, ScatterAllgather, Direct, Shared],
+            Self::Reduce => &[TwoLevel, Knomial, Pipeline, Rabenseifner, Direct, Shared],
+            Self::Allreduce => &[
+                TwoLevel,
+                MultiLeader,
+                Ring,
+                Knomial,
+                RecursiveDoubling,
+                Rabenseifner,
+                Direct,
+                Shared,
+            ],
             Self::ReduceScatter => &[TwoLevel, Ring, Knomial, RecursiveHalving, Direct],
             Self::Scan => &[TwoLevel, Pipeline, RecursiveDoubling, Direct],
             Self::Gather | Self::Scatter => &[Direct, TwoLevel, Knomial],
-            Self::Allgather => &[Ring, TwoLevel, Bruck, Direct],
-            Self::Alltoall => &[Direct, Pairwise, TwoLevel, Bruck, GatherScatter],
+            Self::Allgather => &[Ring, TwoLevel, Bruck, Direct, Shared],
+            Self::Alltoall => &[Direct, Pairwise, TwoLevel, Bruck, GatherScatter, Shared],
         }
     }
 
@@ -108,6 +116,7 @@ impl Algorithm {
             Self::RecursiveHalving => "recursive_halving",
             Self::Ring => "ring",
             Self::ScatterAllgather => "scatter_allgather",
+            Self::Shared => "shared",
             Self::TwoLevel => "two_level",
         }
     }

@@ -1,7 +1,10 @@
 //! Which way to a peer wins, and why each other one loses.
 
 use super::{Rails, peer::Link, reach, split::Split};
-use crate::{process::PeerId, transport::Modules};
+use crate::{
+    process::PeerId,
+    transport::{ModuleId, Modules},
+};
 use serde::{Deserialize, Serialize};
 
 /// How this rank reaches another.
@@ -51,6 +54,11 @@ impl Route {
 }
 
 impl Rails {
+    /// The first module that leads to `peer`, by the addresses.
+    pub(crate) fn best(modules: &mut Modules, peer: PeerId) -> Option<ModuleId> {
+        modules.ids().find(|&module| reach(modules, module, peer).is_ok())
+    }
+
     pub(crate) fn explain(&self, modules: &mut Modules, peer: PeerId) -> Route {
         let mut candidates = Vec::new();
         if !self.directory.is_peer(peer) {

@@ -7,7 +7,10 @@ use crate::{
     process::Addressed,
     request::{Author, HasRounds, Link, Rounds, SharedRounds, Way},
 };
-use std::{any::Any, sync::Arc};
+use std::{any::Any, mem::MaybeUninit, sync::Arc};
+
+/// The working memory that a chain has of its own, for a short collective.
+const SMALL_ROOM: usize = 512;
 
 /// Rounds of steps. A round runs its local steps, in order and outside any lock, then starts
 /// its sends and receives, and ends when they all have. A failure other than truncation ends
@@ -19,6 +22,8 @@ pub struct Chain {
     /// Keeps its contexts from being used again, though their communicators are freed.
     leases: Vec<Arc<Lease>>,
     kept: Vec<Box<dyn Any + Send + Sync>>,
+    /// Its length is the part that has been given out.
+    small_room: Vec<MaybeUninit<u8>>,
 }
 
 impl HasRounds for Chain {
@@ -90,6 +95,22 @@ impl Chain {
     /// Keeps `value` alive as long as the chain.
     pub fn keep(&mut self, value: impl Any + Send + Sync) {
         self.kept.push(Box::new(value));
+    }
+
+    /// `len` bytes that last as long as the chain, if they are few.
+    pub(crate) fn small_room(&mut self, len: usize, alignment: usize) -> Option<*mut u8> {
+        let room = &mut self.small_room;
+        if len > SMALL_ROOM / 2 {
+            return None;
+        }
+        room.reserve_exact(SMALL_ROOM - room.len());
+        let start = room.as_mut_ptr().addr().wrapping_add(room.len());
+        let start = room.len() + (start.next_multiple_of(alignment) - start);
+        (start + len <= SMALL_ROOM).then(|| {
+            // SAFETY: there is that much capacity, and its bytes need no value.
+            unsafe { room.set_len(start + len) };
+            room.as_mut_ptr().wrapping_add(start).cast()
+        })
     }
 
     fn link(&mut self, comm: &Comm, way: Way, with: Result<Addressed>, buffer: Buffer<'_>) {

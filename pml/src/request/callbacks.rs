@@ -1,6 +1,6 @@
 //! Work that waits until the engine's lock is released.
 
-use super::Slot;
+use super::{SharedRounds, Slot};
 use crate::{Error, ErrorKind, Result, Status, logging};
 use std::{
     any::Any,
@@ -14,6 +14,7 @@ pub(crate) type Handler = Box<dyn FnOnce(&Status) -> Result<()> + Send>;
 pub(crate) enum Callback {
     Wake(Waker),
     Drop(#[allow(dead_code, reason = "it is only dropped")] Box<dyn Any + Send>),
+    DropChain(#[allow(dead_code, reason = "it is only dropped")] SharedRounds),
     Handle(Slot, Handler, Status),
     /// Start a chain's next round.
     Round(Slot),

@@ -5,13 +5,17 @@ use crate::{
     Error, ErrorKind, Result, buffer::Buffer, datatype::Datatype, envelope::Envelope,
     process::Addressed,
 };
-use std::sync::Arc;
+use smallvec::SmallVec;
+use std::{ops::Range, sync::Arc};
 
 /// What a chain does. A round runs its local steps in order, then starts its sends and receives,
 /// and ends when they all have.
 #[derive(Default)]
 pub(crate) struct Rounds {
-    rounds: Vec<Steps>,
+    /// Each is a range of these steps. A short collective's need no memory of their own.
+    rounds: SmallVec<[Steps; 2]>,
+    local: SmallVec<[LocalStep; 2]>,
+    links: SmallVec<[Link; 2]>,
     /// Whether the last round takes more steps.
     is_open: bool,
     /// What its status names, if it is a collective. Otherwise that is its last receive's.
@@ -26,11 +30,12 @@ pub(crate) trait HasRounds: Send + Sync {
 
 pub(crate) type SharedRounds = Arc<dyn HasRounds>;
 
-#[derive(Default)]
+type LocalStep = Box<dyn Fn() -> Result<()> + Send + Sync>;
+
 struct Steps {
-    local: Vec<Box<dyn Fn() -> Result<()> + Send + Sync>>,
+    local: Range<usize>,
     author: Author,
-    links: Vec<Link>,
+    links: Range<usize>,
 }
 
 /// Whose code a local step runs. The service thread leaves the program's to the program.
@@ -71,7 +76,7 @@ impl Link {
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Health {
     Sound,
-    /// A length was wrong. It goes on with empty messages and no local steps, so that the members
+    /// The members disagree. It goes on with empty messages and no local steps, so that the members
     /// behind this one fail too, instead of hanging or taking bytes that no one wrote.
     Spoiled,
     /// Nothing more is started.
@@ -81,7 +86,7 @@ pub(crate) enum Health {
 impl Health {
     pub(crate) fn after(error: &Error) -> Self {
         match error.kind() {
-            ErrorKind::Truncated | ErrorKind::Count => Self::Spoiled,
+            ErrorKind::Truncated | ErrorKind::Count | ErrorKind::Root => Self::Spoiled,
             _ => Self::Failed,
         }
     }
@@ -95,7 +100,8 @@ impl Rounds {
     pub(crate) fn add_link(&mut self, link: Link) {
         let (receives, links) = (link.way == Way::Receive, &mut self.open_round().links);
         let position = links.len();
-        links.push(link);
+        links.end += 1;
+        self.links.push(link);
         if receives && self.collective.is_none() {
             self.last_receive = Some((self.rounds.len() - 1, position));
         }
@@ -108,7 +114,8 @@ impl Rounds {
     ) {
         let round = self.open_round();
         round.author = round.author.max(author);
-        round.local.push(Box::new(step));
+        round.local.end += 1;
+        self.local.push(Box::new(step));
     }
 
     pub(crate) fn end_round(&mut self) {
@@ -117,7 +124,8 @@ impl Rounds {
 
     fn open_round(&mut self) -> &mut Steps {
         if !std::mem::replace(&mut self.is_open, true) {
-            self.rounds.push(Steps::default());
+            let [local, links] = [self.local.len(), self.links.len()].map(|next| next..next);
+            self.rounds.push(Steps { local, author: Author::Weft, links });
         }
         self.rounds.last_mut().expect("a round is open")
     }
@@ -145,16 +153,22 @@ impl Round {
         self.rounds.rounds()
     }
 
+    pub(crate) fn has_local_steps(&self) -> bool {
+        !self.rounds().rounds[self.number].local.is_empty()
+    }
+
     /// This needs no lock.
     pub(crate) fn run_local_steps(&self) -> Result<()> {
-        let steps = &self.rounds().rounds[self.number].local;
+        let rounds = self.rounds();
+        let steps = &rounds.local[rounds.rounds[self.number].local.clone()];
         let mut steps = steps.iter().filter(|_| self.health == Health::Sound);
         guarded("a local step", || steps.try_for_each(|step| step()))
     }
 
     /// The transfers to start once the local steps have run.
     pub(crate) fn links(&self) -> impl Iterator<Item = (Way, Addressed, Buffer<'_>)> {
-        let links = self.rounds().rounds[self.number].links.iter();
+        let rounds = self.rounds();
+        let links = rounds.links[rounds.rounds[self.number].links.clone()].iter();
         links.filter(|_| self.health != Health::Failed).map(|link| {
             let Link { way, with, data, len, ref datatype } = *link;
             let is_emptied = way == Way::Send && self.health == Health::Spoiled;
@@ -188,7 +202,9 @@ impl Requests {
     }
 
     pub(crate) fn note_local_steps(&mut self, round: &mut Round, outcome: Result<()>) {
-        round.health = self.note_outcome(round.chain, outcome.err());
+        if let Err(error) = outcome {
+            round.health = self.note_outcome(round.chain, Some(error));
+        }
     }
 
     /// Makes the request of one of a round's links a part of the chain.
@@ -206,7 +222,9 @@ impl Requests {
 
     /// Every link of a round has been started, or one could not be.
     pub(crate) fn end_round(&mut self, round: Round, outcome: Result<()>) {
-        self.note_outcome(round.chain, outcome.err());
+        if let Err(error) = outcome {
+            self.note_outcome(round.chain, Some(error));
+        }
         self.release_chain(round.chain);
     }
 
@@ -217,7 +235,9 @@ impl Requests {
         }
         let is_collective = self[chain].envelope.tag.is_internal();
         let expected = if is_collective { self[link].len } else { 0 };
-        self.note_outcome(chain, status.error_in_collective(expected));
+        if let Some(error) = status.error_in_collective(expected) {
+            self.note_outcome(chain, Some(error));
+        }
         self.reclaim(link);
         self.release_chain(chain);
     }
@@ -241,7 +261,8 @@ impl Requests {
         let (rounds, next) = self.extras(chain).chain.as_ref().expect("it is a chain");
         match rounds.rounds().rounds.get(*next).map(|round| round.author) {
             Some(Author::Program) => self.callbacks.defer(Callback::Round(chain)),
-            Some(Author::Weft) | None => self.callbacks.defer_own_round(chain),
+            Some(Author::Weft) => self.callbacks.defer_own_round(chain),
+            None => self.settle(chain),
         }
     }
 }

@@ -287,14 +287,12 @@ impl Requests {
             self.wake(slot);
         }
         if let Some(mut extras) = self.request(slot).extras.take() {
-            let programs = (
-                extras.kept.take(),
-                extras.handler.take(),
-                extras.starter.take(),
-                extras.chain.take(),
-            );
-            if !matches!(programs, (None, None, None, None)) {
+            let programs = (extras.kept.take(), extras.handler.take(), extras.starter.take());
+            if !matches!(programs, (None, None, None)) {
                 self.drop_later(programs);
+            }
+            if let Some((rounds, _)) = extras.chain.take() {
+                self.callbacks.defer(Callback::DropChain(rounds));
             }
             self.recycle(extras);
         }

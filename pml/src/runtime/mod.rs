@@ -21,7 +21,7 @@ use crate::{
     loader::Settings,
     logging::{self, note},
     process::Directory,
-    request::{Callback, RequestId, SharedRounds, Slot, guarded},
+    request::{Callback, RequestId, Round, SharedRounds, Slot, guarded},
     traps::FloatMode,
     worker::Worker,
 };
@@ -168,8 +168,8 @@ impl Runtime {
                 waker.wake();
                 Ok(())
             }),
-            Callback::Drop(value) => guarded("a destructor", || {
-                drop(value);
+            Callback::Drop(_) | Callback::DropChain(_) => guarded("a destructor", || {
+                drop(callback);
                 Ok(())
             }),
             Callback::Log => return logging::flush(),
@@ -189,17 +189,21 @@ impl Runtime {
     pub(crate) fn start_chain(&self, rounds: &SharedRounds) -> Result<RequestId> {
         let mut engine = self.enter();
         engine.float_mode = FloatMode::current();
-        let (chain, id) = self.run(engine, |worker| {
-            let requests = worker.requests();
-            requests.create_chain(rounds).map(|chain| (chain, requests.id(chain)))
+        let (id, round) = self.run(engine, |worker| {
+            let chain = worker.requests().create_chain(rounds)?;
+            Ok::<_, crate::Error>((worker.requests().id(chain), begin_round(worker, chain)))
         })?;
-        self.run_round(chain);
+        self.finish_round(round);
         Ok(id)
     }
 
     /// Runs a chain's next round, or completes it if there is none.
     fn run_round(&self, chain: Slot) {
-        if let Some(round) = self.with(|worker| worker.requests().begin_round(chain)) {
+        self.finish_round(self.with(|worker| begin_round(worker, chain)));
+    }
+
+    fn finish_round(&self, round: Option<Round>) {
+        if let Some(round) = round {
             let outcome = round.run_local_steps();
             self.with(|worker| worker.continue_round(round, outcome));
         }
@@ -214,4 +218,14 @@ impl Runtime {
         let started = starter();
         self.with(|worker| worker.requests().end_start(slot, starter, started))
     }
+}
+
+/// Gives the chain's next round if it has local steps, which run outside the lock.
+fn begin_round(worker: &mut Worker, chain: Slot) -> Option<Round> {
+    let round = worker.requests().begin_round(chain)?;
+    if round.has_local_steps() {
+        return Some(round);
+    }
+    worker.continue_round(round, Ok(()));
+    None
 }

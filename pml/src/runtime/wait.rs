@@ -17,6 +17,8 @@ use std::{
 
 /// A call that does not wait returns after so many polls, however much keeps arriving.
 const MOST_BUSY_POLLS: u32 = 256;
+/// A wait that the engine does not know of finds no death, so it is given up after this long.
+const LONGEST_AWAKE: Duration = Duration::from_millis(1);
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 enum Role {
@@ -204,6 +206,46 @@ impl Runtime {
         }
     }
 
+    /// Polls for a moment, and says whether what no transport would announce `is_over` by then.
+    #[inline]
+    pub(crate) fn poll_until(&self, is_over: impl Fn() -> bool) -> bool {
+        let mut engine = self.enter();
+        let has_ended = (0..engine.backoff.patience()).any(|_| {
+            engine.worker.poll();
+            is_over()
+        });
+        if engine.worker.callbacks().are_due() {
+            self.run_callbacks(engine, Occasion::Wait);
+        }
+        has_ended
+    }
+
+    /// As `poll_until`, for as long as a wait may stay awake.
+    pub(crate) fn wait_awake(&self, is_over: &dyn Fn() -> bool) -> bool {
+        let start = Instant::now();
+        let mut now = start;
+        while now - start < LONGEST_AWAKE {
+            let mut engine = self.enter();
+            if engine.worker.is_due(now) {
+                engine.worker.poll_all(now);
+                engine.adapt_backoff();
+            }
+            let step = engine.backoff.step(now, now - start);
+            self.pause(engine);
+            match step {
+                Step::Spin if !self.engine.is_wanted() => std::hint::spin_loop(),
+                Step::Spin | Step::Yield => self.yield_core(now),
+                Step::YieldToRanks => thread::yield_now(),
+                Step::Sleep => break,
+            }
+            if is_over() || self.poll_until(is_over) {
+                return true;
+            }
+            now = Instant::now();
+        }
+        false
+    }
+
     /// Polls for a call that does not wait, until there is an answer or nothing more to do.
     #[inline]
     pub(crate) fn poll_while_busy<R>(
@@ -213,7 +255,7 @@ impl Runtime {
         let mut engine = self.enter();
         let (mut found, mut polls, mut worked) = (answer(&mut engine.worker), 0, true);
         while found.is_none() && worked && polls < MOST_BUSY_POLLS {
-            worked = engine.worker.poll() || engine.worker.poll_if_due();
+            worked = engine.worker.poll() || engine.worker.poll_if_overdue();
             if !engine.worker.callbacks().is_empty() {
                 // One may start the next round of a collective, whose messages have arrived.
                 self.run_callbacks(engine, Occasion::Wait);

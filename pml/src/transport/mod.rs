@@ -42,8 +42,12 @@ impl Transports {
             bandwidth: it.bandwidth_mbps,
         };
         let (usual, local) = (Ratings::default(), all.clone().next().map(rate));
-        let network = all.find(|it| it.features & raw::FEATURE_MEMORY_COPY == 0).map(rate);
-        Ratings { local: local.unwrap_or(usual.local), network: network.unwrap_or(usual.network) }
+        let is_network = |it: &raw::Capabilities| it.features & raw::FEATURE_MEMORY_COPY == 0;
+        Ratings {
+            local: local.unwrap_or(usual.local),
+            shares_memory: all.clone().next().is_some_and(|it| !is_network(&it)),
+            network: all.find(is_network).map_or(usual.network, rate),
+        }
     }
 
     /// What to publish: each transport's addresses, in the order that it opened its modules.

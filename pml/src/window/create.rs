@@ -1,12 +1,12 @@
 //! Making a window: who shares memory with whom, and where each part lies in it.
 
-use super::{
-    Part, Window,
-    control::Control,
-    epoch::Epochs,
+use super::{Part, Window, control::Control, epoch::Epochs};
+use crate::{
+    Comm, Error, ErrorKind, Min, Result,
+    logging::note,
+    rma::Combiners,
     segment::{Invitation, Segment},
 };
-use crate::{Comm, Error, ErrorKind, Min, Result, logging::note, rma::Combiners};
 use bytemuck::{Pod, Zeroable};
 use std::{io, ptr::NonNull};
 

@@ -8,7 +8,6 @@ mod access;
 mod control;
 mod create;
 mod epoch;
-mod segment;
 mod synchronize;
 
 pub use access::Place;
@@ -21,11 +20,11 @@ use crate::{
     raw,
     rma::{Access, Combiners, Turn},
     runtime::Interest,
+    segment::Segment,
     worker::Worker,
 };
 use control::Control;
 use epoch::Epochs;
-use segment::Segment;
 use std::{
     ptr::NonNull,
     sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed},

@@ -128,6 +128,12 @@ impl Worker {
         self.check_open().map(|()| self.rails.explain(&mut self.modules, peer))
     }
 
+    /// Whether the best way to `peer` is a transport that copies through memory.
+    pub(crate) fn copies_through_memory(&mut self, peer: PeerId) -> bool {
+        let best = Rails::best(&mut self.modules, peer);
+        best.is_some_and(|best| self.modules[best].offers(weft_abi::raw::FEATURE_MEMORY_COPY))
+    }
+
     pub(crate) fn add_communicator(&mut self, context: Context, members: Members) {
         self.communicators.insert(context, members);
     }

@@ -158,13 +158,16 @@ impl Worker {
         buffer.check_len()?;
         let Protocol { matching, requests, failures, .. } = &mut *self.protocol;
         let slot = match matching {
-            Matching::Closed => Err(Error::finalized()),
-            _ if from.peer == PeerId::NULL => requests.create_null(from.envelope.of_null()),
-            Matching::Host(host) => host.post(requests, from, buffer),
+            Matching::Closed => return Err(Error::finalized()),
+            _ if from.peer == PeerId::NULL => requests.create_null(from.envelope.of_null())?,
+            Matching::Host(host) => match host.post(requests, from, buffer)? {
+                (slot, true) => return Ok(slot),
+                (slot, false) => slot,
+            },
             Matching::Offload(offload) => {
-                offload.post((requests, &mut self.modules, failures), from, buffer)
+                offload.post((requests, &mut self.modules, failures), from, buffer)?
             }
-        }?;
+        };
         self.fail_if_hopeless(slot);
         self.do_pending_work();
         Ok(slot)
@@ -275,9 +278,16 @@ impl Worker {
         self.requests().note_local_steps(&mut round, outcome);
         let started = round.links().enumerate().try_for_each(|(position, (way, with, buffer))| {
             let link = match way {
-                Way::Send => self.send(with, buffer, Mode::Standard, Call::Alone),
-                Way::Receive => self.post(with, buffer),
-            }?;
+                Way::Send => {
+                    let plain = Some(buffer).filter(|buffer| buffer.datatype.is_none());
+                    match plain.and_then(|bytes| self.try_send(with, bytes, Call::Blocking)) {
+                        Some(Started::Done) => return Ok(()),
+                        Some(Started::Request(request)) => request.slot(),
+                        None => self.send(with, buffer, Mode::Standard, Call::Alone)?,
+                    }
+                }
+                Way::Receive => self.post(with, buffer)?,
+            };
             self.requests().add_to_round(&round, position, link);
             Ok(())
         });

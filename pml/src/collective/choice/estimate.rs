@@ -99,7 +99,7 @@ pub(super) struct Machine {
 }
 
 impl Machine {
-    pub(super) fn new(hosts: &Hosts, Ratings { local, network }: Ratings) -> Self {
+    pub(super) fn new(hosts: &Hosts, Ratings { local, network, .. }: Ratings) -> Self {
         let network = Link::rated(network).shared(hosts.lanes);
         Self { shape: hosts.shape, local: Link::rated(local), network }
     }

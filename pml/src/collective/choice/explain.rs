@@ -1,9 +1,9 @@
 //! What would be chosen at each length, for `weft explain`.
 
-use super::{Call, by_hosts, by_thresholds, needs_no_hosts};
+use super::{Call, by_hosts, by_thresholds, is_shared_if_blocking, needs_no_hosts};
 use crate::{
     Comm, Result,
-    loader::{CollectiveKind, Rule},
+    loader::{Algorithm, CollectiveKind, Rule},
 };
 use serde::{Deserialize, Serialize};
 use std::{fmt, io::Write};
@@ -11,7 +11,7 @@ use std::{fmt, io::Write};
 /// Longer calls are not looked at, unless the configuration names their length.
 const LONGEST: usize = 1 << 30;
 
-/// The algorithms of a communicator's collectives, for commutative operations and even blocks that
+/// The algorithms of a communicator's blocking collectives, for commutative operations and even blocks that
 /// are not in place. It displays as the report that `pml.explain` prints.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Algorithms {
@@ -61,6 +61,9 @@ fn choices(comm: &Comm, kind: CollectiveKind) -> Result<Choices> {
     let rules = comm.weft().algorithms();
     let chosen = |len| -> Result<Rule> {
         let call = Call::new(kind, len);
+        if is_shared_if_blocking(comm, call) {
+            return Ok(Rule { algorithm: Some(Algorithm::Shared), ..Rule::AUTO });
+        }
         let choice =
             if needs_no_hosts(comm) { by_thresholds(comm, call) } else { by_hosts(comm, call)? };
         let radix = Some(choice.radix).filter(|&radix| radix > 0);

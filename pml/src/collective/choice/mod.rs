@@ -8,7 +8,7 @@ mod explain;
 
 pub use explain::Algorithms;
 
-use super::{FEW, Operation, SMALL, Schedule, hosts::Shape};
+use super::{FEW, Operation, SMALL, Schedule, hosts::Shape, shared};
 use crate::{
     Comm, Result,
     loader::{Algorithm, CollectiveKind, Rule},
@@ -70,6 +70,8 @@ impl Call {
         use {Algorithm::*, CollectiveKind::*};
         let may_go_by_host = shape.is_contiguous || (self.is_commutative && self.kind != Scan);
         match (self.kind, algorithm) {
+            // It is chosen before any that sends messages.
+            (_, Shared) => false,
             (_, TwoLevel | MultiLeader) if !(shape.has_levels() && may_go_by_host) => false,
             (Reduce, Pipeline) => may_go_by_host,
             (_, Ring | RecursiveHalving) => self.is_commutative,
@@ -105,6 +107,40 @@ impl Choice {
     fn new(algorithm: Algorithm, radix: u32) -> Self {
         Self { algorithm, radix, segments: 1 }
     }
+}
+
+/// Whether a call goes through the communicator's segment. If not, [`choose`] says what it does.
+#[inline(always)]
+pub(super) fn is_shared(s: &Schedule, comm: &Comm, call: Call) -> bool {
+    s.is_blocking() && is_shared_if_blocking(comm, call)
+}
+
+#[inline(always)]
+fn is_shared_if_blocking(
+    comm: &Comm,
+    Call { kind, len, is_commutative, is_even, .. }: Call,
+) -> bool {
+    use CollectiveKind::*;
+    let size = comm.size();
+    // Each step round the ring may need a turn on a core.
+    let suits_ring =
+        || size <= FEW || !comm.is_oversubscribed() || len >= 8 * SMALL * size as usize;
+    // The others would make the root, or the members that only send, wait for all.
+    let is_long = len >= 8 * SMALL;
+    let (can, pays) = match kind {
+        Barrier => (true, true),
+        Broadcast => (true, is_long && size > 2),
+        Reduce => (is_commutative, is_long && suits_ring()),
+        Allreduce if len <= shared::SHORT => (true, true),
+        Allreduce => (is_commutative, suits_ring()),
+        Allgather | Alltoall => (is_even, true),
+        _ => (false, false),
+    };
+    let wanted = comm.weft().algorithms().of(kind, len).algorithm;
+    can && wanted.map_or(pays, |it| it == Algorithm::Shared)
+        && (2..=shared::MOST_MEMBERS).contains(&size)
+        && comm.ratings().shares_memory
+        && comm.hosts().is_ok_and(|hosts| hosts.shape.hosts == 1)
 }
 
 /// Chooses for an intracommunicator. If its hosts cannot be found, the collective fails.

@@ -50,6 +50,8 @@ pub struct Ratings {
     pub local: Rating,
     /// To other hosts.
     pub network: Rating,
+    /// The first of them copies through memory.
+    pub shares_memory: bool,
 }
 
 impl Default for Ratings {
@@ -58,6 +60,7 @@ impl Default for Ratings {
         Self {
             local: Rating { latency_ns: 200, bandwidth: 20_000 },
             network: Rating { latency_ns: 2000, bandwidth: 12_500 },
+            shares_memory: true,
         }
     }
 }

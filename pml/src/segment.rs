@@ -1,4 +1,4 @@
-//! The memory of a window's members on one host. It has no name, and goes with its last user.
+//! Memory that ranks of one host share, for a window or a communicator. It has no name, and goes with its last user.
 
 use crate::{Error, ErrorKind, Result};
 use bytemuck::{Pod, Zeroable};
@@ -18,7 +18,7 @@ use std::{
 /// How a neighbour finds a segment: as a descriptor of the process that made it.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Pod, Zeroable)]
 #[repr(C)]
-pub(super) struct Invitation {
+pub(crate) struct Invitation {
     pid: u32,
     descriptor: i32,
     /// `/proc` may be another namespace's, so the file is checked.
@@ -27,12 +27,12 @@ pub(super) struct Invitation {
 
 impl Invitation {
     /// Makes the file. Keep it until the neighbours have accepted.
-    pub(super) fn new(len: usize) -> io::Result<(Self, OwnedFd)> {
+    pub(crate) fn new(len: usize) -> io::Result<(Self, OwnedFd)> {
         // Going past the limit would raise a signal.
         if getrlimit(Resource::Fsize).current.is_some_and(|limit| limit < len as u64) {
             return Err(io::Error::other("it is more than `ulimit -f` allows"));
         }
-        let file = memfd_create("weft-window", MemfdFlags::CLOEXEC)?;
+        let file = memfd_create("weft-segment", MemfdFlags::CLOEXEC)?;
         ftruncate(&file, len as u64)?;
         Ok((
             Self {
@@ -44,7 +44,7 @@ impl Invitation {
         ))
     }
 
-    pub(super) fn accept(self) -> io::Result<OwnedFd> {
+    pub(crate) fn accept(self) -> io::Result<OwnedFd> {
         let path = format!("/proc/{}/fd/{}", self.pid, self.descriptor);
         let file = File::options().read(true).write(true).open(&path);
         let file =
@@ -57,15 +57,20 @@ impl Invitation {
 }
 
 /// Zeroed memory, of which only the touched pages are backed.
-pub(super) struct Segment {
+pub(crate) struct Segment {
     start: NonNull<u8>,
     /// With the room that aligning it took.
     reserved: NonNull<[u8]>,
 }
 
+// SAFETY: a mapping belongs to the process, not to a thread.
+unsafe impl Send for Segment {}
+// SAFETY: a shared segment gives only addresses.
+unsafe impl Sync for Segment {}
+
 impl Segment {
     /// Maps `file` or, with none, private memory.
-    pub(super) fn map(file: Option<&OwnedFd>, len: usize, alignment: usize) -> io::Result<Self> {
+    pub(crate) fn map(file: Option<&OwnedFd>, len: usize, alignment: usize) -> io::Result<Self> {
         let (access, whole) = (
             ProtFlags::READ | ProtFlags::WRITE,
             len.saturating_add(alignment.saturating_sub(page_size())),
@@ -91,7 +96,7 @@ impl Segment {
         }
     }
 
-    pub(super) fn private(len: usize, alignment: usize) -> Result<Self> {
+    pub(crate) fn private(len: usize, alignment: usize) -> Result<Self> {
         Self::map(None, len, alignment).map_err(|error| {
             Error::new(
                 ErrorKind::Limit,
@@ -100,7 +105,12 @@ impl Segment {
         })
     }
 
-    pub(super) fn at(&self, offset: usize) -> NonNull<u8> {
+    pub(crate) fn len(&self) -> usize {
+        self.reserved.len()
+    }
+
+    #[inline]
+    pub(crate) fn at(&self, offset: usize) -> NonNull<u8> {
         assert!(offset <= self.reserved.len());
         self.start.map_addr(|start| start.saturating_add(offset))
     }
@@ -108,7 +118,7 @@ impl Segment {
 
 impl Drop for Segment {
     fn drop(&mut self) {
-        // SAFETY: it is this segment's own, and its window is gone.
+        // SAFETY: it is this segment's own, and its user is gone.
         let _ = unsafe { munmap(self.reserved.as_ptr().cast(), self.reserved.len()) };
     }
 }
