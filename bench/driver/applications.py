@@ -27,13 +27,10 @@ OPEN_MPI = Abi("ompi", "libmpi.so.40", "libmpi_mpifh.so.40")
 def program(name: str, abi: Abi) -> Path:
     """It names MPI's libraries itself, so the launch picks them before any `DT_RPATH` can."""
     mpi = HOME / abi.name
-    include, lib = mpi / "include", mpi / "lib"
-    if name == "lammps" and abi is MPICH:
-        lib = next(HOME.glob("wheel/lib/*/site-packages/lammps"))
-        include = lib / "include"
+    lib = mpi / "lib"
     sonames = [abi.soname, abi.fortran] if name == "petsc" else [abi.soname]
     flags = [
-        *("-isystem", str(include), "-isystem", str(mpi / "include")),
+        *("-isystem", str(mpi / "include")),
         f"-Wl,--no-as-needed,--allow-shlib-undefined,--enable-new-dtags,-rpath,{lib}",
         *(str(mpi / "lib" / soname) for soname in sonames),
         str(lib / f"lib{name}.so"),
@@ -44,7 +41,8 @@ def program(name: str, abi: Abi) -> Path:
 def find(local: list[Library]) -> Iterator[Library]:
     """The columns of the `shm` rows, each under the builds that it can run."""
     subprocess.run([REPOSITORY / "bench/install-applications", HOME], check=True)
-    for library, abi, name in product(local, (MPICH, OPEN_MPI), ("lammps", "petsc")):
+    builds = ((MPICH, "petsc"), (OPEN_MPI, "petsc"), (OPEN_MPI, "lammps"))
+    for library, (abi, name) in product(local, builds):
         if library.path != "shm" or library.role is Role.FLOOR:
             continue
         mpi, *plugins = library.must_map

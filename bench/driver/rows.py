@@ -189,7 +189,7 @@ def sizes() -> Iterator[Row]:
 def applications() -> Iterator[Row]:
     for where, ranks in (("shm", 2), ("4-ranks", 4)):
         for kind, size, unit in (("lammps", 256, "µs"), ("petsc", 64, "ms")):
-            for build in ("mpich", "ompi"):
+            for build in ("mpich", "ompi") if kind == "petsc" else ("ompi",):
                 shape = Shape(f"{kind}-{build}", ranks, patience=8)
                 yield Row(f"{where}/{kind}/{build}-build", shape, kind, size, unit)
 
