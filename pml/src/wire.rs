@@ -30,7 +30,7 @@ use weft_abi::{
 };
 
 /// Ranks compare this at start, so frames need not carry it.
-pub(crate) const VERSION: u16 = 6;
+pub(crate) const VERSION: u16 = 7;
 pub(crate) const SEQUENCE_MASK: u64 = (1 << 28) - 1;
 /// In a header's first byte: the sender keeps the frame until it is acked.
 pub(crate) const KEPT: u8 = 0x80;

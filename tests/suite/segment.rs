@@ -2,7 +2,7 @@
 
 use crate::shm::counter;
 use std::{fs, thread, time::Duration};
-use weft_pml::{Comm, ErrorKind, Mode, Rank, Sum, Tag};
+use weft_pml::{Comm, ErrorKind, Mode, Rank, Sum, Tag, raw};
 use weft_tests::{Job, scaled, traffic::*};
 
 /// How many this process has mapped.
@@ -122,5 +122,38 @@ fn members_that_disagree_all_fail_and_the_next_collective_works() {
         let mut sums = vec![0; 1 << 20];
         world.allreduce(&vec![1u8; 1 << 20], &mut sums, Sum).unwrap();
         assert!(sums.iter().all(|&sum| sum == 10));
+    });
+}
+
+#[test]
+fn so_does_every_later_one_if_they_disagreed_before_there_was_a_segment() {
+    job(2).run(|weft| {
+        let (world, len) = (weft.world(), 4096 << weft.rank().0);
+        world.allgather(&vec![0u8; len], &mut vec![0; 2 * len]).unwrap_err();
+        for round in 0..40u64 {
+            let mut sums = [0; 2];
+            world.allreduce(&[round; 2], &mut sums, Sum).unwrap();
+            assert_eq!(sums, [2 * round; 2]);
+        }
+    });
+}
+
+#[test]
+fn an_operation_finds_its_operands_as_well_aligned_as_any_type_needs() {
+    job(3).run(|weft| {
+        warm_up(&weft.world());
+        #[repr(align(64))]
+        struct Line([u8; 64]);
+        let check = |left: *const u8, right: *mut u8, _| {
+            assert_eq!([left.addr() % 64, right.addr() % 64], [0, 0]);
+        };
+        let (mut send, mut recv) = (Line([0; 64]), Line([0; 64]));
+        let allreduce = raw::Collective::Allreduce {
+            send: raw::Elements::dense(send.0.as_mut_ptr(), 1, 64),
+            recv: recv.0.as_mut_ptr(),
+            operation: &raw::Operation::closure(check, true),
+        };
+        // SAFETY: the buffers outlive the call.
+        unsafe { allreduce.run(&weft.world()) }.unwrap();
     });
 }

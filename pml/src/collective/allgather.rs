@@ -19,7 +19,7 @@ pub(super) fn allgather(s: &mut Schedule, comm: &Comm, send: Option<Buffer<'_>>,
     };
     let call = Call::new(CollectiveKind::Allgather, len).even(recv.even().is_some());
     if is_shared(s, comm, call)
-        && let Some(steps) = shared::begin(s, comm, len)
+        && let Some(steps) = shared::begin(s, comm)
     {
         return steps.allgather(send, recv);
     }

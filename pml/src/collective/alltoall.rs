@@ -18,7 +18,7 @@ pub(super) fn alltoall(s: &mut Schedule, comm: &Comm, send: Option<Blocks<'_>>, 
     let even = send.unwrap_or(recv).even().zip(recv.even());
     let call = Call::of_blocks(CollectiveKind::Alltoall, even.map(|(_, recv)| recv.len()));
     if is_shared(s, comm, call)
-        && let Some(steps) = shared::begin(s, comm, recv.get(0).len)
+        && let Some(steps) = shared::begin(s, comm)
     {
         return steps.alltoall(send, recv);
     }

@@ -17,7 +17,7 @@ use crate::{
 pub(super) fn barrier(s: &mut Schedule, comm: &Comm) {
     let call = Call::new(CollectiveKind::Barrier, 0);
     if is_shared(s, comm, call)
-        && let Some(steps) = shared::begin(s, comm, 0)
+        && let Some(steps) = shared::begin(s, comm)
     {
         return steps.barrier();
     }

@@ -17,7 +17,7 @@ use crate::{
 pub(super) fn broadcast(s: &mut Schedule, comm: &Comm, buffer: Buffer<'_>, root: u32) {
     let call = Call::new(CollectiveKind::Broadcast, buffer.len);
     if is_shared(s, comm, call)
-        && let Some(steps) = shared::begin(s, comm, buffer.len)
+        && let Some(steps) = shared::begin(s, comm)
     {
         return steps.broadcast(buffer, root);
     }

@@ -45,10 +45,12 @@ pub(crate) struct Host {
     receives: Receives,
     /// An inquiry has come. It is sent synchronously, so that it never takes the fast path.
     has_inquiry: bool,
+    /// A service thread makes progress while the program computes.
+    is_attended: bool,
 }
 
 impl Host {
-    pub(crate) fn new(roster: Roster, unexpected_limit: usize) -> Self {
+    pub(crate) fn new(roster: Roster, unexpected_limit: usize, is_attended: bool) -> Self {
         Self {
             channels: Channels::new(roster, unexpected_limit),
             posted: Posted::default(),
@@ -58,6 +60,7 @@ impl Host {
             sends: Sends::default(),
             receives: Receives::default(),
             has_inquiry: false,
+            is_attended,
         }
     }
 

@@ -49,7 +49,7 @@ impl Host {
     }
 
     /// Starts a receive into `buffer`, which is lent until the request completes. Says too whether it
-    /// works off a backlog of short messages, whose answers may wait for each other as a burst does.
+    /// works off a backlog of short messages, whose answers then wait for the next poll.
     #[inline]
     pub(crate) fn post(
         &mut self,
@@ -59,16 +59,35 @@ impl Host {
     ) -> Result<(Slot, bool)> {
         let slot = requests.create_receive(from, buffer)?;
         match self.unexpected.take(&from.envelope) {
-            Some(message) => {
-                let is_backlog = self.unexpected.backlog() > RUN as usize
-                    && matches!(message.arrival, Arrival::Frame { kind: kind::RTS_WITH_DATA, .. })
-                    && self.channels.open(message.from.peer).queued() < RUN as usize;
-                self.receive_message(requests, slot, message);
-                return Ok((slot, is_backlog));
+            Some(message) if self.is_backlog(&message) => {
+                self.receive_from_backlog(requests, slot, message);
+                return Ok((slot, true));
             }
+            Some(message) => self.receive_message(requests, slot, message),
             None => self.posted.push(slot, from.envelope),
         }
         Ok((slot, false))
+    }
+
+    /// Only where a thread polls once the program stops, or the sender could wait for ever.
+    #[inline]
+    fn is_backlog(&mut self, message: &Message) -> bool {
+        matches!(message.arrival, Arrival::Frame { kind: kind::RTS_WITH_DATA, .. })
+            && self.is_attended
+            && self.unexpected.backlog() > RUN as usize
+            && self.channels.open(message.from.peer).queued() < RUN as usize
+    }
+
+    /// The receive ends before its answer has left.
+    #[cold]
+    fn receive_from_backlog(&mut self, requests: &mut Requests, slot: Slot, message: Message) {
+        if let Arrival::Frame { kind, payload, .. } = &message.arrival
+            && let Ok(Body::RtsWithData { send, data }) = Body::parse(*kind, payload.bytes())
+        {
+            self.channels.enqueue_control(message.from.peer, Control::Matched { send });
+            requests.deliver(slot, message.from, data);
+        }
+        self.unexpected.recycle(&mut self.channels, message);
     }
 
     /// The envelope and the length of the message that a receive with `pattern` would take.
@@ -125,7 +144,7 @@ impl Host {
                 self.channels.consume(from.peer, charge(size_of::<WireId>() + data.len()));
             }
             Body::RtsWithData { send, data } => {
-                self.channels.enqueue_control(from.peer, Control::Matched { send });
+                self.channels.enqueue_answer(requests, slot, from.peer, Control::Matched { send });
                 requests.deliver(slot, from, data);
             }
             Body::Rts { send, len, region } => {

@@ -255,7 +255,7 @@ impl Runtime {
         let mut engine = self.enter();
         let (mut found, mut polls, mut worked) = (answer(&mut engine.worker), 0, true);
         while found.is_none() && worked && polls < MOST_BUSY_POLLS {
-            worked = engine.worker.poll() || engine.worker.poll_if_overdue();
+            worked = engine.worker.poll() || engine.worker.poll_if_due();
             if !engine.worker.callbacks().is_empty() {
                 // One may start the next round of a collective, whose messages have arrived.
                 self.run_callbacks(engine, Occasion::Wait);

@@ -21,7 +21,7 @@ use crate::{
     Context, Counters, Error, Result, Route,
     host::Host,
     inspect::{Names, Waits},
-    loader::Settings,
+    loader::{ProgressThread, Settings},
     offload::Offload,
     process::{Addressed, Communicators, Directory, Failures, Members, PeerId},
     rail::Rails,
@@ -71,7 +71,10 @@ impl Worker {
         let (mut modules, roster) = (Modules::new(transports)?, directory.roster());
         let matching = match settings.native_matching {
             true => Matching::Offload(Offload::new(&mut modules, directory.size())?),
-            false => Matching::Host(Host::new(roster, settings.unexpected_limit)),
+            false => {
+                let is_attended = settings.progress_thread != ProgressThread::Never;
+                Matching::Host(Host::new(roster, settings.unexpected_limit, is_attended))
+            }
         };
         Ok(Self {
             modules,

@@ -16,14 +16,12 @@ const THOROUGH_EVERY: Duration = Duration::from_micros(400);
 const CALLERS_EVERY: Duration = Duration::from_millis(5);
 /// A rank that is never idle reads the clock once in so many polls.
 const POLLS_PER_CLOCK: u32 = 256;
-const TESTS_PER_CLOCK: u32 = 16;
 /// A larger pool is taken to have a request under way, since searching it would take too long.
 const MOST_SEARCHED: usize = 4096;
 
 /// When the slow sources are next looked at.
 pub(super) struct Schedule {
     polls: u32,
-    tick: Option<i64>,
     next_thorough: Instant,
     next_callers: Instant,
     /// How many endpoints have come up.
@@ -33,7 +31,7 @@ pub(super) struct Schedule {
 impl Schedule {
     pub(super) fn new() -> Self {
         let now = clock::now();
-        Self { polls: 0, tick: None, next_thorough: now, next_callers: now, connections: 0 }
+        Self { polls: 0, next_thorough: now, next_callers: now, connections: 0 }
     }
 }
 
@@ -60,14 +58,6 @@ impl Worker {
     pub(crate) fn poll_if_due(&mut self) -> bool {
         let now = clock::now();
         self.is_due(now) && self.poll_all(now)
-    }
-
-    /// As `poll_if_due`, after a poll by a call that does not wait. A program may make those in a
-    /// tight loop, or once an hour.
-    pub(crate) fn poll_if_overdue(&mut self) -> bool {
-        let tick = clock::tick();
-        let is_recent = std::mem::replace(&mut self.schedule.tick, tick) == tick && tick.is_some();
-        (!is_recent || self.schedule.polls.is_multiple_of(TESTS_PER_CLOCK)) && self.poll_if_due()
     }
 
     /// Polls every source, the launcher and `weft inspect` too.

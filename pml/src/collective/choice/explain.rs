@@ -1,6 +1,6 @@
 //! What would be chosen at each length, for `weft explain`.
 
-use super::{Call, by_hosts, by_thresholds, is_shared_if_blocking, needs_no_hosts};
+use super::{Call, by_hosts, by_thresholds, may_share, needs_no_hosts, suits_segment};
 use crate::{
     Comm, Result,
     loader::{Algorithm, CollectiveKind, Rule},
@@ -61,7 +61,7 @@ fn choices(comm: &Comm, kind: CollectiveKind) -> Result<Choices> {
     let rules = comm.weft().algorithms();
     let chosen = |len| -> Result<Rule> {
         let call = Call::new(kind, len);
-        if is_shared_if_blocking(comm, call) {
+        if may_share(comm) && suits_segment(comm, call) {
             return Ok(Rule { algorithm: Some(Algorithm::Shared), ..Rule::AUTO });
         }
         let choice =

@@ -111,15 +111,27 @@ impl Choice {
 
 /// Whether a call goes through the communicator's segment. If not, [`choose`] says what it does.
 #[inline(always)]
-pub(super) fn is_shared(s: &Schedule, comm: &Comm, call: Call) -> bool {
-    s.is_blocking() && is_shared_if_blocking(comm, call)
+pub(super) fn is_shared(s: &mut Schedule, comm: &Comm, call: Call) -> bool {
+    if !s.is_blocking() || !may_share(comm) {
+        return false;
+    }
+    // Making the segment has all members wait for each other, which these calls do anyway. They
+    // count whatever their length, on which the members may disagree.
+    if call.is_even && !matches!(call.kind, CollectiveKind::Broadcast | CollectiveKind::Reduce) {
+        comm.state().segment.count_call(s, comm);
+    }
+    suits_segment(comm, call)
 }
 
 #[inline(always)]
-fn is_shared_if_blocking(
-    comm: &Comm,
-    Call { kind, len, is_commutative, is_even, .. }: Call,
-) -> bool {
+fn may_share(comm: &Comm) -> bool {
+    (2..=shared::MOST_MEMBERS).contains(&comm.size())
+        && comm.ratings().shares_memory
+        && comm.hosts().is_ok_and(|hosts| hosts.shape.hosts == 1)
+}
+
+#[inline(always)]
+fn suits_segment(comm: &Comm, Call { kind, len, is_commutative, is_even, .. }: Call) -> bool {
     use CollectiveKind::*;
     let size = comm.size();
     // Each step round the ring may need a turn on a core.
@@ -138,9 +150,6 @@ fn is_shared_if_blocking(
     };
     let wanted = comm.weft().algorithms().of(kind, len).algorithm;
     can && wanted.map_or(pays, |it| it == Algorithm::Shared)
-        && (2..=shared::MOST_MEMBERS).contains(&size)
-        && comm.ratings().shares_memory
-        && comm.hosts().is_ok_and(|hosts| hosts.shape.hosts == 1)
 }
 
 /// Chooses for an intracommunicator. If its hosts cannot be found, the collective fails.

@@ -16,15 +16,11 @@ use super::{Elements, Schedule};
 use crate::Comm;
 use steps::Steps;
 
-/// Begins a blocking collective on `len` bytes, unless the communicator has no segment. All members
+/// Begins a blocking collective, unless the communicator has no segment. All members
 /// find the same, as long as none has failed.
 #[inline]
-pub(super) fn begin<'a, 's>(
-    s: &'a mut Schedule<'s>,
-    comm: &'a Comm,
-    len: usize,
-) -> Option<Steps<'a, 's>> {
-    comm.state().segment.begin(s, comm, len)
+pub(super) fn begin<'a, 's>(s: &'a mut Schedule<'s>, comm: &'a Comm) -> Option<Steps<'a, 's>> {
+    comm.state().segment.begin(s, comm)
 }
 
 /// The same for a reduction, unless one of its elements would not fit.
@@ -35,5 +31,5 @@ pub(super) fn begin_reduction<'a, 's>(
     elements: Elements<'_>,
 ) -> Option<Steps<'a, 's>> {
     let fits = elements.len() == 0 || elements.size() <= reduce::LARGEST_ELEMENT;
-    if fits { begin(s, comm, elements.len()) } else { None }
+    if fits { begin(s, comm) } else { None }
 }

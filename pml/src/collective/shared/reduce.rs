@@ -2,8 +2,8 @@
 //! same with and without a segment.
 
 use super::{
-    super::{Elements, Operation, Schedule, after, before},
-    area::{CELL, SHORT},
+    super::{Elements, Operation, Schedule, after, before, scratch::ALIGNMENT},
+    area::{CELL, SHORT, Slot},
     steps::{Call, Kind, Level, Steps},
 };
 use crate::raw::Buffer;
@@ -58,7 +58,11 @@ impl Steps<'_, '_> {
     ) {
         let (area, rank, len) = (self.area, self.rank, send.len());
         assert!(len <= SHORT);
-        let data = |meeting, level, member| area.slot(meeting, level, member).1;
+        // Data that is long enough to need more than a slot's alignment starts on a new line.
+        let padding = if len > size_of::<Slot>() { ALIGNMENT - size_of::<Slot>() } else { 0 };
+        let data =
+            |meeting, level, member| area.slot(meeting, level, member).1.wrapping_add(padding);
+        self.has_one_meeting = true;
         self.s.copy(send.buffer(), Buffer::bytes(data(area.meetings.get(), 0, rank), len));
         let (room, mut own) = (room_to_unpack(self.s, send), send);
         self.meet_by_levels(Call::new(Kind::Allreduce, 0, len), |s, level| {

@@ -2,7 +2,7 @@
 
 use super::{
     super::{Elements, Min, Operation, Schedule, allreduce::allreduce, broadcast},
-    area::{Area, Count, Layout, SHORT},
+    area::{Area, Count, Layout},
     steps::Steps,
 };
 use crate::{
@@ -21,7 +21,7 @@ use std::{
 };
 
 /// Making a segment takes as long as some tens of short collectives, so only a communicator that
-/// has had this many gets one. A long one counts for half of them.
+/// has had this many gets one.
 const CALLS_BEFORE: u64 = 16;
 /// A process's further communicators use messages.
 const MOST_SEGMENTS: usize = 64;
@@ -43,28 +43,22 @@ impl SharedSegment {
         &'a self,
         s: &'a mut Schedule<'s>,
         comm: &'a Comm,
-        len: usize,
     ) -> Option<Steps<'a, 's>> {
         assert!(s.is_blocking());
-        let area = self.area.get().or_else(|| self.count_call(s, comm, len))?;
+        let area = self.area.get()?;
         s.wait();
         (self.breakdowns.get() == 0).then(|| Steps::new(s, comm, area, &self.breakdowns))
     }
 
-    #[inline(never)]
-    fn count_call(&self, s: &mut Schedule, comm: &Comm, len: usize) -> Option<&Area> {
-        let calls = self.calls.get();
-        if calls != CALLS_BEFORE {
-            let weight = if len > SHORT { CALLS_BEFORE / 2 } else { 1 };
-            self.calls.add(weight.min(CALLS_BEFORE.saturating_sub(calls)));
-            return None;
+    /// Makes the segment if its time has come. There is one attempt, whose own collectives use messages.
+    #[inline]
+    pub(in crate::collective) fn count_call(&self, s: &mut Schedule, comm: &Comm) {
+        if self.calls.add(1) == CALLS_BEFORE
+            && let Some(area) = agree_on_area(s, comm)
+        {
+            SEGMENTS.fetch_add(1, Relaxed);
+            self.area.get_or_init(|| area);
         }
-        // There is one attempt, and its own collectives use messages.
-        self.calls.add(1);
-        s.wait();
-        let area = agree_on_area(s, comm)?;
-        SEGMENTS.fetch_add(1, Relaxed);
-        Some(self.area.get_or_init(|| area))
     }
 }
 
@@ -77,6 +71,7 @@ impl Drop for SharedSegment {
 /// Rank 0 makes the segment. It is used only if every member has mapped it.
 #[cold]
 fn agree_on_area(s: &mut Schedule, comm: &Comm) -> Option<Area> {
+    s.wait();
     let (layout, is_leader) = (Layout::new(comm.size()), comm.rank() == Rank(0));
     let is_wanted = may_bypass_transport(comm) && SEGMENTS.load(Relaxed) < MOST_SEGMENTS;
     let made = (is_leader && is_wanted).then(|| Invitation::new(layout.len()));

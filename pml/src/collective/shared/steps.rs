@@ -82,8 +82,10 @@ pub(in crate::collective) struct Steps<'a, 's> {
     pub(super) area: &'a Area,
     pub(super) rank: u32,
     pub(super) size: u32,
+    /// Once all have come to its meeting, nothing can put this member out of step.
+    pub(super) has_one_meeting: bool,
     comm: &'a Comm,
-    breakdowns: &'a Count,
+    breakdowns: Option<&'a Count>,
     /// The last step that it has shown, or 0 once it has woken those who sleep for that.
     unannounced: u64,
 }
@@ -96,7 +98,8 @@ impl<'a, 's> Steps<'a, 's> {
         area: &'a Area,
         breakdowns: &'a Count,
     ) -> Self {
-        Self { s, area, rank: comm.rank().0, size: comm.size(), comm, breakdowns, unannounced: 0 }
+        let (rank, size, breakdowns) = (comm.rank().0, comm.size(), Some(breakdowns));
+        Self { s, area, rank, size, has_one_meeting: false, comm, breakdowns, unannounced: 0 }
     }
 
     #[inline]
@@ -151,6 +154,7 @@ impl<'a, 's> Steps<'a, 's> {
                 }
             }
             if self.s.is_sound() {
+                self.breakdowns.take_if(|_| is_top && self.has_one_meeting);
                 gather(self.s, Level { meeting, number, members, is_top });
             }
         }
@@ -235,8 +239,10 @@ impl Drop for Steps<'_, '_> {
     #[inline]
     fn drop(&mut self) {
         self.wake_sleepers();
-        if self.s.has_failed() || std::thread::panicking() {
-            self.breakdowns.add(1);
+        if let Some(breakdowns) = self.breakdowns
+            && (self.s.has_failed() || std::thread::panicking())
+        {
+            breakdowns.add(1);
         }
     }
 }

@@ -7,7 +7,7 @@ use weft_abi::raw::SECRET_LEN;
 pub(super) const MAX_RECORD: usize = 256 << 10;
 
 /// The first byte. The rest is in postcard's format.
-const FORMAT: u8 = 4;
+const FORMAT: u8 = 5;
 
 /// All that a peer needs to talk to a rank.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
