@@ -8,6 +8,7 @@ mod artifacts;
 mod cluster;
 mod flag;
 mod job;
+pub mod loggp;
 mod payload;
 mod process;
 pub mod program;

@@ -1,23 +1,28 @@
-//! Recursive doubling and halving, in any radix that is a power of two.
+//! Recursive doubling and halving, in any radix.
 //!
-//! A butterfly has a power of two of places, so the first few are each a pair of neighbours, of
-//! which one stands for both. In each stage, places that differ in one digit exchange.
+//! In each stage of a butterfly, places that differ in one digit exchange. Where there are more
+//! members than places, each of the first places is a pair of neighbours, of which one stands for both.
 
 use super::{
     Elements, Operation, Schedule, Shares,
     fold::{Operands, Order, fold},
+    powers,
 };
 use crate::Comm;
 use std::ops::Range;
+
+/// The places of a butterfly of `members`: their number with all but its highest digit cleared.
+pub(super) fn places(members: u32, radix: u32) -> u32 {
+    let highest = radix.pow(members.ilog(radix));
+    members / highest * highest
+}
 
 /// One member's part in a butterfly.
 #[derive(Clone, Copy)]
 pub(super) struct Butterfly<'a> {
     comm: &'a Comm,
     operation: &'a Operation,
-    /// The bits of a place, and of a digit.
-    bits: u32,
-    digit_bits: u32,
+    radix: u32,
     pairs: u32,
     /// It stands for its pair, if it has one. Elsewhere the first of a pair does.
     root: u32,
@@ -50,9 +55,8 @@ impl Stage {
 
 impl<'a> Butterfly<'a> {
     pub(super) fn new(comm: &'a Comm, operation: &'a Operation, radix: u32, root: u32) -> Self {
-        let (bits, digit_bits) = (comm.size().ilog2(), radix.ilog2());
-        let pairs = comm.size() - (1 << bits);
-        let butterfly = Self { comm, operation, bits, digit_bits, pairs, root, place: 0 };
+        let pairs = comm.size() - places(comm.size(), radix);
+        let butterfly = Self { comm, operation, radix, pairs, root, place: 0 };
         Self { place: butterfly.place_of(comm.rank().0), ..butterfly }
     }
 
@@ -75,13 +79,15 @@ impl<'a> Butterfly<'a> {
         (self.place < self.pairs).then(|| self.comm.rank().0 ^ 1)
     }
 
-    /// Nearest places first, which keeps rank order.
-    fn stages(self) -> impl DoubleEndedIterator<Item = Stage> + Clone {
-        (0..self.bits).step_by(self.digit_bits as usize).map(move |shift| {
-            let (stride, count) = (1 << shift, 1 << self.digit_bits.min(self.bits - shift));
-            let own = self.place / stride % count;
-            Stage { first: self.place - own * stride, stride, count, own }
-        })
+    /// The stage whose places are `stride` apart. Going from near to far keeps rank order.
+    fn stage(self, stride: u32) -> Stage {
+        let count = self.radix.min((self.comm.size() - self.pairs) / stride);
+        let own = self.place / stride % count;
+        Stage { first: self.place - own * stride, stride, count, own }
+    }
+
+    fn stages(self) -> impl Iterator<Item = Stage> {
+        powers(self.radix, self.comm.size() - self.pairs).map(move |stride| self.stage(stride))
     }
 
     /// Gives the operand of this member's place, which is in `room` if it is a pair's. A member
@@ -209,7 +215,7 @@ impl<'a> Butterfly<'a> {
             held.slice(shares.range(first..wanted.start).count, shares.range(wanted).count)
         };
         let mut is_the_programs = self.partner().is_none();
-        for stage in self.stages().rev() {
+        for stage in Vec::from_iter(self.stages()).into_iter().rev() {
             let ranks_of = |digit| {
                 let first = stage.place(digit) / stage.stride * stage.stride;
                 self.ranks(first..first + stage.stride)

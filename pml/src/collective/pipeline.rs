@@ -30,6 +30,8 @@ pub(super) fn depth(members: u32, radix: u32) -> u32 {
 struct Node {
     parent: Option<u32>,
     children: Vec<u32>,
+    /// How many of those are on its own host, if it leads that. They come first.
+    near: usize,
 }
 
 impl Node {
@@ -45,6 +47,7 @@ impl Node {
         let neighbours = order.places_on(host).len() as u32;
         node.join((index, neighbours), leader(host), radix, |index| order.member(host, index));
         if index == leader(host) {
+            node.near = node.children.len();
             let rank = |host| order.member(host, leader(host));
             node.join((host, order.hosts()), root_host, radix, rank);
         }
@@ -78,13 +81,15 @@ pub(super) fn broadcast(
     all: Elements<'_>,
     root: u32,
 ) {
-    let node = Node::new(comm, root, choice.radix);
+    let mut node = Node::new(comm, root, choice.radix);
+    // Those with the longest way ahead are served first.
+    node.children.rotate_left(node.near);
     for segment in segments(all, choice.segments).map(Elements::buffer) {
         match node.parent {
             Some(parent) => s.recv_and_wait(comm, segment, parent),
             None => s.wait(),
         }
-        node.children.iter().rev().for_each(|&child| s.send(comm, segment, child));
+        node.children.iter().for_each(|&child| s.send(comm, segment, child));
     }
 }
 
@@ -96,7 +101,7 @@ pub(super) fn reduce<'t>(
     (send, recv): (Elements<'t>, Elements<'t>),
     top: u32,
 ) {
-    let (Node { parent, children }, mut room) = (Node::new(comm, top, choice.radix), None);
+    let (Node { parent, children, .. }, mut room) = (Node::new(comm, top, choice.radix), None);
     // One segment is sent while the next one arrives.
     let longest = send.share(0, choice.segments);
     let spares = parent.filter(|_| !children.is_empty()).map(|_| [(); 2].map(|()| s.like(longest)));

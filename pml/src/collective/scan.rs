@@ -41,28 +41,27 @@ fn recursive_doubling<'t>(
     let (rank, size) = (comm.rank().0, comm.size());
     let room = s.like(send.repeated(radix.min(size) - 1));
     let arriving = |index: usize| room.slice(index * send.count, send.count);
-    // An exclusive scan is an inclusive one of the values moved up by a rank.
-    let first = u32::from(!inclusive);
-    if inclusive {
-        s.assign(send, recv);
-    } else {
-        if rank + 1 < size {
-            s.send(comm, send.buffer(), rank + 1);
-        }
-        if rank == 0 {
-            return;
-        }
-        s.recv_and_wait(comm, arriving(0).buffer(), rank - 1);
-        s.assign(arriving(0), recv);
-    }
-    for power in powers(radix, size - first) {
-        multiples(power, radix, size - rank).for_each(|by| s.send(comm, recv.buffer(), rank + by));
-        let lower = multiples(power, radix, rank + 1 - first).enumerate();
+    // What is passed on includes this member's operand.
+    let through = if inclusive { recv } else { s.like(send) };
+    s.assign(send, through);
+    for power in powers(radix, size) {
+        let higher = multiples(power, radix, size - rank);
+        higher.for_each(|by| s.send(comm, through.buffer(), rank + by));
+        let lower = multiples(power, radix, rank + 1).enumerate();
         lower.clone().for_each(|(index, by)| s.recv(comm, arriving(index).buffer(), rank - by));
-        if power <= rank - first {
+        if power <= rank {
             s.wait();
         }
-        lower.for_each(|(index, _)| s.combine(operation, arriving(index), recv));
+        for (index, by) in lower {
+            if inclusive || power.saturating_mul(radix) < size - rank {
+                s.combine(operation, arriving(index), through);
+            }
+            match (inclusive, by) {
+                (true, _) => {}
+                (false, 1) => s.assign(arriving(index), recv),
+                (false, _) => s.combine(operation, arriving(index), recv),
+            }
+        }
     }
 }
 

@@ -92,6 +92,12 @@ impl Chain {
         self.rounds.end_round();
     }
 
+    /// For a simulation: each round's transfers, as the peer's world rank and a send's length.
+    #[doc(hidden)]
+    pub fn transfers(&self) -> impl Iterator<Item = impl Iterator<Item = (u32, Option<usize>)>> {
+        self.rounds.transfers()
+    }
+
     /// Keeps `value` alive as long as the chain.
     pub fn keep(&mut self, value: impl Any + Send + Sync) {
         self.kept.push(Box::new(value));

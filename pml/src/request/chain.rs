@@ -122,6 +122,13 @@ impl Rounds {
         self.is_open = false;
     }
 
+    pub(crate) fn transfers(
+        &self,
+    ) -> impl Iterator<Item = impl Iterator<Item = (u32, Option<usize>)>> {
+        let describe = |it: &Link| (it.with.peer.index(), (it.way == Way::Send).then_some(it.len));
+        self.rounds.iter().map(move |round| self.links[round.links.clone()].iter().map(describe))
+    }
+
     fn open_round(&mut self) -> &mut Steps {
         if !std::mem::replace(&mut self.is_open, true) {
             let [local, links] = [self.local.len(), self.links.len()].map(|next| next..next);

@@ -18,14 +18,24 @@ pub struct Noticeboard(Arc<Mutex<Notices>>);
 struct Notices {
     records: HashMap<u32, Vec<u8>>,
     in_final_barrier: usize,
+    /// Each rank's, unless all are on this one.
+    hosts: Vec<u32>,
 }
 
 impl Noticeboard {
+    /// For a job whose ranks pretend to be on these hosts.
+    pub fn of_hosts(hosts: impl IntoIterator<Item = u32>) -> Self {
+        let hosts = hosts.into_iter().collect();
+        Self(Arc::new(Mutex::new(Notices { hosts, ..Notices::default() })))
+    }
+
     /// The launcher of one rank.
     pub fn launcher(&self, rank: u32, size: u32) -> Box<dyn Launcher> {
         // No rank dies here. The final barrier is thus the board's, which knows who exists.
-        let known = Placement { loopback_only: true, reports_deaths: true, ..Placement::default() };
-        let placement = Placement { rank, size, ..known };
+        let known = Placement { rank, size, reports_deaths: true, ..Placement::default() };
+        let host = self.0.lock().expect("no rank has panicked").hosts.get(rank as usize).copied();
+        let host_id = host.map(|host| u128::from(host).to_le_bytes());
+        let placement = Placement { host_id, loopback_only: host.is_none(), ..known };
         Box::new(InProcess { board: self.clone(), placement, waiting: false })
     }
 }
@@ -55,6 +65,10 @@ impl Launcher for InProcess {
     fn fetch(&mut self, rank: u32) -> Result<Vec<u8>> {
         let record = self.notices().records.get(&rank).cloned();
         record.ok_or_else(|| Error::new(ErrorKind::Launcher, format!("rank {rank} never started")))
+    }
+
+    fn node(&mut self, rank: u32) -> Option<u64> {
+        self.notices().hosts.get(rank as usize).map(|&host| host.into())
     }
 
     fn enter_final_barrier(&mut self) -> Result<()> {

@@ -56,10 +56,24 @@ pub struct Simulation {
 impl Simulation {
     /// Starts `size` ranks, each with these `key=value` settings.
     pub fn start(seed: u64, size: u32, fabric: Fabric, settings: &[&str]) -> Self {
+        Self::with_board(seed, (size, Noticeboard::default()), fabric, settings)
+    }
+
+    /// The same, with a rank on each of `hosts`. The network makes no difference between them.
+    pub fn on_hosts(seed: u64, hosts: &[u32], fabric: Fabric, settings: &[&str]) -> Self {
+        let board = Noticeboard::of_hosts(hosts.iter().copied());
+        Self::with_board(seed, (hosts.len() as u32, board), fabric, settings)
+    }
+
+    fn with_board(
+        seed: u64,
+        (size, board): (u32, Noticeboard),
+        fabric: Fabric,
+        settings: &[&str],
+    ) -> Self {
         let network = Arc::new(Mutex::new(Network::new(seed)));
         let epoch = Instant::now();
         set_clock(Some(epoch));
-        let board = Noticeboard::default();
         let start = |rank| {
             transport::JOINING.set(Some((fabric, network.clone())));
             let builder = Weft::builder()
@@ -156,11 +170,20 @@ impl Simulation {
     /// Finalizes every rank, which blocks and so takes a thread each. Then nothing may be left
     /// registered, and the contract must have been kept throughout.
     pub fn finish(self) {
+        self.run(|_| {});
+    }
+
+    /// As [`finish`](Self::finish), after each rank's thread has run `body`, which may block. The
+    /// seed no longer decides all that happens.
+    pub fn run(self, body: impl Fn(&Weft) + Sync) {
         set_clock(None);
         self.network().cuts.clear();
         thread::scope(|scope| {
             for weft in &self.ranks {
-                scope.spawn(|| weft.finalize().expect("a simulated rank finalizes"));
+                scope.spawn(|| {
+                    body(weft);
+                    weft.finalize().expect("a simulated rank finalizes");
+                });
             }
         });
         let network = self.network();

@@ -1,5 +1,6 @@
 //! Jobs that grow: spawning, ports, and what is left when jobs part or die.
 
+mod collectives;
 mod deaths;
 mod parting;
 mod ports;

@@ -12,7 +12,7 @@ use std::{
     thread,
     time::{Duration, Instant},
 };
-use weft_pml::{ErrorKind, Rank, Tag, Weft};
+use weft_pml::{ErrorKind, Rank, Tag, Weft, tools::Algorithms};
 use weft_tests::{Job, Outcome, assert_payload, payload, repository, run_command, skip};
 
 /// A third of it is the link timeout.
@@ -88,6 +88,22 @@ fn shm_and_tcp_work_together_by_default_on_cluttered_hosts() {
             }
             let route = weft.route(Rank(rank ^ step)).unwrap();
             assert_eq!(route.transport(), Some(if step == 1 { "shm" } else { "tcp" }));
+        }
+    });
+}
+
+#[test]
+fn collectives_go_in_two_levels_over_shm_and_tcp_in_any_order_of_ranks() {
+    let hosts = TwoHosts { ranks_per_host: 3, ..TwoHosts::new() };
+    hosts.set("transports=shm,tcp").run(|weft| {
+        let (world, rank) = (weft.world(), weft.rank().0);
+        // Three ranks of one host between two of the other's.
+        let scattered = world.split((rank < 5).then_some(0), rank as i32 % 3).unwrap();
+        for comm in [Some(world), scattered].into_iter().flatten() {
+            let Algorithms { hosts, choices, .. } = Algorithms::of(&comm).unwrap();
+            let barrier = choices.iter().find(|it| it.collective == "barrier").unwrap();
+            assert_eq!((hosts, &*barrier.algorithms[0]), (2, "two_level"));
+            crate::collectives::check(&comm, &[3, 30_001]);
         }
     });
 }

@@ -5,6 +5,7 @@
 use super::{Call, Choice};
 use crate::{
     collective::{
+        butterfly,
         hosts::{Hosts, Shape},
         multiples, pipeline, powers,
     },
@@ -16,6 +17,9 @@ type Time = u128;
 
 /// A recorded pipeline takes memory for each segment.
 const MOST_SEGMENTS: u32 = 4096;
+
+/// A network that is rated at so many nanoseconds makes system calls, and so has more overhead.
+const THROUGH_THE_KERNEL: u32 = 4000;
 
 /// What a message costs on one kind of link.
 #[derive(Clone, Copy)]
@@ -29,11 +33,13 @@ struct Link {
 }
 
 impl Link {
-    /// A rating gives the time of a whole short message. A third of that is taken to be overhead.
-    fn rated(rating: Rating) -> Self {
+    /// A rating gives the time of a whole short message. One of so many `parts` of that is taken to
+    /// be the overhead at each end.
+    fn rated(rating: Rating, parts: Time) -> Self {
         let whole = Time::from(rating.latency_ns.max(1)) * 1000;
         let per_byte = (1_000_000 / Time::from(rating.bandwidth.max(1))).max(1);
-        Self { latency: whole * 2 / 3, overhead: whole / 6, gap: whole / 128, per_byte }
+        let overhead = whole / parts;
+        Self { latency: whole - 2 * overhead, overhead, gap: overhead / 16, per_byte }
     }
 
     /// The same link as one member finds it, while so many use it alike.
@@ -84,9 +90,21 @@ fn over_rounds(size: u32, radix: u32, time: impl Fn(Round) -> Time) -> Time {
     powers(radix, size).map(round).map(time).sum()
 }
 
-/// Of times that differ by 3% or less, the first.
+/// Those that are tried where the configuration names none. A wider one takes more connections.
+fn radixes(kind: CollectiveKind, algorithm: Algorithm) -> &'static [u32] {
+    match (kind, algorithm, algorithm.radixes()) {
+        (.., []) => &[0],
+        (CollectiveKind::Scan, Algorithm::Pipeline, _) => &[1],
+        (CollectiveKind::Alltoall, _, all) | (_, Algorithm::Pipeline, all) => all,
+        // In a narrower tree, shares arrive at times too far apart.
+        (_, Algorithm::ScatterAllgather, _) => &[8],
+        _ => &[2, 4, 8, 16],
+    }
+}
+
+/// Of times that hardly differ, the first.
 fn least<T>(all: impl Iterator<Item = (Time, T)>) -> (Time, T) {
-    let best = all.reduce(|best, next| if next.0 + next.0 / 32 < best.0 { next } else { best });
+    let best = all.reduce(|best, next| if next.0 + next.0 / 64 < best.0 { next } else { best });
     best.expect("some algorithm serves every call")
 }
 
@@ -100,8 +118,9 @@ pub(super) struct Machine {
 
 impl Machine {
     pub(super) fn new(hosts: &Hosts, Ratings { local, network, .. }: Ratings) -> Self {
-        let network = Link::rated(network).shared(hosts.lanes);
-        Self { shape: hosts.shape, local: Link::rated(local), network }
+        let parts = if network.latency_ns < THROUGH_THE_KERNEL { 8 } else { 6 };
+        let network = Link::rated(network, parts).shared(hosts.lanes);
+        Self { shape: hosts.shape, local: Link::rated(local, 4), network }
     }
 
     /// The best of what `rule` leaves open. Its algorithm must be able to serve the call.
@@ -111,13 +130,9 @@ impl Machine {
                 && call.allows(**algorithm, self.shape)
         };
         let time_each_radix = |&algorithm: &Algorithm| {
-            let radixes = match (algorithm.radixes(), call.kind, algorithm) {
-                ([], ..) => &[0],
-                (_, CollectiveKind::Scan, Algorithm::Pipeline) => &[1],
-                (radixes, ..) => radixes,
-            };
-            let radixes = radixes.iter().filter(|&&radix| rule.radix.is_none_or(|it| it == radix));
-            least(radixes.map(|&radix| match Choice::new(algorithm, radix) {
+            let radixes =
+                rule.radix.map_or(radixes(call.kind, algorithm), |_| rule.radix.as_slice());
+            least(radixes.iter().map(|&radix| match Choice::new(algorithm, radix) {
                 choice if algorithm == Algorithm::Pipeline => self.best_pipeline(call, choice),
                 choice => (self.time(call, choice), choice),
             }))
@@ -134,8 +149,8 @@ impl Machine {
         let bruck =
             |len| over_rounds(size, radix, |it| link.exchange(it.partners, it.gathered(len)));
         let doubling = |size| over_rounds(size, radix, |it| link.exchange(it.partners, len));
-        // A butterfly has a power of two of members. The others hand their data over first.
-        let wings = 1 << size.ilog2();
+        // The members that a butterfly has no place for hand their data over first.
+        let wings = butterfly::places(size, radix.max(2));
         let handover = |len| if wings == size { 0 } else { link.fan(1, len) };
         let halving = |len: u128| {
             over_rounds(wings, radix, |it| link.exchange(it.partners, len / u128::from(it.after)))
@@ -146,7 +161,11 @@ impl Machine {
             (Barrier, Knomial) => 2 * tree(0),
             (Barrier, _) | (Scan, RecursiveDoubling) => doubling(size),
             (Broadcast | Reduce, Knomial) => tree(len),
-            (Broadcast, ScatterAllgather) => gather(share) + bruck(share),
+            (Broadcast, ScatterAllgather) => {
+                // Members whose share comes early get in the way of the others' shares.
+                let share = share + share / 8;
+                gather(share) + bruck(share)
+            }
             (Broadcast | Gather | Scatter, Direct) => self.with_root(len),
             (Reduce, Rabenseifner) => handover(len) + 2 * halving(len),
             (Reduce, _) => self.with_all(share) + self.with_root(share),
@@ -158,7 +177,11 @@ impl Machine {
             (ReduceScatter, Knomial) => {
                 tree(total) + self.phase(Call { kind: Scatter, ..call }, Scatter, len)
             }
-            (ReduceScatter, RecursiveHalving) => handover(total) + halving(total) + handover(len),
+            (ReduceScatter, RecursiveHalving) => {
+                let part = |it: Round| total * u128::from(it.before) / u128::from(wings);
+                let halving = over_rounds(wings, radix, |it| link.exchange(it.partners, part(it)));
+                handover(total) + halving + handover(len)
+            }
             (Gather | Scatter, _) => gather(len),
             // Uneven blocks are packed first.
             (Allgather, Bruck) => {
@@ -232,6 +255,10 @@ impl Machine {
                 slowest = slowest.max(Time::from(children) * link.occupied(len));
                 overhead += Time::from(children + 1) * link.overhead;
             }
+            // In a scan's chain, no member has both kinds of link at both ends.
+            if call.kind == CollectiveKind::Scan && self.shape.has_levels() {
+                overhead /= 2;
+            }
             // An empty segment ends them.
             first + Time::from(segments - 1) * slowest.max(overhead) + overhead
         };
@@ -265,10 +292,7 @@ impl Machine {
             Broadcast | Reduce => within(call.kind, len) + between(len),
             Allreduce => within(Reduce, len) + between(len) + within(Broadcast, len),
             ReduceScatter => within(Reduce, total) + between(of_host) + within(Scatter, len),
-            // An exclusive scan takes one more hop.
-            Scan => {
-                within(Reduce, len) + self.network.fan(1, len) + between(len) + within(Scan, len)
-            }
+            Scan => within(Reduce, len) + between(len) + within(Scan, len),
             Gather | Scatter => within(call.kind, len) + between(of_host),
             Allgather => within(Gather, len) + between(of_host) + within(Broadcast, total),
             Alltoall => 2 * within(Gather, total) + between(of_fullest * of_host / len),

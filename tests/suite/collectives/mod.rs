@@ -1,5 +1,8 @@
 //! Every collective, in each form and layout, against a sequential model.
 
+mod algorithms;
+mod simulated;
+
 use rustix::thread::{CpuSet, sched_getcpu, sched_setaffinity};
 use std::sync::Arc;
 
@@ -24,13 +27,13 @@ struct Case {
     root: u32,
 }
 
-/// Element `index` of what the process with this world rank gives.
-fn value(world_rank: u32, index: usize) -> u64 {
-    (u64::from(world_rank) << 40 | index as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15) | 1 << 32
+/// Element `index` of what the member with this number gives.
+fn value(member: u32, index: usize) -> u64 {
+    (u64::from(member) << 40 | index as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15) | 1 << 32
 }
 
-fn values(world_rank: u32, first: usize, count: usize) -> Vec<u64> {
-    (first..first + count).map(|index| value(world_rank, index)).collect()
+fn values(member: u32, first: usize, count: usize) -> Vec<u64> {
+    (first..first + count).map(|index| value(member, index)).collect()
 }
 
 struct Memory {
@@ -136,7 +139,7 @@ struct Member<'a> {
     case: Case,
     rank: usize,
     own: u32,
-    /// The world ranks whose data this member gets.
+    /// The numbers of those whose data this member gets.
     peers: Vec<u32>,
     root: Root,
     is_root: bool,
@@ -144,8 +147,11 @@ struct Member<'a> {
 
 impl<'a> Member<'a> {
     fn new(comm: &'a Comm, case: Case) -> Self {
-        let (own, peers): (_, Vec<_>) =
-            (comm.weft().rank().0, comm.remote_group().iter().collect());
+        // Members of different jobs do not agree on world ranks.
+        let (own, peers): (_, Vec<_>) = match comm.is_inter() {
+            true => (comm.weft().rank().0, comm.remote_group().iter().collect()),
+            false => (comm.rank().0, (0..comm.size()).collect()),
+        };
         let local_is_first = comm.group().iter().next() < peers.first().copied();
         let root = match comm.is_inter() && local_is_first == case.root.is_multiple_of(2) {
             true if case.root % comm.size() == comm.rank().0 => Root::Here,
@@ -157,7 +163,7 @@ impl<'a> Member<'a> {
         Self { comm, case, rank: comm.rank().0 as usize, own, peers, root, is_root }
     }
 
-    /// The world rank of the root, if this member gets data from it.
+    /// The number of the root, if this member gets data from it.
     fn source(&self) -> Option<u32> {
         let Root::Rank(Rank(root)) = self.root else { return None };
         Some(self.peers[root as usize])
@@ -320,7 +326,7 @@ impl<'a> Member<'a> {
 }
 
 /// Tries every combination of choices with few elements, and half of them with many.
-fn check(comm: &Comm, counts: &[usize]) {
+pub(crate) fn check(comm: &Comm, counts: &[usize]) {
     for (&count, choices) in
         counts.iter().flat_map(|count| (0..16u32).map(move |bits| (count, bits)))
     {
@@ -331,17 +337,21 @@ fn check(comm: &Comm, counts: &[usize]) {
         }
         let case =
             Case { count, recorded, in_place, gapped, commutative, root: choices + choices / 4 };
-        let mixed = Member::new(comm, Case { gapped: gapped && comm.rank().0 % 3 != 1, ..case });
-        mixed.broadcast();
-        Member::new(comm, case).reductions();
-        // A block for each member is large at a fraction of the count.
-        let mixed = Member { case: Case { count: count.min(2100), ..mixed.case }, ..mixed };
-        for even in [true, false] {
-            mixed.gather_and_scatter(even);
-            mixed.alltoall(even);
-        }
-        case.perform(comm, Collective::Barrier);
+        check_case(comm, case);
     }
+}
+
+fn check_case(comm: &Comm, case: Case) {
+    let mixed = Member::new(comm, Case { gapped: case.gapped && comm.rank().0 % 3 != 1, ..case });
+    mixed.broadcast();
+    Member::new(comm, case).reductions();
+    // A block for each member is large at a fraction of the count.
+    let mixed = Member { case: Case { count: case.count.min(2100), ..mixed.case }, ..mixed };
+    for even in [true, false] {
+        mixed.gather_and_scatter(even);
+        mixed.alltoall(even);
+    }
+    case.perform(comm, Collective::Barrier);
 }
 
 #[test]
