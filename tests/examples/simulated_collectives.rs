@@ -1,8 +1,8 @@
 //! Prints the simulated time of each collective, over that of the best textbook algorithm.
 //!
-//! `simulated_collectives [--ethernet] [--every] [RANKS...] [COLLECTIVE...] [KEY=VALUE...]`. The
+//! `simulated_collectives [--ethernet] [--every] [--apart | --packed] [RANKS...] [COLLECTIVE...] [KEY=VALUE...]`. The
 //! table has the least and the greatest ratio over the lengths, and `--every` prints each one to
-//! standard error.
+//! standard error. Hosts have one rank each with `--apart`, 64 with `--packed`, and else both in turn.
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use std::{iter::successors, process::ExitCode};
@@ -11,19 +11,22 @@ use weft_tests::loggp::{Engines, Kind, Link, Machine, textbook};
 fn main() -> ExitCode {
     let (mut network, mut prints_every, mut sizes) = (Link::RDMA, false, Vec::new());
     let (arguments, mut kinds, mut settings) = (Vec::from_iter(std::env::args()), vec![], vec![]);
+    let mut placements = vec![1, 64];
     for argument in &arguments[1..] {
         let kind =
             Kind::ALL.into_iter().find(|it| format!("{it:?}").eq_ignore_ascii_case(argument));
         match (&**argument, argument.parse::<u32>()) {
             ("--ethernet", _) => network = Link::ETHERNET,
+            ("--apart", _) => placements = vec![1],
+            ("--packed", _) => placements = vec![64],
             ("--every", _) => prints_every = true,
             (_, Ok(ranks @ 64..=8192)) if ranks % 64 == 0 => sizes.push(ranks),
             _ if kind.is_some() => kinds.extend(kind),
             (setting, _) if setting.contains('=') => settings.push(setting),
             _ => {
                 eprintln!(
-                    "{argument:?} is none of --ethernet, --every, a collective, a setting, and \
-                     ranks: a multiple of 64, up to 8192"
+                    "{argument:?} is none of --ethernet, --every, --apart, --packed, a collective, \
+                     a setting, and ranks: a multiple of 64, up to 8192"
                 );
                 return ExitCode::FAILURE;
             }
@@ -42,7 +45,8 @@ fn main() -> ExitCode {
     let names = Vec::from_iter(kinds.iter().map(|kind| format!("{kind:?}")));
     println!("Simulated time over the best textbook algorithm's: least to most over the lengths\n");
     println!("| Ranks | A host | {} |\n|{}", names.join(" | "), "---|".repeat(names.len() + 2));
-    for (ranks, per_host) in sizes.into_iter().flat_map(|ranks| [(ranks, 1), (ranks, 64)]) {
+    let each_placement = |ranks| placements.iter().map(move |&per_host| (ranks, per_host));
+    for (ranks, per_host) in sizes.into_iter().flat_map(each_placement) {
         let machine = Machine { ranks, per_host, network };
         let engines = Engines::start(machine, &settings);
         if prints_every {

@@ -87,7 +87,7 @@ impl Call {
     /// length thus share an estimate, and so do members that disagree a little.
     fn rounded(self) -> Self {
         use CollectiveKind::*;
-        let least = if let Broadcast | Reduce | Allreduce | Scan = self.kind { 64 } else { 16 };
+        let least = if let Broadcast | Reduce | Allreduce | Scan = self.kind { 64 } else { 8 };
         let len = self.len.clamp(least, 1 << 40);
         Self { len: len.next_multiple_of(1 << (len.ilog2() - 3)), ..self }
     }
