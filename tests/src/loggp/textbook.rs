@@ -13,6 +13,9 @@ use super::{
 };
 use std::iter::{once, repeat_n, successors};
 
+/// A parent or a child in a tree.
+type Relative = (u32, usize);
+
 /// The least time that any of them takes, and its name.
 pub fn best(machine: Machine, kind: Kind, len: usize) -> (Time, String) {
     let mut best = (Time::MAX, String::new());
@@ -261,7 +264,7 @@ impl Member {
     }
 
     /// The parent and the children of a k-nomial tree, each with the ranks below the edge to it.
-    fn family(self) -> (Option<(u32, usize)>, Vec<(u32, usize)>) {
+    fn family(self) -> (Option<Relative>, Vec<Relative>) {
         let subtree = |top: u32, weight: u32| weight.min(self.size - top) as usize;
         let mut children = Vec::new();
         for (weight, values) in self.digits() {

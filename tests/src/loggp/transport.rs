@@ -12,6 +12,8 @@ use weft_abi::{
     Upcalls, raw,
 };
 
+type Frame = (Header, Vec<u8>);
+
 pub(super) static DESCRIPTOR: raw::Descriptor = weft_abi::descriptor::<Timed>();
 
 const LONGEST: usize = 64 << 20;
@@ -25,7 +27,7 @@ pub(super) struct Wires {
     pub(super) machine: Machine,
     pub(super) timeline: Timeline,
     /// By sender and receiver.
-    frames: BTreeMap<(u32, u32), VecDeque<(Header, Vec<u8>)>>,
+    frames: BTreeMap<(u32, u32), VecDeque<Frame>>,
     /// The one rank that runs has yet to connect to these, and to take a frame from this one.
     pub(super) connecting: Vec<u32>,
     pub(super) arrived: Option<u32>,
