@@ -12,6 +12,13 @@ static const WeftUpcallsV1_0 *host_upcalls;
 static unsigned committed, delivered;
 static uint64_t owed;
 
+// As on a busy machine, the peer sees its connection break well before the process has ended.
+static void crash_slowly(Module *module, uint32_t peer) {
+    close_sockets(&module->endpoints[peer]);
+    usleep(300000);
+    abort();
+}
+
 static uint32_t broken_commit(void *self, uint32_t peer, uint32_t flags, const WeftHeader *header,
                               size_t len, uint64_t token) {
     if (++committed == VICTIM) {
@@ -19,8 +26,8 @@ static uint32_t broken_commit(void *self, uint32_t peer, uint32_t flags, const W
             return WEFT_STATUS_DONE;
         if (FAULT == CORRUPT)
             ((Module *)self)->outgoing.payload[len / 2] ^= 1;
-        if (FAULT == CRASH)
-            abort();
+        if (FAULT == CRASH && peer != 0)
+            crash_slowly(self, peer);
         while (FAULT == HANG)
             pause();
         if (FAULT == COMPLETE_TWICE) {

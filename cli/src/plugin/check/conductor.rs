@@ -12,7 +12,7 @@ use std::{
     os::{fd::OwnedFd, unix::net::UnixStream},
     path::PathBuf,
     process::{Child, Command},
-    sync::mpsc::{self, Sender},
+    sync::mpsc::{self, Receiver, Sender},
     thread,
     time::{Duration, Instant},
 };
@@ -20,6 +20,8 @@ use weft_conf::Sources;
 
 /// A scenario may take this many times the limit of one wait.
 const WAITS: u32 = 10;
+/// A rank may see its peer's connection break this long before that process has ended.
+const TIME_TO_CRASH: Duration = Duration::from_secs(1);
 
 pub(super) struct Conductor {
     pub(super) plugin: PathBuf,
@@ -39,6 +41,16 @@ struct Rank {
     leaving: bool,
     passed: bool,
     ended: bool,
+}
+
+impl Rank {
+    /// Call it once its socket has closed, which happens only as it exits. Gives the verdict on a crash.
+    fn reap(&mut self, index: usize) -> io::Result<Option<Verdict>> {
+        let status = self.child.wait()?;
+        self.ended = true;
+        let has_crashed = !(self.leaving || self.passed && status.success());
+        Ok(has_crashed.then(|| broken(Rule::NoCrash, format!("rank {index} ended with {status}"))))
+    }
 }
 
 impl Drop for Rank {
@@ -102,19 +114,14 @@ impl Conductor {
                     Ok(()) => (rank.passed, passed) = (true, Some(verdict)),
                     Err(Stop::Broken(rule, how)) => {
                         let outcome = Err(Stop::Broken(rule, format!("rank {index}: {how}")));
-                        return Ok(Verdict { outcome, ..verdict });
+                        let crash = crash_behind(&mut ranks, &reports)?;
+                        return Ok(crash.unwrap_or(Verdict { outcome, ..verdict }));
                     }
                     Err(_) => return Ok(verdict),
                 },
                 None => {
-                    // Its socket closes only as it exits, so this is brief.
-                    let status = rank.child.wait()?;
-                    rank.ended = true;
-                    if !(rank.leaving || rank.passed && status.success()) {
-                        return Ok(broken(
-                            Rule::NoCrash,
-                            format!("rank {index} ended with {status}"),
-                        ));
+                    if let Some(crash) = rank.reap(index)? {
+                        return Ok(crash);
                     }
                 }
             }
@@ -151,6 +158,29 @@ impl Conductor {
         });
         Ok(Rank { child, socket, brought: None, leaving: false, passed: false, ended: false })
     }
+}
+
+/// One rank's crash makes the others report broken rules, so it is the cause to name.
+fn crash_behind(
+    ranks: &mut [Rank],
+    reports: &Receiver<(usize, Option<Report>)>,
+) -> io::Result<Option<Verdict>> {
+    let began = Instant::now();
+    while let Ok((index, report)) =
+        reports.recv_timeout(TIME_TO_CRASH.saturating_sub(began.elapsed()))
+    {
+        match report {
+            Some(Report::Leave) => ranks[index].leaving = true,
+            Some(Report::Verdict(_)) => ranks[index].passed = true,
+            Some(Report::Meet(_)) => {}
+            None => {
+                if let Some(crash) = ranks[index].reap(index)? {
+                    return Ok(Some(crash));
+                }
+            }
+        }
+    }
+    Ok(None)
 }
 
 /// Answers the ranks, if each has come or has ended.
