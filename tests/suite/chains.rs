@@ -91,3 +91,44 @@ fn a_chain_of_very_many_rounds_needs_no_deep_stack() {
         assert_eq!(count.load(Relaxed), 100_000);
     });
 }
+
+#[test]
+fn a_chain_inherits_nothing_from_one_that_was_dropped() {
+    Job::new(1).once().run(|weft| {
+        let (world, word) = (weft.world(), AtomicU64::new(0));
+        let mut dropped = Chain::new();
+        dropped.local(|| Err(Error::new(ErrorKind::Other, "the step objects")));
+        dropped.recv(&world, buffer_of(&word), Rank(0), Tag(1));
+        dropped.send(&world, buffer_of(&word), Rank(7), Tag(1));
+        drop(dropped);
+        let mut chain = Chain::new();
+        chain.send(&world, buffer_of(&word), Rank(0), Tag(2));
+        let status = run_chain(weft, &Arc::new(chain));
+        assert!(status.error.is_none());
+        assert_eq!(status.tag, Tag::ANY);
+        assert_eq!(world.iprobe(Rank::ANY, Tag::ANY).unwrap().unwrap().tag, Tag(2));
+        world.recv(&mut [0_u64], Rank(0), Tag(2)).unwrap();
+    });
+}
+
+/// Freeing a communicator calls Weft, and would never get a lock that the chain's end held.
+#[test]
+fn a_chain_may_be_the_last_to_hold_a_communicator() {
+    Job::new(1).once().run(|weft| {
+        let words = [AtomicU64::new(5), AtomicU64::new(0)];
+        for is_kept in [false, true] {
+            let (comm, mut chain) = (weft.world().dup().unwrap(), Chain::new());
+            chain.recv(&comm, buffer_of(&words[1]), Rank(0), Tag(0));
+            chain.send(&comm, buffer_of(&words[0]), Rank(0), Tag(0));
+            if is_kept {
+                chain.keep(comm)
+            } else {
+                drop(comm)
+            }
+            // SAFETY: the words outlive the chain.
+            let id = unsafe { raw::start_chain(weft, Arc::new(chain)) }.unwrap();
+            assert!(raw::wait(weft, id).unwrap().error.is_none());
+            assert_eq!(words[1].swap(0, Relaxed), 5);
+        }
+    });
+}

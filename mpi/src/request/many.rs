@@ -167,7 +167,8 @@ impl Requests<'_> {
 
     pub(crate) fn all(mut self, flag: Out<i32>, out: StatusSlot) -> Result<()> {
         let weft = runtime::weft()?;
-        let ended = self.advance(weft)?.active == 0;
+        // SAFETY: the iterator only reads handles.
+        let ended = unsafe { raw::test_all(weft, ids(self.handles())) }?;
         flag.set(ended);
         if ended { self.collect_each(weft, 0..self.handles().len(), out) } else { Ok(()) }
     }
@@ -218,9 +219,13 @@ impl Requests<'_> {
 /// Finds a stale handle before anything has changed.
 #[inline(never)]
 fn check_beside_nulls(weft: &Weft, handles: &[Raw<RequestHandle>]) -> Result<()> {
-    let live = handles.iter().map(|it| it.get()).filter(|&it| it != REQUEST_NULL);
     // SAFETY: the iterator only reads handles.
-    Ok(unsafe { raw::check(weft, live.map(Into::into)) }?)
+    Ok(unsafe { raw::check(weft, ids(handles)) }?)
+}
+
+#[inline(always)]
+fn ids(handles: &[Raw<RequestHandle>]) -> impl Iterator<Item = raw::RequestId> + Clone {
+    handles.iter().map(|it| it.get()).filter(|&it| it != REQUEST_NULL).map(Into::into)
 }
 
 /// MPICH's `MPI_Waitall`, and no other of its calls, sets `MPI_ERROR` even if no request fails.

@@ -80,9 +80,15 @@ quick_or_full! {
         |plain| plain.send().map(|pending| pending.map_or(Ok(()), finish_send)),
         |transfer| transfer.send(Mode::Standard);
     fn receive(out: StatusSlot), source,
-        |plain| match plain.irecv() {
-            Some(request) => Some(finish_receive(request, out)),
-            None => plain.recv_arrived().map(|status| request::report(status, out)),
+        |plain| 'started: {
+            let mut request = plain.irecv();
+            if request.is_none() {
+                if let Some(status) = plain.recv_arrived() {
+                    break 'started Some(request::report(status, out));
+                }
+                request = plain.post();
+            }
+            request.map(|request| finish_receive(request, out))
         },
         |transfer| transfer.receive(out);
 }

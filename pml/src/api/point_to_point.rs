@@ -95,9 +95,16 @@ impl Comm {
             .wait_until(Interest::Message(from), |worker| probe(worker, from).transpose())
     }
 
+    #[inline(always)]
     fn look_for_message<T>(&self, from: Rank, tag: Tag, probe: Probe<T>) -> Result<Option<T>> {
         let from = self.check_pattern_tag(tag).and_then(|()| self.origin(from, tag))?;
-        self.weft().runtime().poll_while_busy(|worker| probe(worker, from).transpose()).transpose()
+        self.weft()
+            .runtime()
+            .poll_while_busy(
+                #[inline(always)]
+                |worker| probe(worker, from).transpose(),
+            )
+            .transpose()
     }
 }
 

@@ -17,7 +17,7 @@ use crate::{
     logging::note,
     process::PeerId,
     raw::{self, RequestId},
-    request::Author,
+    request::{Author, LocalStep},
 };
 
 /// Sent in place of a context by a member that failed, so that the others do not wait for ever.
@@ -82,10 +82,13 @@ impl Comm {
         let pending = PendingComm { parent: self.clone(), lease: Arc::default() };
         let (taken, weft, holders) = (pending.lease.clone(), self.weft().clone(), everyone.size());
         chain.next_round();
-        chain.local_by(Author::Weft, move || {
-            taken.get_or_init(|| lease(&weft, context.load(Ordering::Acquire), holders));
-            Ok(())
-        });
+        chain.local_by(
+            Author::Weft,
+            LocalStep::of(move || {
+                taken.get_or_init(|| lease(&weft, context.load(Ordering::Acquire), holders));
+                Ok(())
+            }),
+        );
         // SAFETY: the chain's last step keeps its only buffer alive.
         unsafe { raw::start_chain(self.weft(), Arc::new(chain)) }.map(|request| (request, pending))
     }

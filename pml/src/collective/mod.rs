@@ -3,7 +3,7 @@
 //! Each algorithm is written once, against a [`Schedule`], which either runs its steps as they
 //! come or records them in a chain. Each collective has a file, whose entry point asks
 //! [`choice`] for an algorithm. Those in [`two_level`] call the entry points again, on views of the
-//! communicator.
+//! communicator. Those in [`shared`] go through a segment that the members on one host share.
 
 mod allgather;
 mod allreduce;

@@ -1,6 +1,6 @@
 //! How reductions combine elements.
 
-use crate::request::Author;
+use crate::request::{Author, Kernel};
 use std::{
     ops::{Add, Mul},
     sync::Arc,
@@ -74,14 +74,14 @@ reductions!(f32 f64: add mul);
 /// each combined element over the one in `right`.
 #[derive(Clone)]
 pub struct Operation {
-    kernel: Kernel,
+    code: Code,
     pub(super) commutative: bool,
     pub(super) author: Author,
 }
 
 #[derive(Clone)]
-enum Kernel {
-    Function(unsafe fn(*const u8, *mut u8, usize)),
+enum Code {
+    Function(Kernel),
     Closure(Arc<dyn Fn(*const u8, *mut u8, usize) + Send + Sync>),
 }
 
@@ -89,7 +89,7 @@ impl Operation {
     /// `R` on elements that are `T`s, aligned or not.
     pub const fn of<T: Copy, R: Reduction<T>>() -> Self {
         let author = if R::IS_PURE { Author::Weft } else { Author::Program };
-        Self { kernel: Kernel::Function(elementwise::<T, R>), commutative: R::COMMUTATIVE, author }
+        Self { code: Code::Function(elementwise::<T, R>), commutative: R::COMMUTATIVE, author }
     }
 
     /// The operation that `function` performs.
@@ -97,7 +97,7 @@ impl Operation {
         function: unsafe fn(*const u8, *mut u8, usize),
         commutative: bool,
     ) -> Self {
-        Self { kernel: Kernel::Function(function), commutative, author: Author::Program }
+        Self { code: Code::Function(function), commutative, author: Author::Program }
     }
 
     /// The operation that `closure` performs. It may be called on any thread.
@@ -105,7 +105,7 @@ impl Operation {
         closure: impl Fn(*const u8, *mut u8, usize) + Send + Sync + 'static,
         commutative: bool,
     ) -> Self {
-        Self { kernel: Kernel::Closure(Arc::new(closure)), commutative, author: Author::Program }
+        Self { code: Code::Closure(Arc::new(closure)), commutative, author: Author::Program }
     }
 
     /// Marks it as [pure](Reduction::IS_PURE).
@@ -114,16 +114,21 @@ impl Operation {
         Self { author: Author::Weft, ..self }
     }
 
+    /// Its function, unless it is a closure.
+    pub(super) fn kernel(&self) -> Option<Kernel> {
+        if let Code::Function(function) = self.code { Some(function) } else { None }
+    }
+
     /// Combines `count` elements.
     ///
     /// # Safety
     /// Both hold that many elements of the operation's type, and they do not overlap.
     #[inline]
     pub unsafe fn apply(&self, left: *const u8, right: *mut u8, count: usize) {
-        match &self.kernel {
+        match &self.code {
             // SAFETY: the caller's.
-            Kernel::Function(function) => unsafe { function(left, right, count) },
-            Kernel::Closure(closure) => closure(left, right, count),
+            Code::Function(function) => unsafe { function(left, right, count) },
+            Code::Closure(closure) => closure(left, right, count),
         }
     }
 }

@@ -7,9 +7,9 @@ use super::{
     scratch::{ALIGNMENT, Scratch},
 };
 use crate::{
-    Comm, Datatype, Error, ErrorKind, Mode, Rank, Result, Status, Tag, Weft,
+    Comm, Datatype, Error, ErrorKind, Mode, Rank, Result, Status, Tag, Weft, buffer,
     raw::{self, Buffer, Chain, RequestId},
-    request::{Author, Health},
+    request::{Author, Health, LocalStep},
 };
 
 /// A transfer under way, and the bytes that it should receive.
@@ -203,12 +203,7 @@ impl<'a> Schedule<'a> {
             return self.refuse_copy(from.len, to.len);
         }
         if let Some(chain) = &mut self.chain {
-            let (from, to) = (Recorded::new(from), Recorded::new(to));
-            chain.local_by(Author::Weft, move || {
-                // SAFETY: whoever started the chain vouches for the buffers.
-                unsafe { to.buffer().copy_from(&from.buffer(), from.len) };
-                Ok(())
-            });
+            chain.local_by(Author::Weft, copying(from, to));
         } else if self.health == Health::Sound {
             // SAFETY: the buffers are valid, and `to` is long enough.
             unsafe { to.copy_from(&from, from.len) };
@@ -224,7 +219,7 @@ impl<'a> Schedule<'a> {
         );
         match &mut self.chain {
             // The other members start their chains, so this one must too.
-            Some(chain) => chain.local_by(Author::Weft, move || Err(error.clone())),
+            Some(chain) => chain.local_by(Author::Weft, LocalStep::of(move || Err(error.clone()))),
             None => self.fail(error),
         }
     }
@@ -249,10 +244,13 @@ impl<'a> Schedule<'a> {
             });
         };
         match &mut self.chain {
-            Some(chain) => chain.local_by(Author::Weft, move || {
-                step();
-                Ok(())
-            }),
+            Some(chain) => chain.local_by(
+                Author::Weft,
+                LocalStep::of(move || {
+                    step();
+                    Ok(())
+                }),
+            ),
             None if self.health == Health::Sound => step(),
             None => {}
         }
@@ -278,17 +276,11 @@ impl<'a> Schedule<'a> {
         if count == 0 || self.health != Health::Sound {
             return;
         }
-        let Some(chain) = &mut self.chain else {
+        match &mut self.chain {
+            Some(chain) => chain.local_by(operation.author, combining(operation, left, right)),
             // SAFETY: the buffers are valid, and suit the operation.
-            return unsafe { operation.apply(left.data, right.data, count) };
-        };
-        let address = |elements: Elements<'_>| Recorded::new(Buffer::bytes(elements.data, 0));
-        let (operation, left, right) = (operation.clone(), address(left), address(right));
-        chain.local_by(operation.author, move || {
-            // SAFETY: whoever started the chain vouches for the buffers.
-            unsafe { operation.apply(left.buffer().data, right.buffer().data, count) };
-            Ok(())
-        });
+            None => unsafe { operation.apply(left.data, right.data, count) },
+        }
     }
 
     /// Working memory that lasts as long as the collective.
@@ -344,6 +336,47 @@ impl Drop for Schedule<'_> {
             self.wait_for_pending();
         }
     }
+}
+
+#[inline]
+fn copying(from: Buffer<'_>, to: Buffer<'_>) -> LocalStep {
+    if from.datatype.is_none() && to.datatype.is_none() {
+        let (count, bytes) = (from.len, from.len);
+        return LocalStep::Kernel {
+            kernel: buffer::copy,
+            from: from.data,
+            to: to.data,
+            count,
+            bytes,
+        };
+    }
+    let (from, to) = (Recorded::new(from), Recorded::new(to));
+    LocalStep::of(move || {
+        // SAFETY: whoever started the chain vouches for the buffers.
+        unsafe { to.buffer().copy_from(&from.buffer(), from.len) };
+        Ok(())
+    })
+}
+
+#[inline]
+fn combining(operation: &Operation, left: Elements<'_>, right: Elements<'_>) -> LocalStep {
+    let count = left.count;
+    if let Some(kernel) = operation.kernel() {
+        return LocalStep::Kernel {
+            kernel,
+            from: left.data,
+            to: right.data,
+            count,
+            bytes: left.len(),
+        };
+    }
+    let address = |elements: Elements<'_>| Recorded::new(Buffer::bytes(elements.data, 0));
+    let (operation, left, right) = (operation.clone(), address(left), address(right));
+    LocalStep::of(move || {
+        // SAFETY: whoever started the chain vouches for the buffers.
+        unsafe { operation.apply(left.buffer().data, right.buffer().data, count) };
+        Ok(())
+    })
 }
 
 /// A buffer that a chain's local step holds.

@@ -119,7 +119,7 @@ impl Host {
             Frame::Message(envelope, body) => {
                 let from = Addressed { envelope, peer };
                 match self.posted.take(&envelope) {
-                    Some(slot) => self.matched(requests, slot, from, module, body),
+                    Some(slot) => self.matched((requests, None), slot, from, module, body),
                     None => {
                         self.has_inquiry |= envelope.tag == Tag::INQUIRY;
                         let (channel, kind) = (channels.open(peer), words.kind());

@@ -1,14 +1,14 @@
 //! Posting receives, probing, and what happens at a match.
 
-use super::{Host, Message, burst::RUN, unexpected::Arrival};
+use super::{Host, Message, burst::RUN, send::send_control, unexpected::Arrival};
 use crate::{
     Result,
     buffer::Buffer,
-    channel::charge,
+    channel::{Outbound, Turn, charge},
     envelope::Envelope,
-    process::Addressed,
+    process::{Addressed, PeerId},
     request::{RequestId, Requests, Slot},
-    transport::ModuleId,
+    transport::{Follows, ModuleId, Modules},
     wire::{Body, Control, WireId, kind},
 };
 
@@ -53,7 +53,7 @@ impl Host {
     #[inline]
     pub(crate) fn post(
         &mut self,
-        requests: &mut Requests,
+        (requests, modules): (&mut Requests, &mut Modules),
         from: Addressed,
         buffer: Buffer<'_>,
     ) -> Result<(Slot, bool)> {
@@ -63,7 +63,7 @@ impl Host {
                 self.receive_from_backlog(requests, slot, message);
                 return Ok((slot, true));
             }
-            Some(message) => self.receive_message(requests, slot, message),
+            Some(message) => self.receive_message((requests, modules), slot, message),
             None => self.posted.push(slot, from.envelope),
         }
         Ok((slot, false))
@@ -91,6 +91,7 @@ impl Host {
     }
 
     /// The envelope and the length of the message that a receive with `pattern` would take.
+    #[inline]
     pub(crate) fn probe(&mut self, pattern: &Envelope) -> Option<(Envelope, usize)> {
         self.unexpected.peek(pattern)
     }
@@ -102,32 +103,38 @@ impl Host {
 
     pub(crate) fn receive_claimed(
         &mut self,
-        requests: &mut Requests,
+        (requests, modules): (&mut Requests, &mut Modules),
         message: Message,
         buffer: Buffer<'_>,
     ) -> Result<Slot> {
         let slot = requests.create_receive(message.from, buffer)?;
-        self.receive_message(requests, slot, message);
+        self.receive_message((requests, modules), slot, message);
         Ok(slot)
     }
 
-    fn receive_message(&mut self, requests: &mut Requests, slot: Slot, message: Message) {
+    fn receive_message(
+        &mut self,
+        (requests, modules): (&mut Requests, &mut Modules),
+        slot: Slot,
+        message: Message,
+    ) {
         match &message.arrival {
             Arrival::Local { send, .. } => requests.copy_locally(*send, slot),
             Arrival::Frame { kind, module, payload } => {
                 let body =
                     Body::parse(*kind, payload.bytes()).expect("it was parsed when it arrived");
-                self.matched(requests, slot, message.from, *module, body);
+                self.matched((requests, Some(modules)), slot, message.from, *module, body);
             }
         }
         self.unexpected.recycle(&mut self.channels, message);
     }
 
-    /// The receive in `slot` has matched a message, which came through `module`.
+    /// The receive in `slot` has matched a message, which came through `module`. An upcall has no
+    /// `modules` to give.
     #[inline]
     pub(super) fn matched(
         &mut self,
-        requests: &mut Requests,
+        (requests, modules): (&mut Requests, Option<&mut Modules>),
         slot: Slot,
         from: Addressed,
         module: ModuleId,
@@ -139,12 +146,12 @@ impl Host {
                 self.channels.consume(from.peer, charge(data.len()));
             }
             Body::Synchronous { send, data } => {
-                self.channels.enqueue_answer(requests, slot, from.peer, Control::Matched { send });
+                self.answer((requests, modules), slot, from.peer, send);
                 requests.deliver(slot, from, data);
                 self.channels.consume(from.peer, charge(size_of::<WireId>() + data.len()));
             }
             Body::RtsWithData { send, data } => {
-                self.channels.enqueue_answer(requests, slot, from.peer, Control::Matched { send });
+                self.answer((requests, modules), slot, from.peer, send);
                 requests.deliver(slot, from, data);
             }
             Body::Rts { send, len, region } => {
@@ -152,6 +159,26 @@ impl Host {
                 let offer = region.map(|region| (module, region));
                 self.receives.start(requests, &mut self.channels, slot, send, offer);
             }
+        }
+    }
+
+    /// Tells `peer` that its send is matched, and holds the receive until that has left.
+    #[inline]
+    fn answer(
+        &mut self,
+        (requests, modules): (&mut Requests, Option<&mut Modules>),
+        slot: Slot,
+        peer: PeerId,
+        send: WireId,
+    ) {
+        let (control, channel) = (Control::Matched { send }, self.channels.open(peer));
+        let Some(modules) = modules.filter(|_| channel.is_clear()) else {
+            return self.channels.enqueue_answer(requests, slot, peer, control);
+        };
+        requests.hold(slot);
+        let turn = send_control(channel, requests, modules, control, Some(slot), Follows::Nothing);
+        if matches!(turn, Turn::Busy) {
+            self.channels.enqueue(peer, Outbound::Control(control, Some(slot)));
         }
     }
 }

@@ -2,12 +2,12 @@
 
 use super::{Host, burst::RUN, eager, parts, rendezvous::Sends, token::Token, unexpected::Arrival};
 use crate::{
-    buffer::Buffer,
+    buffer::{self, Buffer},
     channel::{Activity, Channel, Frame, Outbound, Payload, Turn},
     process::{Addressed, PeerId},
-    request::{Call, Requests, Slot, Started, State},
+    request::{Call, RequestId, Requests, Slot, Started, State},
     transport::{Answer, Follows, Modules},
-    wire::{Control, LARGEST_IN_RTS, put_words},
+    wire::{Control, LARGEST_IN_RTS, WireId, Words, kind, put_words},
 };
 
 impl Host {
@@ -55,6 +55,39 @@ impl Host {
             burst.hold(channels, modules, (to.envelope.context, to.envelope.source), bytes.len);
         }
         Some(started)
+    }
+
+    /// The same for a synchronous send that does not block.
+    #[inline(always)]
+    pub(crate) fn try_send_synchronously(
+        &mut self,
+        requests: &mut Requests,
+        modules: &mut Modules,
+        to: Addressed,
+        bytes: Buffer<'_>,
+    ) -> Option<RequestId> {
+        let Self { channels, burst, .. } = self;
+        let (channel, len) =
+            (channels.get_mut(to.peer)?, size_of::<WireId>().checked_add(bytes.len)?);
+        let charge = channel.charge_at_once(len)?;
+        // A long burst is for the full path, which has the transport hold its frames.
+        let mut vacancy = requests.vacancy().filter(|_| !burst.is_holding() && !burst.is_long())?;
+        burst.count(to.peer, Call::InBurst);
+        vacancy.describe_synchronous_send(to, bytes, channel.next_number());
+        let id = vacancy.wire_id();
+        // SAFETY: the bytes are lent, and the room after the id is as long.
+        let mut pack = |room: &mut [u8]| unsafe {
+            buffer::copy(bytes.data, put_words(room, &[id.0]).as_mut_ptr(), bytes.len)
+        };
+        let frame = Frame {
+            words: Words::with_envelope(kind::SYNCHRONOUS, &to.envelope),
+            payload: Payload::Packed(len, &mut pack),
+            charge,
+            token: Token::Frame(vacancy.slot()).to_bits(),
+        };
+        // SAFETY: nothing is lent.
+        let answer = unsafe { channel.send(modules, frame, Follows::Nothing) };
+        (answer != Answer::Busy).then(|| vacancy.make_sent(answer))
     }
 
     #[cold]
@@ -185,7 +218,8 @@ fn send_message(
     }
 }
 
-fn send_control(
+#[inline]
+pub(super) fn send_control(
     channel: &mut Channel,
     requests: &mut Requests,
     modules: &mut Modules,

@@ -114,6 +114,7 @@ impl UnexpectedMessages {
     }
 
     /// The envelope and the length of the earliest message that `pattern` takes.
+    #[inline]
     pub(super) fn peek(&mut self, pattern: &Envelope) -> Option<(Envelope, usize)> {
         let entry = self.queue.find(pattern)?;
         let (envelope, _, arrival) = self.queue.get(entry);

@@ -5,18 +5,33 @@ use crate::{
     Comm, Context, Error, Lease, Rank, Result, Tag, Weft,
     envelope::Envelope,
     process::Addressed,
-    request::{Author, HasRounds, Link, Rounds, SharedRounds, Way},
+    request::{Author, HasRounds, Link, LocalStep, Rounds, Way},
 };
-use std::{any::Any, mem::MaybeUninit, sync::Arc};
+use std::{
+    any::Any,
+    cell::RefCell,
+    mem::{ManuallyDrop, MaybeUninit},
+    sync::Arc,
+};
 
 /// The working memory that a chain has of its own, for a short collective.
 const SMALL_ROOM: usize = 512;
+/// A thread keeps the memory of so many chains, each of at most so many steps.
+const MOST_SPARE: usize = 8;
+const MOST_SPARE_STEPS: usize = 64;
+
+thread_local! {
+    #[allow(clippy::vec_box, reason = "the boxes move in and out of chains")]
+    static SPARE: RefCell<Vec<Box<Parts>>> = const { RefCell::new(Vec::new()) };
+}
 
 /// Rounds of steps. A round runs its local steps, in order and outside any lock, then starts
 /// its sends and receives, and ends when they all have. A failure other than truncation ends
 /// the chain with its round. Its status is that of its last receive.
+pub struct Chain(ManuallyDrop<Box<Parts>>);
+
 #[derive(Default)]
-pub struct Chain {
+struct Parts {
     rounds: Rounds,
     bad_argument: Option<Error>,
     /// Keeps its contexts from being used again, though their communicators are freed.
@@ -28,7 +43,50 @@ pub struct Chain {
 
 impl HasRounds for Chain {
     fn rounds(&self) -> &Rounds {
-        &self.rounds
+        &self.0.rounds
+    }
+
+    fn retire(self: Arc<Self>) -> Option<Box<dyn Any + Send>> {
+        let mut chain = Arc::into_inner(self)?;
+        if !chain.0.kept.is_empty() || chain.0.rounds.has_closures() {
+            return Some(Box::new(chain));
+        }
+        while let Some(lease) = chain.0.leases.pop() {
+            if let Some(last) = Arc::into_inner(lease) {
+                return Some(Box::new((last, chain)));
+            }
+        }
+        None
+    }
+}
+
+impl Default for Chain {
+    #[inline]
+    fn default() -> Self {
+        let spare = SPARE.try_with(|spare| spare.borrow_mut().pop());
+        Self(ManuallyDrop::new(spare.ok().flatten().unwrap_or_default()))
+    }
+}
+
+impl Drop for Chain {
+    fn drop(&mut self) {
+        // SAFETY: the field is not used again.
+        let mut parts = unsafe { ManuallyDrop::take(&mut self.0) };
+        if parts.rounds.step_count() > MOST_SPARE_STEPS {
+            return;
+        }
+        parts.rounds.clear();
+        parts.bad_argument = None;
+        parts.leases.clear();
+        parts.kept.clear();
+        parts.small_room.clear();
+        // At the thread's end they are freed instead.
+        _ = SPARE.try_with(|spare| {
+            let mut spare = spare.borrow_mut();
+            if spare.len() < MOST_SPARE {
+                spare.push(parts);
+            }
+        });
     }
 }
 
@@ -39,11 +97,11 @@ impl Chain {
     }
 
     /// Its status will name this context.
+    #[inline]
     pub(crate) fn of_collective(context: Context, tag: Tag) -> Self {
-        Self {
-            rounds: Rounds::of_collective(Envelope { context, source: Rank::ANY, tag }),
-            ..Self::default()
-        }
+        let mut chain = Self::new();
+        chain.0.rounds.make_collective(Envelope { context, source: Rank::ANY, tag });
+        chain
     }
 
     /// Adds a standard send. A bad rank or tag is reported when the chain is started.
@@ -76,36 +134,33 @@ impl Chain {
 
     /// Adds a local step. It runs in a call of the program's, or on a thread that it has asked for.
     pub fn local(&mut self, step: impl Fn() -> Result<()> + Send + Sync + 'static) {
-        self.local_by(Author::Program, step);
+        self.local_by(Author::Program, LocalStep::of(step));
     }
 
-    pub(crate) fn local_by(
-        &mut self,
-        author: Author,
-        step: impl Fn() -> Result<()> + Send + Sync + 'static,
-    ) {
-        self.rounds.add_local(author, step);
+    #[inline]
+    pub(crate) fn local_by(&mut self, author: Author, step: LocalStep) {
+        self.0.rounds.add_local(author, step);
     }
 
     /// Later steps start once the earlier ones have ended.
     pub fn next_round(&mut self) {
-        self.rounds.end_round();
+        self.0.rounds.end_round();
     }
 
     /// For a simulation: each round's transfers, as the peer's world rank and a send's length.
     #[doc(hidden)]
     pub fn transfers(&self) -> impl Iterator<Item = impl Iterator<Item = (u32, Option<usize>)>> {
-        self.rounds.transfers()
+        self.0.rounds.transfers()
     }
 
-    /// Keeps `value` alive as long as the chain.
+    /// Keeps `value` alive as long as the chain, which is let go of once it has completed.
     pub fn keep(&mut self, value: impl Any + Send + Sync) {
-        self.kept.push(Box::new(value));
+        self.0.kept.push(Box::new(value));
     }
 
     /// `len` bytes that last as long as the chain, if they are few.
     pub(crate) fn small_room(&mut self, len: usize, alignment: usize) -> Option<*mut u8> {
-        let room = &mut self.small_room;
+        let room = &mut self.0.small_room;
         if len > SMALL_ROOM / 2 {
             return None;
         }
@@ -119,14 +174,17 @@ impl Chain {
         })
     }
 
+    #[inline]
     fn link(&mut self, comm: &Comm, way: Way, with: Result<Addressed>, buffer: Buffer<'_>) {
-        let Ok(with) = with.map_err(|error| self.bad_argument.get_or_insert(error)) else { return };
+        let Ok(with) = with.map_err(|error| self.0.bad_argument.get_or_insert(error)) else {
+            return;
+        };
         if let Some(lease) = comm.lease()
-            && !self.leases.last().is_some_and(|last| Arc::ptr_eq(last, lease))
+            && !self.0.leases.last().is_some_and(|last| Arc::ptr_eq(last, lease))
         {
-            self.leases.push(lease.clone());
+            self.0.leases.push(lease.clone());
         }
-        self.rounds.add_link(Link::new(way, with, buffer));
+        self.0.rounds.add_link(Link::new(way, with, buffer));
     }
 }
 
@@ -135,6 +193,6 @@ impl Chain {
 /// # Safety
 /// See the [module](super), for each of its buffers. Its communicators must be `weft`'s.
 pub unsafe fn start_chain(weft: &Weft, chain: Arc<Chain>) -> Result<RequestId> {
-    chain.bad_argument.clone().map_or(Ok(()), Err)?;
-    weft.runtime().start_chain(&(chain as SharedRounds))
+    chain.0.bad_argument.clone().map_or(Ok(()), Err)?;
+    weft.runtime().start_chain(chain)
 }

@@ -6,7 +6,7 @@
 
 use super::{Buffer, RequestId};
 use crate::{
-    Comm, Rank, Status, Tag,
+    Comm, Rank, Status, Tag, Weft,
     process::{Addressed, PeerId},
     request::{Call, Started},
 };
@@ -79,6 +79,19 @@ impl<'c> Plain<'c> {
         )
     }
 
+    /// Starts a synchronous send.
+    ///
+    /// # Safety
+    /// See the [module](super).
+    #[inline(always)]
+    pub(super) unsafe fn issend(self) -> Option<RequestId> {
+        let to = self.addressed(self.comm.rank())?;
+        self.comm.weft().runtime().try_fast(
+            #[inline(always)]
+            |worker| worker.try_send_synchronously(to, self.buffer),
+        )
+    }
+
     /// Starts a receive.
     ///
     /// # Safety
@@ -90,6 +103,16 @@ impl<'c> Plain<'c> {
             #[inline(always)]
             |worker| worker.try_post(from, self.buffer),
         )
+    }
+
+    /// Starts a receive that neither [`irecv`](Self::irecv) nor
+    /// [`recv_arrived`](Self::recv_arrived) has taken.
+    ///
+    /// # Safety
+    /// See the [module](super).
+    #[inline(always)]
+    pub unsafe fn post(self) -> Option<RequestId> {
+        post(self.comm.weft(), self.origin()?, self.buffer.data, self.buffer.len)
     }
 
     /// Receives a message that has arrived.
@@ -105,4 +128,11 @@ impl<'c> Plain<'c> {
         )?;
         Some(Status::of(envelope, len, len))
     }
+}
+
+#[inline(never)]
+fn post(weft: &Weft, from: Addressed, data: *mut u8, len: usize) -> Option<RequestId> {
+    weft.runtime().with(|worker| {
+        worker.post(from, Buffer::bytes(data, len)).ok().map(|slot| worker.requests().id(slot))
+    })
 }

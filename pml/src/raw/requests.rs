@@ -79,6 +79,24 @@ pub fn test(weft: &Weft, id: RequestId) -> Result<Option<Status>> {
     weft.runtime().poll_while_busy(|worker| collect(worker, id)).transpose()
 }
 
+/// Makes progress as [`test`] does, and says whether none of the requests is active. It ends
+/// nothing, and refuses a stale id.
+///
+/// # Safety
+/// As for [`check`].
+#[inline]
+pub unsafe fn test_all(weft: &Weft, ids: impl Iterator<Item = RequestId> + Clone) -> Result<bool> {
+    // SAFETY: the caller's.
+    unsafe { check(weft, ids.clone()) }?;
+    let mut ids = ids.peekable();
+    let has_ended = weft.runtime().poll_while_busy(|worker| {
+        let requests = worker.requests();
+        while ids.next_if(|id| state_of(requests, id.slot()) != State::Active).is_some() {}
+        ids.peek().is_none().then_some(())
+    });
+    Ok(has_ended.is_some())
+}
+
 /// The status of a request that is not active. It makes no progress and ends nothing.
 pub fn peek(weft: &Weft, id: RequestId) -> Result<Option<Status>> {
     with_request(weft, id, |requests, slot| requests.peek(slot))

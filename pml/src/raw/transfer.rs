@@ -45,7 +45,14 @@ pub unsafe fn isend(
 ) -> Result<RequestId> {
     comm.check_tag(tag)?;
     // SAFETY: the caller lends the buffer.
-    match plain_send(comm, buffer, to, tag, mode).and_then(|plain| unsafe { plain.isend() }) {
+    let started = Plain::of(comm, buffer, to, tag).and_then(|plain| unsafe {
+        match mode {
+            Mode::Standard | Mode::Ready => plain.isend(),
+            Mode::Synchronous => plain.issend(),
+            Mode::Buffered => None,
+        }
+    });
+    match started {
         Some(request) => Ok(request),
         None => send_in_full(
             comm,

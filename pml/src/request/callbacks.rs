@@ -1,6 +1,6 @@
 //! Work that waits until the engine's lock is released.
 
-use super::{SharedRounds, Slot};
+use super::Slot;
 use crate::{Error, ErrorKind, Result, Status, logging};
 use std::{
     any::Any,
@@ -14,7 +14,6 @@ pub(crate) type Handler = Box<dyn FnOnce(&Status) -> Result<()> + Send>;
 pub(crate) enum Callback {
     Wake(Waker),
     Drop(#[allow(dead_code, reason = "it is only dropped")] Box<dyn Any + Send>),
-    DropChain(#[allow(dead_code, reason = "it is only dropped")] SharedRounds),
     Handle(Slot, Handler, Status),
     /// Start a chain's next round.
     Round(Slot),
@@ -26,8 +25,8 @@ pub(crate) enum Callback {
 pub(crate) struct Callbacks {
     /// Whoever releases the lock has something to do: these, or what the runtime asked for.
     are_due: bool,
-    /// The chains whose next round runs none of the program's code.
-    own_rounds: VecDeque<Slot>,
+    /// The chains whose next round runs none of the program's code, and whether that round is short.
+    own_rounds: VecDeque<(Slot, bool)>,
     programs: VecDeque<Callback>,
 }
 
@@ -52,8 +51,8 @@ impl Callbacks {
         self.are_due = true;
     }
 
-    pub(super) fn defer_own_round(&mut self, chain: Slot) {
-        self.own_rounds.push_back(chain);
+    pub(super) fn defer_own_round(&mut self, chain: Slot, is_short: bool) {
+        self.own_rounds.push_back((chain, is_short));
         self.are_due = true;
     }
 
@@ -74,7 +73,14 @@ impl Callbacks {
 
     /// For a thread that may not run the program's code.
     pub(crate) fn take_own_round(&mut self) -> Option<Slot> {
-        self.own_rounds.pop_front()
+        self.own_rounds.pop_front().map(|(chain, _)| chain)
+    }
+
+    /// For a thread that keeps the lock.
+    #[inline]
+    pub(crate) fn take_short_round(&mut self) -> Option<Slot> {
+        self.own_rounds.front().filter(|(_, is_short)| *is_short)?;
+        self.take_own_round()
     }
 }
 

@@ -76,6 +76,9 @@ impl Requests {
     fn complete(&mut self, slot: Slot) {
         let request = self.request(slot);
         request.state = State::Complete;
+        if request.has(Flags::LINK) {
+            return self.link_ended(slot);
+        }
         let Some(extras) = request.extras.as_deref_mut() else {
             return self.reclaim_unseen(slot);
         };
@@ -93,7 +96,6 @@ impl Requests {
         }
         self.wake(slot);
         match parent.map(|parent| (parent, self[parent].state)) {
-            Some((chain, State::Chained)) => self.link_ended(chain, slot),
             Some((proxy, State::Proxy)) => self.mirror(proxy, slot),
             // A buffered send completes before its copy has left, which may yet fail.
             Some((proxy, State::Complete)) if failed => self.mirror(proxy, slot),
@@ -108,7 +110,7 @@ impl Requests {
         }
     }
 
-    fn drop_later(&mut self, value: impl Any + Send) {
+    pub(super) fn drop_later(&mut self, value: impl Any + Send) {
         self.callbacks.defer(Callback::Drop(Box::new(value)));
     }
 
@@ -290,9 +292,6 @@ impl Requests {
             let programs = (extras.kept.take(), extras.handler.take(), extras.starter.take());
             if !matches!(programs, (None, None, None)) {
                 self.drop_later(programs);
-            }
-            if let Some((rounds, _)) = extras.chain.take() {
-                self.callbacks.defer(Callback::DropChain(rounds));
             }
             self.recycle(extras);
         }

@@ -12,7 +12,9 @@ mod send_buffer;
 mod transfer;
 
 pub(crate) use callbacks::{Callback, Callbacks, Handler, guarded};
-pub(crate) use chain::{Author, HasRounds, Health, Link, Round, Rounds, SharedRounds, Way};
+pub(crate) use chain::{
+    Author, HasRounds, Health, Kernel, Link, LocalStep, Round, Rounds, SharedRounds, Way,
+};
 pub use pool::RequestId;
 pub(crate) use pool::{BySlot, Requests};
 pub(crate) use proxy::Starter;
@@ -101,6 +103,8 @@ bitflags::bitflags! {
         const DELIVERED = 1 << 11;
         /// A persistent request has taken it over from the program.
         const ADOPTED = 1 << 12;
+        /// It is a part of its `chain`, which reclaims it.
+        const LINK = 1 << 13;
     }
 }
 
@@ -113,6 +117,8 @@ pub(crate) struct Request {
     /// Frames, registrations, answers and children that must end before it completes.
     holds: u32,
     next_vacant: Slot,
+    /// Only for a link.
+    chain: Slot,
     peer: PeerId,
     generation: u64,
     /// A receive's pattern, until a message replaces it.
@@ -137,13 +143,11 @@ struct Extras {
     handler: Option<Handler>,
     kept: Option<Box<dyn Any + Send>>,
     attachment: usize,
-    /// The proxy or chain that it belongs to.
+    /// The proxy that it belongs to.
     parent: Option<Slot>,
     /// The request that does a proxy's work.
     inner: Option<Slot>,
     starter: Option<Starter>,
-    /// A chain, and the number of its next round.
-    chain: Option<(SharedRounds, usize)>,
     /// The copy that a buffered send made.
     copy: Option<send_buffer::Block>,
 }

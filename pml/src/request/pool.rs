@@ -1,6 +1,8 @@
 //! The pool of requests, and the ids that name them.
 
-use super::{Callbacks, Extras, Flags, Request, Slot, State, send_buffer::SendBuffers};
+use super::{
+    Callbacks, Extras, Flags, Request, Slot, State, chain::Progress, send_buffer::SendBuffers,
+};
 use crate::{
     Error, ErrorKind, Result, Status,
     buffer::Buffer,
@@ -72,6 +74,7 @@ pub(crate) struct Requests {
     #[allow(clippy::vec_box, reason = "the boxes move in and out of requests")]
     spare_extras: Vec<Box<Extras>>,
     pub(super) callbacks: Callbacks,
+    pub(super) chains: BySlot<Progress>,
     pub(super) send_buffers: SendBuffers,
     /// The first failure of a request that no one waited for.
     pub(super) unseen_error: Option<Error>,
@@ -132,6 +135,7 @@ impl Requests {
             number: POOLS.fetch_add(1, Relaxed),
             spare_extras: Vec::new(),
             callbacks: Callbacks::default(),
+            chains: BySlot::default(),
             send_buffers: SendBuffers::default(),
             unseen_error: None,
         }
@@ -305,6 +309,7 @@ impl Requests {
             name: slot ^ 1,
             holds: 0,
             next_vacant: slot + 1,
+            chain: 0,
             peer: PeerId::ANY,
             envelope: Envelope::EMPTY,
             data: std::ptr::null_mut(),
@@ -348,11 +353,17 @@ impl Index<Slot> for Requests {
 pub(crate) struct BySlot<T>(Vec<T>);
 
 impl<T: Default> BySlot<T> {
+    #[inline]
     pub(crate) fn entry(&mut self, slot: Slot) -> &mut T {
         if slot as usize >= self.0.len() {
-            self.0.resize_with(slot as usize + 1, T::default);
+            self.grow_to(slot);
         }
         &mut self.0[slot as usize]
+    }
+
+    #[cold]
+    fn grow_to(&mut self, slot: Slot) {
+        self.0.resize_with(slot as usize + 1, T::default);
     }
 
     pub(crate) fn get_mut(&mut self, slot: Slot) -> Option<&mut T> {

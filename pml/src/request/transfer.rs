@@ -53,6 +53,18 @@ impl Vacancy<'_> {
         self.request.number = number;
     }
 
+    /// A synchronous send, which will have `number` when it leaves.
+    #[inline(always)]
+    pub(crate) fn describe_synchronous_send(
+        &mut self,
+        to: Addressed,
+        bytes: Buffer<'_>,
+        number: MessageNumber,
+    ) {
+        self.describe(Flags::SEND | Flags::SYNCHRONOUS | Flags::REVOCABLE, to, bytes);
+        self.request.number = number;
+    }
+
     /// A send that no one can ask back: one that is blocking, or offloaded.
     #[inline(always)]
     pub(crate) fn describe_irrevocable_send(&mut self, to: Addressed, bytes: Buffer<'_>) {
@@ -74,6 +86,13 @@ impl Vacancy<'_> {
     pub(crate) fn make_held(self) -> RequestId {
         self.request.holds = 1;
         self.occupy(State::Settled)
+    }
+
+    /// A send that a transport has accepted, and that waits to be matched.
+    #[inline(always)]
+    pub(crate) fn make_sent(self, answer: Answer) -> RequestId {
+        self.request.holds = u32::from(answer == Answer::Pending);
+        self.occupy(State::Sent)
     }
 
     #[inline(always)]
@@ -101,7 +120,7 @@ impl Request {
     /// Whether only its state must change for it to complete.
     #[inline(always)]
     pub(super) fn is_plain(&self) -> bool {
-        self.extras.is_none() && !self.has(Flags::FREED)
+        self.extras.is_none() && !self.has(Flags::FREED | Flags::LINK)
     }
 }
 
@@ -265,7 +284,8 @@ impl Requests {
         message_len: usize,
     ) -> bool {
         let request = self.request(slot);
-        let is_plain = request.extras.is_none() && !request.has(Flags::SEND | Flags::FREED);
+        let is_plain =
+            request.extras.is_none() && !request.has(Flags::SEND | Flags::FREED | Flags::LINK);
         if is_plain {
             (request.state, request.envelope, request.message_len) =
                 (State::Complete, envelope, message_len);

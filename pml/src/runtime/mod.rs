@@ -140,6 +140,9 @@ impl Runtime {
     #[cold]
     #[inline(never)]
     fn run_callbacks<'a>(&'a self, mut engine: Guard<'a>, occasion: Occasion) {
+        if engine.run_short_rounds() {
+            return;
+        }
         self.wake_sleepers(&mut engine);
         let is_nested = IN_CALLBACK.get();
         if is_nested && occasion == Occasion::Return {
@@ -168,7 +171,7 @@ impl Runtime {
                 waker.wake();
                 Ok(())
             }),
-            Callback::Drop(_) | Callback::DropChain(_) => guarded("a destructor", || {
+            Callback::Drop(_) => guarded("a destructor", || {
                 drop(callback);
                 Ok(())
             }),
@@ -186,7 +189,7 @@ impl Runtime {
     }
 
     /// The chain's buffers are lent to it until it completes.
-    pub(crate) fn start_chain(&self, rounds: &SharedRounds) -> Result<RequestId> {
+    pub(crate) fn start_chain(&self, rounds: SharedRounds) -> Result<RequestId> {
         let mut engine = self.enter();
         engine.float_mode = FloatMode::current();
         let (id, round) = self.run(engine, |worker| {
@@ -220,12 +223,26 @@ impl Runtime {
     }
 }
 
-/// Gives the chain's next round if it has local steps, which run outside the lock.
+impl Engine {
+    /// Runs the rounds that need not wait for the lock's release. Says whether nothing else is due.
+    #[inline(never)]
+    fn run_short_rounds(&mut self) -> bool {
+        while let Some(chain) = self.worker.callbacks().take_short_round() {
+            let unfinished = begin_round(&mut self.worker, chain);
+            debug_assert!(unfinished.is_none());
+        }
+        self.worker.callbacks().update(!self.asleep.is_empty());
+        !self.worker.callbacks().are_due()
+    }
+}
+
+/// Runs the chain's next round, or gives it if its local steps must run outside the lock.
 fn begin_round(worker: &mut Worker, chain: Slot) -> Option<Round> {
     let round = worker.requests().begin_round(chain)?;
-    if round.has_local_steps() {
+    if !round.is_short() {
         return Some(round);
     }
-    worker.continue_round(round, Ok(()));
+    let outcome = round.run_local_steps();
+    worker.continue_round(round, outcome);
     None
 }

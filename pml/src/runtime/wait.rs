@@ -47,7 +47,7 @@ impl Runtime {
         engine.worker.end_burst();
         let mut polls = engine.backoff.brief_polls();
         // Callbacks are for the full wait to run.
-        while !engine.worker.callbacks().are_due() {
+        while !engine.worker.callbacks().are_due() || engine.run_short_rounds() {
             let requests = engine.worker.requests();
             if matches!(
                 requests.get(id.slot())?.state(),
@@ -247,22 +247,25 @@ impl Runtime {
     }
 
     /// Polls for a call that does not wait, until there is an answer or nothing more to do.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn poll_while_busy<R>(
         &self,
         mut answer: impl FnMut(&mut Worker) -> Option<R>,
     ) -> Option<R> {
         let mut engine = self.enter();
-        let (mut found, mut polls, mut worked) = (answer(&mut engine.worker), 0, true);
-        while found.is_none() && worked && polls < MOST_BUSY_POLLS {
-            worked = engine.worker.poll() || engine.worker.poll_if_due();
+        let (mut polls, mut worked) = (0, true);
+        let found = loop {
+            let found = answer(&mut engine.worker);
+            if found.is_some() || !worked || polls == MOST_BUSY_POLLS {
+                break found;
+            }
+            (worked, polls) = (engine.worker.poll() || engine.worker.poll_for_test(), polls + 1);
             if !engine.worker.callbacks().is_empty() {
                 // One may start the next round of a collective, whose messages have arrived.
                 self.run_callbacks(engine, Occasion::Wait);
                 (engine, worked) = (self.enter(), true);
             }
-            (found, polls) = (answer(&mut engine.worker), polls + 1);
-        }
+        };
         let gives_way = engine.backoff.note_test(polls <= 1 && found.is_none());
         let is_wanted = found.is_none() && engine.is_shared() && self.engine.is_wanted();
         if engine.worker.callbacks().are_due() {

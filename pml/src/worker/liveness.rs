@@ -53,8 +53,11 @@ impl Liveness {
         }
     }
 
+    #[inline]
     pub(super) fn note_probe(&mut self, peer: PeerId) {
-        self.probed.insert(peer);
+        if self.probed.last() != Some(&peer) {
+            self.probed.insert(peer);
+        }
     }
 
     pub(super) fn note_death(&mut self, error: &Error) {

@@ -45,6 +45,16 @@ impl Worker {
         }
     }
 
+    #[inline(always)]
+    pub(crate) fn try_send_synchronously(
+        &mut self,
+        to: Addressed,
+        bytes: Buffer<'_>,
+    ) -> Option<RequestId> {
+        let (host, requests) = self.protocol.host()?;
+        host.try_send_synchronously(requests, &mut self.modules, to, bytes)
+    }
+
     /// `call` must not be `Blocking`.
     pub(crate) fn send(
         &mut self,
@@ -148,6 +158,7 @@ impl Worker {
         Some(arrived)
     }
 
+    #[inline]
     pub(crate) fn post(&mut self, from: Addressed, buffer: Buffer<'_>) -> Result<Slot> {
         if buffer.datatype.is_none()
             && from.peer != PeerId::NULL
@@ -160,7 +171,7 @@ impl Worker {
         let slot = match matching {
             Matching::Closed => return Err(Error::finalized()),
             _ if from.peer == PeerId::NULL => requests.create_null(from.envelope.of_null())?,
-            Matching::Host(host) => match host.post(requests, from, buffer)? {
+            Matching::Host(host) => match host.post((requests, &mut self.modules), from, buffer)? {
                 (slot, true) => return Ok(slot),
                 (slot, false) => slot,
             },
@@ -174,6 +185,7 @@ impl Worker {
     }
 
     /// Looks for the message that a receive would take.
+    #[inline(always)]
     pub(crate) fn probe(&mut self, from: Addressed) -> Result<Option<Status>> {
         let found = match &mut self.protocol.matching {
             Matching::Closed => return Err(Error::finalized()),
@@ -204,6 +216,7 @@ impl Worker {
     }
 
     /// A probe that has found nothing waits for its peer, and fails if that has.
+    #[inline(always)]
     fn probed<T>(&mut self, from: Addressed, found: Option<T>) -> Result<Option<T>> {
         if !from.envelope.tag.is_internal() {
             self.missed_probe = found.is_none().then(|| (from, self.poll_count()));
@@ -222,7 +235,7 @@ impl Worker {
             (Matching::Closed, _) => Err(Error::finalized()),
             (_, Claimed::FromNull) => requests.create_null(Envelope::EMPTY.of_null()),
             (Matching::Host(host), Claimed::Host(message)) => {
-                host.receive_claimed(requests, message, buffer)
+                host.receive_claimed((requests, &mut self.modules), message, buffer)
             }
             (Matching::Offload(offload), Claimed::Offload(claim)) => {
                 offload.receive_claimed((requests, &mut self.modules, failures), claim, buffer)
