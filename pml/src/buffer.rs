@@ -130,13 +130,14 @@ pub(crate) unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
 }
 
 /// A frame's bytes were mostly written by another core. At these lengths the C library would use
-/// `rep movsb`, which is slower on such lines than plain loads.
+/// `rep movsb`, which is slower on such lines than plain loads, except on processors with AVX-512.
 #[inline(never)]
 unsafe fn copy_any(from: *const u8, to: *mut u8, len: usize) {
     #[cfg(target_arch = "x86_64")]
     if (2048..=64 << 10).contains(&len)
         && from.addr().abs_diff(to.addr()) >= len
         && is_x86_feature_detected!("avx2")
+        && !is_x86_feature_detected!("avx512f")
     {
         #[target_feature(enable = "avx2")]
         unsafe fn by_lines(from: *const u8, to: *mut u8, len: usize) {

@@ -85,6 +85,16 @@ fn where_single_copy_is_forbidden_messages_still_arrive() {
     });
 }
 
+#[test]
+fn ranks_that_outnumber_the_cores_copy_nothing_through_the_kernel() {
+    job(rustix::thread::sched_getaffinity(None).unwrap().count() + 1).run(|weft| {
+        if weft.rank().0 < 2 {
+            (0..3).for_each(|seed| pass(weft, seed, &mut vec![0; LARGE]));
+        }
+        assert_eq!(counter(weft, "bytes_copied_by_kernel"), 0);
+    });
+}
+
 /// One get, of more pieces than a sender may stage ahead. The last is a short one.
 const STAGED: usize = (1 << 20) + 3;
 

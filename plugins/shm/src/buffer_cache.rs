@@ -246,19 +246,6 @@ impl BufferCache {
         Ok(start.wrapping_add(PAYLOAD_AT))
     }
 
-    /// Where a frame's payload probably is, for a prefetch.
-    pub(crate) fn likely_payload(&self, descriptor: BlockDescriptor) -> Option<*const u8> {
-        let start = if descriptor.owner() != Some(Owner::Receiver) {
-            self.peer_heap.as_ref()?.get(descriptor.offset, 8)?
-        } else {
-            let mut sent = self.classes[1].sent.iter().rev().map(|(entry, _)| entry);
-            sent.find(|entry| entry.is_ours() && entry.block.offset == descriptor.offset)?
-                .block
-                .data
-        };
-        Some(start.wrapping_add(PAYLOAD_AT))
-    }
-
     /// If no block has come or gone since the last call, returns ours to the pool.
     pub(crate) fn release_if_idle(&mut self, pool: &mut Pool, ring: &mut Producer) {
         let holds_any = |class: &Class| !class.received.is_empty() || !class.sent.is_empty();

@@ -1,7 +1,5 @@
 //! Hints and copy loops for memory that another core uses too.
 
-use crate::ring::LINE;
-
 /// Starts taking a line out of the peer's cache, to write it.
 #[inline(always)]
 pub(crate) fn prefetch_write(line: *const u8) {
@@ -12,20 +10,6 @@ pub(crate) fn prefetch_write(line: *const u8) {
     }
     #[cfg(not(target_arch = "x86_64"))]
     let _ = line;
-}
-
-/// Starts fetching bytes, to read them.
-#[inline(always)]
-pub(crate) fn prefetch(data: *const u8, len: usize) {
-    for line in (0..len).step_by(LINE).map(|at| data.wrapping_add(at)) {
-        #[cfg(target_arch = "x86_64")]
-        // SAFETY: a prefetch is only a hint, and every x86-64 processor has it.
-        unsafe {
-            std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(line.cast());
-        }
-        #[cfg(not(target_arch = "x86_64"))]
-        let _ = line;
-    }
 }
 
 /// How a copy writes its destination.
@@ -40,7 +24,10 @@ pub(crate) enum Stores {
 #[inline]
 pub(crate) fn copy(from: &[u8], to: &mut [u8], stores: Stores) {
     #[cfg(target_arch = "x86_64")]
-    if is_x86_feature_detected!("avx2") && from.len() == to.len() {
+    if is_x86_feature_detected!("avx2")
+        && (stores == Stores::NonTemporal || !is_x86_feature_detected!("avx512f"))
+        && from.len() == to.len()
+    {
         // SAFETY: the CPU has AVX2.
         return unsafe { avx2::copy(from, to, stores) };
     }
@@ -53,7 +40,8 @@ mod avx2 {
     use super::Stores;
     use std::arch::x86_64::{__m256i, _mm_sfence, _mm256_store_si256, _mm256_stream_si256};
 
-    /// The C library would use `rep movsb`, which is slower on lines that another core holds.
+    /// The C library would use `rep movsb`, which is slower on lines that another core holds, except
+    /// on processors with AVX-512.
     #[target_feature(enable = "avx2")]
     pub(super) fn copy(from: &[u8], to: &mut [u8], stores: Stores) {
         // SAFETY: any bytes are a vector.

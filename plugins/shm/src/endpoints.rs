@@ -39,8 +39,6 @@ pub(crate) struct Endpoints {
     poller: Poller,
     backpressure: Backpressure,
     table: Table,
-    /// A second send with no poll between is likely to be part of a stream.
-    sent_since_poll: bool,
 }
 
 // Looking up.
@@ -60,7 +58,6 @@ impl Endpoints {
             poller,
             backpressure: Backpressure::default(),
             table: Table::default(),
-            sent_since_poll: false,
         }
     }
 
@@ -146,19 +143,13 @@ impl Endpoints {
         header: &Header,
         payload: &[u8],
     ) -> bool {
-        let streams = std::mem::replace(&mut self.sent_since_poll, true);
         let queue = self.send_queue(peer).filter(|_| !flags.is_bulk());
-        match queue.and_then(|queue| queue.send_tiny(header, payload, streams)) {
+        match queue.and_then(|queue| queue.send_tiny(header, payload)) {
             Some(false) => {}
             Some(true) => self.wake(peer),
             None => return false,
         }
         true
-    }
-
-    #[inline(always)]
-    pub(crate) fn note_poll(&mut self) {
-        self.sent_since_poll = false;
     }
 
     /// Sends a frame through the ring.

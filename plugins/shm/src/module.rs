@@ -137,7 +137,6 @@ impl Module for ShmModule {
 
     #[inline(always)]
     fn progress(&mut self, upcalls: &mut Upcalls<'_>, thorough: bool) -> bool {
-        self.endpoints.note_poll();
         let is_slow =
             thorough | self.endpoints.table().needs_attention() | self.poll_set.has_cold();
         let worked = is_slow && self.slow_path(upcalls, thorough);

@@ -2,7 +2,6 @@
 
 use crate::{
     buffer_cache::BufferCache,
-    cache::prefetch,
     frame::{
         self, BlockDescriptor, COPY_REQUEST, CopyRequest, HEADER_AT, MAX_FRAGMENT, MAX_INLINE,
         MAX_TINY, PAYLOAD_AT, PIECE, Piece,
@@ -16,8 +15,6 @@ use weft_sdk::{Fragment, Header};
 
 /// The most frames in one upcall.
 const BATCH: usize = 32;
-/// This much of a block is prefetched. The processor's own prefetcher then takes over.
-const HEAD_START: usize = 1024;
 
 pub(crate) struct RecvQueue {
     ring: Consumer,
@@ -94,12 +91,7 @@ impl RecvQueue {
             && label as usize <= MAX_INLINE
         {
             let (line, len) = (self.ring.segment().line(offset), label as usize);
-            if len <= MAX_TINY {
-                self.ring.advance(LINE);
-            } else {
-                prefetch(line.wrapping_add(LINE), len - MAX_TINY);
-                self.ring.advance(frame::entry_len(len));
-            }
+            self.ring.advance(frame::entry_len(len));
             // SAFETY: an inline frame fits at any line, and stays until it is released.
             batch[count].write(unsafe { fragment(line, line.add(PAYLOAD_AT), len) });
             count += 1;
@@ -110,20 +102,6 @@ impl RecvQueue {
             deliver(unsafe { slice::from_raw_parts(batch.as_ptr().cast(), count) });
         }
         count > 0
-    }
-
-    /// In a long message the sender is mostly some frames ahead. The start of the next one's
-    /// payload, and the entry after it, can then travel while this one is copied.
-    fn look_ahead(&self, buffers: &BufferCache) {
-        let Some((offset, _)) = self.ring.peek().filter(|&(_, label)| label as usize > MAX_INLINE)
-        else {
-            return;
-        };
-        let line = self.ring.segment().line(offset);
-        prefetch(line.wrapping_add(LINE), LINE);
-        // SAFETY: it fits the line, and any bytes make one.
-        let descriptor = unsafe { line.add(PAYLOAD_AT).cast::<BlockDescriptor>().read_volatile() };
-        buffers.likely_payload(descriptor).inspect(|&payload| prefetch(payload, HEAD_START));
     }
 
     /// Reads one entry that refers to other memory: delivers a frame, or returns a control entry.
@@ -159,11 +137,7 @@ impl RecvQueue {
             }
             error => explain("map its pool", error),
         })?;
-        prefetch(payload, len.min(HEAD_START));
         self.ring.advance(LINE);
-        if len == MAX_FRAGMENT {
-            self.look_ahead(buffers);
-        }
         self.frames += 1;
         if label == PIECE {
             return Ok(Some(Control::Piece(piece, payload)));

@@ -18,10 +18,6 @@ use rustix::io::Result;
 use std::time::Instant;
 use weft_sdk::Header;
 
-/// Stores leave a core in order, so without this each frame would wait for its line in turn.
-/// Lines fetched much earlier are taken back by the receiver's prefetcher.
-const PREFETCH_AHEAD: usize = 3 * LINE;
-
 /// The baton is left unused once the two sides' messages have crossed this often in a row.
 const MAX_CROSSINGS: u32 = 2;
 /// Shorter copies are not worth timing, nor the fence that non-temporal stores need.
@@ -83,14 +79,9 @@ impl SendQueue {
     }
 
     /// Sends a frame that fits one line, if room for it is known. Returns whether the peer must
-    /// be woken. If the sender `streams`, more frames are likely to follow.
+    /// be woken.
     #[inline(always)]
-    pub(crate) fn send_tiny(
-        &mut self,
-        header: &Header,
-        payload: &[u8],
-        streams: bool,
-    ) -> Option<bool> {
+    pub(crate) fn send_tiny(&mut self, header: &Header, payload: &[u8]) -> Option<bool> {
         if payload.len() > MAX_TINY || !self.ring.has_room(LINE) {
             return None;
         }
@@ -102,9 +93,6 @@ impl SendQueue {
         if self.ring.holds_baton() {
             write(self.ring.baton().baton_line());
             return Some(self.ring.pass_baton(payload.len() as u32));
-        }
-        if streams {
-            prefetch_write(self.line().wrapping_add(PREFETCH_AHEAD));
         }
         write(self.line());
         Some(self.ring.publish(LINE, payload.len() as u32))

@@ -56,6 +56,8 @@ pub(crate) struct Modules {
     allocations: BTreeMap<usize, (usize, ModuleId)>,
     /// Every send must take the full path, which counts it.
     is_counted: bool,
+    /// The job has more ranks on this host than there are cores.
+    is_oversubscribed: bool,
 }
 
 impl Modules {
@@ -70,7 +72,10 @@ impl Modules {
         !self.is_counted
     }
 
-    pub(crate) fn new(Transports { modules, unusable }: Transports) -> Result<Self> {
+    pub(crate) fn new(
+        Transports { modules, unusable }: Transports,
+        is_oversubscribed: bool,
+    ) -> Result<Self> {
         if modules.len() > Self::MOST {
             let message = format_args!(
                 "the transports opened {} devices, and the limit is {}; select fewer",
@@ -83,6 +88,7 @@ impl Modules {
             control_lanes: vec![0; modules.len()],
             open: modules,
             unusable,
+            is_oversubscribed,
             ..Self::default()
         })
     }
@@ -271,7 +277,10 @@ impl Modules {
                 owner == id && data.addr() + len <= start + size
             })
         };
+        // One copy through the kernel takes more of the cores' time than two through memory.
+        let takes_a_turn = self.is_oversubscribed && self[id].offers(raw::FEATURE_MEMORY_COPY);
         self[id].offers(raw::FEATURE_GET)
+            && !takes_a_turn
             && (len >= self[id].capabilities.zero_copy_min || is_its_own())
     }
 }

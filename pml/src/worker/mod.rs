@@ -68,7 +68,8 @@ impl Worker {
         directory: &Arc<Directory>,
         settings: &Settings,
     ) -> Result<Self> {
-        let (mut modules, roster) = (Modules::new(transports)?, directory.roster());
+        let mut modules = Modules::new(transports, directory.outnumbers_cores())?;
+        let roster = directory.roster();
         let matching = match settings.native_matching {
             true => Matching::Offload(Offload::new(&mut modules, directory.size())?),
             false => {
