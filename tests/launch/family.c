@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #define CHECK(claim) ((claim) ? (void)0 : (printf("not so: %s\n", #claim), exit(1)))
@@ -137,6 +138,18 @@ static void pass_name(void) {
     printf("rank %d has seen the name come and go\n", rank);
 }
 
+/* The host's names, in the working directory, cannot be read while a folder is among them. */
+static void publish_after_failing(void) {
+    MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN);
+    char names[32], obstacle[64];
+    snprintf(names, sizeof names, "weft-names-%u", geteuid());
+    snprintf(obstacle, sizeof obstacle, "%s/name-folder", names);
+    CHECK(!mkdir(names, 0700) && !mkdir(obstacle, 0700));
+    CHECK(class_of(MPI_Publish_name("service", MPI_INFO_NULL, "port")) == MPI_ERR_SERVICE);
+    CHECK(!rmdir(obstacle));
+    CHECK(MPI_Publish_name("service", MPI_INFO_NULL, "port") == MPI_SUCCESS);
+}
+
 /* Meets the other job, and parts. Then it dies, or else outlives the other, as `fate` says. */
 static void meet(int accepts, const char *fate) {
     MPI_Comm other;
@@ -199,6 +212,8 @@ int main(int argc, char **argv) {
         raise(SIGKILL);
     } else if (!strcmp(role, "names")) {
         pass_name();
+    } else if (!strcmp(role, "republish")) {
+        publish_after_failing();
     } else {
         meet(!strcmp(role, "accept"), argv[2]);
     }

@@ -128,8 +128,10 @@ impl Orders {
 
 /// Whether a variable is one that launchers or logins set for each process.
 pub(in crate::launch) fn is_launchers(name: &OsStr) -> bool {
-    let prefixes = ["PMI", "PRTE_", "OMPI_", "SLURM", "SSH_", "HOSTNAME", "DISPLAY"];
-    prefixes.iter().any(|prefix| name.as_encoded_bytes().starts_with(prefix.as_bytes()))
+    let prefixes = ["PMI_", "PMIX_", "PRTE_", "OMPI_", "SLURM_", "SLURMD_", "SSH_"];
+    name == "HOSTNAME"
+        || name == "DISPLAY"
+        || prefixes.iter().any(|prefix| name.as_encoded_bytes().starts_with(prefix.as_bytes()))
 }
 
 /// Replaces this process with the program of the rank that the launcher started it as.
@@ -148,4 +150,19 @@ pub(crate) fn ensure_not_handed_over() -> Result<()> {
         "the site's launcher leads back to Weft's: give the real one's path in run.launcher"
     );
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_variable_that_only_begins_like_a_launchers_is_the_users() {
+        for name in ["PMI_RANK", "PMIX_RANK", "SLURM_JOB_ID", "SLURMD_NODENAME", "DISPLAY"] {
+            assert!(is_launchers(OsStr::new(name)), "{name}");
+        }
+        for name in ["PMIN", "SLURMY", "HOSTNAMES", "DISPLAY_EVERY"] {
+            assert!(!is_launchers(OsStr::new(name)), "{name}");
+        }
+    }
 }

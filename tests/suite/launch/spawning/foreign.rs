@@ -91,6 +91,13 @@ fn mpirun_spawns_and_keeps_names_and_a_parent_outlives_its_child() {
 }
 
 #[test]
+fn a_name_that_the_host_cannot_keep_does_not_stay_with_the_launcher() {
+    let Some(tree) = tree_beside(&[HYDRA]) else { return };
+    tree.add_family();
+    run_isolated(&tree, &format!("hydra -n 1 env {PLACE}=. ./family republish")).assert_success();
+}
+
+#[test]
 fn a_child_that_was_built_for_another_mpi_gets_wefts_library() {
     let Some(tree) = tree_beside(&[HYDRA]) else { return };
     let [include, lib] = ["include", "lib"].map(|it| peer("mpich").join(it).display().to_string());

@@ -60,7 +60,10 @@ impl Directory {
         let mut host = HostNames::open()?;
         match self.with_launchers(|mut names| names.publish(service, port))? {
             Some(false) => Ok(false),
-            Some(true) => host.publish(service, port).map(|_| true),
+            Some(true) => host.publish(service, port).map(|_| true).inspect_err(|_| {
+                // Otherwise the name would stay taken, with no owner to unpublish it.
+                let _ = self.with_launchers(|mut names| names.unpublish(service));
+            }),
             None => host.publish(service, port),
         }
     }
