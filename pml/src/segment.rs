@@ -59,6 +59,7 @@ impl Invitation {
 /// Zeroed memory, of which only the touched pages are backed.
 pub(crate) struct Segment {
     start: NonNull<u8>,
+    len: usize,
     /// With the room that aligning it took.
     reserved: NonNull<[u8]>,
 }
@@ -81,7 +82,8 @@ impl Segment {
             let reserved = mmap_anonymous(null_mut(), whole, access, MapFlags::PRIVATE)?;
             let reserved = NonNull::new(reserved.cast::<u8>()).ok_or(io::ErrorKind::OutOfMemory)?;
             let start = reserved.add(reserved.align_offset(alignment));
-            let segment = Self { start, reserved: NonNull::slice_from_raw_parts(reserved, whole) };
+            let reserved = NonNull::slice_from_raw_parts(reserved, whole);
+            let segment = Self { start, len, reserved };
             if let Some(file) = file {
                 mmap(
                     start.as_ptr().cast(),
@@ -106,12 +108,12 @@ impl Segment {
     }
 
     pub(crate) fn len(&self) -> usize {
-        self.reserved.len()
+        self.len
     }
 
     #[inline]
     pub(crate) fn at(&self, offset: usize) -> NonNull<u8> {
-        assert!(offset <= self.reserved.len());
+        assert!(offset <= self.len);
         self.start.map_addr(|start| start.saturating_add(offset))
     }
 }

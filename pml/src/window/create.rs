@@ -184,7 +184,7 @@ impl Window {
                 Some(segment)
             }),
         };
-        let (segment, failure) =
+        let (segment, mut failure) =
             segment.map_or_else(|error| (None, Some(error)), |segment| (segment, None));
         let is_all_mapped = parts.iter().all(|part| part.base.is_some());
         // SAFETY: the segment begins with zeroed room for that, and lasts as long.
@@ -207,12 +207,13 @@ impl Window {
         window.comm.set_name_as(crate::Purpose::Window, "");
         if window.control.is_none() {
             let memory = window.mapped(window.comm.rank())?.map(|(memory, _)| memory.as_ptr());
-            weft.runtime().with(|worker| {
+            let opened = weft.runtime().with(|worker| {
                 // SAFETY: the window has the engine forget its memory before that can go.
                 worker.with_windows(|windows, worker| unsafe {
                     windows.open(worker, window.comm.context(), memory, combiners)
                 })
-            })?;
+            });
+            failure = failure.or(opened.err());
         }
         // No member accesses the window before all have opened it.
         let mut first_failed = [0];
