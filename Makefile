@@ -49,7 +49,7 @@ lint: setup-lint ## Run the formatters' checks and the linters
 cross: setup-cross ## Check that the workspace compiles for aarch64
 	scripts/cross-check $(CRATES)
 
-fuzz: setup-test ## Fuzz every parser for ten minutes; FUZZ='SECONDS TARGET...' chooses
+fuzz: setup-test ## Run the fuzz targets for ten minutes; FUZZ='SECONDS TARGET...' chooses
 	fuzz/run $(FUZZ)
 count: setup-test build ## Check the hot path's instructions and allocations against bench/budgets
 	bench/count $(RELEASE)

@@ -1,5 +1,5 @@
 fn main() {
-    // verbs and mx export the same symbol, which no target calls.
+    // verbs, mx, ofi and xdp export the same symbol, which no target calls.
     println!("cargo::rustc-link-arg=-Wl,--allow-multiple-definition");
     println!("cargo::rerun-if-changed=build.rs");
 }

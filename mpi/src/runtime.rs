@@ -7,7 +7,7 @@ use std::{
     time::Duration,
 };
 
-use weft_pml::Weft;
+use weft_pml::{Weft, tools::abort_status};
 
 use crate::{
     abi::{CommHandle, constants::*},
@@ -211,8 +211,7 @@ pub(crate) fn abort(code: i32, message: &str) -> ! {
     weft.abort_unflushed(code, "")
 }
 
-/// Only the low byte of `code` is kept, and must not turn a failure into success.
 fn exit_now(code: i32) -> ! {
     // SAFETY: ends the process without running exit handlers, which may call MPI.
-    unsafe { libc::_exit(if code != 0 && code as u8 == 0 { 1 } else { code }) }
+    unsafe { libc::_exit(abort_status(code).into()) }
 }

@@ -1,4 +1,4 @@
-//! Weft's point-to-point messaging layer: tagged messages between the processes of a job.
+//! Weft's messaging layer: tagged messages, collectives and windows between the processes of a job.
 //!
 //! Read [`Weft`] and [`Comm`] first. Start the program with `weft run -n 4 PROGRAM`, or alone as
 //! a job of one. The transports are chosen at run time, by configuration.

@@ -1,4 +1,5 @@
-//! What the `weft` command and Weft's own tests need. It is not part of the stable interface.
+//! What the `weft` command, the MPI library and Weft's own tests need. It is not part of the
+//! stable interface.
 #![doc(hidden)]
 
 // Starting a job.
@@ -25,5 +26,9 @@ pub use crate::api::routes::{RouteGroup, Routes, name_ranks};
 pub use crate::clock::set_clock;
 pub use crate::collective::Algorithms;
 pub use crate::inspect::{Answer, InspectAddress};
+pub use crate::process::abort_status;
 #[cfg(fuzzing)]
 pub use crate::wire::fuzz as fuzz_frame;
+
+// Writing results.
+pub use crate::report::{check_writable, escape_html};

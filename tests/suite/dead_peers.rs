@@ -255,7 +255,7 @@ fn collectives_with_a_dead_member_fail_everywhere_and_those_without_it_go_on() {
 }
 
 #[test]
-fn so_do_those_that_wait_in_a_shared_segment() {
+fn collectives_that_wait_for_a_dead_member_in_a_shared_segment_fail() {
     run(4, 3, 2, |world| {
         crate::segment::warm_up(world);
         if world.rank() == Rank(2) {

@@ -47,7 +47,7 @@ fn no_transport_raises_a_trap_that_the_program_enabled() {
 }
 
 #[test]
-fn nor_does_a_vendors_plugin_that_overflows_in_every_call() {
+fn a_vendors_plugin_that_overflows_in_every_call_raises_no_trap() {
     let (job, _folder) = over_extras(2);
     with_every_trap(&job, |weft| {
         pass_to_and_fro(weft, 2);

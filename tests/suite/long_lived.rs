@@ -43,7 +43,7 @@ fn a_persistent_collective_is_not_mistaken_for_one_made_millions_of_calls_later(
 }
 
 #[test]
-fn nor_for_a_persistent_one_made_millions_later() {
+fn two_persistent_collectives_made_millions_of_calls_apart_are_not_confused() {
     broadcasts_stay_apart(|world, [old, new]| {
         let old = old.record_persistent(world).unwrap();
         (1..TAGS).for_each(|_| drop(NOTHING.record_persistent(world).unwrap()));

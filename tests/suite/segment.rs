@@ -126,7 +126,7 @@ fn members_that_disagree_all_fail_and_the_next_collective_works() {
 }
 
 #[test]
-fn so_does_every_later_one_if_they_disagreed_before_there_was_a_segment() {
+fn later_collectives_work_if_members_disagreed_before_there_was_a_segment() {
     job(2).run(|weft| {
         let (world, len) = (weft.world(), 4096 << weft.rank().0);
         world.allgather(&vec![0u8; len], &mut vec![0; 2 * len]).unwrap_err();

@@ -10,6 +10,7 @@ use plotters::{
     style::text_anchor::{HPos, Pos, VPos},
 };
 use std::fmt::Write;
+use weft_pml::tools::escape_html;
 
 /// Okabe and Ito's colours, which stay apart for colour-blind readers.
 const COLOURS: [RGBColor; 6] = [
@@ -26,16 +27,15 @@ const STYLE: &str = "body{font:15px system-ui,sans-serif;max-width:72rem;margin:
     details td{text-align:left}details{margin:.5rem 0}b{margin-right:1.5rem}\
     .warning{background:#fff4dc;border-left:4px solid #e69f00;padding:.5rem .8rem}";
 
-pub(super) fn escape(text: &str) -> String {
-    text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace('"', "&quot;")
-}
-
 pub(super) fn html_table(lines: impl IntoIterator<Item = Vec<String>>) -> String {
     let line = |(number, cells): (usize, Vec<String>)| {
         let tag = if number == 0 { "th" } else { "td" };
         format!(
             "<tr>{}</tr>\n",
-            cells.iter().map(|cell| format!("<{tag}>{}</{tag}>", escape(cell))).collect::<String>()
+            cells
+                .iter()
+                .map(|cell| format!("<{tag}>{}</{tag}>", escape_html(cell)))
+                .collect::<String>()
         )
     };
     format!("<table>\n{}</table>\n", lines.into_iter().enumerate().map(line).collect::<String>())
@@ -110,10 +110,10 @@ pub(super) fn html(results: &Results) -> Result<String> {
     let mut page = format!(
         "<!doctype html>\n<html lang=\"en\">\n<meta charset=\"utf-8\">\n<title>weft bench</title>\n<style>{STYLE}</style>\n"
     );
-    let (weft, summary) = (escape(&results.weft), escape(&results.summary()));
+    let (weft, summary) = (escape_html(&results.weft), escape_html(&results.summary()));
     writeln!(page, "<h1>weft bench</h1>\n<p>Weft {weft}. {summary}.</p>")?;
     if let Some(warning) = results.noise_warning() {
-        writeln!(page, "<p class=\"warning\">Warning: {}</p>", escape(&warning))?;
+        writeln!(page, "<p class=\"warning\">Warning: {}</p>", escape_html(&warning))?;
     }
     match &results.links {
         Some(links) => page += &links.html(&results.ranks)?,
@@ -125,7 +125,10 @@ pub(super) fn html(results: &Results) -> Result<String> {
         )?,
     }
     let key = |(transport, RGBColor(red, green, blue)): (&super::results::Transport, &RGBColor)| {
-        format!("<b style=\"color:rgb({red},{green},{blue})\">● {}</b>", escape(&transport.name))
+        format!(
+            "<b style=\"color:rgb({red},{green},{blue})\">● {}</b>",
+            escape_html(&transport.name)
+        )
     };
     let legend: String = results.transports.iter().zip(COLOURS.iter().cycle()).map(key).collect();
     for (test, rows) in results.by_test() {
@@ -141,7 +144,7 @@ pub(super) fn html(results: &Results) -> Result<String> {
     for transport in &results.transports {
         let settings = transport.config.iter().map(|(key, value)| vec![key.clone(), value.clone()]);
         let file = transport.file.as_ref().map_or(String::new(), |file| format!(": {file}"));
-        let title = escape(&format!("{}{file}", transport.name));
+        let title = escape_html(&format!("{}{file}", transport.name));
         writeln!(
             page,
             "<details><summary>{title}</summary>\n{}</details>",

@@ -1,6 +1,7 @@
 //! The ways in which a rank or a job ends badly.
 
 use std::{fmt, os::unix::process::ExitStatusExt, process::ExitStatus};
+use weft_pml::tools::abort_status;
 
 /// A rank that failed.
 #[derive(Clone, Debug)]
@@ -27,7 +28,7 @@ impl Failure {
 
     pub(super) fn aborted(rank: u32, code: i32) -> Self {
         let cause = format!("aborted the job with code {code}");
-        Self { rank, cause, code: if code != 0 && code as u8 == 0 { 1 } else { code as u8 } }
+        Self { rank, cause, code: abort_status(code) }
     }
 }
 

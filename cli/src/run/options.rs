@@ -9,7 +9,7 @@ use std::{ffi::OsString, path::PathBuf, str::FromStr, time::Duration};
 pub(super) struct JobOptions {
     #[command(flatten)]
     pub(super) flags: crate::config::Flags,
-    /// Print which transport each pair of ranks uses, and why each other one lost
+    /// Print which transport each pair of ranks uses and why, and the collectives' algorithms
     #[arg(long)]
     pub(super) explain: bool,
     /// Set a variable for the ranks of every program

@@ -1,7 +1,8 @@
 //! Datatypes: where the bytes of a message lie in memory.
 //!
 //! `construct` has MPI's constructors, `bounds` its rules for extents, `plan` the compiled form,
-//! `walk` packs and unpacks by a plan, `strided` holds the copying loops, and `runs` lists a plan's bytes.
+//! `walk` packs and unpacks by a plan, `strided` holds the copying loops, `runs` lists a plan's bytes,
+//! and `locate` finds where one packed byte lies.
 
 mod bounds;
 mod construct;

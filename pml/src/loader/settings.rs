@@ -123,7 +123,7 @@ impl Settings {
                 Kind::Bool,
                 "false",
                 0..=1,
-                "Print which transport reaches each peer, and why, as the job starts.",
+                "Print each rank's routes and the collectives' algorithms as the job starts.",
             )?) != 0,
             report: get(
                 "report",

@@ -16,7 +16,7 @@ pub use bootstrap::{
     AddressRecord, Directory, Event, Launcher, Placement, PmiLine, Rating, Ratings, RecordTable,
 };
 pub use bootstrap::{FoundProgram, Program, Seat, SpawnChannel, SpawnOrders, Spawned};
-pub use bootstrap::{is_host_name, is_runnable};
+pub use bootstrap::{abort_status, is_host_name, is_runnable};
 pub(crate) use communicators::{Communicators, Members};
 pub(crate) use contexts::Contexts;
 pub(crate) use failures::Failures;

@@ -54,7 +54,8 @@ impl Destination {
     }
 }
 
-fn check_writable(path: &Path) -> io::Result<()> {
+/// Finds out whether `path` can be written, and leaves it as it was.
+pub fn check_writable(path: &Path) -> io::Result<()> {
     let existed = path.symlink_metadata().is_ok();
     File::options().append(true).create(true).open(path)?;
     if existed { Ok(()) } else { fs::remove_file(path) }

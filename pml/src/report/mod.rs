@@ -8,6 +8,8 @@ mod page;
 mod tally;
 
 pub(crate) use destination::Destination;
+pub use destination::check_writable;
+pub use page::escape_html;
 pub(crate) use tally::{Tally, Way};
 
 use serde::{Deserialize, Serialize};

@@ -21,7 +21,8 @@ const STYLE: &str = "\
     table{border-collapse:collapse;font-variant-numeric:tabular-nums;display:block;overflow-x:auto}\
     td,th{padding:.25rem .7rem;text-align:right;border-bottom:1px solid #ddd}.warn{color:#a30000}";
 
-fn escape(text: &str) -> String {
+/// Makes `text` safe in an element, or in an attribute in double quotes.
+pub fn escape_html(text: &str) -> String {
     text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace('"', "&quot;")
 }
 
@@ -73,7 +74,7 @@ fn table<const N: usize>(
         writeln!(
             out,
             "<tr>{}</tr>",
-            row.map(|cell| format!("<td>{}</td>", escape(&cell))).concat()
+            row.map(|cell| format!("<td>{}</td>", escape_html(&cell))).concat()
         )?;
     }
     writeln!(out, "</table>")
@@ -95,7 +96,7 @@ fn begin_chart(out: &mut impl Write, height: f64, label: &str) -> Result<()> {
 }
 
 pub(super) fn write(out: &mut impl Write, report: &Report) -> Result<()> {
-    let title = format!("Weft report: {}", escape(&report.program));
+    let title = format!("Weft report: {}", escape_html(&report.program));
     writeln!(out, "<!DOCTYPE html>\n<html lang=\"en\"><meta charset=\"utf-8\">")?;
     writeln!(out, "<meta name=\"viewport\" content=\"width=device-width,initial-scale=1\">")?;
     writeln!(out, "<title>{title}</title><style>{STYLE}</style>\n<h1>{title}</h1>")?;
@@ -240,7 +241,7 @@ impl Page<'_> {
             };
             let all = row("all".into(), classes.iter().map(|class| class.count()).sum());
             let rows = classes.iter().map(|it| row(format!("≤ {}", bytes(it.up_to)), it.count()));
-            let transport = escape(&classes[0].transport);
+            let transport = escape_html(&classes[0].transport);
             table(out, [&transport, "Messages", "Share", "Bytes", "Share"], rows.chain([all]))?;
         }
         writeln!(out, "</section>")

@@ -6,7 +6,7 @@
 //! | Message | Then |
 //! |---|---|
 //! | An ask | Records: action (1), count of runs (1), length (2), perhaps a combiner (2), an offset (8) or the runs (32 each), data |
-//! | An answer | What the records have fetched, then the place among those of each that was refused (2); or, to a payload, perhaps an address (8) and a key; or the rank of a dead holder (4) |
+//! | An answer | What the records have fetched, then the place among those of each that was refused (2); or, to a payload, perhaps an address (8) and a key; or a dead holder's `Label`, encoded by postcard |
 
 use super::{Action, Lock, Update, lock::Claim};
 use crate::{

@@ -67,7 +67,7 @@ fn a_binary_gets_wefts_library_whatever_starts_it() {
 }
 
 #[test]
-fn so_does_one_that_reaches_mpi_through_a_library() {
+fn a_binary_that_reaches_mpi_through_a_library_gets_wefts() {
     let tree = Tree::new();
     for (soname, name) in NAMES {
         let mut flags = tree.for_another_mpi(soname, name, "disable");
@@ -81,7 +81,7 @@ fn so_does_one_that_reaches_mpi_through_a_library() {
 }
 
 #[test]
-fn so_does_one_that_opens_it_by_its_path() {
+fn a_binary_that_opens_an_mpi_library_by_its_path_gets_wefts() {
     let tree = Tree::new();
     let (file, link) = (tree.library("libmpi.so.40.30.4", ""), tree.path("other/libmpi.so"));
     symlink(&file, &link).unwrap();
@@ -126,7 +126,7 @@ fn an_abi_that_weft_lacks_or_a_second_one_ends_the_job() {
 }
 
 #[test]
-fn so_does_another_mpi_that_the_loader_never_names() {
+fn another_mpi_that_the_loader_never_names_ends_the_job() {
     for (peer, soname, cause) in [
         ("mpich", "libmpi.so.12", "runs on another MPI library"),
         ("ompi", "libmpi.so.40", "weft_run_cannot_start_Open_MPI_itself"),

@@ -90,7 +90,7 @@ fn cmake_finds_all_three_languages() {
 }
 
 #[test]
-fn so_does_meson() {
+fn meson_finds_all_three_languages() {
     let project = "project('ring', 'c', 'cpp', 'fortran')
         executable('c', 'c.c', dependencies: dependency('mpi', language: 'c', method: 'config-tool'))
         executable('cxx', 'cxx.cc', dependencies: dependency('mpi', language: 'cpp', method: 'config-tool'))
@@ -105,7 +105,7 @@ fn so_does_meson() {
 }
 
 #[test]
-fn so_do_the_autotools() {
+fn the_autotools_find_all_three_languages() {
     let project = "AC_INIT([ring], [1])
         m4_include([ax_mpi.m4])
         AC_PROG_CC

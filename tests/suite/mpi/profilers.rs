@@ -86,7 +86,7 @@ fn a_profiler_that_is_linked_ahead_of_mpi_stays_ahead() {
 }
 
 #[test]
-fn so_does_one_that_only_a_library_of_the_programs_links() {
+fn a_profiler_that_only_a_library_of_the_programs_links_stays_ahead() {
     let site = Site::new("libmpi.so.12", "mpi");
     let path = |file: &str| site.folder.path().join(file).display().to_string();
     let solver = "#include <mpi.h>\nint solve(void) { return MPI_Init(0, 0) || MPI_Finalize(); }";

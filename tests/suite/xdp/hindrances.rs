@@ -18,20 +18,20 @@ fn goes_on_and_says(job: Job, advice: &str, check: impl FnOnce(&Weft)) {
 }
 
 #[test]
-fn no_privilege() {
+fn a_rank_without_privilege_says_so_and_goes_on() {
     let advice =
         "no privilege to open an AF_XDP socket: run `weft xdp serve` on this host, or give";
     goes_on_and_says(job(2).on(Cluster::UNPRIVILEGED), advice, |_| {});
 }
 
 #[test]
-fn an_old_kernel() {
+fn a_rank_on_an_old_kernel_says_so_and_goes_on() {
     let old = job(2).under(&["setarch", "--uname-2.6"]);
     goes_on_and_says(old, "the bypass needs Linux 5.9 or later, and this is 2.6.", |_| {});
 }
 
 #[test]
-fn a_small_memlock_limit() {
+fn a_rank_with_a_small_memlock_limit_says_so_and_goes_on() {
     let limited = job(2).on(CAPABLE).under(&["prlimit", "--memlock=65536"]);
     goes_on_and_says(
         limited,
@@ -41,7 +41,7 @@ fn a_small_memlock_limit() {
 }
 
 #[test]
-fn another_programs_hook_or_socket() {
+fn a_rank_beside_another_programs_hook_or_socket_says_so_and_goes_on() {
     let scratch = scratch_dir();
     let squatter = scratch.path().join("squatter");
     if !Job::is_rank() {
@@ -65,7 +65,7 @@ fn another_programs_hook_or_socket() {
 }
 
 #[test]
-fn a_driver_without_xdp() {
+fn a_rank_whose_driver_lacks_xdp_says_so_and_goes_on() {
     let replace = r#"for n in 1 2; do
         ip -n host$n address flush link0; ip -n host$n link set link0 down
         ip -n host$n link set link0 name below up

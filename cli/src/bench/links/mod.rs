@@ -39,7 +39,6 @@ pub(super) struct Link {
     pub typical: f64,
     pub slow: bool,
     /// It would be slow, but for the noise that may explain it.
-    #[serde(default)]
     unclear: bool,
 }
 

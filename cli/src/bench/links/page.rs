@@ -5,12 +5,13 @@ use super::{
     report::{kinds, name},
 };
 use crate::bench::{
-    page::{escape, html_table},
+    page::html_table,
     results::Member,
     table::{figure, spread},
 };
 use anyhow::Result;
 use std::fmt::Write;
+use weft_pml::tools::escape_html;
 
 const MOST_LINES: usize = 200;
 /// With more ranks than this, a map leaves the healthy links out.
@@ -30,7 +31,7 @@ impl Links {
     pub(in crate::bench) fn html(&self, members: &[Member]) -> Result<String> {
         let mut page = "<h2>Findings</h2>\n".to_owned();
         for sentence in self.verdict(members, MOST_LINES) {
-            writeln!(page, "<p>{}</p>", escape(&sentence))?;
+            writeln!(page, "<p>{}</p>", escape_html(&sentence))?;
         }
         page.extend(self.slowest(members, MOST_LINES).map(html_table));
         let legend = [
@@ -51,7 +52,7 @@ impl Links {
         )?;
         for (title, links) in self.by_case() {
             let (map, table) = (self.map(links, members)?, html_table(kinds(links)));
-            writeln!(page, "<h2>{}</h2>\n<section>\n{map}{table}</section>", escape(&title))?;
+            writeln!(page, "<h2>{}</h2>\n<section>\n{map}{table}</section>", escape_html(&title))?;
         }
         let ranks =
             (0..).zip(members).map(|(rank, it)| vec![format!("{rank}"), it.machine.to_string()]);
@@ -112,7 +113,7 @@ impl<'members> Map<'members> {
              <rect width=\"{side}\" height=\"{side}\" fill=\"{ground}\"/>\n"
         );
         for (rank, label) in labels {
-            let (at, label) = (rank * step + step / 2, escape(&label));
+            let (at, label) = (rank * step + step / 2, escape_html(&label));
             writeln!(svg, "<text x=\"{at}\" y=\"-12\">{rank}</text>")?;
             writeln!(svg, "<text x=\"-8\" y=\"{at}\" text-anchor=\"end\">{label}</text>")?;
         }
@@ -123,7 +124,7 @@ impl<'members> Map<'members> {
         let (x, y) = (to as usize * self.step, from as usize * self.step);
         let side = self.step - usize::from(self.step > 4);
         let title = format!("{} to {}: {about}", name(self.members, from), name(self.members, to));
-        write!(self.svg, "<g><title>{}</title>", escape(&title))?;
+        write!(self.svg, "<g><title>{}</title>", escape_html(&title))?;
         write!(
             self.svg,
             "<rect x=\"{x}\" y=\"{y}\" width=\"{side}\" height=\"{side}\" fill=\"{colour}\"/>"

@@ -1,6 +1,6 @@
 //! The launchers of the jobs that this job's ranks have spawned.
 
-use super::{Inherited, VARIABLE};
+use super::{ParentOptions, VARIABLE};
 use crate::launch::{
     Failure, Job,
     output::{Output, Source},
@@ -67,7 +67,7 @@ impl<'job> SpawnedJobs<'job> {
         ensure!(!self.is_ending, "the launcher is ending every job");
         let mut command = Command::new(std::env::current_exe()?);
         command.arg0("weft").arg(SpawnChannel::SUBCOMMAND).process_group(0);
-        command.env(VARIABLE, Inherited::of(self.parent).encode()?);
+        command.env(VARIABLE, ParentOptions::of(self.parent).encode()?);
         command.stdin(socket.try_clone()?).stdout(Stdio::piped()).stderr(Stdio::piped());
         let launcher = getpid();
         // SAFETY: it only makes system calls. The signals stay blocked, to wait for the new launcher.

@@ -3,7 +3,7 @@
 //! It runs the rank as its child. If the job fails before it has connected, that is an error of the
 //! process that spawns, and the launcher sees no failure. Afterwards the keeper ends as its rank does.
 
-use super::{Inherited, adopt_environment, job_of};
+use super::{ParentOptions, adopt_environment, job_of};
 use crate::launch::{
     Failure,
     handover::is_launchers,
@@ -78,7 +78,7 @@ fn start(seat: &Seat, orders: SpawnOrders, host: &str) -> Result<(Child, OwnedFd
         adopt_environment(env::vars_os().filter(|it| is_own(&it.0)).chain(parents).collect())
     };
     let universe = orders.universe_size.map(|size| size.to_string());
-    let (job, rank) = (job_of(orders, Inherited::from_env()?)?, seat.rank());
+    let (job, rank) = (job_of(orders, ParentOptions::from_env()?)?, seat.rank());
     let executable = job.executable_of(rank)?;
     executable.check_directory()?;
     job.streams.redirect(Writer { rank, ranks: job.ranks(), host, host_number: 0 })?;

@@ -1,8 +1,8 @@
 //! The jobs that ranks spawn.
 //!
 //! Each has a launcher to itself, `weft spawned`, so that its failures are its own. The launcher
-//! above keeps those in [`SpawnedJobs`], and hands its options down as [`Inherited`]. The orders
-//! come straight from the rank, over a socket that it has passed up through PMI.
+//! above keeps those in [`SpawnedJobs`], and hands its options down as [`ParentOptions`]. The
+//! orders come straight from the rank, over a socket that it has passed up through PMI.
 //!
 //! Under Hydra or a PMIx launcher there is a [`keeper`] for each rank instead.
 
@@ -25,12 +25,12 @@ use std::{
 };
 use weft_pml::tools::{FoundProgram, SpawnChannel, SpawnOrders};
 
-/// Holds [`Inherited`].
+/// Holds [`ParentOptions`].
 const VARIABLE: &str = "_WEFT_PARENT_JOB";
 
 /// The options that a spawned job takes from its parent's launcher.
 #[derive(Serialize, Deserialize)]
-struct Inherited {
+struct ParentOptions {
     keep_going: bool,
     binding: Binding,
     streams: Streams,
@@ -41,7 +41,7 @@ struct Inherited {
     grace: Duration,
 }
 
-impl Inherited {
+impl ParentOptions {
     fn of(job: &Job) -> Self {
         Self {
             keep_going: job.keep_going,
@@ -74,7 +74,7 @@ impl Inherited {
 
 /// The variable by which a rank of a job that is handed over passes `job`'s options on.
 pub(super) fn hand_down(job: &Job) -> Result<(String, String)> {
-    let mut options = Inherited::of(job);
+    let mut options = ParentOptions::of(job);
     // The site's launcher tags the lines.
     options.streams.tag = None;
     if job.streams.files.iter().any(Option::is_some) {
@@ -143,7 +143,7 @@ fn prepare(orders: SpawnOrders) -> Result<(Job, String, String)> {
              the job under one of them, or give `mpiexec` the hosts and `--universe-size`"
         );
     }
-    let options = Inherited::from_env()?;
+    let options = ParentOptions::from_env()?;
     // SAFETY: this process has one thread so far.
     unsafe { adopt_environment(orders.environment.clone()) };
     let first = orders.programs.first().and_then(|it| Path::new(&it.path).file_name());
@@ -166,10 +166,11 @@ unsafe fn adopt_environment(variables: Vec<(OsString, OsString)>) {
     }
 }
 
-fn job_of(orders: SpawnOrders, options: Inherited) -> Result<Job> {
+fn job_of(orders: SpawnOrders, options: ParentOptions) -> Result<Job> {
     options.enter_directory()?;
-    let Inherited { keep_going, binding, streams, sets_open_mpi_variables, preload, grace, .. } =
-        options;
+    let ParentOptions {
+        keep_going, binding, streams, sets_open_mpi_variables, preload, grace, ..
+    } = options;
     let program = |found: FoundProgram| Program {
         ranks: found.ranks,
         name: found.path,

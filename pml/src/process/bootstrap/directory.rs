@@ -388,9 +388,8 @@ impl Directory {
         if let Ok(mut launcher) = self.launcher.try_lock() {
             launcher.abort(code);
         }
-        let status = if code != 0 && code as u8 == 0 { 1 } else { code };
         // SAFETY: always sound. Exit handlers are skipped since they may call into Weft.
-        unsafe { libc::_exit(status) }
+        unsafe { libc::_exit(abort_status(code).into()) }
     }
 
     pub(super) fn call<T>(&self, operation: impl FnOnce(&mut dyn Launcher) -> T) -> T {
@@ -399,6 +398,11 @@ impl Directory {
         self.has_events.store(launcher.has_events(), Ordering::Release);
         result
     }
+}
+
+/// The exit status for an abort's `code`. It is one byte, and must not turn a failure into success.
+pub fn abort_status(code: i32) -> u8 {
+    if code != 0 && code as u8 == 0 { 1 } else { code as u8 }
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

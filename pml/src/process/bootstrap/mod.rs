@@ -14,7 +14,7 @@ mod pmix;
 mod record;
 mod spawn;
 
-pub use directory::Directory;
+pub use directory::{Directory, abort_status};
 pub use launcher::{Event, Launcher, Placement};
 pub use pmi::{line::PmiLine, table::RecordTable};
 pub use record::{AddressRecord, Rating, Ratings};
