@@ -153,7 +153,7 @@ impl Machine {
         let wings = butterfly::places(size, radix.max(2));
         let handover = |len| if wings == size { 0 } else { link.fan(1, len) };
         let halving = |len: u128| {
-            over_rounds(wings, radix, |it| link.exchange(it.partners, len / u128::from(it.after)))
+            over_rounds(wings, radix, |it| self.butterfly(it, wings, len / u128::from(it.after)))
         };
         match (call.kind, algorithm) {
             (_, TwoLevel) => self.two_level(call),
@@ -187,7 +187,7 @@ impl Machine {
             (Allgather, Bruck) => {
                 bruck(len) + Time::from(!call.is_even) * self.local.occupied(total)
             }
-            (Alltoall, Bruck) => over_rounds(size, radix, |it| self.forwarding(it, total)),
+            (Alltoall, Bruck) => over_rounds(size, radix, |it| self.forwarding(it, radix, len)),
             (_, GatherScatter) => 2 * self.with_root(total),
             (_, Pairwise) => Time::from(size - 1) * link.exchange(1, len),
             (_, Ring) => self.ring(len),
@@ -225,13 +225,36 @@ impl Machine {
         (size - 1) * step.max(lap / size)
     }
 
-    /// A round of Bruck's alltoall. While partners are near, only some are on another host.
-    fn forwarding(self, Round { after, partners, .. }: Round, total: u128) -> Time {
-        let Shape { hosts, most, is_contiguous, .. } = self.shape;
-        let len = total / u128::from(partners + 1);
-        let crossing = if is_contiguous { (after / 2).min(most) } else { most };
-        let remote =
-            if hosts > 1 { self.network.shared(crossing).exchange(partners, len) } else { 0 };
+    /// A round of a butterfly. The first stay within a host, if they divide it evenly. In the later
+    /// ones, a host's link carries one member's messages while another's are on their way.
+    fn butterfly(self, Round { after, partners, .. }: Round, places: u32, len: u128) -> Time {
+        let Shape { size, most, is_contiguous, .. } = self.shape;
+        if !(is_contiguous && self.shape.is_even() && places == size) {
+            self.busy_link().exchange(partners, len)
+        } else if most.is_multiple_of(after) {
+            self.local.exchange(partners, len)
+        } else {
+            let occupied = Time::from(partners) * self.busy_link().occupied(len);
+            occupied.max(self.network.exchange(partners, len))
+        }
+    }
+
+    /// A round of Bruck's alltoall. While partners are near, only some are on another host, and the
+    /// others go on meanwhile.
+    fn forwarding(self, Round { before, after, partners }: Round, radix: u32, block: u128) -> Time {
+        let Shape { size, hosts, most, is_contiguous, .. } = self.shape;
+        let period = before.saturating_mul(radix);
+        let staying = size / period * before + (size % period).min(before);
+        let len = block * u128::from(size - staying) / u128::from(partners);
+        let crossing = (before * (partners + 1) / 2).min(most);
+        let remote = match is_contiguous {
+            _ if hosts == 1 => 0,
+            true if after <= most => {
+                Time::from(partners) * self.network.shared(crossing).occupied(len)
+            }
+            true => self.network.shared(crossing).exchange(partners, len),
+            false => self.busy_link().exchange(partners, len),
+        };
         remote.max(self.local.exchange(partners, len))
     }
 
@@ -307,6 +330,8 @@ impl Machine {
         // Where some members have no share, the others take longer than an average one would.
         let block = if most == fewest { share } else { share.min(2 * len / u128::from(most)) };
         let within = |kind| local.phase(call.even(most == fewest), kind, block);
-        within(ReduceScatter) + lane.phase(call, Allreduce, share) + within(Allgather)
+        // Lanes drift apart, and then get in each other's way on their link.
+        let between = lane.phase(call, Allreduce, share + share / 8);
+        within(ReduceScatter) + between + within(Allgather)
     }
 }
