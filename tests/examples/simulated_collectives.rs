@@ -1,9 +1,8 @@
 //! Prints the simulated time of each collective, over that of the best textbook algorithm.
 //!
-//! `simulated_collectives [--ethernet] [--every] [--fine] [--apart | --packed] [RANKS...] [COLLECTIVE...] [KEY=VALUE...]`. The
+//! `simulated_collectives [--ethernet] [--every] [--apart | --packed] [RANKS...] [COLLECTIVE...] [KEY=VALUE...]`. The
 //! table has the least and the greatest ratio over the lengths, and `--every` prints each one to
 //! standard error. Hosts have one rank each with `--apart`, 64 with `--packed`, and else both in turn.
-//! Lengths double, but above 1,024 ranks only with `--fine`.
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use std::{iter::successors, process::ExitCode};
@@ -12,7 +11,7 @@ use weft_tests::loggp::{Engines, Kind, Link, Machine, textbook};
 fn main() -> ExitCode {
     let (mut network, mut prints_every, mut sizes) = (Link::RDMA, false, Vec::new());
     let (arguments, mut kinds, mut settings) = (Vec::from_iter(std::env::args()), vec![], vec![]);
-    let (mut placements, mut is_fine) = (vec![1, 64], false);
+    let mut placements = vec![1, 64];
     for argument in &arguments[1..] {
         let kind =
             Kind::ALL.into_iter().find(|it| format!("{it:?}").eq_ignore_ascii_case(argument));
@@ -20,14 +19,13 @@ fn main() -> ExitCode {
             ("--ethernet", _) => network = Link::ETHERNET,
             ("--apart", _) => placements = vec![1],
             ("--packed", _) => placements = vec![64],
-            ("--fine", _) => is_fine = true,
             ("--every", _) => prints_every = true,
             (_, Ok(ranks @ 64..=8192)) if ranks % 64 == 0 => sizes.push(ranks),
             _ if kind.is_some() => kinds.extend(kind),
             (setting, _) if setting.contains('=') => settings.push(setting),
             _ => {
                 eprintln!(
-                    "{argument:?} is none of --ethernet, --every, --fine, --apart, --packed, a collective, \
+                    "{argument:?} is none of --ethernet, --every, --apart, --packed, a collective, \
                      a setting, and ranks: a multiple of 64, up to 8192"
                 );
                 return ExitCode::FAILURE;
@@ -55,8 +53,7 @@ fn main() -> ExitCode {
             eprint!("{}", engines.algorithms());
         }
         let cell = |&kind: &Kind| {
-            let step = if ranks > 1024 && !is_fine { 8 } else { 2 };
-            let lengths = successors(Some(8), |len| Some(len * step));
+            let lengths = successors(Some(8), |len| Some(len * 2));
             let ratio = |len| {
                 let (ours, (theirs, name)) =
                     (engines.replay(kind, len), textbook::best(machine, kind, len));

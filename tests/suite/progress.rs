@@ -232,3 +232,21 @@ fn a_signal_handler_may_exit_while_its_thread_is_inside_weft() {
         }
     }
 }
+
+#[test]
+fn testing_no_requests_makes_progress() {
+    Job::new(2).unattended().run(|weft| {
+        let (world, received) = (weft.world(), Flag::new("received"));
+        if weft.rank() == Rank(0) {
+            let send = Operation::send(&world, Mode::Standard, 1, 0, 1 << 20);
+            while !received.is_raised() {
+                // SAFETY: the iterator does nothing.
+                assert!(unsafe { raw::test_all(weft, std::iter::empty()) }.unwrap());
+            }
+            send.succeed();
+        } else {
+            expect(&world, 0, 0, 1 << 20);
+            received.raise();
+        }
+    });
+}

@@ -25,6 +25,7 @@ pub trait Reduction<T> {
     const COMMUTATIVE: bool;
 
     /// Whether it is plain arithmetic, which Weft's service thread may do while the program computes.
+    /// It may then run under Weft's lock, and must neither call Weft nor block.
     const IS_PURE: bool = false;
 
     /// Combines the value of lower ranks, `left`, with that of higher ones.

@@ -9,7 +9,7 @@ use crate::{
 };
 use std::{
     any::Any,
-    cell::RefCell,
+    cell::{Cell, RefCell},
     mem::{ManuallyDrop, MaybeUninit},
     sync::Arc,
 };
@@ -21,6 +21,8 @@ const MOST_SPARE: usize = 8;
 const MOST_SPARE_STEPS: usize = 64;
 
 thread_local! {
+    /// The first use of `SPARE` takes the loader's lock, so it is not left to a drop under Weft's.
+    static MAKES_CHAINS: Cell<bool> = const { Cell::new(false) };
     #[allow(clippy::vec_box, reason = "the boxes move in and out of chains")]
     static SPARE: RefCell<Vec<Box<Parts>>> = const { RefCell::new(Vec::new()) };
 }
@@ -63,6 +65,7 @@ impl HasRounds for Chain {
 impl Default for Chain {
     #[inline]
     fn default() -> Self {
+        MAKES_CHAINS.set(true);
         let spare = SPARE.try_with(|spare| spare.borrow_mut().pop());
         Self(ManuallyDrop::new(spare.ok().flatten().unwrap_or_default()))
     }
@@ -72,7 +75,7 @@ impl Drop for Chain {
     fn drop(&mut self) {
         // SAFETY: the field is not used again.
         let mut parts = unsafe { ManuallyDrop::take(&mut self.0) };
-        if parts.rounds.step_count() > MOST_SPARE_STEPS {
+        if parts.rounds.step_count() > MOST_SPARE_STEPS || !MAKES_CHAINS.get() {
             return;
         }
         parts.rounds.clear();

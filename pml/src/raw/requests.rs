@@ -88,11 +88,15 @@ pub fn test(weft: &Weft, id: RequestId) -> Result<Option<Status>> {
 pub unsafe fn test_all(weft: &Weft, ids: impl Iterator<Item = RequestId> + Clone) -> Result<bool> {
     // SAFETY: the caller's.
     unsafe { check(weft, ids.clone()) }?;
-    let mut ids = ids.peekable();
+    // A loop that tests only inactive requests must make progress too.
+    let (mut ids, mut may_return) = (ids.peekable(), false);
     let has_ended = weft.runtime().poll_while_busy(|worker| {
         let requests = worker.requests();
-        while ids.next_if(|id| state_of(requests, id.slot()) != State::Active).is_some() {}
-        ids.peek().is_none().then_some(())
+        let state = |id: &RequestId| state_of(requests, id.slot());
+        while let Some(id) = ids.next_if(|id| state(id) != State::Active) {
+            may_return |= state(&id) == State::Complete;
+        }
+        (std::mem::replace(&mut may_return, true) && ids.peek().is_none()).then_some(())
     });
     Ok(has_ended.is_some())
 }

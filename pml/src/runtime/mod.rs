@@ -1,7 +1,8 @@
 //! The worker behind its lock, and the threads that share it: the program's, which call and wait,
 //! and the service thread, which makes progress while they compute.
 //!
-//! None of the program's code runs under the lock. It waits as a callback until that is released.
+//! Of the program's code, only reductions that are marked pure run under the lock. The rest waits as
+//! a callback until that is released.
 
 mod backoff;
 mod finalize;

@@ -259,7 +259,7 @@ impl Runtime {
             if found.is_some() || !worked || polls == MOST_BUSY_POLLS {
                 break found;
             }
-            (worked, polls) = (engine.worker.poll() || engine.worker.poll_for_test(), polls + 1);
+            (worked, polls) = (engine.worker.poll() || engine.worker.poll_if_due(), polls + 1);
             if !engine.worker.callbacks().is_empty() {
                 // One may start the next round of a collective, whose messages have arrived.
                 self.run_callbacks(engine, Occasion::Wait);

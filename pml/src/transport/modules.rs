@@ -56,8 +56,8 @@ pub(crate) struct Modules {
     allocations: BTreeMap<usize, (usize, ModuleId)>,
     /// Every send must take the full path, which counts it.
     is_counted: bool,
-    /// The job has more ranks on this host than there are cores.
-    is_oversubscribed: bool,
+    /// Modules that copy through memory send long messages in frames too.
+    copies_twice: bool,
 }
 
 impl Modules {
@@ -74,7 +74,7 @@ impl Modules {
 
     pub(crate) fn new(
         Transports { modules, unusable }: Transports,
-        is_oversubscribed: bool,
+        copies_twice: bool,
     ) -> Result<Self> {
         if modules.len() > Self::MOST {
             let message = format_args!(
@@ -88,7 +88,7 @@ impl Modules {
             control_lanes: vec![0; modules.len()],
             open: modules,
             unusable,
-            is_oversubscribed,
+            copies_twice,
             ..Self::default()
         })
     }
@@ -277,10 +277,8 @@ impl Modules {
                 owner == id && data.addr() + len <= start + size
             })
         };
-        // One copy through the kernel takes more of the cores' time than two through memory.
-        let takes_a_turn = self.is_oversubscribed && self[id].offers(raw::FEATURE_MEMORY_COPY);
         self[id].offers(raw::FEATURE_GET)
-            && !takes_a_turn
+            && !(self.copies_twice && self[id].offers(raw::FEATURE_MEMORY_COPY))
             && (len >= self[id].capabilities.zero_copy_min || is_its_own())
     }
 }

@@ -68,14 +68,15 @@ impl Worker {
         directory: &Arc<Directory>,
         settings: &Settings,
     ) -> Result<Self> {
-        let mut modules = Modules::new(transports, directory.outnumbers_cores())?;
+        let is_attended = settings.progress_thread != ProgressThread::Never;
+        // Where ranks share cores, two copies take less of their time than one through the kernel.
+        // But a sender that computes can make its copy only if it has a service thread.
+        let copies_twice = is_attended && directory.surely_outnumbers_cores();
+        let mut modules = Modules::new(transports, copies_twice)?;
         let roster = directory.roster();
         let matching = match settings.native_matching {
             true => Matching::Offload(Offload::new(&mut modules, directory.size())?),
-            false => {
-                let is_attended = settings.progress_thread != ProgressThread::Never;
-                Matching::Host(Host::new(roster, settings.unexpected_limit, is_attended))
-            }
+            false => Matching::Host(Host::new(roster, settings.unexpected_limit, is_attended)),
         };
         Ok(Self {
             modules,

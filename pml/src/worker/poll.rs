@@ -16,9 +16,6 @@ const THOROUGH_EVERY: Duration = Duration::from_micros(400);
 const CALLERS_EVERY: Duration = Duration::from_millis(5);
 /// A rank that is never idle reads the clock once in so many polls.
 const POLLS_PER_CLOCK: u32 = 256;
-/// Tests that come this soon after each other are a loop, which reads the clock once in so many.
-const TESTS_IN_A_LOOP: Duration = Duration::from_micros(10);
-const TESTS_PER_CLOCK: u32 = 8;
 /// A larger pool is taken to have a request under way, since searching it would take too long.
 const MOST_SEARCHED: usize = 4096;
 
@@ -27,9 +24,6 @@ pub(super) struct Schedule {
     polls: u32,
     next_thorough: Instant,
     next_callers: Instant,
-    /// When a test last read the clock, and how many may go without.
-    last_test: Instant,
-    untimed_tests: u32,
     /// How many endpoints have come up.
     connections: u64,
 }
@@ -37,14 +31,7 @@ pub(super) struct Schedule {
 impl Schedule {
     pub(super) fn new() -> Self {
         let now = clock::now();
-        Self {
-            polls: 0,
-            next_thorough: now,
-            next_callers: now,
-            last_test: now,
-            untimed_tests: 0,
-            connections: 0,
-        }
+        Self { polls: 0, next_thorough: now, next_callers: now, connections: 0 }
     }
 }
 
@@ -70,20 +57,6 @@ impl Worker {
     #[inline(never)]
     pub(crate) fn poll_if_due(&mut self) -> bool {
         let now = clock::now();
-        self.is_due(now) && self.poll_all(now)
-    }
-
-    /// As `poll_if_due`, for a call that does not wait and has found nothing.
-    #[inline]
-    pub(crate) fn poll_for_test(&mut self) -> bool {
-        if self.schedule.untimed_tests > 0 {
-            self.schedule.untimed_tests -= 1;
-            return false;
-        }
-        let now = clock::now();
-        if now < std::mem::replace(&mut self.schedule.last_test, now) + TESTS_IN_A_LOOP {
-            self.schedule.untimed_tests = TESTS_PER_CLOCK - 1;
-        }
         self.is_due(now) && self.poll_all(now)
     }
 

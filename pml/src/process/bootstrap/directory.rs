@@ -167,10 +167,14 @@ impl Directory {
         Ok(node.map_or(Host::Id(host_id), |node| Host::Node { job: name.job, node }))
     }
 
-    /// Whether every rank is known to be on this host, and they outnumber the job's CPUs. A spawned
-    /// job shares its CPUs with others, and so assumes that they do.
+    /// Whether every rank is known to be on this host, and they outnumber the job's CPUs.
+    pub(crate) fn surely_outnumbers_cores(&self) -> bool {
+        self.placement.cpus.is_some_and(|cpus| self.size() > cpus)
+    }
+
+    /// The same, but a spawned job shares its CPUs with others, and so assumes that they do.
     pub fn outnumbers_cores(&self) -> bool {
-        self.placement.is_spawned || self.placement.cpus.is_some_and(|cpus| self.size() > cpus)
+        self.placement.is_spawned || self.surely_outnumbers_cores()
     }
 
     /// Whether the launcher sends [`Event::RankEnded`], and so has a final barrier.
