@@ -22,7 +22,7 @@
 enum { CORES = 2 };
 
 static struct {
-    _Alignas(128) atomic_long ball;
+    struct ball ball;
     _Alignas(128) atomic_long arrivals;
     double values[MOST_RANKS];
     pid_t pids[MOST_RANKS];
@@ -177,7 +177,7 @@ int main(int argc, char **argv) {
     connect_sockets(ends);
     shared = share(sizeof *shared);
     segment = share(SEGMENT);
-    ball = ranks == 2 ? &shared->ball : NULL;
+    ball = ranks == 2 || getenv("BENCH_CORES") ? &shared->ball : NULL;
     start_processes();
     stream = ends[rank & 1];
 

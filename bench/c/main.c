@@ -67,8 +67,8 @@ static void print_mapped_libraries(void) {
 static void map_ball(const char *path) {
     int file = open(path, O_RDWR);
     ball = mmap(NULL, PAGE, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
-    if (ranks != 2 || ball == MAP_FAILED)
-        fail("BENCH_BALL must name a page of zeros, in a job of two ranks");
+    if (ranks < 2 || ball == MAP_FAILED)
+        fail("BENCH_BALL must name a page of zeros, in a job of two ranks or more");
     close(file);
 }
 

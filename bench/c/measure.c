@@ -11,7 +11,6 @@ enum { SAMPLES = 3 };
 static const double SLOW = 0.5;
 
 int rank, ranks;
-atomic_long *ball;
 static double sample_seconds;
 
 double now(void) {
@@ -54,26 +53,6 @@ double seconds_per_iteration(void (*repeat)(void *, long), void *state) {
         samples[i] = elapsed / (double)iterations;
     }
     return percentile(samples, SAMPLES, 50);
-}
-
-void bounce_line(void *unused, long iterations) {
-    (void)unused;
-    for (long i = 0; i < iterations; i++) {
-        while (atomic_load_explicit(ball, memory_order_acquire) != rank) {}
-        atomic_store_explicit(ball, 1 - rank, memory_order_release);
-    }
-}
-
-/* The nanoseconds that a cache line takes from core to core. The best of three leaves out an
- * interrupt. */
-static double distance(void) {
-    enum { TRIPS = 200 };
-    double best = 1;
-    for (int i = 0; i < 3; i++) {
-        double seconds = time_once(bounce_line, NULL, TRIPS);
-        best = seconds < best ? seconds : best;
-    }
-    return best / (2 * TRIPS) * 1e9;
 }
 
 void run_rows(const struct kind *kinds, int argc, char **argv) {

@@ -24,9 +24,15 @@ struct kind {
 
 extern int rank, ranks;
 
-/* A word that two ranks on cores of their own share, or null. With it, each result also says how
- * far apart the cores were: a virtual machine's move between a shared cache and separate ones. */
-extern atomic_long *ball;
+/* Memory that the ranks share, or null. With it, each result also says how far apart the cores
+ * were: a virtual machine's move between a shared cache and separate ones. */
+extern struct ball {
+    _Alignas(128) atomic_long holder;
+    _Alignas(128) atomic_long measured; /* how often the distance has been */
+} *ball;
+
+/* The nanoseconds that a cache line takes from core to core. Every rank calls it, and rank 0 is told. */
+double distance(void);
 
 /* Passes the ball there and back, `iterations` times. */
 void bounce_line(void *unused, long iterations);

@@ -16,6 +16,7 @@ MPI_SOURCES = (
     "main.c",
     "kinds.c",
     "measure.c",
+    "distance.c",
     "data.c",
     "pair.c",
     "depth.c",
@@ -34,6 +35,7 @@ FLOOR_SOURCES = (
     "floor_sum.c",
     "bare.c",
     "measure.c",
+    "distance.c",
     "data.c",
 )
 WRITTEN_FLOORS = {

@@ -119,7 +119,9 @@ class Measurer:
         with tempfile.TemporaryDirectory() as scratch:
             command = ["taskset", "-c", cores, *self._command(library, rows, Path(scratch))]
             environment = dict(library.environment)
-            if shape.ranks == shape.cores == 2 and shape.path != "link":
+            # In a larger job, the measuring would be the ranks' first contact.
+            if shape.ranks <= 8 and shape.cores == 2 and shape.path != "link":
+                environment["BENCH_CORES"] = cores
                 environment["BENCH_BALL"] = f"{scratch}/ball"
                 Path(scratch, "ball").write_bytes(bytes(4096))
             before = distance_now()
