@@ -44,14 +44,15 @@ static double best_on_own_cores(void) {
     const char *named = getenv("BENCH_CORES");
     int cores[2], home = sched_getcpu();
     cpu_set_t allowed;
-    if (!named || sscanf(named, "%d,%d", &cores[0], &cores[1]) != 2)
-        fail("BENCH_CORES must name two cores, such as 0,1");
+    if (!named || sscanf(named, "%d %d", &cores[0], &cores[1]) != 2)
+        fail("BENCH_CORES must name two cores, such as \"0 1\"");
     if (sched_getaffinity(0, sizeof allowed, &allowed))
         fail("cannot tell which cores are allowed");
     move_to(cores[rank]);
     double best = best_nanoseconds();
     move_to(home);
-    sched_setaffinity(0, sizeof allowed, &allowed);
+    if (sched_setaffinity(0, sizeof allowed, &allowed))
+        fail("cannot leave a core");
     return best;
 }
 

@@ -28,7 +28,7 @@ extern int rank, ranks;
  * were: a virtual machine's move between a shared cache and separate ones. */
 extern struct ball {
     _Alignas(128) atomic_long holder;
-    _Alignas(128) atomic_long measured; /* how often the distance has been */
+    _Alignas(128) atomic_long measured; /* counts the finished measurements */
 } *ball;
 
 /* The nanoseconds that a cache line takes from core to core. Every rank calls it, and rank 0 is told. */

@@ -121,7 +121,7 @@ class Measurer:
             environment = dict(library.environment)
             # In a larger job, the measuring would be the ranks' first contact.
             if shape.ranks <= 8 and shape.cores == 2 and shape.path != "link":
-                environment["BENCH_CORES"] = cores
+                environment["BENCH_CORES"] = " ".join(map(str, two_cores()))
                 environment["BENCH_BALL"] = f"{scratch}/ball"
                 Path(scratch, "ball").write_bytes(bytes(4096))
             before = distance_now()
