@@ -74,6 +74,15 @@ fn check_fails_when_a_value_turns_a_transport_off() {
 }
 
 #[test]
+fn the_error_for_a_missing_transport_names_a_folder_that_could_not_be_searched() {
+    let text = "plugin_path = \"/no/such/folder\"\ntransports = [\"acme\"]";
+    with_file(&["config", "check"], text)
+        .assert_failure()
+        .assert_says("unknown transport \"acme\"")
+        .assert_says("cannot search /no/such/folder");
+}
+
+#[test]
 fn check_names_each_listed_interface_that_this_host_lacks() {
     let outcome = with_file(&["config", "check"], "transport.tcp.interfaces = \"lo,nosuch7,^x\"");
     outcome.assert_success().assert_says("site.toml:1: no interface here matches \"nosuch7\"");

@@ -1,7 +1,11 @@
 //! The cache of registrations on a card, for a user with no privilege.
 
 use crate::verbs::{live_counter, one_card};
-use rustix::mm::{self, Advice, MapFlags, MremapFlags, ProtFlags};
+use rustix::{
+    mm::{self, Advice, MapFlags, MremapFlags, ProtFlags},
+    process::geteuid,
+    thread::{CapabilitySet, CapabilitySets, set_capabilities, set_keep_capabilities},
+};
 use std::{cell::Cell, ffi::c_void, fs::File, io::Read, ptr::null_mut, slice};
 use weft_pml::{Rank, Tag, Weft};
 use weft_tests::{Job, assert_payload, payload};
@@ -9,18 +13,25 @@ use weft_tests::{Job, assert_payload, payload};
 const LEN: usize = 32 << 10;
 const NOBODY: u32 = 65534;
 
+/// It keeps the right to read any file, since the plugins may be in someone's private folder.
+fn become_nobody() {
+    set_keep_capabilities(true).unwrap();
+    // SAFETY: they change only this process's ids.
+    assert_eq!(unsafe { (libc::setgid(NOBODY), libc::setuid(NOBODY)) }, (0, 0));
+    let (kept, inheritable) = (CapabilitySet::DAC_READ_SEARCH, CapabilitySet::empty());
+    set_capabilities(None, CapabilitySets { effective: kept, permitted: kept, inheritable })
+        .unwrap();
+}
+
 fn as_an_ordinary_user(body: impl FnOnce(&Weft)) {
     let job = Job::new(2).only(&["verbs", "ofi-verbs"]);
     let job =
         job.set("transport.verbs.zero_copy_min=32KiB").set("transport.ofi.zero_copy_min=32KiB");
     // Each card has a cache of its own.
     for outcome in job.set(&one_card()).launch(|| {
-        // SAFETY: they change only this process's ids. They fail for one that is not root.
-        unsafe {
-            libc::setgid(NOBODY);
-            libc::setuid(NOBODY);
+        if geteuid().is_root() {
+            become_nobody();
         }
-        assert!(!rustix::process::geteuid().is_root());
         let weft = Weft::init().unwrap();
         body(&weft);
         weft.finalize().unwrap();

@@ -121,7 +121,9 @@ fn gather(
     let declared: Vec<_> = all.map(|setting| &setting.param).collect();
     let names: Vec<_> = found.keys().map(String::as_str).collect();
     let unchecked = layers.check_names(&declared, &names)?;
-    chosen?;
+    // So may a folder that could not be searched.
+    chosen
+        .map_err(|error| warnings.iter().fold(Error::from(error), |error, it| error.noting(it)))?;
     let foreign_variables = layers.foreign_variables(&declared);
     let files = layers.files().to_vec();
     Ok(Loaded {
