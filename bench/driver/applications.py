@@ -35,7 +35,7 @@ def program(name: str, abi: Abi) -> Path:
         *(str(mpi / "lib" / soname) for soname in sonames),
         str(lib / f"lib{name}.so"),
     ]
-    return compiled(f"{name}-{abi.name}", ("main.c", "measure.c", "distance.c", f"{name}.c"), flags)
+    return compiled(f"{name}-{abi.name}", ("main.c", f"{name}.c"), flags)
 
 
 def find(local: list[Library]) -> Iterator[Library]:

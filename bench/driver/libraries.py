@@ -12,11 +12,11 @@ from .rows import Program, Row, Shape
 REPOSITORY = Path(__file__).resolve().parents[2]
 SOURCES = REPOSITORY / "bench/c"
 BUILD = REPOSITORY / "target/bench"
+# Every program has these.
+MEASURING_SOURCES = ("measure.c", "distance.c")
 MPI_SOURCES = (
     "main.c",
     "kinds.c",
-    "measure.c",
-    "distance.c",
     "data.c",
     "pair.c",
     "depth.c",
@@ -34,8 +34,6 @@ FLOOR_SOURCES = (
     "floor_exchange.c",
     "floor_sum.c",
     "bare.c",
-    "measure.c",
-    "distance.c",
     "data.c",
 )
 WRITTEN_FLOORS = {
@@ -101,7 +99,7 @@ def compiled(name: str, sources: tuple[str, ...], flags: list[str]) -> Path:
         BUILD.mkdir(parents=True, exist_ok=True)
         # GCC takes MPICH's MPI_STATUSES_IGNORE for an array of no length.
         warnings = ["-Wall", "-Wextra", "-Werror", "-Wno-stringop-overflow"]
-        files = [str(SOURCES / source) for source in sources]
+        files = [str(SOURCES / source) for source in (*sources, *MEASURING_SOURCES)]
         compiler = os.environ.get("CC", "cc")
         # A loop that straddles a line in one ABI's binary would take twice as long there.
         tuning = ["-O3", "-falign-loops=64"]

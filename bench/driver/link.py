@@ -95,8 +95,7 @@ def weft(link: Link, on_loopback: Library, mpich: Path, settings: list[str]) -> 
 
 
 def floors(link: Link, mpich: Path) -> Iterator[Library]:
-    sources = ("link_floor.c", "bare.c", "measure.c", "distance.c", "data.c")
-    program = compiled("link-floor", sources, [])
+    program = compiled("link-floor", ("link_floor.c", "bare.c", "data.c"), [])
     environment = {"BENCH_LINK": link.interface, "BENCH_FIRST_HOST": link.hosts(Shape())[0]}
     for name, kind in (("floor", "xdp"), ("floor-tcp", "tcp")):
         yield Library(
