@@ -5,7 +5,7 @@ use std::{
     env, fmt::Debug, os::unix::process::CommandExt, process, sync::mpsc, thread, time::Duration,
 };
 use weft_pml::{Comm, ErrorKind, Mode, Rank, Result, Sum, Tag, Weft, raw};
-use weft_tests::{Flag, Job, traffic::*};
+use weft_tests::{Flag, Job, Setup, traffic::*};
 
 /// The launcher's word, or the transport's if that comes first.
 const CAUSES: [&str; 3] = ["signal 9", "its process has ended", "its last rail is gone"];
@@ -28,7 +28,9 @@ fn assert_blames<T: Debug>(result: Result<T>, rank: u32) {
     let text = error.to_string();
     assert_eq!(error.kind(), ErrorKind::PeerFailed, "{text}");
     assert!(text.contains(&format!("rank {rank} has failed: ")), "{text}");
-    assert!(CAUSES.iter().any(|cause| text.contains(cause)), "{text}");
+    // A transport that matches may abort a message before it says why.
+    let is_aborted = Setup::current().is_native() && text.contains("lost it in mid-message");
+    assert!(is_aborted || CAUSES.iter().any(|cause| text.contains(cause)), "{text}");
 }
 
 fn outcome_of(operation: Operation) -> Result<()> {
@@ -75,6 +77,30 @@ fn pending_and_later_requests_name_the_dead_rank_and_the_cause() {
             }
             assert_blames(world.send(&[0u8], Rank(1), Tag(4)), 1);
             assert_blames(world.iprobe(Rank(1), Tag(4)), 1);
+        });
+    }
+}
+
+/// The kernel closes a dying process's sockets before it reports the end. The shell draws that out.
+#[test]
+fn a_rank_that_is_still_dying_is_blamed_for_the_loss_of_its_rail() {
+    for have_met in [true, false] {
+        run(2, 1, 1, |world| {
+            if have_met {
+                meet(world);
+            }
+            if world.rank() == Rank(1) {
+                Flag::new("dying").raise();
+                panic!(
+                    "{}",
+                    process::Command::new("sh").args(["-c", "sleep 0.5; kill -9 $$"]).exec()
+                );
+            }
+            Flag::new("dying").wait();
+            thread::sleep(Duration::from_millis(100));
+            let send = |_| Operation::send(world, Mode::Synchronous, 1, 0, SMALL);
+            let sends: Vec<_> = (0..100).map(send).collect();
+            sends.into_iter().for_each(|send| assert_blames(outcome_of(send), 1));
         });
     }
 }

@@ -340,7 +340,8 @@ impl Endpoints {
         if self.get(peer).is_some_and(|endpoint| endpoint.process().has_ended()) {
             return self.note_exit(peer);
         }
-        self.fail(peer, Failure::Unreachable, "it has closed its shm socket");
+        // The kernel closes a dying process's sockets before it reports the end.
+        self.fail(peer, Failure::Unreachable, "its socket has closed, so it is probably ending");
     }
 
     /// Whether `peer` has closed the ring that leads to it, or a stream through the inboxes.

@@ -39,10 +39,12 @@ impl Rails {
         let cause = format!("{}: {cause}", modules[module].label());
         let (cannot_fail, rails) = (modules[module].cannot_fail(), self.peers.entry(peer));
         let lost_unkept_frames = !rails.may_fail && rails.control == Some(module) && has_sent;
-        let has_left =
-            failure == raw::FAILURE_EXITED || (cannot_fail && failure == raw::FAILURE_BROKEN);
-        if has_left || lost_unkept_frames || self.is_offloaded {
+        if failure == raw::FAILURE_EXITED {
             return self.fail_peer(peer, peer.failed(cause));
+        }
+        let has_left = cannot_fail && failure == raw::FAILURE_BROKEN;
+        if has_left || lost_unkept_frames || self.is_offloaded {
+            return self.lose_last_rail(peer, &cause);
         }
 
         if std::mem::take(&mut rails.omits_spares) {
@@ -133,11 +135,12 @@ impl Rails {
         let rails = self.peers.entry(peer);
         let is_lost = rails.list.iter().all(is_hopeless);
         if let Some(Outage { latest_cause, .. }) = rails.outage.take_if(|_| is_lost) {
-            self.fail_peer(
-                peer,
-                peer.failed(format_args!("its last rail is gone, {latest_cause}")),
-            );
+            self.lose_last_rail(peer, &latest_cause);
         }
+    }
+
+    fn lose_last_rail(&mut self, peer: PeerId, cause: &str) {
+        self.fail_peer(peer, peer.failed(format_args!("its last rail is gone, {cause}")));
     }
 
     /// Notes a thorough poll, and retries what is due.
