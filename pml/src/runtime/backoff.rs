@@ -13,6 +13,7 @@ use std::{
 /// Idle polls between two looks at the clock.
 const POLLS_PER_LOOK: u32 = 64;
 const SLOW_POLLS_PER_LOOK: u32 = 8;
+const MOST_IDLE_TESTS: u32 = POLLS_PER_LOOK * 4;
 const YIELDS_PER_CENSUS: u32 = 16;
 const LONG_YIELD: Duration = Duration::from_millis(1);
 const SHUN_YIELDING_FOR: Duration = Duration::from_millis(50);
@@ -117,7 +118,14 @@ impl Backoff {
     #[inline]
     pub(super) fn note_test(&mut self, was_idle: bool) -> bool {
         self.idle_tests = if was_idle { self.idle_tests + 1 } else { 0 };
-        let gives_way = self.idle_tests > self.test_patience * 4;
+        self.idle_tests > self.test_patience * 4 && self.gives_way()
+    }
+
+    /// While yields are long, each costs a program that works between its tests a time slice. One
+    /// that only tests must still yield soon, or two such ranks on a core would hold each other up.
+    #[cold]
+    fn gives_way(&mut self) -> bool {
+        let gives_way = self.idle_tests > MOST_IDLE_TESTS || Instant::now() >= self.no_yield_until;
         if gives_way {
             self.idle_tests = 0;
         }
@@ -162,4 +170,29 @@ fn take_census() -> Option<Core> {
     } else {
         Core::Own
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn calls_that_do_not_wait_seldom_give_way_to_a_process_that_keeps_the_core() {
+        let mut backoff = Backoff {
+            patience: 1,
+            test_patience: 1,
+            is_timed: false,
+            core: Core::Shared,
+            is_oversubscribed: false,
+            idle_tests: 0,
+            long_yields: 0,
+            no_yield_until: Instant::now(),
+            spin: Duration::ZERO,
+            sleep_after: Duration::ZERO,
+        };
+        let yields = |backoff: &mut Backoff| (0..1000).filter(|_| backoff.note_test(true)).count();
+        assert_eq!(yields(&mut backoff), 200);
+        backoff.no_yield_until += Duration::from_secs(3600);
+        assert_eq!(yields(&mut backoff), 3);
+    }
 }
