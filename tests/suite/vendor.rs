@@ -55,6 +55,23 @@ fn the_next_transport_is_used_if_any_plugin_leaves_a_first_connection_unanswered
 }
 
 #[test]
+fn the_unanswered_transport_is_named_even_if_the_next_one_is_late_to_answer() {
+    let (job, _plugin) = over_plugin("mute", "abi/include", 2);
+    for outcome in
+        job.set("transports=mute,tcp").set("pml.peer_timeout=2s").unattended().launch(|| {
+            let weft = weft_pml::Weft::init().unwrap();
+            if weft.rank().0 == 1 {
+                std::thread::sleep(Duration::from_millis(500));
+            }
+            converse_for(&weft, Duration::from_secs(1));
+            weft.finalize().unwrap();
+        })
+    {
+        outcome.assert_success().assert_says("rank 1 does not answer on mute");
+    }
+}
+
+#[test]
 fn shm_conforms() {
     check(&artifact("libweft_plugin_shm.so"), &[]).assert_success().assert_says("ok       put");
 }

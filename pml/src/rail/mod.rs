@@ -147,6 +147,7 @@ impl Rails {
                 );
             }
             self.engage(modules, peer);
+            self.await_answer_anew(modules, peer);
             self.choose_lanes(modules, peer);
         }
         true

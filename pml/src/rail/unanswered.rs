@@ -16,6 +16,13 @@ impl Rails {
         }
     }
 
+    /// The peer has answered on some rail, so it is no longer busy. The best one gets time to follow.
+    pub(super) fn await_answer_anew(&mut self, modules: &Modules, peer: PeerId) {
+        if self.peers.entry(peer).unanswered_at.is_none() {
+            self.await_answer(modules, peer, self.timers.patience());
+        }
+    }
+
     pub(super) fn stop_awaiting_if_answered(&mut self, modules: &Modules, peer: PeerId) {
         let rails = self.peers.entry(peer);
         if let Some(when) = rails.unanswered_at.filter(|_| !rails.awaits_best_transport(modules)) {
