@@ -81,21 +81,24 @@ fn pending_and_later_requests_name_the_dead_rank_and_the_cause() {
     }
 }
 
-/// The kernel closes a dying process's sockets before it reports the end. The shell draws that out.
+/// The kernel closes a killed process's sockets before it reports the exit. Here `exec` closes them,
+/// half a second before.
 #[test]
-fn a_rank_that_is_still_dying_is_blamed_for_the_loss_of_its_rail() {
+fn sends_to_a_rank_that_is_still_dying_name_it_and_a_cause() {
     for have_met in [true, false] {
         run(2, 1, 1, |world| {
             if have_met {
                 meet(world);
             }
             if world.rank() == Rank(1) {
+                Flag::new("met").wait();
                 Flag::new("dying").raise();
                 panic!(
                     "{}",
                     process::Command::new("sh").args(["-c", "sleep 0.5; kill -9 $$"]).exec()
                 );
             }
+            Flag::new("met").raise();
             Flag::new("dying").wait();
             thread::sleep(Duration::from_millis(100));
             let send = |_| Operation::send(world, Mode::Synchronous, 1, 0, SMALL);

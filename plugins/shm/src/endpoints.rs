@@ -341,7 +341,7 @@ impl Endpoints {
             return self.note_exit(peer);
         }
         // The kernel closes a dying process's sockets before it reports the end.
-        self.fail(peer, Failure::Unreachable, "its socket has closed, so it is probably ending");
+        self.fail(peer, Failure::Unreachable, "the rank has closed its socket, and may be exiting");
     }
 
     /// Whether `peer` has closed the ring that leads to it, or a stream through the inboxes.

@@ -39,11 +39,12 @@ impl Rails {
         let cause = format!("{}: {cause}", modules[module].label());
         let (cannot_fail, rails) = (modules[module].cannot_fail(), self.peers.entry(peer));
         let lost_unkept_frames = !rails.may_fail && rails.control == Some(module) && has_sent;
-        if failure == raw::FAILURE_EXITED {
+        let has_left =
+            failure == raw::FAILURE_EXITED || (cannot_fail && failure == raw::FAILURE_BROKEN);
+        if has_left {
             return self.fail_peer(peer, peer.failed(cause));
         }
-        let has_left = cannot_fail && failure == raw::FAILURE_BROKEN;
-        if has_left || lost_unkept_frames || self.is_offloaded {
+        if lost_unkept_frames || self.is_offloaded {
             return self.lose_last_rail(peer, &cause);
         }
 
