@@ -48,7 +48,9 @@ pub(crate) fn while_progressing<T: Send>(weft: &Weft, work: impl FnOnce() -> T +
 
 /// What the calling rank's own socket answers to `request`.
 fn call_own_rank(request: &str) -> String {
-    let sockets = String::from_utf8_lossy(&fs::read("/proc/net/unix").unwrap()).into_owned();
+    // One reading may skip a socket while others close.
+    let sockets = [(); 2].map(|()| fs::read("/proc/net/unix").unwrap()).concat();
+    let sockets = String::from_utf8_lossy(&sockets);
     let mut listening =
         sockets.lines().filter_map(|it| InspectAddress::parse(it.split_once(" @")?.1));
     let own = listening.find(|address| address.pid == process::id()).unwrap();

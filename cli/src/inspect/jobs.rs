@@ -9,7 +9,9 @@ use weft_pml::tools::InspectAddress;
 type Job = Vec<InspectAddress>;
 
 fn all() -> Result<Vec<Job>> {
-    let sockets = fs::read("/proc/net/unix").context("cannot read /proc/net/unix")?;
+    let read = || fs::read("/proc/net/unix").context("cannot read /proc/net/unix");
+    // One reading may skip a socket while others close.
+    let sockets = [read()?, read()?].concat();
     let mut all: Vec<_> = (String::from_utf8_lossy(&sockets).lines())
         .filter_map(|line| InspectAddress::parse(line.split_once(" @")?.1))
         .filter(|address| address.rank < address.size && is_ours(address.pid) == Some(true))
