@@ -27,7 +27,8 @@ fn hear(comm: &Comm, from: u32) -> String {
 
 #[test]
 fn jobs_that_have_parted_meet_again_by_a_published_name() {
-    run_on_both(&job(2), [2, 2], |comm, is_child| {
+    let names = weft_tests::scratch_dir();
+    run_on_both(&job(2).env("_WEFT_NAMES_DIR", names.path()), [2, 2], |comm, is_child| {
         let (weft, root) = (comm.weft().clone(), Rank(1));
         let service = format!("ocean-{}", comm.context().0);
         let port = (is_child && weft.rank() == root).then(|| Port::open(&weft).unwrap());

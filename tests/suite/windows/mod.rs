@@ -244,10 +244,12 @@ fn a_dead_holder_of_a_lock_is_an_error() {
             if weft.rank() == Rank(2) {
                 let _epoch = window.lock(HOME, Lock::Exclusive).unwrap();
                 Flag::new("held").raise();
+                ["0 is ready", "1 is ready"].map(Flag::new).iter().for_each(Flag::wait);
                 thread::sleep(Duration::from_millis(100));
                 die();
             }
             Flag::new("held").wait();
+            Flag::new(format!("{} is ready", weft.rank())).raise();
             for kind in [Lock::Shared, Lock::Exclusive] {
                 assert_blames(window.lock(HOME, kind).map(drop), 2);
             }

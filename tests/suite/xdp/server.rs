@@ -3,8 +3,10 @@
 use super::{SERVED_ROOT, enter, exchange, is_attached, job, on};
 use crate::verbs::live_counter;
 use rustix::{
+    event::{PollFd, PollFlags, poll},
+    io::retry_on_intr,
     net::{self, AddressFamily, SocketType, sockopt},
-    process::{Pid, Signal, kill_process},
+    process::{Pid, PidfdFlags, Signal, kill_process, pidfd_open},
 };
 use std::{
     fs,
@@ -231,7 +233,10 @@ fn a_job_outlives_its_server() {
     for outcome in job(2).on(SERVED_ROOT).run(|weft| {
         exchange(weft, 100, 8);
         if weft.rank() == Rank(0) {
-            on("host1", "kill -KILL $(cat /run/host1.pid)");
+            let server = fs::read_to_string("/run/host1.pid").unwrap().trim().parse().unwrap();
+            let exit = pidfd_open(Pid::from_raw(server).unwrap(), PidfdFlags::empty()).unwrap();
+            on("host1", &format!("kill -KILL {server}"));
+            retry_on_intr(|| poll(&mut [PollFd::new(&exit, PollFlags::IN)], None)).unwrap();
         }
         exchange(weft, 2000, 8);
         assert_eq!(live_counter(weft, "received_by_kernel") > 0, weft.rank() == Rank(0));

@@ -112,7 +112,9 @@ fn rounds_of_spawning_leave_nothing_behind() {
     for job in [under_weft(1), alone()] {
         run(&job, 1, |directory| {
             let both = || [rustix::process::getpid(), getppid().unwrap()].map(holdings);
-            let before = both();
+            let mut before = both();
+            // The launcher may not have opened this rank's pidfd yet.
+            before[1][0] += 1;
             for round in 0..scaled(60) {
                 let spawned = directory.spawn(&[Program::new("true").ranks(2)], PORT).unwrap();
                 if round % 2 == 0 {
