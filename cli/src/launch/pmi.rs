@@ -105,6 +105,8 @@ impl Server {
 
     pub(super) fn handle(&mut self, rank: u32, line: &PmiLine) -> Option<Notice> {
         let client = &mut self.clients[rank as usize];
+        // Weft asks to watch straight after `init`. MPICH's first barrier may be in its finalize.
+        let foreign = (client.joined && !client.watching).then_some(Notice::Foreign);
         let reply = match (line.command(), line.get("key"), line.get("value")) {
             ("init", ..) if client.joined => {
                 "response_to_init rc=-1 msg=because this rank has joined its job before".into()
@@ -149,10 +151,9 @@ impl Server {
                 None => "get_result rc=-1 msg=key_not_found".into(),
             },
             ("barrier_in", ..) => {
-                let foreign = !client.watching;
                 self.has_met = true;
                 self.excuse(rank, |client| client.in_barrier = true);
-                return foreign.then_some(Notice::Foreign);
+                return foreign;
             }
             ("finalize", ..) => {
                 self.excuse(rank, |client| client.finalized = true);
@@ -165,7 +166,7 @@ impl Server {
             }
         };
         self.replies.push((rank, format!("cmd={reply}\n")));
-        None
+        foreign
     }
 
     /// The table to pass with the replies, if a barrier has just made the ranks' records known. A
@@ -225,6 +226,19 @@ mod tests {
         assert_eq!(send(&mut server, 0, "barrier_in"), []);
         assert_eq!(send(&mut server, 1, "barrier_in").len(), 2);
         assert!(send(&mut server, 1, "get key=a")[0].1.ends_with("rc=0 value=b\n"));
+    }
+
+    #[test]
+    fn another_mpi_shows_at_its_first_command_after_init() {
+        let mut server = Server::new(2);
+        let mut notice = |rank, command: &str| {
+            server.handle(rank, &PmiLine::parse(format!("cmd={command}").as_bytes()).unwrap())
+        };
+        for command in ["init", "weft_watch", "get_maxes", "barrier_in", "finalize"] {
+            assert_eq!(notice(0, command), None);
+        }
+        assert_eq!(notice(1, "init"), None);
+        assert_eq!(notice(1, "get_maxes"), Some(Notice::Foreign));
     }
 
     #[test]
