@@ -1,7 +1,10 @@
 //! Where the ranks' input comes from, and where their output goes.
 
 use anyhow::{Context, Error, Result, bail};
-use rustix::stdio;
+use rustix::{
+    fs::{fstat, stat},
+    stdio,
+};
 use serde::{Deserialize, Serialize};
 use std::{
     fmt,
@@ -89,6 +92,16 @@ pub(crate) enum Input {
 impl Input {
     pub(super) fn is_for(self, rank: u32) -> bool {
         self == Self::All || self == Self::Rank(rank)
+    }
+
+    /// `None` if the launcher's own input is `/dev/null`, as in a batch job.
+    pub(super) fn unless_empty(self) -> Self {
+        match (fstat(stdio::stdin()), stat("/dev/null")) {
+            (Ok(own), Ok(null)) if (own.st_dev, own.st_ino) == (null.st_dev, null.st_ino) => {
+                Self::None
+            }
+            _ => self,
+        }
     }
 }
 

@@ -78,7 +78,7 @@ impl Site {
             mpiexec -n 1 printenv AWKWARD : -n 1 -env B "$AWKWARD" printenv B \
                 : -n 1 echo "$AWKWARD" : -n 1 -wdir /usr pwd
             mpiexec -outfile-pattern 'on/%h.%r' printenv PMI_SIZE
-            echo input | mpiexec head -n 1
+            echo input | mpiexec cat
             mpiexec --report-bindings -bind-to hwthread -host host2 \
                 grep Cpus_allowed_list /proc/self/status >bound 2>&1
             MPIEXEC_TIMEOUT=1 mpiexec sleep 600 >/dev/null || echo limit $?
@@ -133,6 +133,19 @@ fn a_host_file_spans_two_hosts_through_hydra() {
     run("mpiexec -stdin 1 cat").assert_failure().assert_says("to rank 0 only");
     run("mpiexec --output-filename d hostname").assert_success().assert_says("host2");
     assert_eq!(fs::read_to_string(site.file("d/1/rank.2/stdout")).unwrap(), "host2\n");
+}
+
+/// Hydra would pass the end on, and die of `SIGPIPE` if rank 0's host had finished by then.
+#[test]
+fn without_input_the_ranks_see_its_end_and_hydra_does_not() {
+    let Some(site) = Site::new(&[hydra()]) else { return };
+    let spy = format!("#!/bin/bash\n! read -t 0 || echo ready\nexec {} \"$@\"", hydra().display());
+    fs::write(site.file("spy"), spy).unwrap();
+    let script = "mkdir first; install spy first/mpiexec.hydra; PATH=$PWD/first:$PATH
+                  mpiexec -host host1,host2 cat </dev/null
+                  mpiexec -host host1,host2 -stdin none cat <spy
+                  echo input >file; mpiexec -host host1,host2 cat <file";
+    assert_eq!(site.run(&hydra(), script).assert_success().stdout, "ready\ninput\n");
 }
 
 #[test]

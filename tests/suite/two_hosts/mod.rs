@@ -39,9 +39,11 @@ impl TwoHosts {
     fn run(&self, body: impl FnOnce(&Weft)) -> Vec<Outcome> {
         let script = repository().join("scripts/two-hosts");
         if !Job::is_rank() {
-            let trial = run_command(Command::new(&script).args(["1", "true"]));
+            // Hydra may die of SIGPIPE if the job is over before it has passed the input's end on.
+            let read_input = ["1", "sh", "-c", "[ $PMI_RANK != 0 ] || cat"];
+            let trial = run_command(Command::new(&script).args(read_input));
             if !trial.status.success() {
-                skip(&format!("it needs user namespaces, iproute2 and Hydra: {}", trial.stderr));
+                skip(&format!("it needs user namespaces, iproute2 and Hydra: {trial}"));
                 return Vec::new();
             }
         }

@@ -60,7 +60,7 @@ impl Orders {
             executables,
             directory: env::current_dir().context("cannot tell the working directory")?.into(),
             binding: job.binding.clone(),
-            streams: job.streams.clone(),
+            streams: Streams { input: job.streams.input.unless_empty(), ..job.streams.clone() },
             sets_open_mpi_variables: job.sets_open_mpi_variables,
             keep_going: job.keep_going,
             universe_size: job.universe.size(job.ranks(), 0),
