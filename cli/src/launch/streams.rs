@@ -97,9 +97,7 @@ impl Input {
     /// `None` if the launcher's own input is `/dev/null`, as in a batch job.
     pub(super) fn unless_empty(self) -> Self {
         match (fstat(stdio::stdin()), stat("/dev/null")) {
-            (Ok(own), Ok(null)) if (own.st_dev, own.st_ino) == (null.st_dev, null.st_ino) => {
-                Self::None
-            }
+            (Ok(own), Ok(null)) if own.st_rdev != 0 && own.st_rdev == null.st_rdev => Self::None,
             _ => self,
         }
     }

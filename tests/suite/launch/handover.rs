@@ -38,6 +38,8 @@ impl Site {
         let mut command = self.tree.command(repository().join("scripts").join(script));
         command.env("PATH", std::env::join_paths(folders).unwrap()).env("AWKWARD", AWKWARD);
         command.env("WEFT_TRANSPORT_TCP_INTERFACES", "link0");
+        // Hydra may fail if the input's end is left unread, and prterun never passes it on.
+        command.env("READ_INPUT", if launcher == prterun() { "head -n 1" } else { "cat" });
         // The wheel's Open MPI has been moved from where it was built.
         let prefix = peer("ompi");
         command.env("OMPI_LIBDIR_LOC", prefix.join("lib/openmpi"));
@@ -78,7 +80,8 @@ impl Site {
             mpiexec -n 1 printenv AWKWARD : -n 1 -env B "$AWKWARD" printenv B \
                 : -n 1 echo "$AWKWARD" : -n 1 -wdir /usr pwd
             mpiexec -outfile-pattern 'on/%h.%r' printenv PMI_SIZE
-            echo input | mpiexec cat
+            echo input | mpiexec $READ_INPUT
+            mpiexec cat </dev/null
             mpiexec --report-bindings -bind-to hwthread -host host2 \
                 grep Cpus_allowed_list /proc/self/status >bound 2>&1
             MPIEXEC_TIMEOUT=1 mpiexec sleep 600 >/dev/null || echo limit $?
@@ -135,17 +138,17 @@ fn a_host_file_spans_two_hosts_through_hydra() {
     assert_eq!(fs::read_to_string(site.file("d/1/rank.2/stdout")).unwrap(), "host2\n");
 }
 
-/// Hydra would pass the end on, and die of `SIGPIPE` if rank 0's host had finished by then.
+/// Hydra dies of `SIGPIPE` if it passes the end on after rank 0's host has finished.
 #[test]
-fn without_input_the_ranks_see_its_end_and_hydra_does_not() {
+fn without_input_rank_0_starts_only_once_hydra_has_passed_the_end_on() {
     let Some(site) = Site::new(&[hydra()]) else { return };
-    let spy = format!("#!/bin/bash\n! read -t 0 || echo ready\nexec {} \"$@\"", hydra().display());
-    fs::write(site.file("spy"), spy).unwrap();
-    let script = "mkdir first; install spy first/mpiexec.hydra; PATH=$PWD/first:$PATH
-                  mpiexec -host host1,host2 cat </dev/null
-                  mpiexec -host host1,host2 -stdin none cat <spy
-                  echo input >file; mpiexec -host host1,host2 cat <file";
-    assert_eq!(site.run(&hydra(), script).assert_success().stdout, "ready\ninput\n");
+    let late =
+        format!("#!/bin/bash\nexec {} \"$@\" < <(sleep 0.3; touch ended)", hydra().display());
+    fs::write(site.file("late"), late).unwrap();
+    let script = "mkdir first; install late first/mpiexec.hydra; PATH=$PWD/first:$PATH
+                  mpiexec -host host2 rm ended </dev/null
+                  mpiexec -host host2 -stdin none rm ended <late";
+    site.run(&hydra(), script).assert_success();
 }
 
 #[test]

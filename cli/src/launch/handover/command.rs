@@ -8,10 +8,10 @@ use std::{
     env,
     ffi::OsString,
     fs::File,
-    io::{self, Write},
+    io::Write,
     os::fd::AsRawFd,
     path::Path,
-    process::Command,
+    process::{Command, Stdio},
 };
 
 /// The variables that Weft has obeyed, and that the launcher would obey a second time.
@@ -78,12 +78,9 @@ fn srun(command: &mut Command, job: &Job, layout: &Layout, hosts: &str, weft: &P
 
 fn hydra(command: &mut Command, job: &Job, hosts: &str, weft: &Path) -> Result<()> {
     match job.streams.input {
-        Input::Rank(0) | Input::None => {}
+        Input::Rank(0) => {}
+        Input::None => drop(command.stdin(Stdio::null())),
         other => bail!("Hydra passes the input to rank 0 only, and not to {other}"),
-    }
-    // Hydra dies of SIGPIPE if it passes the input's end to a host that has already finished.
-    if job.streams.input.unless_empty() == Input::None {
-        command.stdin(endless_pipe().context("cannot make a pipe")?);
     }
     // Given as `-f`, the file would lose its counts to Intel's Hydra.
     command.args(["-machinefile", hosts]);
@@ -96,12 +93,6 @@ fn hydra(command: &mut Command, job: &Job, hosts: &str, weft: &Path) -> Result<(
     }
     add_programs(command, job, &[], weft);
     Ok(())
-}
-
-/// Open for writing too, so that its reader never sees an end.
-fn endless_pipe() -> io::Result<File> {
-    let (reader, _) = io::pipe()?;
-    File::options().read(true).write(true).open(format!("/proc/self/fd/{}", reader.as_raw_fd()))
 }
 
 fn prterun(command: &mut Command, job: &Job, hosts: &str, weft: &Path) -> Result<()> {

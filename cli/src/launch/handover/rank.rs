@@ -2,7 +2,7 @@
 
 use super::Launcher;
 use crate::launch::{
-    Binding, Job, Layout, Streams,
+    Binding, Input, Job, Layout, Streams,
     hosts::this_host,
     program::{Executable, Position},
     signals, spawned,
@@ -10,7 +10,10 @@ use crate::launch::{
 };
 use anyhow::{Context, Result, ensure};
 use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
-use rustix::thread::sched_setaffinity;
+use rustix::{
+    event::{PollFd, PollFlags, Timespec, poll},
+    thread::sched_setaffinity,
+};
 use serde::{Deserialize, Serialize};
 use std::{
     convert::Infallible,
@@ -116,6 +119,9 @@ impl Orders {
         if self.keep_going && self.launcher == Launcher::Hydra {
             signals::ignore_hydras_notice();
         }
+        if self.launcher == Launcher::Hydra && rank == 0 && self.streams.input == Input::None {
+            await_end_of_input();
+        }
         if !self.streams.input.is_for(rank) {
             // A launcher may leave it a pipe that never ends.
             command.stdin(Stdio::null());
@@ -124,6 +130,13 @@ impl Orders {
         let error = executable.explain(command.exec());
         Err(error.context(format!("cannot run {}", executable.name.display())))
     }
+}
+
+/// Hydra dies of `SIGPIPE` if it passes the end of its input to a host that has already finished.
+fn await_end_of_input() {
+    const LONGEST_WAIT: Timespec = Timespec { tv_sec: 5, tv_nsec: 0 };
+    // Whatever the outcome, the rank can run.
+    let _ = poll(&mut [PollFd::new(&io::stdin(), PollFlags::IN)], Some(&LONGEST_WAIT));
 }
 
 /// Whether a variable is one that launchers or logins set for each process.
