@@ -63,6 +63,7 @@ fn the_unanswered_transport_is_named_even_if_the_next_one_is_late_to_answer() {
             if weft.rank().0 == 1 {
                 std::thread::sleep(Duration::from_millis(500));
             }
+            converse_for(&weft, Duration::ZERO);
             converse_for(&weft, Duration::from_secs(1));
             weft.finalize().unwrap();
         })

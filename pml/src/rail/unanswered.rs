@@ -18,9 +18,10 @@ impl Rails {
 
     /// The peer has answered on some rail, so it is no longer busy. The best one gets time to follow.
     pub(super) fn await_answer_anew(&mut self, modules: &Modules, peer: PeerId) {
-        if self.peers.entry(peer).unanswered_at.is_none() {
-            self.await_answer(modules, peer, self.timers.patience());
+        if let Some(when) = self.peers.entry(peer).unanswered_at.take() {
+            self.timers.cancel(peer, when);
         }
+        self.await_answer(modules, peer, self.timers.patience());
     }
 
     pub(super) fn stop_awaiting_if_answered(&mut self, modules: &Modules, peer: PeerId) {

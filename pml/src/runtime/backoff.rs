@@ -13,6 +13,7 @@ use std::{
 /// Idle polls between two looks at the clock.
 const POLLS_PER_LOOK: u32 = 64;
 const SLOW_POLLS_PER_LOOK: u32 = 8;
+/// Idle test calls between two yields, while yields are long.
 const MOST_IDLE_TESTS: u32 = POLLS_PER_LOOK * 4;
 const YIELDS_PER_CENSUS: u32 = 16;
 const LONG_YIELD: Duration = Duration::from_millis(1);
@@ -121,8 +122,8 @@ impl Backoff {
         self.idle_tests > self.test_patience * 4 && self.gives_way()
     }
 
-    /// While yields are long, each costs a program that works between its tests a time slice. One
-    /// that only tests must still yield soon, or two such ranks on a core would hold each other up.
+    /// Whether a test call yields now. Beside a busy process a yield costs a whole time slice, so
+    /// it seldom does. Never yielding would stall two polling ranks on one core.
     #[cold]
     fn gives_way(&mut self) -> bool {
         let gives_way = self.idle_tests > MOST_IDLE_TESTS || Instant::now() >= self.no_yield_until;
@@ -177,7 +178,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn calls_that_do_not_wait_seldom_give_way_to_a_process_that_keeps_the_core() {
+    fn test_calls_seldom_yield_beside_a_busy_process() {
         let mut backoff = Backoff {
             patience: 1,
             test_patience: 1,

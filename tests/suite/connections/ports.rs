@@ -27,8 +27,9 @@ fn hear(comm: &Comm, from: u32) -> String {
 
 #[test]
 fn jobs_that_have_parted_meet_again_by_a_published_name() {
-    let names = weft_tests::scratch_dir();
-    run_on_both(&job(2).env("_WEFT_NAMES_DIR", names.path()), [2, 2], |comm, is_child| {
+    let names = (!Job::is_rank()).then(weft_tests::scratch_dir);
+    let job = names.iter().fold(job(2), |job, names| job.env("_WEFT_NAMES_DIR", names.path()));
+    run_on_both(&job, [2, 2], |comm, is_child| {
         let (weft, root) = (comm.weft().clone(), Rank(1));
         let service = format!("ocean-{}", comm.context().0);
         let port = (is_child && weft.rank() == root).then(|| Port::open(&weft).unwrap());

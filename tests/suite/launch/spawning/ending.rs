@@ -109,12 +109,12 @@ fn holdings(pid: Pid) -> [usize; 3] {
 
 #[test]
 fn rounds_of_spawning_leave_nothing_behind() {
-    for job in [under_weft(1), alone()] {
+    for (job, has_joined) in [(under_weft(1), true), (alone(), false)] {
         run(&job, 1, |directory| {
             let both = || [rustix::process::getpid(), getppid().unwrap()].map(holdings);
             let mut before = both();
-            // The launcher may not have opened this rank's pidfd yet.
-            before[1][0] += 1;
+            // Unless it has answered this rank, the launcher may not have opened its pidfd yet.
+            before[1][0] += usize::from(!has_joined);
             for round in 0..scaled(60) {
                 let spawned = directory.spawn(&[Program::new("true").ranks(2)], PORT).unwrap();
                 if round % 2 == 0 {
