@@ -22,7 +22,8 @@ use std::{
     io::{self, Write},
     os::unix::process::CommandExt,
     process::{Command, Stdio},
-    time::SystemTime,
+    thread,
+    time::{Duration, SystemTime},
 };
 use weft_pml::tools::Directory;
 
@@ -90,10 +91,25 @@ impl Orders {
         orders.context("this host has another release of Weft than the one that started the job")
     }
 
+    /// Two launchers go wrong if a rank ends at once, as `hostname` or a missing program does.
+    fn await_launcher(&self, rank: u32) {
+        const LONGEST_WAIT: Timespec = Timespec { tv_sec: 5, tv_nsec: 0 };
+        match self.launcher {
+            // It dies of SIGPIPE if it passes the end of its input to a host that has finished.
+            Launcher::Hydra if rank == 0 && self.streams.input == Input::None => {
+                let _ = poll(&mut [PollFd::new(&io::stdin(), PollFlags::IN)], Some(&LONGEST_WAIT));
+            }
+            // It waits for ever for a rank that ends before it has noted the pid, and gives no sign of that.
+            Launcher::Prterun => thread::sleep(Duration::from_millis(50)),
+            _ => {}
+        }
+    }
+
     fn obey(&self, rank: u32) -> Result<Infallible> {
         let found = self.layout.place(rank).zip(Executable::of_rank(&self.executables, rank));
         let ((host_number, local_rank, local_ranks), executable) =
             found.context("the launcher has started more ranks than it was asked to")?;
+        self.await_launcher(rank);
         let (host, ranks) = (&self.layout.hosts()[host_number], self.layout.numbers().len() as u32);
         if let Some(when) = self.inspect_at.filter(|_| rank == 0) {
             // SAFETY: `weft rank` starts no thread.
@@ -119,9 +135,6 @@ impl Orders {
         if self.keep_going && self.launcher == Launcher::Hydra {
             signals::ignore_hydras_notice();
         }
-        if self.launcher == Launcher::Hydra && rank == 0 && self.streams.input == Input::None {
-            await_end_of_input();
-        }
         if !self.streams.input.is_for(rank) {
             // A launcher may leave it a pipe that never ends.
             command.stdin(Stdio::null());
@@ -130,13 +143,6 @@ impl Orders {
         let error = executable.explain(command.exec());
         Err(error.context(format!("cannot run {}", executable.name.display())))
     }
-}
-
-/// Hydra dies of `SIGPIPE` if it passes the end of its input to a host that has already finished.
-fn await_end_of_input() {
-    const LONGEST_WAIT: Timespec = Timespec { tv_sec: 5, tv_nsec: 0 };
-    // Whatever the outcome, the rank can run.
-    let _ = poll(&mut [PollFd::new(&io::stdin(), PollFlags::IN)], Some(&LONGEST_WAIT));
 }
 
 /// Whether a variable is one that launchers or logins set for each process.
