@@ -1,7 +1,7 @@
 //! Host files and allocations, as far as one machine can show them.
 
-use super::{mpiexec, sorted_lines};
-use std::{fs, os::unix::fs::symlink, process::Command};
+use super::{mpiexec, sorted_lines, write_script};
+use std::{fs, os::unix::fs::symlink};
 use weft_tests::{artifact, run_command, scratch_dir};
 
 #[test]
@@ -57,8 +57,6 @@ fn weft_never_takes_itself_for_the_sites_launcher() {
 
     fs::remove_file(&hydra).unwrap();
     let script = format!("#!/bin/bash\nexec -a mpiexec '{}' \"$@\"", artifact("weft").display());
-    // Written here, it could still be open in another test's child, and then could not be run.
-    let write = "printf %s \"$1\" >\"$0\"; chmod +x \"$0\"";
-    run_command(Command::new("sh").args(["-c", write]).arg(&hydra).arg(script)).assert_success();
+    write_script(&hydra, &script);
     run().assert_says("leads back to Weft's");
 }

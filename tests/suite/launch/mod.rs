@@ -17,7 +17,7 @@ mod streams;
 
 use std::{
     os::unix::process::CommandExt,
-    path::PathBuf,
+    path::{Path, PathBuf},
     process::Command,
     sync::atomic::{AtomicU32, Ordering},
 };
@@ -55,6 +55,13 @@ fn peer(path: &str) -> PathBuf {
 
 fn run_script(options: &str, script: &str) -> Outcome {
     run_command(weft_run(options).args(["sh", "-c", script]))
+}
+
+/// Through a shell: a file that this process wrote could still be open in another test's child, and
+/// then could not be run.
+fn write_script(path: &Path, text: &str) {
+    let write = "printf %s \"$1\" >\"$0\"; chmod +x \"$0\"";
+    run_command(Command::new("sh").args(["-c", write]).arg(path).arg(text)).assert_success();
 }
 
 /// An installation that has been moved since it was made.

@@ -112,8 +112,7 @@ fn a_job_that_cannot_start_is_an_error_of_the_call_alone() {
             bad_programs(directory);
             let scratch = scratch_dir();
             let script = scratch.path().join("script");
-            let write = "printf '#!/no/such\\n' >\"$0\"; chmod +x \"$0\"";
-            run_command(Command::new("sh").args(["-c", write]).arg(&script)).assert_success();
+            crate::launch::write_script(&script, "#!/no/such\n");
             for (program, cause) in [
                 (Program::new(&script), "its interpreter does not exist"),
                 (shell("").hint("host", "elsewhere.invalid"), "names elsewhere.invalid"),
